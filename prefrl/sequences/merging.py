@@ -1,0 +1,120 @@
+"""Turns of a conversation into one training sample."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from prefrl.sequences.arrays import Array, is_tensor
+from prefrl.sequences.joining import join
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """One reply, and what was put before it."""
+
+    context: Array
+    """The token ids that are new since the last response."""
+    response: Array
+    """The token ids as they were sampled, never a second tokenisation of their text."""
+    logprobs: Array
+    """One per response token."""
+    version: int = 0
+    """Of the weights that sampled the response."""
+    truncated: bool = False
+    """Whether a length limit cut the response off."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Merged:
+    """Four NumPy columns of equal length. It shares no memory with its turns."""
+
+    tokens: np.ndarray
+    loss_mask: np.ndarray
+    """1 on responses, 0 on context."""
+    logprobs: np.ndarray
+    """0 on context."""
+    versions: np.ndarray
+    """-1 on context."""
+    metadata: list[dict[str, Any]]
+    """One per merged turn."""
+    truncated: bool
+    """Whether the last merged turn was cut off."""
+    dropped_turns: int
+    """How many turns came after that one."""
+
+
+def merge(turns: Iterable[Turn]) -> Merged:
+    """Lays turns end to end, in time linear in the result.
+
+        turn         context  response
+        0            1 2      3
+        1            4        5 6
+        2                     7
+
+        tokens       1 2 3 4 5 6 7
+        loss_mask    0 0 1 0 1 1 1
+
+    A truncated turn ends the sample: what follows answers a reply that was never finished.
+    """
+    turns = list(turns)
+    kept = turns[: next((place + 1 for place, turn in enumerate(turns) if turn.truncated), len(turns))]
+    pieces, sampled = [], []
+    for place, turn in enumerate(kept):
+        context = token_array(turn.context, f"The context of turn {place}")
+        response = token_array(turn.response, f"The response of turn {place}")
+        logprobs = _numpy(turn.logprobs)
+        if logprobs.shape != response.shape:
+            raise ValueError(
+                f"Turn {place} has {len(response)} response tokens but {logprobs.size} log-probabilities"
+                + ("." if logprobs.ndim == 1 else f" of shape {logprobs.shape}.")
+            )
+        pieces += [context, response]
+        sampled.append(logprobs)
+
+    tokens = join([piece for piece in pieces if piece.size] or [np.empty(0, np.int64)])
+    merged = Merged(
+        tokens=tokens,
+        loss_mask=np.zeros(len(tokens), np.int8),
+        logprobs=np.zeros(len(tokens), np.result_type(np.float32, *{x.dtype for x in sampled if x.size})),
+        versions=np.full(len(tokens), -1, np.int32),
+        metadata=[_detach(turn.metadata) for turn in kept],
+        truncated=bool(kept) and kept[-1].truncated,
+        dropped_turns=len(turns) - len(kept),
+    )
+    stop = 0
+    for turn, context, logprobs in zip(kept, pieces[::2], sampled, strict=True):
+        start = stop + len(context)
+        stop = start + len(logprobs)
+        merged.loss_mask[start:stop] = 1
+        merged.logprobs[start:stop] = logprobs
+        merged.versions[start:stop] = turn.version
+    return merged
+
+
+def token_array(tokens: Array, name: str) -> np.ndarray:
+    array = _numpy(tokens)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise ValueError(f"{name} must be a flat list of token ids, not {array.dtype} of shape {array.shape}.")
+    return array
+
+
+def _numpy(values: Array) -> np.ndarray:
+    if is_tensor(values):
+        # NumPy has no bfloat16.
+        narrow = values.is_floating_point() and values.element_size() < 4
+        return (values.float() if narrow else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def _detach(value: Any) -> Any:
+    """Copies containers and arrays, once each. Other objects are shared."""
+    if isinstance(value, Mapping):
+        return {key: _detach(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_detach, value))
+    if is_tensor(value):
+        return value.clone()
+    return value.copy() if isinstance(value, np.ndarray) else value
