@@ -1,0 +1,8 @@
+# Any stable-baselines3 algorithm. Further keys (+agent.NAME=VALUE) go to its constructor.
+_target_: null
+anneal: false  # lower learning_rate linearly to zero over the run
+encoder:  # for the images among the observations
+  convs: [[16, 4, 2], [32, 4, 2], [32, 3, 2]]  # filters, kernel, stride
+  units: 128
+  gain: 1.0  # the value of a white pixel
+policy_kwargs: {}  # classes as import paths, as in activation_fn: torch.nn.ReLU

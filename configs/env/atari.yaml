@@ -1,0 +1,16 @@
+defaults:
+  - _self_
+  - override /preset@_global_.preset: atari
+
+_target_: prefrl.envs.atari.AtariTask
+game: null
+size: 42  # frames are grey and square
+stack: 4
+subtract_background: true  # show the distance from the game's median frame
+num_envs: 16
+kwargs: {}  # for ale_py's AtariVectorEnv, as in +env.kwargs.repeat_action_probability=0.25
+wrappers: []  # Gymnasium vector wrappers
+horizon: null  # null is one endless episode, game after game
+on_end: reset  # with a horizon, absorb freezes the screen once the first game is over
+allow_variable_horizon: false
+has_reward: true

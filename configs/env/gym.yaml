@@ -1,0 +1,10 @@
+_target_: prefrl.envs.gym.GymTask
+id: null  # ID, or MODULE:ID to import the module that registers it
+factory: null  # instead of an id: the import path of a function that makes one environment
+num_envs: 8
+kwargs: {}  # for gymnasium.make or the factory, as in +env.kwargs.g=9.81
+wrappers: []  # import paths, or {_target_: PATH, NAME: VALUE}; innermost first
+horizon: null  # makes every episode this long, in place of the environment's own time limit
+on_end: absorb  # if it ends sooner: stay in the last state at no reward (absorb), or start again (reset)
+allow_variable_horizon: false
+has_reward: true

@@ -1,0 +1,8 @@
+defaults:
+  - atari
+  - _self_
+  - override /preset@_global_.preset: pong_paper
+
+game: pong
+size: 84
+subtract_background: false

@@ -1,0 +1,14 @@
+# @package _global_
+# Tuned on Pong, for a CPU.
+defaults:
+  - _self_
+  - override /reward: cnn
+
+steps: 819_200
+labels: 3_000
+fragment_length: 25
+window: 4_096
+schedule:
+  initial: 0.15
+eval:
+  episodes: 10

@@ -1,0 +1,2 @@
+# @package _global_
+# The defaults of train.yaml as they are.

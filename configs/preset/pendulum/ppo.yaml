@@ -1,0 +1,2 @@
+gamma: 0.95
+learning_rate: 2.0e-3

@@ -1,0 +1,1 @@
+_target_: prefrl.queries.selectors.Uniform

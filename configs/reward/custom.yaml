@@ -1,0 +1,14 @@
+# Any torch module. Further keys (+reward.network.NAME=VALUE) go to its constructor.
+_target_: prefrl.rewards.trainer.Trainer
+network:
+  _target_: null
+members: 1  # of the ensemble; the agent is paid their mean
+learning_rate: 2.0e-3
+weight_decay: 0.01
+batch_pairs: 32
+micro_batch_steps: 4_096  # the most that one forward pass holds; the gradient is the same
+updates_per_label: 2.0
+teacher_error: 0.0  # assumed share of random answers; it slows the learning of rare events
+output_penalty: 0.0  # times the mean absolute reward; it suits sparse rewards
+discount: 1.0  # per step, within a fragment
+scale: 0.2  # the deviation that rewards are scaled to; null leaves them raw

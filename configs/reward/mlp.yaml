@@ -1,0 +1,11 @@
+defaults: [custom, _self_]
+
+network:
+  _target_: prefrl.rewards.networks.Mlp
+  inputs: [obs, action, next_obs]
+  hidden: [64, 64]
+  bound: null  # squashes outputs into [-bound, bound]
+  encoder:  # for the images among the observations
+    convs: [[16, 4, 2], [16, 4, 2], [16, 3, 2]]  # filters, kernel, stride
+    units: 32
+    gain: 1.0  # the value of a white pixel

@@ -1,0 +1,64 @@
+# Later entries win, and the command line wins over all of them.
+defaults:
+  - _self_
+  - agent: ppo
+  - reward: mlp
+  - teacher: oracle
+  - queries: uniform
+  - preset: generic  # budgets; each env picks its own
+  - env: ???
+  - optional preset@agent: ${preset}/${agent}  # tunings apply only to the option they were made for
+  - optional preset@reward: ${preset}/${reward}
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+steps: 200_000  # agent steps over all environments, rounded up to whole rollouts
+labels: 500  # queries to ask; ties and skips count
+labels_from: null  # a run directory or exported file whose comparisons are added to those
+fragment_length: null  # steps, or [shortest, longest]; null is 50, or the episode if that is shorter
+
+warmup_steps: 10_000  # played untrained before the first queries; at most a quarter of the run
+round_steps: 2_048  # between batches of queries, and between lines of metrics
+window: 10_000  # fragments are cut from this many of the latest steps
+max_pending: 128  # unanswered queries
+schedule:
+  initial: 0.2  # share of the labels that is asked after the warm-up
+  until: 0.7  # share of the run by which all are asked
+
+dataset:  # the oldest pairs leave once either limit is reached
+  max_pairs: 5_000
+  max_bytes: 500_000_000  # compressed
+
+eval:  # of the final agent, on seeds of its own
+  episodes: 100
+  deterministic: true  # the likeliest action, not a sampled one
+  max_steps: 30_000  # a longer episode counts with what it has by then
+
+seed: 0
+device: auto  # CUDA when present
+precision: auto  # of convolutions: bfloat16 on GPUs that have it; or float32, bfloat16
+threads: null  # null is every available CPU for images, and one otherwise
+run_dir: null  # null is a new directory under runs/
+progress: true
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: runs/sweep-${now:%Y%m%d-%H%M%S-%f}
+    subdir: .
+  job:
+    config:
+      override_dirname:
+        exclude_keys: [run_dir]
+  help:
+    template: |
+      Usage: prefrl train env=NAME [GROUP=OPTION ...] [key=value ...] [-m]
+
+      -m sweeps over comma-separated values. --cfg job prints the config without running it.
+
+      $APP_CONFIG_GROUPS
+      Settings:
+
+      $CONFIG

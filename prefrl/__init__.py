@@ -1,0 +1,37 @@
+"""Reinforcement learning from preference comparisons.
+
+The names below and `prefrl.sequences` are the public API. They load on first use, so that
+importing the package, or `prefrl.sequences`, does not import torch or Gymnasium.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from prefrl.api import load_agent, load_reward, train
+    from prefrl.core import Comparison, Fragment, Query, Trajectory
+    from prefrl.errors import TrainingError, UsageError
+
+__all__ = [
+    "Comparison",
+    "Fragment",
+    "Query",
+    "TrainingError",
+    "Trajectory",
+    "UsageError",
+    "load_agent",
+    "load_reward",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in map(import_module, ("prefrl.errors", "prefrl.core", "prefrl.api")):
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'prefrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

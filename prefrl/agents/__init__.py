@@ -1,0 +1,1 @@
+"""stable-baselines3 algorithms in the role of the agent."""

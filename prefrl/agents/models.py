@@ -1,0 +1,74 @@
+"""stable-baselines3 models from settings, or from the user's hands."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from prefrl.agents.recorder import Recorder
+from prefrl.encoders import Encoder, place
+from prefrl.errors import UsageError
+from prefrl.hardware import Hardware
+from prefrl.randomness import GlobalStream
+from prefrl.targets import call, locate
+
+
+@dataclass(frozen=True)
+class Annealed:
+    """A rate that falls linearly to zero."""
+
+    initial: float
+
+    def __call__(self, progress_remaining: float) -> float:
+        return self.initial * progress_remaining
+
+
+def make_model(
+    algorithm: type[BaseAlgorithm], settings: Mapping[str, Any], env: Recorder, hardware: Hardware, seed: int
+) -> BaseAlgorithm:
+    """`settings` are the algorithm's own arguments, plus `encoder` and `anneal`."""
+    settings = dict(settings)
+    policy = {
+        "features_extractor_class": Encoder,
+        "features_extractor_kwargs": settings.pop("encoder"),
+        "normalize_images": False,
+    }
+    own = settings.pop("policy_kwargs", None) or {}
+    policy = {} if "features_extractor_class" in own else policy
+    for name, value in own.items():
+        policy[name] = locate(value) if isinstance(value, str) and name.endswith(("_class", "_fn")) else value
+    if settings.pop("anneal"):
+        if "learning_rate" not in settings:
+            raise UsageError("agent.anneal=true needs a rate to start from. Add +agent.learning_rate=RATE.")
+        settings["learning_rate"] = Annealed(settings["learning_rate"])
+    if settings.get("policy") is None:
+        kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
+        settings["policy"] = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
+    try:
+        with GlobalStream(seed, hardware.device).active():
+            model = call(algorithm, "agent", {**settings, "policy_kwargs": policy}, env=env, device=hardware.device)
+    except (AssertionError, TypeError) as error:
+        raise UsageError(f"{algorithm.__name__} refuses these settings: {error}") from error
+    place(model.policy, hardware)
+    return model
+
+
+@contextmanager
+def borrowed(model: BaseAlgorithm, env: Recorder) -> Iterator[None]:
+    """Puts a user's model on our environments, and back on its own afterwards."""
+    if model.get_vec_normalize_env() is not None:
+        raise UsageError("The agent was built on VecNormalize, whose statistics would be lost. Build it without.")
+    for name in ("observation_space", "action_space"):
+        if getattr(model, name) != getattr(env, name):
+            raise UsageError(
+                f"The agent's {name} is {getattr(model, name)}, but the environment's is {getattr(env, name)}."
+            )
+    own_env, own_logger = model.env, model._custom_logger
+    model.env, model._last_obs = env, None
+    try:
+        yield
+    finally:
+        model.env, model._last_obs, model._custom_logger = own_env, None, own_logger

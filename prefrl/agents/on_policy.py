@@ -1,0 +1,81 @@
+"""PPO, or any other on-policy algorithm of stable-baselines3, on a learned reward."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from prefrl.agents.payer import Payer
+from prefrl.agents.recorder import Recorder
+from prefrl.core import RewardModel, Trajectory
+from prefrl.hardware import torch_threads
+from prefrl.randomness import GlobalStream
+from prefrl.storage import check_finite
+
+
+class OnPolicyAgent:
+    """Calls the two halves of `learn()` itself, so that schedules span the run and not one round."""
+
+    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int) -> None:
+        self.model = model
+        self.rollout_steps = model.n_steps * model.n_envs
+        self._recorder = recorder
+        self._payer = Payer()
+        self._stream = GlobalStream(seed, model.device)
+        self._callback: Any = None
+
+    def collect(self, steps: int) -> list[Trajectory]:
+        with self._stream.active():
+            return [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout(None)]
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        played = []
+        with self._stream.active():
+            for before in range(done, done + steps, self.rollout_steps):
+                played += self._rollout(reward)
+                self.model._update_current_progress_remaining(before, total)
+                with explaining_nan(self.model.policy):
+                    self.model.train()
+        return played
+
+    def _rollout(self, reward: RewardModel | None) -> list[Trajectory]:
+        model, buffer, threads = self.model, self.model.rollout_buffer, torch.get_num_threads()
+        if self._callback is None:
+            if not model._custom_logger:
+                model.set_logger(Logger(None, []))  # The default one leaves a folder in /tmp.
+            _, self._callback = model._setup_learn(0)
+        pieces: list[Trajectory] = []
+        compute_advantages = buffer.compute_returns_and_advantage
+
+        def pay_then_compute(*args: Any, **kwargs: Any) -> None:
+            pieces[:] = self._recorder.take()
+            if reward is not None:
+                with torch_threads(threads):
+                    pieces[:] = self._payer.pay(reward, pieces)
+                # Added, not assigned: the time-limit bootstrap is already in there.
+                buffer.rewards += np.concatenate([piece.paid for piece in pieces]).reshape(model.n_envs, -1).T
+            compute_advantages(*args, **kwargs)
+
+        # Intercepting the instance works for every buffer class, and leaves a stock model behind.
+        vars(buffer)["compute_returns_and_advantage"] = pay_then_compute
+        try:
+            # Acting is too little work to share, and torch's idle threads would spin against ALE's.
+            with torch_threads(1):
+                model.collect_rollouts(self._recorder, self._callback, buffer, model.n_steps)
+        finally:
+            del vars(buffer)["compute_returns_and_advantage"]
+        return pieces
+
+
+@contextmanager
+def explaining_nan(policy: torch.nn.Module) -> Iterator[None]:
+    """Checks the weights afterwards, also on failure: NaN surfaces as a complaint about a distribution."""
+    try:
+        yield
+    finally:
+        check_finite(policy.state_dict(), "agent")

@@ -1,0 +1,99 @@
+"""The wall between the environment and stable-baselines3."""
+
+from itertools import count, pairwise
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+from stable_baselines3.common.vec_env import VecEnv
+
+from prefrl.core import Trajectory, from_columns, to_columns
+
+
+class Recorder(VecEnv):
+    """Hands the algorithm zero rewards, so that the true ones cannot leak, and records the play."""
+
+    def __init__(self, env: VectorEnv, seed: int, has_reward: bool) -> None:
+        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+        self._env = env
+        self._seed: int | None = seed
+        self._has_reward = has_reward
+        self._episode_ids = count()
+
+    def reset(self) -> Any:
+        observations, _ = self._env.reset(seed=self._seed)
+        self._seed = None
+        self._episodes = [next(self._episode_ids) for _ in range(self.num_envs)]
+        self._starts = [0] * self.num_envs
+        self._begin(_copy(observations))
+        return from_columns(self._states[-1])
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions.append(np.array(actions, self.action_space.dtype).reshape(self._env.action_space.shape))
+
+    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        observations, rewards, terminated, truncated, info = self._env.step(self._actions[-1])
+        self._states.append(_copy(observations))
+        self._rewards.append(np.array(rewards, np.float64))
+        ended = terminated | truncated
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for index in np.flatnonzero(ended):
+            last = self._last_states[index][len(self._actions)] = _copy(info["final_obs"][index])
+            infos[index] = {
+                "terminal_observation": from_columns(last),
+                "TimeLimit.truncated": not terminated[index],
+            }
+        return from_columns(self._states[-1]), np.zeros(self.num_envs, np.float32), ended, infos
+
+    def take(self) -> list[Trajectory]:
+        """What was played since the last call: all of the first environment, then the second, ..."""
+        states = {key: np.stack([state[key] for state in self._states], axis=1) for key in self._states[0]}
+        actions, rewards = np.stack(self._actions, axis=1), np.stack(self._rewards, axis=1)
+        pieces = []
+        for index, ends in enumerate(self._last_states):
+            for start, stop in pairwise(sorted({0, *ends, len(self._actions)})):
+                own = {key: column[index, start : stop + 1] for key, column in states.items()}
+                if stop in ends:  # That row is already the next episode's first observation.
+                    own = {key: np.concatenate([column[:-1], ends[stop][key][None]]) for key, column in own.items()}
+                privileged = {"true_reward": rewards[index, start:stop]} if self._has_reward else {}
+                pieces.append(
+                    Trajectory(
+                        own,
+                        actions[index, start:stop],
+                        privileged,
+                        self._episodes[index],
+                        self._starts[index],
+                    )
+                )
+                self._starts[index] += stop - start
+                if stop in ends:
+                    self._episodes[index], self._starts[index] = next(self._episode_ids), 0
+        self._begin(self._states[-1])
+        return pieces
+
+    def _begin(self, state: dict[str, np.ndarray]) -> None:
+        self._states = [state]
+        self._actions: list[np.ndarray] = []
+        self._rewards: list[np.ndarray] = []
+        self._last_states: list[dict[int, dict[str, np.ndarray]]] = [{} for _ in range(self.num_envs)]
+
+    def close(self) -> None:
+        self._env.close()
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if attr_name != "render_mode":
+            raise AttributeError(attr_name)
+        return [None] * self.num_envs
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        raise AttributeError("An agent has no access to the environments behind the recorder.")
+
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        raise AttributeError("An agent has no access to the environments behind the recorder.")
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        return [False] * self.num_envs
+
+
+def _copy(observation: Any) -> dict[str, np.ndarray]:
+    return {key: np.array(part) for key, part in to_columns(observation).items()}

@@ -1,0 +1,39 @@
+"""The command line. Commands import torch late, so that help and mistakes are instant."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from prefrl.errors import TrainingError, UsageError, suggestion
+
+_COMMANDS = {
+    "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
+    "eval": "the true return of a saved agent, and a video: prefrl eval RUN_DIR",
+    "export": "a run's comparisons as an NPZ file: prefrl export RUN_DIR FILE",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        print("Usage: prefrl COMMAND ...   (prefrl COMMAND --help says more)\n")
+        print("\n".join(f"  {name:8}{purpose}" for name, purpose in _COMMANDS.items()))
+        return
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    # As with `python -m prefrl`, the script finds a user's modules in the working directory.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        if command not in _COMMANDS:
+            raise UsageError(
+                f"There is no command '{command}'.{suggestion(command, _COMMANDS)} Choose from: {', '.join(_COMMANDS)}."
+            )
+        import_module(f"prefrl.cli.{command}").main(arguments)
+    except (UsageError, TrainingError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,60 @@
+"""`prefrl eval`."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from prefrl.errors import UsageError
+from prefrl.runs.directory import read_config
+from prefrl.settings.checks import check
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("prefrl eval", description="Plays the saved agent of a run.")
+    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("--episodes", type=int, help="default: the run's eval.episodes; 0 for the video alone")
+    parser.add_argument("--seed", type=int, help="default: the run's, which repeats its final evaluation")
+    parser.add_argument("--deterministic", action=argparse.BooleanOptionalAction, help="take the likeliest action")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="write one episode as .mp4, .webm or .gif")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    args = parser.parse_args(arguments)
+
+    config = read_config(args.run_dir)
+    config |= {
+        "device": args.device,
+        "threads": None,
+        "seed": config["seed"] if args.seed is None else args.seed,
+    }
+    config["eval"] |= {k: v for k, v in vars(args).items() if k in config["eval"] and v is not None}
+    check(config)
+    if str(config["env"].get("factory")).startswith("__main__") or "<" in str(config["env"].get("factory")):
+        raise UsageError(
+            f"This run's environment came from {config['env']['factory']}, which cannot be imported. "
+            "Evaluate prefrl.load_agent(RUN_DIR) in that script instead."
+        )
+    if not (args.video or (config["env"]["has_reward"] and config["eval"]["episodes"])):
+        raise UsageError("With no reward or no episodes there is nothing to measure. Use --video or --episodes.")
+
+    from prefrl.agents.saved import load_model
+    from prefrl.build import build_task
+    from prefrl.hardware import choose_hardware
+    from prefrl.randomness import derive_seed
+    from prefrl.runs.evaluation import evaluate, film
+    from prefrl.runs.run import describe_returns
+
+    model, signature = load_model(args.run_dir, choose_hardware(args.device, "auto"))
+    task = build_task(config)
+    task.signature.require(signature, f"The agent in {args.run_dir}")
+    seed, settings = derive_seed(config["seed"], "eval"), config["eval"]
+    if args.video:
+        film(model, task, seed, settings["deterministic"], settings["max_steps"], args.video)
+    returns = evaluate(model, task, seed, **settings) if task.has_reward and settings["episodes"] else []
+    if args.json:
+        print(json.dumps({"true_return": sum(returns) / len(returns) if returns else None, "true_returns": returns}))
+        return
+    if args.video:
+        print(f"Wrote {args.video}")
+    if returns:
+        print(describe_returns(returns))

@@ -1,0 +1,73 @@
+"""Runs a function under Hydra, and rewords Hydra's complaints."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from prefrl.errors import UsageError
+from prefrl.settings.compose import CONFIGS, GROUPS, compose, options, unknown_key, unknown_option
+
+
+def launch(job: Callable[[DictConfig], float], command: str, arguments: Sequence[str]) -> None:
+    # Hydra's parser wants -m before the overrides, and would read the `true` of reward=true as a Boolean.
+    sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
+    rest = [_quote_true(argument) for argument in arguments if argument not in sweep]
+    try:
+        with (
+            patch.object(sys, "argv", [f"prefrl {command}", *sweep, *rest]),
+            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+        ):
+            hydra.main(config_path=str(CONFIGS), config_name=command, version_base="1.3")(job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _reworded(error, command, arguments) from None
+
+
+def job_config(config: DictConfig) -> dict[str, Any]:
+    """A plain dict. In a sweep, each job gets its own directory below the shared one."""
+    plain: Any = OmegaConf.to_container(config, resolve=True)
+    if type(plain["run_dir"]) is int:
+        plain["run_dir"] = str(plain["run_dir"])
+    state = HydraConfig.get()
+    if state.mode == RunMode.MULTIRUN and "${" not in str(OmegaConf.to_container(config)["run_dir"]):  # type: ignore[index, call-overload]
+        name = re.sub(r"[^\w.,=+-]+", "_", state.job.override_dirname.replace("'", ""))[:150]
+        plain["run_dir"] = os.path.join(plain["run_dir"] or state.sweep.dir, f"{state.job.num}_{name}")
+    return plain
+
+
+def _quote_true(argument: str) -> str:
+    if not argument.startswith("reward="):
+        return argument
+    return re.sub(r"(?<=[=,(])true(?=$|[,)])", "'true'", argument, flags=re.IGNORECASE)
+
+
+def _reworded(error: Exception, command: str, arguments: Sequence[str]) -> UsageError:
+    message = str(error)
+    if isinstance(error, OverrideParseException):
+        return UsageError(f"Cannot read '{error.override}'. Write key=value, and quote values with special characters.")
+    if isinstance(error, MissingConfigException):
+        group, _, option = str(error.missing_cfg_file).partition("/")
+        if group in GROUPS:
+            return unknown_option(group, option)
+    if "You must specify 'env'" in message:
+        return UsageError(f"Name an environment, as in env=cartpole. Choose from: {', '.join(options('env'))}.")
+    if refused := re.match(r"Could not override '([^']+)'", message):
+        choices = {"env": "gym"}
+        for group, _, option in (argument.partition("=") for argument in arguments):
+            if group in GROUPS and option.split(",")[0] in options(group):
+                choices[group] = option.split(",")[0]
+        key = refused[1]
+        advice = f" To pass a further argument, write +{key}=VALUE." if key.split(".")[0] in GROUPS else ""
+        with suppress(UsageError):
+            return unknown_key(key, compose(choices, command), advice)
+    return UsageError(message.strip())

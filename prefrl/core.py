@@ -1,0 +1,210 @@
+"""The things that pass through the loop, and the roles that handle them."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from prefrl import codec
+from prefrl.errors import UsageError
+from prefrl.sequences import join
+
+Columns = Mapping[str, np.ndarray]
+OBS = "obs"
+"""The observation's column. The parts of a Dict observation are named `obs.KEY`."""
+
+
+def to_columns(observation: Any) -> dict[str, Any]:
+    if isinstance(observation, Mapping):
+        return {f"{OBS}.{key}": part for key, part in observation.items()}
+    return {OBS: observation}
+
+
+def from_columns(columns: Mapping[str, Any]) -> Any:
+    return columns[OBS] if OBS in columns else {k.removeprefix(f"{OBS}."): v for k, v in columns.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """Consecutive steps of one episode. Its arrays may be views of a whole rollout."""
+
+    states: Columns
+    """One row more than there are steps, so that each next observation is stored once."""
+    actions: np.ndarray
+    """As the environment received them."""
+    privileged: Columns = field(default_factory=dict)
+    """For teachers and evaluation only: `true_reward`. Batching never reads it."""
+    episode: int = 0
+    start: int = 0
+    """With `episode`, says where these steps belong, so that pieces can be stitched."""
+    paid: np.ndarray | None = None
+    """The rewards that the agent was trained on, if it was."""
+
+    def __post_init__(self) -> None:
+        for extra, columns in ((1, self.states), (0, self.privileged)):
+            for name, column in columns.items():
+                if len(column) != len(self) + extra:
+                    raise UsageError(
+                        f"{len(self)} actions need {len(self) + extra} rows of {name!r}, not {len(column)}."
+                    )
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def observations(self) -> Any:
+        """(steps + 1, ...), or a dict of such arrays."""
+        return from_columns(self.states)
+
+    def cut(self, start: int, stop: int) -> Trajectory:
+        """A view of steps `start` to `stop - 1`. Wrap it in a `Fragment` to keep it."""
+        if not 0 <= start < stop <= len(self):
+            raise UsageError(f"Cannot cut steps {start} to {stop} from a trajectory of {len(self)}.")
+        return Trajectory(
+            {name: column[start : stop + 1] for name, column in self.states.items()},
+            self.actions[start:stop],
+            {name: column[start:stop] for name, column in self.privileged.items()},
+            self.episode,
+            self.start + start,
+        )
+
+    @staticmethod
+    def stitch(pieces: Sequence[Trajectory]) -> Trajectory:
+        """Joins pieces that follow one another in an episode."""
+        first, *rest = pieces
+        if not rest:
+            return first
+        return Trajectory(
+            join([first.states, *({k: v[1:] for k, v in piece.states.items()} for piece in rest)]),
+            join([piece.actions for piece in pieces]),
+            join([piece.privileged for piece in pieces]),
+            first.episode,
+            first.start,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """A compressed, read-only copy of a few steps. It holds only bytes, so it cannot be a view."""
+
+    steps: int
+    public: bytes = field(repr=False)
+    privileged: bytes | None = field(default=None, repr=False)
+
+    @staticmethod
+    def copy_of(trajectory: Trajectory) -> Fragment:
+        return Fragment(
+            len(trajectory),
+            codec.encode({**trajectory.states, "action": trajectory.actions}),
+            codec.encode(trajectory.privileged) if trajectory.privileged else None,
+        )
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def open(self) -> Trajectory:
+        """The observations and actions, without anything privileged."""
+        columns = codec.decode(self.public)
+        actions = columns.pop("action")
+        return Trajectory(columns, actions)
+
+    @property
+    def observations(self) -> Any:
+        return self.open().observations
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self.open().actions
+
+    @property
+    def true_rewards(self) -> np.ndarray | None:
+        """None if the task has no reward, and once the fragment is in the dataset."""
+        return None if self.privileged is None else codec.decode(self.privileged)["true_reward"]
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    first: Fragment
+    second: Fragment
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    query: Query
+    p_first: float | None
+    """1 if the first fragment is better, 0 if the second is, 0.5 for a tie, None if skipped."""
+
+    def __post_init__(self) -> None:
+        if self.p_first is not None and not 0 <= self.p_first <= 1:
+            raise UsageError(f"p_first must lie between 0 and 1, or be None to skip; got {self.p_first!r}.")
+
+
+Pair = tuple[Trajectory, Trajectory]
+
+
+class Comparisons(Protocol):
+    """The dataset as others see it: the newest answers, oldest first."""
+
+    added: int
+    """How many ever entered, evicted ones too."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Comparison: ...
+
+
+class RewardModel(Protocol):
+    version: int
+    """Rises with each fit. At 0 the model knows nothing yet."""
+    context: int
+    """How many steps, the scored one included, a reward may depend on."""
+
+    def fit(self, dataset: Comparisons) -> None: ...
+
+    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        """(members, steps): the rewards of all the trajectories, end to end."""
+
+    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """(members, pairs): the probability that the first is better."""
+
+
+class Agent(Protocol):
+    """Both verbs play at least `steps` steps and return them, so queries cost no extra play."""
+
+    def collect(self, steps: int) -> list[Trajectory]:
+        """Plays while there is no reward to learn from."""
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        """Plays and learns, `done` steps into a run of `total`."""
+
+
+class Teacher(Protocol):
+    def ask(self, queries: Sequence[Query]) -> None:
+        """Returns at once."""
+
+    def answers(self) -> Sequence[Comparison]:
+        """Whatever was answered since the last call."""
+
+
+class Candidates(Protocol):
+    def add(self, trajectories: Sequence[Trajectory]) -> None: ...
+
+    def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
+        """Random pairs of equally long views; none if nothing is long enough yet."""
+
+
+class Selector(Protocol):
+    def select(
+        self,
+        candidates: Candidates,
+        count: int,
+        reward: RewardModel,
+        dataset: Comparisons,
+        rng: np.random.Generator,
+    ) -> Sequence[Query]:
+        """At most `count` queries."""

@@ -1,0 +1,1 @@
+"""The bounded dataset, the label archive, and their open file format."""

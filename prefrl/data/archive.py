@@ -1,0 +1,100 @@
+"""Every comparison of a run, in SQLite. Eviction from the dataset never touches it."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from prefrl.core import Comparison, Fragment, Query
+from prefrl.errors import TrainingError, UsageError
+from prefrl.signature import Signature
+from prefrl.storage import check_format, replacing
+
+ARCHIVE_FILE = "labels.sqlite"
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE header (json TEXT NOT NULL);
+CREATE TABLE comparisons (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    p_first REAL,
+    imported INTEGER NOT NULL,
+    stored_at REAL NOT NULL,
+    first_steps INTEGER NOT NULL,
+    first BLOB NOT NULL,
+    first_privileged BLOB,
+    second_steps INTEGER NOT NULL,
+    second BLOB NOT NULL,
+    second_privileged BLOB
+);
+"""
+
+
+class Archive:
+    """Holds no connection between calls, and keeps the default journal: WAL fails on network disks."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading() as database:
+            header = json.loads((database.execute("SELECT json FROM header").fetchone() or ["null"])[0])
+        check_format(path, header, "archive", _VERSION)
+        self.signature = Signature.from_json(header["signature"])
+
+    @staticmethod
+    def create(path: Path, signature: Signature) -> "Archive":
+        header = {"format": "prefrl-archive", "version": _VERSION, "signature": signature.to_json()}
+        with replacing(path) as partial, closing(sqlite3.connect(partial)) as database, database:
+            database.executescript(_SCHEMA)
+            database.execute("INSERT INTO header VALUES (?)", [json.dumps(header)])
+        return Archive(path)
+
+    def record(self, comparisons: Iterable[Comparison], imported: bool = False) -> None:
+        """One transaction, on disk when this returns."""
+        rows = (
+            (c.query.id, _real(c.p_first), imported, time.time(), *_row(c.query.first), *_row(c.query.second))
+            for c in comparisons
+        )
+        try:
+            with self._connect() as database, database:
+                database.executemany("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        except sqlite3.OperationalError as error:
+            raise TrainingError(f"Cannot store labels in {self.path}: {error}.") from error
+
+    def __iter__(self) -> Iterator[Comparison]:
+        """Oldest first. Short reads, so that a running job is never locked out of its own archive."""
+        number = 0
+        while True:
+            with self._reading() as database:
+                rows = database.execute(
+                    "SELECT number, id, p_first, first_steps, first, first_privileged, second_steps, second,"
+                    " second_privileged FROM comparisons WHERE number > ? ORDER BY number LIMIT 64",
+                    [number],
+                ).fetchall()
+            if not rows:
+                return
+            number = rows[-1][0]
+            for _, query_id, p_first, *sides in rows:
+                yield Comparison(Query(Fragment(*sides[:3]), Fragment(*sides[3:]), query_id), p_first)
+
+    def _connect(self) -> "closing[sqlite3.Connection]":
+        # Writable even for reading, which lets SQLite roll back what a killed run left half done.
+        return closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?mode=rw", timeout=60, uri=True))
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._connect() as database:
+                yield database
+        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+            raise UsageError(f"{self.path} is cut off, damaged or not a label archive ({error}).") from error
+
+
+def _real(p_first: float | None) -> float | None:
+    """SQLite would store a NumPy scalar as a blob."""
+    return None if p_first is None else float(p_first)
+
+
+def _row(fragment: Fragment) -> tuple[int, bytes, bytes | None]:
+    return fragment.steps, fragment.public, fragment.privileged

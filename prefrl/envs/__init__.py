@@ -1,0 +1,1 @@
+"""Atari and Gymnasium tasks as vector environments, and the fixed-horizon guard."""

@@ -1,0 +1,194 @@
+"""Atari on ALE's threaded vector environment, with no visible score and no visible end."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import ale_py
+import numpy as np
+from ale_py import roms
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from prefrl.envs.masks import SCREEN, score_mask
+from prefrl.envs.task import Purpose, WrapperSpec, wrap
+from prefrl.errors import UsageError, suggestion
+from prefrl.signature import Signature
+from prefrl.targets import plain
+
+logger = logging.getLogger(__name__)
+
+_OPEN_KWARGS = (
+    "frameskip",
+    "full_action_space",
+    "max_num_frames_per_episode",
+    "maxpool",
+    "noop_max",
+    "repeat_action_probability",
+    "use_fire_reset",
+)
+"""The arguments of `AtariVectorEnv` that leave our preprocessing and scores intact."""
+
+
+@dataclass
+class AtariTask:
+    """The settings are documented in `configs/env/atari.yaml`."""
+
+    game: str | None
+    size: int
+    stack: int
+    subtract_background: bool
+    num_envs: int
+    kwargs: Mapping[str, Any]
+    wrappers: Sequence[WrapperSpec]
+    horizon: int | None
+    on_end: str
+    allow_variable_horizon: bool
+    has_reward: bool
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        self.rom = _find_rom(self.game)
+        for name in self.kwargs.keys() - _OPEN_KWARGS:
+            raise UsageError(
+                f"Atari has no env.kwargs.{name}.{suggestion(name, _OPEN_KWARGS)} "
+                f"It takes {', '.join(_OPEN_KWARGS)}; see also env.size and env.stack."
+            )
+        if self.on_end == "absorb" and self.horizon is None:
+            raise UsageError("env.on_end=absorb would never leave the first game. Set env.horizon=N too.")
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.mask = score_mask(self.rom, self.size, self.size)
+        if self.mask is None:
+            logger.warning("The score of %s is not masked: the reward model may learn to read it.", self.rom)
+        preprocessing = {
+            "game": self.rom,
+            "subtract_background": self.subtract_background,
+            "frameskip": self.kwargs.get("frameskip", 4),
+            "maxpool": self.kwargs.get("maxpool", True),
+            "wrappers": plain(self.wrappers),
+        }
+        with closing(self.make(1, "train")) as env:
+            self.signature = Signature(env.single_observation_space, env.single_action_space, preprocessing)
+
+    def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
+        # Evaluation scores whole games, whatever the horizon of training.
+        env = _Arcade(self, num_envs, self.horizon if purpose == "train" else None, film=purpose == "film")
+        try:
+            return wrap(env, self.wrappers)
+        except (AssertionError, UsageError) as error:
+            raise UsageError(
+                f"Atari runs as one vector environment, so env.wrappers must be vector wrappers, such as "
+                f"those in gymnasium.wrappers.vector. ({error})"
+            ) from error
+
+    def probe(self, seed: int) -> list[int]:
+        return [self.horizon] if self.horizon else []
+
+    def emulator(self, num_envs: int, **options: Any) -> AtariVectorEnv:
+        """Single unclipped frames; stacking them ourselves masks each frame once."""
+        settings = {"img_height": self.size, "img_width": self.size, **self.kwargs, **options}
+        return AtariVectorEnv(
+            self.rom,
+            num_envs,
+            num_threads=min(self.threads, num_envs),
+            stack_num=1,
+            reward_clipping=False,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            **settings,
+        )
+
+    @cached_property
+    def background(self) -> np.ndarray:
+        """The median frame of a fixed piece of play, so that it is the same in every run."""
+        with closing(self.emulator(1, noop_max=0, repeat_action_probability=0.0, full_action_space=False)) as ale:
+            ale.reset(seed=0)
+            count = int(ale.single_action_space.n)  # type: ignore[attr-defined]
+            frames = [ale.step(np.array([step // 4 % count]))[0][0, 0] for step in range(501)]
+        return np.median(frames, axis=0).astype(np.uint8)
+
+
+class _Arcade(VectorEnv):
+    """One game after another. `info['game_over']` is for keeping score; the agent never sees it.
+
+    The step that ends a game shows its last frames. The next one is already in the new game,
+    whose stack starts as copies of the first frame: zeros would be unlike anything else in play.
+    """
+
+    def __init__(self, task: AtariTask, num_envs: int, horizon: int | None, film: bool) -> None:
+        self._task, self._horizon = task, horizon
+        self._ale = task.emulator(num_envs)
+        # Given the same seed and actions, a second emulator draws the same game in colour.
+        self._camera = task.emulator(num_envs, grayscale=False, img_height=210, img_width=160) if film else None
+        self.metadata = {
+            "autoreset_mode": AutoresetMode.SAME_STEP,
+            "render_fps": 60 / task.kwargs.get("frameskip", 4),
+        }
+        self.render_mode = "rgb_array" if film else None
+        self.num_envs = num_envs
+        self.single_observation_space = spaces.Box(0, 255, (task.stack, task.size, task.size), np.uint8)
+        self.single_action_space = self._ale.single_action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = self._ale.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        self._stacks = self._clean(self._ale.reset(seed=seed)[0]).repeat(self._task.stack, axis=1)
+        if self._camera:
+            self._screens: np.ndarray = self._camera.reset(seed=seed)[0]
+        self._steps = 0
+        self._absorbed = np.zeros(self.num_envs, bool)
+        return self._stacks.copy(), {}
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        actions = np.ascontiguousarray(actions, np.int64)
+        frames, points, terminated, timed_out, ale_info = self._ale.step(actions)
+        if self._camera:
+            self._screens = self._camera.step(actions)[0]
+        frames = self._clean(frames)
+        shown = np.concatenate([self._stacks[:, 1:], frames], axis=1)
+        over = (terminated | timed_out) & ~self._absorbed
+        if over.any():
+            # `final_obs` has a row for every environment, valid only where a game ended.
+            shown[over, -1:] = self._clean(ale_info["final_obs"][over])
+        shown[self._absorbed] = self._stacks[self._absorbed]
+        rewards = np.where(self._absorbed, 0.0, points)
+        self._stacks = shown.copy()
+        if self._horizon and self._task.on_end == "absorb":
+            self._absorbed |= over
+        else:
+            self._stacks[over] = frames[over]
+
+        self._steps += 1
+        truncated = np.full(self.num_envs, self._steps == self._horizon)
+        info = {"game_over": over}
+        if truncated[0]:
+            info["final_obs"], shown = shown, self.reset()[0]
+        return shown, rewards, np.zeros(self.num_envs, bool), truncated, info
+
+    def render(self) -> tuple[np.ndarray, ...]:
+        return tuple(self._screens.reshape(self.num_envs, *SCREEN, 3))
+
+    def close_extras(self, **kwargs: Any) -> None:
+        # ALE's threads end only when the emulator is released.
+        del self._ale, self._camera
+
+    def _clean(self, frames: np.ndarray) -> np.ndarray:
+        if self._task.subtract_background:
+            frames = np.maximum(frames, self._task.background) - np.minimum(frames, self._task.background)
+        return frames if self._task.mask is None else frames * ~self._task.mask
+
+
+def _find_rom(game: str | None) -> str:
+    """Accepts `space_invaders`, `SpaceInvaders`, `ALE/SpaceInvaders-v5` and the like."""
+    if game is None:
+        raise UsageError("env=atari needs a game, as in env.game=breakout.")
+    known = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}
+    name = re.sub(r"^ale/|(noframeskip)?-v\d$|[-_ ]", "", str(game).lower())
+    if name not in known:
+        raise UsageError(f"There is no Atari game '{game}'.{suggestion(name, known.values())}")
+    return known[name]

@@ -1,0 +1,121 @@
+"""Any Gymnasium environment, seals' included."""
+
+import importlib
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+import seals.util
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from prefrl.envs.standard import Standard
+from prefrl.envs.task import Purpose, WrapperSpec, wrap
+from prefrl.errors import UsageError, missing_extra, suggestion
+from prefrl.signature import Signature
+from prefrl.targets import call, locate, plain
+
+gym.register_envs(ale_py)
+
+_PROBE_EPISODES = 20
+_PROBE_STEPS = 1_000
+"""The probe starts no further episode after this many steps, once it has two."""
+_ENDLESS = 30_000
+
+
+@dataclass
+class GymTask:
+    """The settings are documented in `configs/env/gym.yaml`."""
+
+    id: str | None
+    factory: str | Callable[..., gym.Env] | None
+    num_envs: int
+    kwargs: Mapping[str, Any]
+    wrappers: Sequence[WrapperSpec]
+    horizon: int | None
+    on_end: str
+    allow_variable_horizon: bool
+    has_reward: bool
+
+    def __post_init__(self) -> None:
+        if (self.id is None) == (self.factory is None):
+            raise UsageError("env=gym needs either env.id=ID or env.factory=my_module.make_env.")
+        with closing(self._make_one()) as env:
+            preprocessing = {"wrappers": plain(self.wrappers)}
+            self.signature = Signature(env.observation_space, env.action_space, preprocessing)
+
+    def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
+        return SyncVectorEnv(
+            [lambda: self._make_one(render=purpose == "film")] * num_envs,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+        )
+
+    def probe(self, seed: int) -> list[int]:
+        if self.horizon:
+            return [self.horizon]
+        lengths: list[int] = []
+        with closing(self._make_one()) as env:
+            env.action_space.seed(seed)
+            while len(lengths) < 2 or (len(lengths) < _PROBE_EPISODES and sum(lengths) < _PROBE_STEPS):
+                env.reset(seed=seed + len(lengths))
+                steps = 1
+                while not any(env.step(env.action_space.sample())[2:4]):
+                    steps += 1
+                    if steps > _ENDLESS:
+                        raise UsageError(
+                            f"An episode did not end in {_ENDLESS:,} steps of random play, so there is no "
+                            "return to report. Give episodes a length with env.horizon=N."
+                        )
+                lengths.append(steps)
+        return lengths
+
+    def _make_one(self, render: bool = False) -> gym.Env:
+        env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.wrappers)
+        env = Standard(env, self.has_reward)
+        if self.horizon is None:
+            return env
+        if self.on_end == "absorb":
+            env = seals.util.AbsorbAfterDoneWrapper(env)
+        else:
+            # The reset takes a step of its own, so the terminal observation is still seen.
+            env = seals.util.AutoResetWrapper(env, discard_terminal_observation=False)
+        return gym.wrappers.TimeLimit(env, self.horizon)
+
+    def _bare(self, rendering: Mapping[str, str]) -> gym.Env:
+        if self.factory is not None:
+            factory = locate(self.factory) if isinstance(self.factory, str) else self.factory
+            env = call(factory, "env.kwargs", self.kwargs, **rendering)
+            if not isinstance(env, gym.Env):
+                raise UsageError(f"The factory must return one Gymnasium environment, not {type(env).__name__}.")
+            return env
+        name = _registered(str(self.id))
+        own_limit = {"max_episode_steps": -1} if self.horizon else {}
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*precision lowered")
+                return gym.make(name, disable_env_checker=True, **{**own_limit, **self.kwargs, **rendering})
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            if "mujoco" in str(error).lower() and "mujoco-py" not in str(error).replace("_", "-"):
+                raise missing_extra(name, "mujoco") from None
+            raise UsageError(f"Cannot make {name}: {error}") from None
+        except TypeError as error:
+            if not self.kwargs:
+                raise
+            raise UsageError(f"Cannot make {name} with these env.kwargs: {error}") from None
+
+
+def _registered(env_id: str) -> str:
+    """The id without its `module:` prefix, once that module is imported and the id is known."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"Cannot import the module of env.id={env_id}: {error}.") from None
+    if name not in gym.registry and not any(known.startswith(f"{name}-v") for known in gym.registry):
+        hint = suggestion(name, gym.registry) or " If a module of yours registers it, write MODULE:ID."
+        raise UsageError(f"Gymnasium has no environment '{name}'.{hint}")
+    return name

@@ -1,0 +1,42 @@
+"""What the rest of the package knows about an environment."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from gymnasium.vector import VectorEnv
+
+from prefrl.errors import UsageError
+from prefrl.signature import Signature
+from prefrl.targets import instantiate, locate
+
+Purpose = Literal["train", "evaluate", "film"]
+WrapperSpec = str | Mapping[str, Any] | Callable[[Any], Any]
+
+
+class Task(Protocol):
+    num_envs: int
+    has_reward: bool
+    allow_variable_horizon: bool
+    signature: Signature
+
+    def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
+        """Fresh environments that reset in the same step in which they end."""
+
+    def probe(self, seed: int) -> list[int]:
+        """The lengths of a few episodes of random play. Empty if, by design, they never end."""
+
+
+def wrap(env: Any, wrappers: Sequence[WrapperSpec]) -> Any:
+    """Applies `env.wrappers`, innermost first: import paths, `_target_` mappings or callables."""
+    for wrapper in wrappers:
+        if isinstance(wrapper, Mapping):
+            env = instantiate(wrapper, "env.wrappers", env)
+        else:
+            try:
+                env = (locate(wrapper) if isinstance(wrapper, str) else wrapper)(env)
+            except TypeError as error:
+                raise UsageError(
+                    f"Cannot apply the wrapper {wrapper}: {error}. To pass arguments, write "
+                    "{_target_: PATH, NAME: VALUE}."
+                ) from error
+    return env

@@ -1,0 +1,23 @@
+"""The two failures that the command line reports without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A setting, file or object from the user cannot work. The message says what to do instead."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on. Its labels and its last saved models are kept."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?' for the closest known word, or nothing."""
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f" Did you mean '{spellings[close[0]]}'?" if close else ""
+
+
+def missing_extra(purpose: str, extra: str) -> UsageError:
+    return UsageError(f'{purpose} needs the `{extra}` extra. In the prefrl checkout: pip install ".[{extra}]"')

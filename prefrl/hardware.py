@@ -1,0 +1,71 @@
+"""What this process may use: CPUs, a device, a precision."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from prefrl.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    bfloat16: bool = False
+    """Whether convolutions run in bfloat16."""
+
+
+CPU = Hardware(torch.device("cpu"))
+
+
+def choose_hardware(device: str, precision: str) -> Hardware:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    chosen = torch.device(device)
+    cuda = chosen.type == "cuda"
+    if cuda and not torch.cuda.is_available():
+        reason = "no GPU is visible" if torch.version.cuda else f"torch {torch.__version__} has no CUDA"
+        raise UsageError(f"device={device}, but {reason}. Use device=cpu, or device=auto.")
+    if cuda and (chosen.index or 0) >= torch.cuda.device_count():
+        raise UsageError(f"device={device}, but only {torch.cuda.device_count()} GPUs are visible.")
+    native = torch.cuda.get_device_capability(chosen)[0] >= 8 if cuda else _cpu_has_bfloat16()
+    if precision == "bfloat16" and not native:
+        raise UsageError(
+            f"precision=bfloat16, but this {chosen.type} would emulate it, many times slower than float32. "
+            "Use precision=auto."
+        )
+    return Hardware(chosen, precision == "bfloat16" or (precision == "auto" and cuda and native))
+
+
+def available_cpus(cgroup: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+    """The CPUs that affinity and every enclosing cgroup quota leave us."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    quotas = [_read(cgroup / "cpu/cpu.cfs_quota_us") + _read(cgroup / "cpu/cpu.cfs_period_us")]
+    group = Path(next((word[4:] for word in _read(own) if word.startswith("0::/")), ""))
+    quotas += [_read(cgroup / folder / "cpu.max") for folder in (group, *group.parents)]
+    limits += [math.ceil(int(q[0]) / int(q[1])) for q in quotas if len(q) == 2 and q[0].isdigit()]
+    return max(1, min(limits))
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
+
+
+def _cpu_has_bfloat16() -> bool:
+    return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(_read(Path("/proc/cpuinfo")))
+
+
+def _read(path: Path) -> list[str]:
+    with suppress(OSError):
+        return path.read_text().split()
+    return []

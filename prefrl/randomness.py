@@ -1,0 +1,46 @@
+"""One random stream per component, so that changing one part of a run leaves the others alone."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def derive_seed(seed: int, component: str) -> int:
+    """Below 2**30, which leaves ALE's 32-bit seeds room for an offset per environment."""
+    return int(np.random.SeedSequence([seed, zlib.crc32(component.encode())]).generate_state(1)[0] >> 2)
+
+
+class GlobalStream:
+    """A private state of torch's and NumPy's global generators.
+
+    stable-baselines3, initialisers and dropout draw from those, and take no generator of their own.
+    """
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._cuda = device if device.type == "cuda" else None
+        self._state = (
+            np.random.RandomState(seed).get_state(),
+            torch.Generator().manual_seed(seed).get_state(),
+            torch.Generator(self._cuda).manual_seed(seed).get_state() if self._cuda else None,
+        )
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outer = self._swap(self._state)
+        try:
+            yield
+        finally:
+            self._state = self._swap(outer)
+
+    def _swap(self, state: Any) -> Any:
+        cuda = torch.cuda.get_rng_state(self._cuda) if self._cuda else None
+        previous = np.random.get_state(), torch.get_rng_state(), cuda
+        np.random.set_state(state[0])
+        torch.set_rng_state(state[1])
+        if self._cuda:
+            torch.cuda.set_rng_state(state[2], self._cuda)
+        return previous

@@ -1,0 +1,1 @@
+"""Reward networks, their ensemble, and its training."""

@@ -1,0 +1,92 @@
+"""The only route from trajectories into a reward network. It never reads what is privileged."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prefrl.core import Trajectory, from_columns
+from prefrl.errors import UsageError
+from prefrl.sequences import collate, join, pack, unpack
+
+INPUTS = ("obs", "action", "next_obs")
+Item = TypeVar("Item")
+
+
+def reads_sequences(network: nn.Module) -> bool:
+    return "position_ids" in inspect.signature(network.forward).parameters
+
+
+class Batch:
+    """Tensors for networks like `network`, made once for all members of an ensemble.
+
+    A step network gets all steps end to end, (steps, ...). A sequence network gets them packed,
+    (rows, width, ...), with `position_ids`. Inputs that `network.inputs` leaves out are None.
+    """
+
+    def __init__(self, trajectories: Sequence[Trajectory], network: nn.Module, device: torch.device) -> None:
+        self.lengths = [len(trajectory) for trajectory in trajectories]
+        wanted: Any = getattr(network, "inputs", INPUTS)
+        columns: dict[str, list[np.ndarray]] = {}
+        if "action" in wanted:
+            columns["action/"] = [trajectory.actions for trajectory in trajectories]
+        for name, rows in (("obs", slice(None, -1)), ("next_obs", slice(1, None))):
+            for key in trajectories[0].states if name in wanted else ():
+                columns[f"{name}/{key}"] = [trajectory.states[key][rows] for trajectory in trajectories]
+
+        if reads_sequences(network):
+            self._packing = pack(self.lengths, max(self.lengths))
+            arrays = collate(self._packing, columns)
+            self._extra = {"position_ids": _tensor(arrays["position_ids"], device)}
+            self._shape = arrays["position_ids"].shape
+        else:
+            arrays = {key: join(column) for key, column in columns.items()}
+            self._extra = {}
+            self._shape = (sum(self.lengths),)
+        self._inputs = []
+        for name in INPUTS:
+            own = {k.split("/", 1)[1]: _tensor(arrays[k], device) for k in columns if k.startswith(f"{name}/")}
+            self._inputs.append(own.get("") if name == "action" or not own else from_columns(own))
+
+    def run(self, network: nn.Module) -> tuple[Tensor, Tensor]:
+        """Twice (steps,): the rewards, and what each step adds to its fragment's return.
+
+        They differ only if the network returns importance weights beside its rewards.
+        """
+        output = network(*self._inputs, **self._extra)
+        if isinstance(output, tuple):
+            rewards, weights = map(self._flat, output)
+            return rewards, rewards * weights
+        rewards = self._flat(output)
+        return rewards, rewards
+
+    def _flat(self, output: Tensor) -> Tensor:
+        if tuple(output.shape) not in (self._shape, (*self._shape, 1)):
+            raise UsageError(
+                f"A reward network must return one reward per step, here of shape {self._shape}, "
+                f"not {tuple(output.shape)}."
+            )
+        output = output.reshape(self._shape).float()
+        return torch.cat(unpack(self._packing, output)) if self._extra else output
+
+
+def micro_batches(items: Sequence[Item], sizes: Sequence[int], limit: int) -> Iterator[Sequence[Item]]:
+    """Consecutive runs whose sizes add up to at most `limit`. A larger item goes alone."""
+    start = total = 0
+    for place, size in enumerate(sizes):
+        if total + size > limit and place > start:
+            yield items[start:place]
+            start, total = place, 0
+        total += size
+    if start < len(items):
+        yield items[start:]
+
+
+def _tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    """Images cross to the device as bytes; other numbers as float32 or int64."""
+    if array.dtype != np.uint8:
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
+    return torch.from_numpy(array).to(device)

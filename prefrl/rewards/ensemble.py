@@ -1,0 +1,136 @@
+"""Reward networks with the statistics that normalise them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.preprocessing import maybe_transpose
+from torch import Tensor, nn
+
+from prefrl.core import Comparisons, Pair, Trajectory, to_columns
+from prefrl.encoders import place
+from prefrl.errors import TrainingError, UsageError
+from prefrl.hardware import Hardware
+from prefrl.rewards.batch import Batch, micro_batches, reads_sequences
+from prefrl.rewards.loss import preference_logits
+from prefrl.signature import Signature
+
+
+class Ensemble:
+    """A reward model that does not change by itself: its `fit` does nothing.
+
+    Each member's outputs are scaled to the deviation `scale`, and centred if `centre` is set,
+    which is safe only at a fixed horizon. The statistics move only while a trainer fits it.
+    """
+
+    def __init__(
+        self,
+        networks: Sequence[nn.Module],
+        signature: Signature,
+        hardware: Hardware,
+        *,
+        context: int,
+        discount: float,
+        scale: float | None,
+        centre: bool,
+        micro_batch_steps: int,
+    ) -> None:
+        self.networks = place(nn.ModuleList(networks), hardware).eval()
+        self.signature = signature
+        self.device = hardware.device
+        self.context = context if reads_sequences(networks[0]) else 1
+        self.discount = discount
+        self.scale = scale
+        self.centre = centre
+        self.micro_batch_steps = micro_batch_steps
+        self.version = 0
+        # Per member, decaying sums of 1, the output and its square.
+        self.moments = torch.zeros(len(networks), 3, dtype=torch.float64, device=self.device)
+
+    def fit(self, dataset: Comparisons) -> None:
+        pass
+
+    @torch.no_grad()
+    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        """(members, steps), normalised."""
+        windows = [window for trajectory in trajectories for window in self._windows(trajectory)]
+        outputs = [torch.empty(len(self.networks), 0, device=self.device)]
+        for group in micro_batches(windows, [len(view) for view, _ in windows], self.micro_batch_steps):
+            batch = self.batch([view for view, _ in group])
+            outputs.append(torch.stack([batch.run(network)[0] for network in self.networks]))
+        rewards = self._normalise(torch.cat(outputs, dim=1)).cpu().numpy()
+        if not np.isfinite(rewards).all():
+            raise TrainingError("The reward model returned NaN or infinity. Try a lower reward.learning_rate.")
+        if self.context > 1 and windows:
+            rewards = rewards[:, np.concatenate([np.arange(len(view)) >= lead for view, lead in windows])]
+        return rewards
+
+    @torch.no_grad()
+    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """(members, pairs): the probability that the first is better."""
+        logits = [torch.empty(len(self.networks), 0, device=self.device)]
+        for group in micro_batches(pairs, [len(a) + len(b) for a, b in pairs], self.micro_batch_steps):
+            batch = self.batch([side for pair in group for side in pair])
+            terms = [batch.run(network)[1] for network in self.networks]
+            logits.append(torch.stack([preference_logits(x, batch.lengths, self.discount) for x in terms]))
+        return torch.cat(logits, dim=1).double().sigmoid().cpu().numpy()
+
+    def __call__(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
+        """(steps,): what the agent is paid for a batch of unrelated transitions."""
+        if self.context > 1:
+            raise UsageError("This reward depends on earlier steps. Call score([Trajectory(...)]) instead.")
+        before, after, action = self._columns(obs), self._columns(next_obs), np.asarray(action)
+        both = {key: np.stack([before[key], after[key]], axis=1) for key in before}
+        steps = [Trajectory({k: v[i] for k, v in both.items()}, action[i : i + 1]) for i in range(len(action))]
+        return self.score(steps).mean(axis=0)
+
+    def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
+        return Batch(trajectories, self.networks[0], self.device)
+
+    def _columns(self, observations: Any) -> dict[str, np.ndarray]:
+        space = self.signature.observation_space
+        parts = to_columns(getattr(space, "spaces", space))
+        given = to_columns(observations)
+        if given.keys() != parts.keys():
+            raise UsageError(f"Expected observations of {space}, not {sorted(given)}.")
+        columns = {key: maybe_transpose(np.asarray(given[key], part.dtype), part) for key, part in parts.items()}
+        for key, column in columns.items():
+            if column.ndim == 0 or column.shape[1:] != parts[key].shape:
+                raise UsageError(f"Expected a batch of {parts[key]}, not an array of shape {column.shape}.")
+        return columns
+
+    def _windows(self, trajectory: Trajectory) -> list[tuple[Trajectory, int]]:
+        """Views that cover each step once, and how many of their leading steps are only context.
+
+        A sequence network never sees more steps than it was trained on, and its windows overlap
+        by half, so that each step has at least that much history where there is any.
+        """
+        width = self.context if self.context > 1 else self.micro_batch_steps
+        lead = self.context // 2
+        return [
+            (trajectory.cut(start, min(start + width, len(trajectory))), lead if start else 0)
+            for start in range(0, max(len(trajectory) - lead, 1), width - lead)
+        ]
+
+    def _normalise(self, rewards: Tensor) -> Tensor:
+        if self.scale is None or not self.version:
+            return rewards
+        weight, total, squares = self.moments.T[:, :, None]
+        mean = total / weight
+        deviation = (squares / weight - mean**2).clamp(min=1e-8).sqrt()
+        return ((rewards - mean * self.centre) * (self.scale / deviation)).float()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {
+            **self.networks.state_dict(prefix="networks."),
+            "moments": self.moments,
+            "version": torch.tensor(self.version),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self.networks.load_state_dict(
+            {key.removeprefix("networks."): value for key, value in state.items() if key.startswith("networks.")}
+        )
+        self.moments.copy_(state["moments"])
+        self.version = int(state["version"])

@@ -1,0 +1,68 @@
+"""Ensembles to and from `reward.safetensors`."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from prefrl.errors import UsageError
+from prefrl.hardware import CPU, Hardware
+from prefrl.rewards.ensemble import Ensemble
+from prefrl.signature import Signature
+from prefrl.storage import load_weights, save_weights
+from prefrl.targets import instantiate, plain
+
+REWARD_FILE = "reward.safetensors"
+_VERSION = 1
+_SETTINGS = ("context", "discount", "scale", "centre", "micro_batch_steps")
+
+
+def make_network(config: Mapping[str, Any], signature: Signature, context: int) -> nn.Module:
+    network = instantiate(
+        config,
+        "reward.network",
+        observation_space=signature.observation_space,
+        action_space=signature.action_space,
+        context=context,
+    )
+    if not isinstance(network, nn.Module):
+        raise UsageError(f"reward.network must be a torch module, not {type(network).__name__}.")
+    return network
+
+
+def save_ensemble(ensemble: Ensemble, network: Mapping[str, Any] | None, directory: Path) -> None:
+    """`network` is the config of the members; None if the user handed over a finished module."""
+    header = {
+        "signature": ensemble.signature.to_json(),
+        "network": plain(network),
+        "settings": {name: getattr(ensemble, name) for name in _SETTINGS},
+    }
+    save_weights(directory / REWARD_FILE, "reward", _VERSION, header, ensemble.state_dict())
+
+
+def load_ensemble(location: str | Path, network: nn.Module | None = None, hardware: Hardware = CPU) -> Ensemble:
+    path = Path(location).expanduser()
+    path = path if path.is_file() else path / REWARD_FILE
+    header, state = load_weights(path, "reward", _VERSION)
+    if network is None and header["network"] is None:
+        raise UsageError(
+            f"{path} holds the weights of a module that was built in Python. Build one like it, and call "
+            "load_reward(run_dir, network=module)."
+        )
+    signature, settings = Signature.from_json(header["signature"]), header["settings"]
+    with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random stream alone.
+        networks = [
+            make_network(header["network"], signature, settings["context"])
+            if network is None
+            else copy.deepcopy(network)
+            for _ in state["moments"]
+        ]
+    ensemble = Ensemble(networks, signature, hardware, **settings)
+    try:
+        ensemble.load_state_dict(state)
+    except RuntimeError as error:
+        raise UsageError(f"The weights in {path} do not fit this network: {error}") from None
+    return ensemble

@@ -1,0 +1,27 @@
+"""The baseline: the environment's own reward, in the place of a learned one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from prefrl.core import Comparisons, Pair, Trajectory
+from prefrl.sequences import join
+
+
+class TrueReward:
+    version = 1
+    context = 1
+
+    def __init__(self, clip: float | None) -> None:
+        self._clip = np.inf if clip is None else clip
+
+    def fit(self, dataset: Comparisons) -> None:
+        pass
+
+    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        rewards = join([trajectory.privileged["true_reward"] for trajectory in trajectories])
+        return rewards.clip(-self._clip, self._clip)[None].astype(np.float32)
+
+    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+        gaps = [self.score([first]).sum() - self.score([second]).sum() for first, second in pairs]
+        return (np.sign([gaps]) + 1) / 2

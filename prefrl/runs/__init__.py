@@ -1,0 +1,1 @@
+"""A run: its directory, metrics, display and evaluation."""

@@ -1,0 +1,58 @@
+"""Progress: a live bar on a terminal, plain lines anywhere else."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Display:
+    def __init__(self, steps: int, labels: int, enabled: bool) -> None:
+        self._steps, self._labels = steps, labels
+        self._console = Console(quiet=not enabled, markup=False, highlight=False)
+        self._live = Live(console=self._console, auto_refresh=False) if self._console.is_terminal else None
+        self._recent: deque[tuple[float, int]] = deque(maxlen=30)
+        self._printed = -float("inf")
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def show(self, metrics: Mapping[str, Any]) -> None:
+        self._recent.append((metrics["wall_s"], metrics["steps"]))
+        line = self._line(metrics)
+        if self._live:
+            self._live.start()
+            self._live.update(Group(ProgressBar(self._steps, metrics["steps"]), Text(), Text(line)), refresh=True)
+        elif time.monotonic() - self._printed >= _SECONDS_BETWEEN_LINES or metrics["steps"] >= self._steps:
+            self._printed = time.monotonic()
+            self.say(line)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def _line(self, metrics: Mapping[str, Any]) -> str:
+        (then, before), (now, steps) = self._recent[0], self._recent[-1]
+        parts = [f"steps {steps:,}/{self._steps:,}"]
+        if self._labels:
+            parts.append(f"labels {metrics['labels']:,}/{self._labels:,}")
+        if metrics["true_return"] is not None:
+            parts.append(f"true return {metrics['true_return']:.1f}")
+        if metrics["reward_accuracy"] is not None:
+            parts.append(f"accuracy {metrics['reward_accuracy']:.0%}")
+        parts.append(f"memory {metrics['rss_bytes'] / 1e6:,.0f} MB")
+        if steps > before:
+            parts.append(
+                f"{timedelta(seconds=round(max(self._steps - steps, 0) * (now - then) / (steps - before)))} left"
+            )
+        if not metrics["reward_version"] and not metrics["dataset_pairs"]:
+            parts.append(f"waiting for the first answers ({metrics['pending']} asked)")
+        return " | ".join(parts)

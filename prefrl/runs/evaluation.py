@@ -1,0 +1,94 @@
+"""The agent's true return on fresh environments, and a film of it."""
+
+import itertools
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from prefrl.envs.task import Task
+from prefrl.envs.watch import Watch
+from prefrl.errors import UsageError, missing_extra
+from prefrl.hardware import torch_threads
+from prefrl.randomness import GlobalStream
+from prefrl.storage import replacing
+
+_MAX_ENVS = 25
+_CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
+
+
+def evaluate(
+    model: BaseAlgorithm, task: Task, seed: int, episodes: int, deterministic: bool, max_steps: int
+) -> list[float]:
+    """The returns of `episodes` episodes. One that lasts `max_steps` counts with what it has by then."""
+    num_envs = min(episodes, _MAX_ENVS)
+    # A share per environment: taking the first to finish would favour short episodes.
+    left = [len(share) for share in np.array_split(np.arange(episodes), num_envs)]
+    returns = []
+    with closing(Watch(task.make(num_envs, "evaluate"), max_steps=max_steps)) as env:
+        with closing(_play(model, env, seed, deterministic)) as play:
+            for _ in play:
+                for index, value in env.finished.items():
+                    if left[index]:
+                        left[index] -= 1
+                        returns.append(value)
+                if not any(left):
+                    break
+    return returns
+
+
+def film(model: BaseAlgorithm, task: Task, seed: int, deterministic: bool, max_steps: int, path: Path) -> None:
+    """Writes one episode as MP4, WebM or GIF."""
+    if path.suffix not in _CODECS:
+        raise UsageError(f"The video's name must end in one of {', '.join(_CODECS)}, unlike {path}.")
+    try:
+        import imageio_ffmpeg
+    except ImportError:
+        raise missing_extra("Writing a video", "video") from None
+    with (
+        closing(Watch(task.make(1, "film"), max_steps=max_steps)) as env,
+        closing(_play(model, env, seed, deterministic)) as play,
+        replacing(path) as partial,
+    ):
+        frames = (_frame(env) for _ in itertools.takewhile(lambda _: not env.finished, play))
+        first = next(frames)
+        writer = imageio_ffmpeg.write_frames(
+            partial,
+            (first.shape[1], first.shape[0]),
+            fps=env.metadata.get("render_fps") or 30,
+            codec=_CODECS[path.suffix],
+            pix_fmt_out="rgb8" if path.suffix == ".gif" else "yuv420p",
+            macro_block_size=2,
+            ffmpeg_log_level="error",
+        )
+        with closing(writer):
+            writer.send(None)
+            for frame in itertools.chain([first], frames):
+                writer.send(frame)
+
+
+def _play(model: BaseAlgorithm, env: Watch, seed: int, deterministic: bool) -> Generator[None, None, None]:
+    """Yields after the reset and after each step, for ever."""
+    with GlobalStream(seed, model.device).active(), torch_threads(1):
+        observations, _ = env.reset(seed=seed)
+        memory, starts = None, np.ones(env.num_envs, bool)
+        while True:
+            yield
+            actions, memory = model.predict(observations, memory, starts, deterministic)
+            observations, _, terminated, truncated, _ = env.step(actions)
+            starts = terminated | truncated
+
+
+def _frame(env: Watch) -> np.ndarray:
+    try:
+        frame = env.render()[0]  # type: ignore[index]
+    except gym.error.DependencyNotInstalled:
+        raise missing_extra("Drawing this environment", "video") from None
+    except NotImplementedError:
+        frame = None
+    if not isinstance(frame, np.ndarray) or frame.ndim != 3:
+        raise UsageError("This environment draws no RGB frames (render_mode='rgb_array'), so it cannot be filmed.")
+    return np.ascontiguousarray(frame, np.uint8)

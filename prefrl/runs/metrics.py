@@ -1,0 +1,81 @@
+"""One line of figures per round. With evaluation, the only reader of true rewards besides teachers."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import psutil
+
+from prefrl.core import Comparison, RewardModel, Trajectory
+from prefrl.data.dataset import Dataset
+from prefrl.loop import Round
+
+_RECENT = 100
+"""Shares are taken over this many answers: one round's are too few to read."""
+
+
+class Meter:
+    """`returns` is a live view of the true returns of recent episodes; None if there are none."""
+
+    def __init__(
+        self, reward: RewardModel, dataset: Dataset, returns: Collection[float] | None, started: float
+    ) -> None:
+        self._reward, self._dataset, self._returns, self._started = reward, dataset, returns, started
+        self._previous = 0, time.monotonic()
+        self._correct: deque[float] = deque(maxlen=_RECENT)
+        self._tied: deque[bool] = deque(maxlen=_RECENT)
+        self._skipped: deque[bool] = deque(maxlen=_RECENT)
+        self._mistaken: deque[bool] = deque(maxlen=_RECENT)
+
+    def measure(self, latest: Round) -> dict[str, Any]:
+        """Call it before the reward is fitted to the round's answers."""
+        self._note(latest.answers)
+        now = time.monotonic()
+        (steps, then), self._previous = self._previous, (latest.steps, now)
+        figures = {
+            "steps": latest.steps,
+            "labels": latest.labels,
+            "pending": latest.pending,
+            "wall_s": now - self._started,
+            "steps_per_s": (latest.steps - steps) / max(now - then, 1e-9),
+            "true_return": _mean(self._returns or ()),
+            "reward_accuracy": _mean(self._correct),
+            "reward_correlation": correlation(latest.played),
+            "reward_loss": getattr(self._reward, "loss", None),
+            "reward_version": self._reward.version,
+            "tie_share": _mean(self._tied),
+            "skip_share": _mean(self._skipped),
+            "teacher_error": _mean(self._mistaken),
+            "dataset_pairs": len(self._dataset),
+            "dataset_bytes": self._dataset.nbytes,
+            "rss_bytes": psutil.Process().memory_info().rss,
+        }
+        return {key: None if value is None or not math.isfinite(value) else value for key, value in figures.items()}
+
+    def _note(self, answers: Sequence[Comparison]) -> None:
+        self._skipped.extend(answer.p_first is None for answer in answers)
+        self._tied.extend(answer.p_first == 0.5 for answer in answers if answer.p_first is not None)
+        decided = [(a.query, a.p_first > 0.5) for a in answers if a.p_first is not None and a.p_first != 0.5]
+        for query, first_won in decided[-_RECENT:]:
+            if self._reward.version:
+                p_first = self._reward.prefer([(query.first.open(), query.second.open())]).mean()
+                self._correct.append(0.5 if p_first == 0.5 else float((p_first > 0.5) == first_won))
+            first, second = query.first.true_rewards, query.second.true_rewards
+            if first is not None and second is not None and (gap := math.fsum(first) - math.fsum(second)):
+                self._mistaken.append((gap > 0) != first_won)
+
+
+def correlation(played: Sequence[Trajectory]) -> float | None:
+    """Pearson's, step by step, between what the agent was paid and the true reward."""
+    known = [(x.paid, x.privileged["true_reward"]) for x in played if x.paid is not None and x.privileged]
+    if not known:
+        return None
+    paid, true = (np.concatenate(column) for column in zip(*known, strict=True))
+    return float(np.corrcoef(paid, true)[0, 1]) if np.ptp(paid) and np.ptp(true) else None
+
+
+def _mean(values: Collection[float]) -> float | None:
+    return sum(values) / len(values) if values else None

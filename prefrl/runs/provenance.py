@@ -1,0 +1,59 @@
+"""What a result was made with."""
+
+import json
+import platform
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+_PACKAGES = (
+    "prefrl",
+    "torch",
+    "numpy",
+    "gymnasium",
+    "stable-baselines3",
+    "ale-py",
+    "seals",
+    "mujoco",
+    "hydra-core",
+)
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def commit() -> str | None:
+    """Of prefrl itself: its checkout's, or the one that pip installed from. A wheel has none."""
+    root = Path(__file__).resolve().parents[2]
+    with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        if (root / ".git").exists() and (root / "configs").is_dir():
+            command = [
+                "git",
+                "-C",
+                str(root),
+                "describe",
+                "--always",
+                "--dirty",
+                "--abbrev=40",
+                "--exclude=*",
+            ]
+            return subprocess.run(command, capture_output=True, check=True, text=True).stdout.strip()
+        origin = json.loads(metadata.distribution("prefrl").read_text("direct_url.json") or "{}")
+        return origin.get("vcs_info", {}).get("commit_id")
+    return None
+
+
+def peak_rss() -> int:
+    """In bytes. Where the system keeps no peak, the present size."""
+    with suppress(OSError, IndexError):
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    memory = psutil.Process().memory_info()
+    return getattr(memory, "peak_wset", memory.rss)

@@ -1,0 +1,1 @@
+"""Finds, composes and checks configs, without importing torch."""

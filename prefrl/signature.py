@@ -1,0 +1,116 @@
+"""What labels and models were made for: the spaces, and the preprocessing behind them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from prefrl.core import Trajectory, to_columns
+from prefrl.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Signature:
+    observation_space: Space
+    action_space: Space
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation_space": _describe(self.observation_space),
+            "action_space": _describe(self.action_space),
+            "preprocessing": dict(self.preprocessing),
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Signature":
+        return Signature(_restore(data["observation_space"]), _restore(data["action_space"]), data["preprocessing"])
+
+    def require(self, other: "Signature", source: object) -> None:
+        """Refuses `source`, whose signature is `other`, unless that is the same as this one."""
+        mine, theirs = (
+            {"observation space": s.observation_space, "action space": s.action_space, **s.preprocessing}
+            for s in (self, other)
+        )
+        differences = [
+            f"its {key} is {theirs.get(key)}, here it is {mine.get(key)}"
+            for key in {**mine, **theirs}
+            if mine.get(key) != theirs.get(key)
+        ]
+        if differences:
+            raise UsageError(f"{source} was made for another environment: {'; '.join(differences)}.")
+
+    def check(self, trajectory: Trajectory) -> None:
+        """Refuses steps from a file that do not belong to these spaces."""
+        space = self.observation_space
+        expected = to_columns(space.spaces if isinstance(space, spaces.Dict) else space)
+        expected["action"] = self.action_space
+        found = {**trajectory.states, "action": trajectory.actions}
+        if found.keys() != expected.keys():
+            raise UsageError(f"Expected the columns {sorted(expected)}, found {sorted(found)}.")
+        if not len(trajectory):
+            raise UsageError("It has no steps.")
+        for name, column in found.items():
+            part = expected[name]
+            if column.shape[1:] != part.shape or not np.can_cast(column.dtype, part.dtype, "same_kind"):
+                raise UsageError(f"Rows of {name!r} are {column.dtype} {column.shape[1:]}, unlike {part}.")
+            if column.dtype.kind == "f" and not np.isfinite(column).all():
+                raise UsageError(f"{name!r} contains NaN or infinity.")
+            sizes = getattr(part, "nvec", part.n if isinstance(part, spaces.Discrete) else None)
+            if sizes is not None and ((column < 0) | (column >= sizes)).any():
+                raise UsageError(f"{name!r} has values outside {part}.")
+
+
+def is_image(space: Space) -> bool:
+    return (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and len(space.shape) in (2, 3)
+        and bool((space.high == 255).all())
+    )
+
+
+def has_image(space: Space) -> bool:
+    return any(map(is_image, space.spaces.values() if isinstance(space, spaces.Dict) else [space]))
+
+
+def _describe(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.spaces.items()}}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    assert isinstance(space, spaces.Box)
+    return {
+        "type": "Box",
+        "shape": list(space.shape),
+        "dtype": str(space.dtype),
+        "low": _bound(space.low),
+        "high": _bound(space.high),
+    }
+
+
+def _bound(values: np.ndarray) -> list[Any]:
+    """Flat, or one value if all are equal. JSON has no infinity, so that is a string."""
+    flat = values.ravel()
+    return [x if np.isfinite(x) else str(x) for x in (flat[:1] if (flat == flat[0]).all() else flat).tolist()]
+
+
+def _restore(data: Mapping[str, Any]) -> Space:
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict([(key, _restore(part)) for key, part in data["spaces"].items()])
+        case "Discrete":
+            return spaces.Discrete(data["n"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+    dtype = np.dtype(data["dtype"])
+    low, high = (np.resize(np.array(data[end], dtype), data["shape"]) for end in ("low", "high"))
+    return spaces.Box(low, high, dtype=dtype.type)
