@@ -67,7 +67,7 @@ def train(
         UsageError: A setting cannot work.
         TrainingError: The run cannot go on.
     """
-    named = {"agent": agent, "reward": reward, "teacher": teacher}
+    named: dict[str, Any] = {"agent": agent, "reward": reward, "teacher": teacher}
     named |= {"steps": steps, "labels": labels, "seed": seed, "run_dir": run_dir}
     settings = {**_env_settings(env), **(config or {}), **{k: v for k, v in named.items() if v is not None}}
     if settings.get("reward") is True:

@@ -20,7 +20,7 @@ class Pixels(nn.Module):
     Takes (batch, channels, height, width) with values from 0 to 255, which become 0 to `gain`.
     """
 
-    def __init__(self, shape: Sequence[int], convs: Sequence[Sequence[int]], units: int, gain: float) -> None:
+    def __init__(self, shape: Sequence[int], convs: Sequence[Sequence[int]], units: int, gain: float, norm: bool) -> None:
         super().__init__()
         self.shape = (1, *shape)[-3:]
         channels, height, width = self.shape
@@ -34,14 +34,16 @@ class Pixels(nn.Module):
                 (width - size[1]) // stride + 1,
             )
         self.convs = nn.Sequential(*layers)
-        self.dense = nn.Sequential(nn.Linear(channels * height * width, units), nn.ReLU())
+        self.dense = nn.Sequential(
+            nn.Linear(channels * height * width, units), nn.LayerNorm(units) if norm else nn.Identity(), nn.ReLU()
+        )
         self.scale = gain / 255
         self.features_dim = units
-        self.bfloat16 = False
+        self.autocast = False
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.reshape(-1, *self.shape).float().contiguous(memory_format=torch.channels_last)
-        if self.bfloat16:
+        if self.autocast:
             with torch.autocast(images.device.type, torch.bfloat16):
                 maps = self.convs(images * self.scale).float()
         else:
@@ -77,12 +79,12 @@ class Encoder(nn.Module):
     It doubles as a stable-baselines3 features extractor. Without `convs`, images count as vectors.
     """
 
-    def __init__(self, space: Space, convs: Sequence[Sequence[int]] = (), units: int = 0, gain: float = 1.0) -> None:
+    def __init__(self, space: Space, convs: Sequence[Sequence[int]] = (), units: int = 0, gain: float = 1.0, norm: bool = False) -> None:
         super().__init__()
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = sorted(parts) if isinstance(space, spaces.Dict) else None
         encoders = [
-            Pixels(part.shape or (), convs, units, gain) if convs and is_image(part) else Vector(part)
+            Pixels(part.shape or (), convs, units, gain, norm) if convs and is_image(part) else Vector(part)
             for _, part in sorted(parts.items())
         ]
         self.parts = nn.ModuleList(encoders)
@@ -114,5 +116,5 @@ def place(module: Module, hardware: Hardware) -> Module:
     for part in module.modules():
         if isinstance(part, Pixels):
             part.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            part.bfloat16 = hardware.bfloat16
+            part.autocast = hardware.bfloat16
     return module

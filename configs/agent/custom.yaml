@@ -1,8 +1,10 @@
 # Any stable-baselines3 algorithm. Further keys (+agent.NAME=VALUE) go to its constructor.
 _target_: null
 anneal: false  # lower learning_rate linearly to zero over the run
+memory: 1  # observations stacked for the policy alone; the reward model sees them one by one
 encoder:  # for the images among the observations
   convs: [[16, 4, 2], [32, 4, 2], [32, 3, 2]]  # filters, kernel, stride
   units: 128
   gain: 1.0  # the value of a white pixel
+  norm: false  # layer normalisation of the units
 policy_kwargs: {}  # classes as import paths, as in activation_fn: torch.nn.ReLU

@@ -7,6 +7,7 @@ from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecFrameStack
 
 from prefrl.agents.recorder import Recorder
 from prefrl.encoders import Encoder, place
@@ -29,8 +30,15 @@ class Annealed:
 def make_model(
     algorithm: type[BaseAlgorithm], settings: Mapping[str, Any], env: Recorder, hardware: Hardware, seed: int
 ) -> BaseAlgorithm:
-    """`settings` are the algorithm's own arguments, plus `encoder` and `anneal`."""
+    """`settings` are the algorithm's own arguments, plus `encoder`, `memory` and `anneal`."""
     settings = dict(settings)
+    memory = settings.pop("memory")
+    if memory > 1 and not (isinstance(env.observation_space, spaces.Box) and env.observation_space.shape):
+        raise UsageError(
+            f"agent.memory={memory} stacks Box observations, not {env.observation_space}. "
+            "Try env.wrappers=[gymnasium.wrappers.FlattenObservation]."
+        )
+    seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
     policy = {
         "features_extractor_class": Encoder,
         "features_extractor_kwargs": settings.pop("encoder"),
@@ -49,7 +57,7 @@ def make_model(
         settings["policy"] = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
     try:
         with GlobalStream(seed, hardware.device).active():
-            model = call(algorithm, "agent", {**settings, "policy_kwargs": policy}, env=env, device=hardware.device)
+            model = call(algorithm, "agent", {**settings, "policy_kwargs": policy}, env=seen, device=hardware.device)
     except (AssertionError, TypeError) as error:
         raise UsageError(f"{algorithm.__name__} refuses these settings: {error}") from error
     place(model.policy, hardware)

@@ -25,6 +25,7 @@ class OnPolicyAgent:
         self.model = model
         self.rollout_steps = model.n_steps * model.n_envs
         self._recorder = recorder
+        self._env: Any = model.env  # The recorder, or a frame stack on top of it.
         self._payer = Payer()
         self._stream = GlobalStream(seed, model.device)
         self._callback: Any = None
@@ -66,7 +67,7 @@ class OnPolicyAgent:
         try:
             # Acting is too little work to share, and torch's idle threads would spin against ALE's.
             with torch_threads(1):
-                model.collect_rollouts(self._recorder, self._callback, buffer, model.n_steps)
+                model.collect_rollouts(self._env, self._callback, buffer, model.n_steps)
         finally:
             del vars(buffer)["compute_returns_and_advantage"]
         return pieces

@@ -32,6 +32,7 @@ def save_model(model: BaseAlgorithm, signature: Signature, directory: Path) -> N
             settings[name] = value
     header = {
         "signature": signature.to_json(),
+        "spaces": Signature(model.observation_space, model.action_space).to_json(),
         "algorithm": path_of(type(model)),
         "policy": path_of(model.policy_class),
         "policy_kwargs": _encode(model.policy_kwargs),
@@ -55,7 +56,8 @@ def load_model(location: str | Path, hardware: Hardware) -> tuple[BaseAlgorithm,
         _init_setup_model=False,
         **header["settings"],
     )
-    model.observation_space, model.action_space = signature.observation_space, signature.action_space
+    own = Signature.from_json(header["spaces"])
+    model.observation_space, model.action_space = own.observation_space, own.action_space
     model.n_envs, model.num_timesteps = header["num_envs"], header["steps"]
     with torch.random.fork_rng(devices=[]):
         model._setup_model()

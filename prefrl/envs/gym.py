@@ -19,6 +19,7 @@ from prefrl.signature import Signature
 from prefrl.targets import call, locate, plain
 
 gym.register_envs(ale_py)
+gym.register("prefrl/Recall-v0", "prefrl.envs.recall:Recall", max_episode_steps=200)
 
 _PROBE_EPISODES = 20
 _PROBE_STEPS = 1_000

@@ -66,7 +66,7 @@ def _standard_observations(space: gym.Space, nested: bool = False) -> tuple[gym.
             f"{space}. Try env.wrappers=[gymnasium.wrappers.FlattenObservation]."
         )
     # stable-baselines3's rule, so that it sees no reason to transpose again.
-    if is_image_space(space) and np.argmin(space.shape) != 0:
+    if isinstance(space, spaces.Box) and is_image_space(space) and np.argmin(space.shape) != 0:
         height, width, channels = space.shape
         return spaces.Box(0, 255, (channels, height, width), np.uint8), lambda x: np.moveaxis(x, -1, 0).copy()
     start = getattr(space, "start", 0)

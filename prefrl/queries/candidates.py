@@ -37,7 +37,11 @@ class RecentPlay:
                 del self._episodes[episode]
 
     def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
-        """Each place where a fragment fits is equally likely, and the sides of a pair differ."""
+        """Each step is equally likely to be a fragment's middle, and the fragment is shifted to fit.
+
+        Drawing among the places where it fits would all but hide the ends of episodes, which is
+        often where the reward is.
+        """
         episodes = list(self._episodes.values())
         spans = np.array([pieces[-1].start + len(pieces[-1]) - pieces[0].start for pieces in episodes])
         shortest, longest = self._lengths[0], min(self._lengths[1], spans.max(initial=0))
@@ -45,13 +49,12 @@ class RecentPlay:
             return []
         pairs = []
         for length in rng.integers(shortest, longest + 1, count).tolist():
-            places = np.maximum(spans - length + 1, 0)
-            ends = np.cumsum(places)
-            draws = rng.choice(ends[-1], 2, replace=ends[-1] < 2)
-            first, second = (
-                _cut(episodes[index], int(draw - ends[index] + places[index]), length)
-                for draw, index in zip(draws, np.searchsorted(ends, draws, side="right"), strict=True)
-            )
+            sizes = np.where(spans >= length, spans, 0)
+            ends = np.cumsum(sizes)
+            draws = rng.integers(ends[-1], size=2)
+            places = np.searchsorted(ends, draws, side="right")
+            offsets = (draws - (ends - sizes)[places] - length // 2).clip(0, spans[places] - length)
+            first, second = (_cut(episodes[places[side]], int(offsets[side]), length) for side in (0, 1))
             pairs.append((first, second))
         return pairs
 

@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import StackedObservations
 
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Watch
@@ -28,15 +30,14 @@ def evaluate(
     # A share per environment: taking the first to finish would favour short episodes.
     left = [len(share) for share in np.array_split(np.arange(episodes), num_envs)]
     returns = []
-    with closing(Watch(task.make(num_envs, "evaluate"), max_steps=max_steps)) as env:
-        with closing(_play(model, env, seed, deterministic)) as play:
-            for _ in play:
-                for index, value in env.finished.items():
-                    if left[index]:
-                        left[index] -= 1
-                        returns.append(value)
-                if not any(left):
-                    break
+    env = Watch(task.make(num_envs, "evaluate"), max_steps=max_steps)
+    with closing(env), closing(_play(model, env, seed, deterministic)) as play:
+        while any(left):
+            next(play)
+            for index, value in env.finished.items():
+                if left[index]:
+                    left[index] -= 1
+                    returns.append(value)
     return returns
 
 
@@ -74,12 +75,22 @@ def _play(model: BaseAlgorithm, env: Watch, seed: int, deterministic: bool) -> G
     """Yields after the reset and after each step, for ever."""
     with GlobalStream(seed, model.device).active(), torch_threads(1):
         observations, _ = env.reset(seed=seed)
-        memory, starts = None, np.ones(env.num_envs, bool)
+        state, starts = None, np.ones(env.num_envs, bool)
+        # An agent with memory takes a longer first axis than the environment gives.
+        space: Any = env.single_observation_space
+        seen, given = model.observation_space.shape, space.shape
+        stack: Any = None
+        if seen and given and seen != given:
+            stack = StackedObservations(env.num_envs, seen[0] // given[0], space, "first")
+            observations = stack.reset(observations)
         while True:
             yield
-            actions, memory = model.predict(observations, memory, starts, deterministic)
+            actions, state = model.predict(observations, state, starts, deterministic)
             observations, _, terminated, truncated, _ = env.step(actions)
             starts = terminated | truncated
+            if stack:
+                stack.stacked_obs[starts] = 0
+                observations, _ = stack.update(observations, np.zeros_like(starts), [])
 
 
 def _frame(env: Watch) -> np.ndarray:

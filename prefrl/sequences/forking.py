@@ -6,6 +6,8 @@ from prefrl.sequences.arrays import Array, is_tensor
 class Forkable:
     """Holds an array (logits, say) that `fork` shares between parent and child."""
 
+    _forked: bool
+
     def __init__(self, array: Array) -> None:
         self.set(array)
 

@@ -57,7 +57,7 @@ _WHOLE: dict[str, Rule] = {
     **dict.fromkeys(["labels", "seed", "warmup_steps", "eval.episodes"], whole(0)),
     **dict.fromkeys(["dataset.max_pairs", "dataset.max_bytes", "env.num_envs", "env.size", "env.stack"], COUNT),
     **dict.fromkeys(["threads", "env.horizon"], COUNT | NULL),
-    **dict.fromkeys(["agent.n_steps", "agent.n_epochs", "agent.encoder.units"], COUNT),
+    **dict.fromkeys(["agent.n_steps", "agent.n_epochs", "agent.memory", "agent.encoder.units"], COUNT),
     **dict.fromkeys(["reward.members", "reward.batch_pairs", "reward.micro_batch_steps"], COUNT),
     "agent.batch_size": whole(2),
     "fragment_length": COUNT | _RANGE | NULL,
@@ -91,6 +91,8 @@ _OUR_NETWORKS: dict[str, Rule] = {
     "reward.network.encoder.convs": _CONVS,
     "reward.network.encoder.gain": POSITIVE,
     "reward.network.encoder.units": COUNT,
+    **dict.fromkeys(["reward.network.width", "reward.network.layers", "reward.network.heads"], COUNT),
+    "reward.network.importance": FLAG,
     "reward.network.hidden": list_of(COUNT, "a list of layer sizes"),
     "reward.network.inputs": Rule("a list from obs, action and next_obs", lambda x: _INPUTS.accepts(x) and x),
 }

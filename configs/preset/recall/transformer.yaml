@@ -1,0 +1,1 @@
+updates_per_label: 1.0
