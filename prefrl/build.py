@@ -24,7 +24,7 @@ from prefrl.data.sources import checked, open_comparisons
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Watch, require_fixed_horizon
 from prefrl.errors import UsageError
-from prefrl.hardware import Hardware, available_cpus, choose_hardware, torch_threads
+from prefrl.hardware import Hardware, available_cpus, choose_hardware, keep_freed_memory, torch_threads
 from prefrl.loop import Budget, rounds
 from prefrl.queries.candidates import RecentPlay
 from prefrl.queries.schedule import Schedule
@@ -74,8 +74,11 @@ def build(config: Config, given: Given = Given()) -> Iterator[Built]:
 
     with ExitStack() as stack:
         task = build_task(config)
+        images = has_image(task.signature.observation_space)
+        if images:
+            keep_freed_memory()
         # Small dense networks gain nothing from a second thread.
-        threads = config["threads"] or (available_cpus() if has_image(task.signature.observation_space) else 1)
+        threads = config["threads"] or (available_cpus() if images else 1)
         stack.enter_context(torch_threads(threads))
         episodes = task.probe(derive_seed(seed, "probe"))
         baseline = locate(config["reward"]["_target_"]) is TrueReward

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 
 from prefrl.hardware import Hardware
 from prefrl.signature import is_image
@@ -20,36 +21,47 @@ class Pixels(nn.Module):
     Takes (batch, channels, height, width) with values from 0 to 255, which become 0 to `gain`.
     """
 
-    def __init__(self, shape: Sequence[int], convs: Sequence[Sequence[int]], units: int, gain: float, norm: bool) -> None:
+    def __init__(
+        self, shape: Sequence[int], convs: Sequence[Sequence[int]], units: int, gain: float, norm: bool
+    ) -> None:
         super().__init__()
         self.shape = (1, *shape)[-3:]
         channels, height, width = self.shape
-        layers: list[nn.Module] = []
+        layers = []
         for filters, kernel, stride in convs:
             size = min(kernel, height), min(kernel, width)
-            layers += [nn.Conv2d(channels, filters, size, stride), nn.ReLU(inplace=True)]
+            layers.append(nn.Conv2d(channels, filters, size, stride))
             channels, height, width = (
                 filters,
                 (height - size[0]) // stride + 1,
                 (width - size[1]) // stride + 1,
             )
-        self.convs = nn.Sequential(*layers)
+        self.convs: Any = nn.ModuleList(layers)
         self.dense = nn.Sequential(
             nn.Linear(channels * height * width, units), nn.LayerNorm(units) if norm else nn.Identity(), nn.ReLU()
         )
         self.scale = gain / 255
         self.features_dim = units
-        self.autocast = False
+        self.narrow = False  # Whether the convolutions run in bfloat16.
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images.reshape(-1, *self.shape).float().contiguous(memory_format=torch.channels_last)
-        if self.autocast:
-            with torch.autocast(images.device.type, torch.bfloat16):
-                maps = self.convs(images * self.scale).float()
-        else:
-            maps = self.convs(images * self.scale)
+        maps = _channels_last(images.reshape(-1, *self.shape), torch.bfloat16 if self.narrow else torch.float32)
+        for depth, conv in enumerate(self.convs):
+            # The first layer's weights are far fewer than the pixels, so they take the scale.
+            weight = conv.weight if depth else conv.weight * self.scale
+            maps = conv2d(maps, weight.to(maps.dtype), conv.bias.to(maps.dtype), conv.stride).relu_()
         # In this order, flattening channels-last maps copies nothing.
-        return self.dense(maps.permute(0, 2, 3, 1).flatten(1))
+        return self.dense(maps.permute(0, 2, 3, 1).flatten(1).float())
+
+
+def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
+    if images.device.type != "cpu" or images.shape[1] > 4:
+        return images.to(dtype, memory_format=torch.channels_last)
+    # Plane by plane, the CPU's inner loop runs over pixels rather than over a few channels.
+    result = torch.empty(images.shape, dtype=dtype, memory_format=torch.channels_last)
+    for channel, plane in enumerate(images.unbind(1)):
+        result[:, channel] = plane
+    return result
 
 
 class Vector(nn.Module):
@@ -79,7 +91,9 @@ class Encoder(nn.Module):
     It doubles as a stable-baselines3 features extractor. Without `convs`, images count as vectors.
     """
 
-    def __init__(self, space: Space, convs: Sequence[Sequence[int]] = (), units: int = 0, gain: float = 1.0, norm: bool = False) -> None:
+    def __init__(
+        self, space: Space, convs: Sequence[Sequence[int]] = (), units: int = 0, gain: float = 1.0, norm: bool = False
+    ) -> None:
         super().__init__()
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = sorted(parts) if isinstance(space, spaces.Dict) else None
@@ -115,6 +129,6 @@ def place(module: Module, hardware: Hardware) -> Module:
     module.to(hardware.device)
     for part in module.modules():
         if isinstance(part, Pixels):
-            part.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            part.autocast = hardware.bfloat16
+            part.convs.to(memory_format=torch.channels_last)
+            part.narrow = hardware.bfloat16
     return module

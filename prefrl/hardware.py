@@ -1,7 +1,9 @@
 """What this process may use: CPUs, a device, a precision."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -59,6 +61,18 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous)
+
+
+def keep_freed_memory() -> None:
+    """Lets glibc reuse the memory of one batch of images for the next.
+
+    By default it hands that memory back each time, and the page faults can cost as much as the
+    convolutions. The setting lasts for the life of the process.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def _cpu_has_bfloat16() -> bool:

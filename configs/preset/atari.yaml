@@ -4,7 +4,7 @@ defaults:
   - _self_
   - override /reward: cnn
 
-steps: 819_200
+steps: 614_400
 labels: 3_000
 fragment_length: 25
 window: 4_096

@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from prefrl.errors import UsageError
+from prefrl.errors import TrainingError, UsageError
 from prefrl.settings.compose import CONFIGS, GROUPS, compose, options, unknown_key, unknown_option
 
 
@@ -23,14 +23,27 @@ def launch(job: Callable[[DictConfig], float], command: str, arguments: Sequence
     # Hydra's parser wants -m before the overrides, and would read the `true` of reward=true as a Boolean.
     sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
     rest = [_quote_true(argument) for argument in arguments if argument not in sweep]
+    if {"-h", "--help"} & set(rest) and not any(argument.startswith("env=") for argument in rest):
+        rest.insert(0, "env=gym")
+    failures: list[Exception] = []
+
+    def alone(config: DictConfig) -> None:
+        """Hydra would add a line of its own, which helps only where there are several jobs."""
+        try:
+            job(config)
+        except (UsageError, TrainingError) as error:
+            failures.append(error)
+
     try:
         with (
             patch.object(sys, "argv", [f"prefrl {command}", *sweep, *rest]),
             patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
         ):
-            hydra.main(config_path=str(CONFIGS), config_name=command, version_base="1.3")(job)()
+            hydra.main(config_path=str(CONFIGS), config_name=command, version_base="1.3")(job if sweep else alone)()
     except (HydraException, OmegaConfBaseException) as error:
         raise _reworded(error, command, arguments) from None
+    if failures:
+        raise failures[0]
 
 
 def job_config(config: DictConfig) -> dict[str, Any]:

@@ -38,6 +38,11 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._reading() as database:
+            database.execute("BEGIN")
+            # SQLite would read the missing end of a page as zeros.
+            pages, size = (database.execute(f"PRAGMA page_{name}").fetchone()[0] for name in ("count", "size"))
+            if path.stat().st_size < pages * size:
+                raise sqlite3.DatabaseError("its last page is incomplete")
             header = json.loads((database.execute("SELECT json FROM header").fetchone() or ["null"])[0])
         check_format(path, header, "archive", _VERSION)
         self.signature = Signature.from_json(header["signature"])
@@ -74,6 +79,8 @@ class Archive:
                 ).fetchall()
             if not rows:
                 return
+            if rows[-1][0] <= number:
+                raise UsageError(f"{self.path} is damaged after comparison {number}.")
             number = rows[-1][0]
             for _, query_id, p_first, *sides in rows:
                 yield Comparison(Query(Fragment(*sides[:3]), Fragment(*sides[3:]), query_id), p_first)

@@ -39,7 +39,7 @@ def compose(choices: Mapping[str, str], root: str = "train") -> dict[str, Any]:
             continue
         if chosen[group] not in options(group):
             raise unknown_option(group, chosen[group])
-        for _, overrides, _ in _layers(f"{group}/{chosen[group]}"):
+        for _, overrides, _ in reversed(list(_layers(f"{group}/{chosen[group]}"))):
             chosen = {**overrides, **chosen}
     for key, option in entries:
         group, _, package = key.removeprefix("optional ").partition("@")

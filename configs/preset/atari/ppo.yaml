@@ -1,9 +1,12 @@
 n_steps: 64
-n_epochs: 3
+n_epochs: 4
+learning_rate: 7.0e-4
 gae_lambda: 0.9
 ent_coef: 0.01
 encoder:
-  convs: [[16, 6, 4], [32, 4, 2]]
+  convs: [[32, 6, 4], [32, 4, 2]]
+  units: 256  # narrower policies level off well short of a perfect game
   gain: 8.0  # with the background gone, the ball is a few dim pixels
+  norm: true
 policy_kwargs:
   net_arch: []
