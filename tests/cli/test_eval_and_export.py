@@ -1,0 +1,38 @@
+import json
+from pathlib import Path
+
+import imageio_ffmpeg
+import pytest
+
+from prefrl.data.sources import open_comparisons
+
+
+def test_eval_repeats_the_final_evaluation(cli):
+    cli("train env=pendulum steps=64 labels=2 eval.deterministic=false run_dir=run", tiny=True)
+    expected = json.loads(Path("run/summary.json").read_text())["true_returns"]
+    assert json.loads(cli("eval run --json")[1])["true_returns"] == expected
+    assert json.loads(cli("eval run --json --seed 1")[1])["true_returns"] != expected
+
+
+@pytest.mark.parametrize(("env", "name", "size"), [("cartpole", "a.mp4", (600, 400)), ("pong", "a.gif", (160, 210))])
+def test_eval_films_an_episode(env, name, size, cli):
+    cli(f"train env={env} steps=64 labels=2 eval.max_steps=20 run_dir=run", tiny=True)
+    assert cli(f"eval run --episodes 0 --video {name}")[0] == 0
+    description, *frames = imageio_ffmpeg.read_frames(name)
+    assert description["size"] == size
+    assert len(set(frames)) > 5
+
+
+def test_an_export_feeds_a_new_run(cli):
+    cli("train env=pendulum steps=64 labels=5 run_dir=first", tiny=True)
+    assert cli("export first labels.npz")[:2] == (0, "Wrote 5 comparisons to labels.npz\n")
+    assert "--force" in cli("export first labels.npz")[2]
+    cli("train env=pendulum steps=64 labels=2 labels_from=labels.npz run_dir=second", tiny=True)
+    stored = list(open_comparisons("second"))
+    assert (len(stored), stored[:5]) == (7, list(open_comparisons("first")))
+
+
+@pytest.mark.parametrize("line", ["eval nowhere", "export nowhere a.npz", "evaluate run"])
+def test_a_mistake_gets_one_line(line, cli):
+    status, _, errors = cli(line)
+    assert (status, len(errors.splitlines())) == (2, 1)

@@ -1,0 +1,80 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from prefrl.settings.compose import options
+
+
+def summary(directory):
+    return json.loads(Path(directory, "summary.json").read_text())
+
+
+@pytest.mark.parametrize("env", sorted({*options("env")} - {"gym", "atari"}))
+def test_every_preset_completes_a_short_run(env, cli):
+    status, _, errors = cli(f"train env={env} steps=128 labels=4 eval.max_steps=10 run_dir=run", tiny=True)
+    assert (status, errors) == (0, "")
+    assert summary("run")["labels"] == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("env=cartpole lables=5", "no setting 'lables'. Did you mean 'labels'?"),
+        ("env=cartpole +lables=5", "no setting 'lables'. Did you mean 'labels'?"),
+        ("env=cartpole max_pairs=5", "Did you mean 'dataset.max_pairs'?"),
+        ("env=cartpole agent.gama=0.9", "Did you mean 'agent.gamma'?"),
+        ("env=cartpole rewrad=mlp", "Did you mean 'reward'?"),
+        ("env=pnog", "Did you mean 'pong'?"),
+        ("env=atari env.game=brekout", "Did you mean 'breakout'?"),
+        ("env=gym env.id=Pendulun-v1", "Did you mean 'Pendulum-v1'?"),
+        ("env=gym env.id=nowhere:Thing-v0", "No module named 'nowhere'"),
+        ("env=gym env.id=CartPole-v1", "vary in length"),
+        ("env=cartpole steps=-5", "steps must be a whole number, at least 1; got -5"),
+        ("env=cartpole labels=-1", "labels must be a whole number, at least 0; got -1"),
+        ("env=cartpole device=gpu", "device must be auto, cpu, cuda"),
+        ("env=cartpole run_dir=/dev/null/run", "Cannot write to run_dir=/dev/null/run"),
+        ("env=cartpole labels_from=nowhere", "no comparisons at nowhere"),
+        ("env=cartpole reward.network._target_=torch.nn.Lineer", "Did you mean 'Linear'?"),
+        ("steps=5", "Name an environment"),
+        pytest.param(
+            "env=cartpole device=cuda",
+            "Use device=cpu",
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU"),
+        ),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing_behind(arguments, message, cli, tmp_path):
+    status, _, errors = cli(f"train {arguments}")
+    assert status == 2
+    assert message in errors
+    assert len(errors.splitlines()) == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_finished_run_is_never_overwritten(cli):
+    cli("train env=pendulum steps=64 labels=2 run_dir=run", tiny=True)
+    before = summary("run")
+    assert cli("train env=pendulum steps=64 labels=2 seed=1 run_dir=run", tiny=True)[0] == 2
+    assert summary("run") == before
+
+
+def test_a_sweep_takes_m_anywhere_and_its_jobs_equal_single_runs(cli):
+    assert cli("train env=pendulum steps=64 labels=2 -m seed=1,2 reward=mlp,true run_dir=sweep", tiny=True)[0] == 0
+    cli("train env=pendulum steps=64 labels=2 seed=2 run_dir=single", tiny=True)
+    jobs = [summary(path.parent) for path in Path("sweep").glob("*/summary.json")]
+    returns = {(job["seed"], job["labels"]): job["true_return"] for job in jobs}
+    assert returns.keys() == {(1, 2), (2, 2), (1, 0), (2, 0)}
+    assert returns[2, 2] == summary("single")["true_return"]
+
+
+@pytest.mark.parametrize("arguments", ["--help", "train --help", "train env=pong steps=-1"])
+def test_help_and_config_errors_do_not_wait_for_torch(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "prefrl", *arguments.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "Usage" in done.stdout or "Error: steps" in done.stderr
+    assert "torch" not in done.stderr.split()
+    assert "Traceback" not in done.stderr

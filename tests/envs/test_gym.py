@@ -1,0 +1,128 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import prefrl
+from prefrl import TrainingError, UsageError
+from prefrl.build import build_task
+from prefrl.data.sources import open_comparisons
+from prefrl.settings.compose import compose
+from tests import toys
+
+IMAGE = spaces.Box(0, 255, (20, 33, 3), np.uint8)
+VECTOR = spaces.Box(-1, 1, (2,), np.float32)
+SEALS = [name for name in gym.registry if name.startswith("seals/")]
+
+
+def play(steps, **settings):
+    config = compose({"env": "gym"})
+    config["env"] |= settings
+    env = build_task(config).make(1, "train")
+    env.reset(seed=0)
+    results = [env.step(np.zeros(1, int)) for _ in range(steps)]
+    shown = [info["final_obs"][0] if "final_obs" in info else obs[0] for obs, *_, info in results]
+    return [x.item() for x in shown], *([x[column].item() for x in results] for column in (1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "reward"),
+    [
+        (IMAGE, spaces.Discrete(3), "cnn"),
+        (spaces.Box(0, 255, (9, 14), np.uint8), spaces.MultiBinary(3), "cnn"),
+        (spaces.Dict(image=IMAGE, vector=VECTOR, mode=spaces.Discrete(3)), VECTOR, "cnn"),
+        (spaces.Dict(image=IMAGE, vector=VECTOR, mode=spaces.Discrete(3)), VECTOR, "transformer"),
+        (spaces.Discrete(5, start=-2), spaces.Discrete(3, start=4), "mlp"),
+        (spaces.Discrete(5), spaces.MultiDiscrete([2, 3]), "transformer"),
+        (spaces.MultiDiscrete([3, 4]), spaces.MultiDiscrete([2, 3]), "mlp"),
+        (spaces.Box(0, 1, (), np.float64), spaces.Box(-2, 2, (), np.float32), "mlp"),
+        (spaces.MultiBinary(4), spaces.Box(-2, 2, (2, 2), np.float64), "mlp"),
+    ],
+)
+def test_every_kind_of_space_trains_and_loads_back(observations, actions, reward, train):
+    result = train(lambda: toys.Noise(observations, actions), reward=reward, steps=96, labels=6)
+    assert result.metrics[-1]["reward_correlation"] is not None
+    assert toys.same_weights(prefrl.load_agent(result.run_dir).policy, result.agent.policy)
+    assert toys.same_weights(prefrl.load_reward(result.run_dir), result.reward)
+
+
+def test_seals_has_the_26_ids_that_the_next_test_covers():
+    assert len(SEALS) == 26
+
+
+@pytest.mark.parametrize("name", SEALS)
+def test_every_seals_task_completes_a_short_run(name, train):
+    # Two of them vary in length on purpose, to test learners for that bias.
+    config = {"env.allow_variable_horizon": "EarlyTerm" in name, "eval.max_steps": 20, "fragment_length": 1}
+    summary = train(name, config, steps=64, labels=4).summary
+    assert summary["labels"] == 4
+    assert np.isfinite(summary["true_return"])
+
+
+def test_episodes_of_varying_length_are_refused_with_the_remedies(train, tmp_path):
+    with pytest.raises(UsageError, match=r"vary in length.*env\.horizon=N.*env\.allow_variable_horizon=true"):
+        train("CartPole-v1")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "remedy", [{"env.horizon": 60}, {"env.horizon": 60, "env.on_end": "reset"}, {"env.allow_variable_horizon": True}]
+)
+def test_each_remedy_works_and_only_a_fixed_horizon_centres_rewards(remedy, train):
+    result = train("CartPole-v1", remedy)
+    assert result.summary["labels"] == 12
+    assert result.reward.centre == ("env.horizon" in remedy)
+
+
+def test_the_guard_keeps_watching_during_the_run(train):
+    made = []
+
+    def make():
+        made.append(toys.Counter(8))
+        return made[-1]
+
+    with pytest.raises(UsageError, match="from 8 to 9 steps"):
+        train(make, on_round=lambda _: setattr(made[-1], "horizon", 9))
+
+
+def test_absorbing_holds_the_last_state_at_no_reward():
+    shown, rewards, terminated, truncated = play(4, factory=lambda: toys.Counter(2, terminates=True), horizon=4)
+    assert (shown, rewards, any(terminated), truncated) == ([1, 2, 2, 2], [1, 1, 0, 0], False, [0, 0, 0, 1])
+
+
+def test_resetting_hides_the_end():
+    shown, rewards, terminated, truncated = play(
+        4, factory=lambda: toys.Counter(2, terminates=True), horizon=4, on_end="reset"
+    )
+    assert (shown, rewards, any(terminated), truncated) == ([1, 2, 0, 1], [1, 1, 0, 1], False, [0, 0, 0, 1])
+
+
+def test_a_task_without_reward_needs_a_teacher_of_ones_own(train):
+    with pytest.raises(UsageError, match="simulated teacher needs the true reward"):
+        train(toys.Match, {"env.has_reward": False})
+    result = train(lambda: toys.Counter(8, None), {"env.has_reward": False}, teacher=lambda a, b: 1)
+    assert result.summary["true_return"] is None
+    assert {(x["true_return"], x["reward_correlation"]) for x in result.metrics} == {(None, None)}
+
+
+def test_a_fragment_longer_than_an_episode_is_refused(train):
+    with pytest.raises(UsageError, match=r"fragment_length=21.*has 20 steps"):
+        train(toys.Match, {"fragment_length": 21})
+
+
+def test_nan_from_the_environment_stops_the_run(train):
+    with pytest.raises(TrainingError, match="NaN or infinity in its reward"):
+        train(lambda: toys.Counter(reward=np.nan))
+
+
+def test_kwargs_and_wrappers_reach_the_environment(train):
+    wrapper = {"_target_": "gymnasium.wrappers.ClipReward", "max_reward": 2.0}
+    result = train(toys.Counter, {"env.kwargs": {"horizon": 4, "reward": 5.0}, "env.wrappers": [wrapper]})
+    assert result.summary["true_return"] == 8
+    assert len(next(iter(open_comparisons(result.run_dir))).query.first) == 4
+
+
+def test_an_id_may_name_the_module_that_registers_it(train, tmp_path, monkeypatch):
+    (tmp_path / "own_envs.py").write_text("import gymnasium\ngymnasium.register('Own-v0', 'tests.toys:Counter')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert train("own_envs:Own-v0").summary["true_return"] == 3

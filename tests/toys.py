@@ -1,0 +1,112 @@
+"""Environments and data whose right answers are known."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from prefrl.build import build_reward
+from prefrl.core import Comparison, Fragment, Query, Trajectory
+from prefrl.hardware import CPU
+from prefrl.settings.compose import assign, compose
+from prefrl.signature import Signature
+
+VECTORS = Signature(spaces.Box(-9, 9, (3,), np.float32), spaces.Discrete(2))
+
+
+class Counter(gym.Env):
+    """Counts from 0 in one reused buffer, and pays `reward` a step."""
+
+    observation_space = spaces.Box(0, 1000, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, horizon=3, reward=1.0, terminates=False):
+        self.horizon, self.reward, self.terminates = horizon, reward, terminates
+        self.count = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count[:] = 0
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1
+        over = bool(self.count[0] >= self.horizon)
+        return self.count, self.reward, over and self.terminates, over and not self.terminates, {}
+
+
+class Match(gym.Env):
+    """Pays 1 for naming the symbol on show, of four. Chance earns 5 of 20."""
+
+    observation_space = action_space = spaces.Discrete(4)
+
+    def __init__(self, sign=1.0):
+        self.sign = sign
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.symbol = 0, self.np_random.integers(4)
+        return self.symbol, {}
+
+    def step(self, action):
+        reward = self.sign * float(action == self.symbol)
+        self.steps, self.symbol = self.steps + 1, self.np_random.integers(4)
+        return self.symbol, reward, False, self.steps == 20, {}
+
+
+class Noise(gym.Env):
+    """Random observations and rewards in any spaces. It checks the actions that it gets."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.steps += 1
+        return self.observation_space.sample(), self.np_random.random(), False, self.steps == 8, {}
+
+
+def trajectory(steps=5, seed=0, signature=VECTORS, rewards=None):
+    """Random steps. The true reward is the first number of the next observation, unless given."""
+    rng = np.random.default_rng(seed)
+    space = signature.observation_space
+    shape = (steps + 1, *space.shape)
+    states = rng.integers(256, size=shape) if space.dtype == np.uint8 else rng.normal(size=shape)
+    states = states.astype(space.dtype)
+    rewards = states[1:].reshape(steps, -1)[:, 0] if rewards is None else rewards
+    return Trajectory({"obs": states}, rng.integers(2, size=steps), {"true_reward": np.array(rewards, float)})
+
+
+def query(first, second):
+    """Of two fragments with these true rewards."""
+    return Query(*(Fragment.copy_of(trajectory(len(x), i, rewards=x)) for i, x in enumerate((first, second))))
+
+
+def comparisons(count, steps=5, signature=VECTORS, seed=0):
+    """Labelled by the true return."""
+    result = []
+    for number in range(seed, seed + count):
+        length = steps[number % len(steps)] if isinstance(steps, list) else steps
+        first, second = (Fragment.copy_of(trajectory(length, 2 * number + side, signature)) for side in (0, 1))
+        result.append(Comparison(Query(first, second), float(first.true_rewards.sum() > second.true_rewards.sum())))
+    return result
+
+
+def trainer(option="mlp", signature=VECTORS, context=5, hardware=CPU, variable=False, **settings):
+    """The reward model of `reward=option`. In settings, `__` stands for a dot."""
+    config = compose({"env": "gym", "reward": option})
+    for key, value in settings.items():
+        assign(config, "reward." + key.replace("__", ".", 1 if key.endswith("_") else -1), value)
+    task = type("Task", (), {"signature": signature, "allow_variable_horizon": variable})
+    return build_reward(config, task, context, hardware)
+
+
+def same_weights(first, second):
+    first, second = first.state_dict(), second.state_dict()
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
