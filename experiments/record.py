@@ -1,0 +1,53 @@
+"""What the experiments share: running a job, timing a call, and writing a result."""
+
+import json
+import platform
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from prefrl.hardware import available_cpus
+from prefrl.runs.provenance import commit, versions
+
+RESULTS = Path(__file__).parent / "results"
+PEERS = Path(__file__).parent / "peers"
+_COMMIT = commit()
+
+
+def train(overrides: Sequence[str], run_dir: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The summary and metrics of `prefrl train`, in a process of its own. A finished run is only read."""
+    if not (run_dir / "summary.json").exists():
+        command = [sys.executable, "-m", "prefrl", "train", *overrides, f"run_dir={run_dir}", "progress=false"]
+        subprocess.run(command, check=True)
+    lines = (run_dir / "metrics.jsonl").read_text().splitlines()
+    return json.loads((run_dir / "summary.json").read_text()), [json.loads(line) for line in lines]
+
+
+def peer(python: str, script: str, work: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs a script of `peers/` in the peer's own environment. Its last line of output is the result."""
+    done = subprocess.run([python, PEERS / script, json.dumps(work)], check=True, stdout=subprocess.PIPE, text=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def best_seconds(call: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def write(name: str, figures: Mapping[str, Any]) -> None:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    hardware = {"cpu": model[1] if model else platform.processor(), "cpus": available_cpus()}
+    figures = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.5g}"))
+    text = json.dumps({**figures, "hardware": hardware, "versions": versions(), "commit": _COMMIT}, indent=1)
+    text = re.sub(r"\[[^\[\]{}]*\]", lambda flat: " ".join(flat[0].split()), text)
+    (RESULTS / f"{name}.json").write_text(text + "\n")
+    print(text)
