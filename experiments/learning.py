@@ -8,11 +8,9 @@ from typing import Any
 from experiments.record import train, write
 from prefrl.hardware import available_cpus
 
-GRU = "reward=custom reward.network._target_=examples.gru.Gru"
 STUDIES: dict[str, tuple[list[str], int]] = {  # the settings to compare, and how many seeds each gets
     "classic": (["env=cartpole", "env=pendulum"], 3),
     "pong": (["env=pong"], 1),
-    "history": (["env=recall", "env=recall reward=mlp", f"env=recall {GRU}"], 3),
 }
 
 

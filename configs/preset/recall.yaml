@@ -4,7 +4,8 @@ defaults:
   - override /reward: transformer
 
 steps: 40_960
-labels: 1_000
+labels: 2_000
 fragment_length: [20, 100]
 schedule:
-  initial: 0.6
+  initial: 0.8
+  until: 0.4  # later, the agent makes too few mistakes to compare

@@ -6,7 +6,7 @@ network:
   inputs: [obs, action, next_obs]
   width: 32
   layers: 2
-  heads: 2
+  heads: 4
   importance: false  # compare fragments by a sum with learned weights, not the plain sum
   bound: null  # squashes outputs into [-bound, bound]
   encoder:  # for the images among the observations

@@ -12,6 +12,9 @@ from prefrl.errors import UsageError
 from prefrl.rewards.networks import StepFeatures, bounded
 from prefrl.sequences import block_causal_mask
 
+_BIAS_GAIN = 20
+"""Adam moves each weight by about the learning rate, too slowly for a head to settle on one distance."""
+
 
 class Transformer(nn.Module):
     """Takes packed rows. The settings are documented in `configs/reward/transformer.yaml`.
@@ -46,7 +49,7 @@ class Transformer(nn.Module):
         self.judge = nn.Linear(width, 2 * width) if importance else None
         # Learned, but starting as in ALiBi (Press et al. 2022): each head fades at its own rate.
         slopes = 2.0 ** -torch.arange(heads)
-        self.distance_bias = nn.Parameter(-slopes[:, None] * torch.arange(context))
+        self.distance_bias = nn.Parameter(-slopes[:, None] * torch.arange(context) / _BIAS_GAIN)
 
     def forward(self, obs: Any, action: Any, next_obs: Any, position_ids: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         """(rows, width) rewards; with `importance`, also weights that average 1 over each fragment."""
@@ -55,7 +58,7 @@ class Transformer(nn.Module):
         index = torch.arange(position_ids.shape[1], device=position_ids.device)
         distance = (index[:, None] - index).clamp(0, self.distance_bias.shape[1] - 1)
         causal = block_causal_mask(position_ids)
-        bias = torch.where(causal[:, None], self.distance_bias[:, distance], -torch.inf)
+        bias = torch.where(causal[:, None], (self.distance_bias * _BIAS_GAIN)[:, distance], -torch.inf)
         for block in self.blocks:
             hidden = block(hidden, bias)
         hidden = self.norm(hidden)

@@ -1,0 +1,1 @@
+updates_per_label: 0.5
