@@ -46,6 +46,15 @@ def as_records(turns: list[Turn]) -> list[dict[str, Any]]:
     return records
 
 
+def cold_seconds(turns: list[Turn]) -> float:
+    """With the caches flushed. Otherwise repeats of 70 turns run from cache, which 700 overflow."""
+    ballast, times = np.zeros(200_000_000, np.uint8), []
+    for _ in range(40):
+        ballast += 1
+        times.append(best_seconds(lambda: merge(turns), 1))
+    return float(np.median(times))
+
+
 def main() -> None:
     turns, longer = conversation(70), conversation(700)
     lists, records, merged = list(map(as_lists, turns)), as_records(turns), merge(turns)
@@ -53,6 +62,7 @@ def main() -> None:
     assert np.array_equal(merge(turns_from_records(records)).tokens, merged.tokens)
     folding = best_seconds(lambda: reduce(fold, lists), 2)
     arrays, ten_times = (best_seconds(lambda x=x: merge(x), 200) for x in (turns, longer))
+    cold = cold_seconds(turns)
     from_records = best_seconds(lambda: merge(turns_from_records(records)), 5)
     write(
         "merging",
@@ -61,7 +71,9 @@ def main() -> None:
             "fold_seconds": folding,
             "merge_seconds": arrays,
             "speed_ratio": folding / arrays,
+            "speed_ratio_cold": folding / cold,
             "cost_per_token_at_700_turns": ten_times / 10 / arrays,
+            "cost_per_token_at_700_turns_cold": cold_seconds(longer) / 10 / cold,
             "record_tokens": sum(len(x["prompt_token_ids"]) + len(x["choices"][0]["token_ids"]) for x in records),
             "records_seconds": from_records,
             "records_speed_ratio": folding / from_records,

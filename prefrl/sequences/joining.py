@@ -9,8 +9,11 @@ import numpy as np
 from prefrl.sequences.arrays import is_tensor
 
 
-def join(pieces: Sequence[Any]) -> Any:
-    """Concatenates arrays, or dicts of them key by key, into new memory, in one pass."""
+def join(pieces: Sequence[Any], *, out: np.ndarray | None = None) -> Any:
+    """Concatenates arrays, or dicts of them key by key, into new memory, in one pass.
+
+    NumPy pieces may be joined into `out` instead.
+    """
     if len(pieces) == 0:
         raise ValueError("There is nothing to join.")
     first = pieces[0]
@@ -24,4 +27,4 @@ def join(pieces: Sequence[Any]) -> Any:
     if not isinstance(first, np.ndarray):
         # NumPy takes an empty list for floats, which would spread to token ids.
         pieces = [piece for piece in pieces if len(piece)] or pieces
-    return np.concatenate(pieces)
+    return np.concatenate(pieces, out=out)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -74,24 +75,35 @@ def merge(turns: Iterable[Turn]) -> Merged:
         pieces += [context, response]
         sampled.append(logprobs)
 
-    tokens = join([piece for piece in pieces if piece.size] or [np.empty(0, np.int64)])
-    merged = Merged(
-        tokens=tokens,
-        loss_mask=np.zeros(len(tokens), np.int8),
-        logprobs=np.zeros(len(tokens), np.result_type(np.float32, *{x.dtype for x in sampled if x.size})),
-        versions=np.full(len(tokens), -1, np.int32),
+    token_type = np.result_type(*{piece.dtype for piece in pieces if piece.size} or {np.dtype(np.int64)})
+    float_type = np.result_type(np.float32, *{x.dtype for x in sampled if x.size})
+    tokens, loss_mask, all_logprobs, versions = _columns(
+        sum(map(len, pieces)), token_type, np.int8, float_type, np.int32
+    )
+    join([piece for piece in pieces if piece.size] or [tokens], out=tokens)
+    stop = 0
+    for turn, context, logprobs in zip(kept, pieces[::2], sampled, strict=True):
+        given, reply = slice(stop, stop + len(context)), slice(stop + len(context), stop + len(context) + len(logprobs))
+        loss_mask[given], all_logprobs[given], versions[given] = 0, 0, -1
+        loss_mask[reply], all_logprobs[reply], versions[reply] = 1, logprobs, turn.version
+        stop = reply.stop
+    return Merged(
+        tokens,
+        loss_mask,
+        all_logprobs,
+        versions,
         metadata=[_detach(turn.metadata) for turn in kept],
         truncated=bool(kept) and kept[-1].truncated,
         dropped_turns=len(turns) - len(kept),
     )
-    stop = 0
-    for turn, context, logprobs in zip(kept, pieces[::2], sampled, strict=True):
-        start = stop + len(context)
-        stop = start + len(logprobs)
-        merged.loss_mask[start:stop] = 1
-        merged.logprobs[start:stop] = logprobs
-        merged.versions[start:stop] = turn.version
-    return merged
+
+
+def _columns(rows: int, *dtypes: Any) -> list[np.ndarray]:
+    """Empty columns in one block. Large separate ones go back to the system, and are paged in anew each time."""
+    padded = -(-rows // 8) * 8
+    edges = list(accumulate((padded * np.dtype(dtype).itemsize for dtype in dtypes), initial=0))
+    block = np.empty(edges[-1], np.uint8)
+    return [block[start:stop].view(dtype)[:rows] for (start, stop), dtype in zip(pairwise(edges), dtypes, strict=True)]
 
 
 def token_array(tokens: Array, name: str) -> np.ndarray:
