@@ -7,14 +7,22 @@ defaults:
   - queries: uniform
   - preset: generic  # budgets; each env picks its own
   - env: ???
+  - method: plain
   - optional preset@agent: ${preset}/${agent}  # tunings apply only to the option they were made for
   - optional preset@reward: ${preset}/${reward}
+  - optional preset@_global_: ${preset}/${agent}_budget
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 steps: 200_000  # agent steps over all environments, rounded up to whole rollouts
 labels: 500  # queries to ask; ties and skips count
 labels_from: null  # a run directory or exported file whose comparisons are added to those
+queries_from: null  # a file of episodes to cut fragments from, in place of the agent's play
+demos: null  # a file of demonstrated episodes
+demo:
+  share: 0.25  # of the fragments that the teacher is shown
+  preferred: 0  # further comparisons that a demonstration wins over the first play, without asking
+  clone_updates: 1_000  # of behaviour cloning, before anything else
 fragment_length: null  # steps, or [shortest, longest]; null is 50, or the episode if that is shorter
 
 warmup_steps: 10_000  # played untrained before the first queries; at most a quarter of the run
@@ -24,6 +32,7 @@ max_pending: 128  # unanswered queries
 schedule:
   initial: 0.2  # share of the labels that is asked after the warm-up
   until: 0.7  # share of the run by which all are asked
+  shape: constant  # the rate in between: also hyperbolic, inverse_quadratic, or a function's import path
 
 dataset:  # the oldest pairs leave once either limit is reached
   max_pairs: 5_000

@@ -18,7 +18,9 @@ MODELS = {
 
 def main(folder: Path) -> None:
     # One test set for all: the untrained play of a seed that no model has seen.
-    train("env=recall reward=mlp seed=99 schedule.initial=1 reward.updates_per_label=0.001".split(), folder / "test")
+    train(
+        ["env=recall", "reward=mlp", "seed=99", "schedule.initial=1", "reward.updates_per_label=0.001"], folder / "test"
+    )
     test = [c for c in open_comparisons(folder / "test") if c.p_first != 0.5]
     pairs, first_won = [(c.query.first.open(), c.query.second.open()) for c in test], [c.p_first == 1 for c in test]
     figures: dict[str, dict[str, list[float]]] = {}

@@ -1,24 +1,76 @@
-"""What the presets reach: python -m experiments.learning STUDY [--jobs N]."""
+"""What presets, teachers and methods reach: python -m experiments.learning STUDY [--jobs N].
+
+Finished runs stay under runs/experiments and are not repeated. Delete that folder after changing the code.
+"""
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from experiments.record import train, write
+from prefrl.build import build_task
+from prefrl.envs.watch import Watch
 from prefrl.hardware import available_cpus
+from prefrl.settings.compose import compose, options
 
-STUDIES: dict[str, tuple[list[str], int]] = {  # the settings to compare, and how many seeds each gets
-    "classic": (["env=cartpole", "env=pendulum"], 3),
-    "pong": (["env=pong"], 1),
+
+@dataclass(frozen=True)
+class Study:
+    settings: list[str]
+    seeds: int
+    baseline: str | None = None
+    """Beginning with env=NAME. Returns are also given from 0, a random policy, to 1, its mean."""
+
+
+def on_pendulum(*settings: str) -> list[str]:
+    return [f"env=pendulum {setting}" for setting in settings]
+
+
+STUDIES = {
+    "classic": Study(["env=cartpole", "env=pendulum"], 3),
+    "pong": Study(["env=pong"], 1),
+    "pebble": Study(on_pendulum("method=pebble labels=100"), 3),
+    "halfcheetah": Study(["env=halfcheetah"], 3, "env=halfcheetah reward=true"),
+    "teachers": Study(
+        on_pendulum(*(f"labels=100 teacher={name}" for name in options("teacher"))), 5, "env=pendulum reward=true"
+    ),
+    "methods": Study(
+        on_pendulum(
+            *(f"labels=20 {x}" for x in ("agent=ppo", "method=christiano", "method=prefppo", "agent=sac")),
+            *(f"labels=20 method={name}" for name in ("pebble", "surf", "rune")),
+            *(f"teacher=mistake teacher.mistake=0.25 method={name}" for name in ("pebble", "rime")),
+        ),
+        3,
+        "env=pendulum reward=true",
+    ),
 }
+KEYS = ("true_return", "steps", "labels", "wall_s", "threads", "reward_hacking_at")
 
 
-def run(setting: str, seed: int, threads: int) -> dict[str, Any]:
-    name = setting.replace(" ", "-").replace("=", "_")
-    limit = [f"threads={threads}"] if threads < available_cpus() else []
-    summary, _ = train([*setting.split(), f"seed={seed}", *limit], Path("runs/experiments", name, str(seed)))
-    return {key: summary[key] for key in ("true_return", "reward_accuracy", "steps", "labels", "wall_s", "threads")}
+def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
+    folder = Path("runs/experiments", setting.replace(" ", "-").replace("=", "_"), str(seed))
+    limit = [f"threads={max(1, available_cpus() // jobs)}"] if jobs > 1 else []
+    return train([*setting.split(), f"seed={seed}", *limit], folder)[0]
+
+
+def random_return(name: str) -> float:
+    with closing(Watch(build_task(compose({"env": name})).make(50, "evaluate"))) as env:
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        while not env.finished:
+            env.step(env.action_space.sample())
+        return float(np.mean(env.recent_returns))
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """Along the last axis, as in Agarwal et al. (2021): the mean without the lowest and highest quarter."""
+    cut = values.shape[-1] // 4
+    return np.sort(values)[..., cut : values.shape[-1] - cut].mean(axis=-1)
 
 
 def main() -> None:
@@ -26,12 +78,20 @@ def main() -> None:
     parser.add_argument("study", choices=STUDIES)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; times mean something only at 1")
     args = parser.parse_args()
-    settings, seeds = STUDIES[args.study]
-    threads = max(1, available_cpus() // args.jobs)
+    study = STUDIES[args.study]
     with ThreadPoolExecutor(args.jobs) as pool:
-        jobs = {setting: [pool.submit(run, setting, seed, threads) for seed in range(seeds)] for setting in settings}
-    runs = {setting: [job.result() for job in own] for setting, own in jobs.items()}
-    write(args.study, {setting: {key: [x[key] for x in own] for key in own[0]} for setting, own in runs.items()})
+        settings = [*study.settings, *filter(None, [study.baseline])]
+        jobs = {x: [pool.submit(run, x, seed, args.jobs) for seed in range(study.seeds)] for x in settings}
+    figures: dict[str, Any] = {x: {key: [job.result()[key] for job in jobs[x]] for key in KEYS} for x in settings}
+    if study.baseline:
+        low = figures["random_return"] = random_return(study.baseline.split()[0].removeprefix("env="))
+        high = np.mean(figures[study.baseline]["true_return"])
+        for setting in study.settings:
+            scores = (np.array(figures[setting]["true_return"]) - low) / (high - low)
+            resampled = interquartile_mean(np.random.default_rng(0).choice(scores, (10_000, len(scores))))
+            figures[setting]["normalised_iqm"] = float(interquartile_mean(scores))
+            figures[setting]["bootstrap_95"] = np.percentile(resampled, [2.5, 97.5]).tolist()
+    write(args.study, {**figures, "jobs": args.jobs})
 
 
 if __name__ == "__main__":

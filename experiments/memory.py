@@ -12,7 +12,7 @@ from prefrl.data.sources import open_comparisons
 
 def growth(run_dir: Path) -> dict[str, Any]:
     """Labels keep coming to the end, so the dataset turns over several times."""
-    work = "env=pong steps=204_800 labels=1000 dataset.max_pairs=200 schedule.until=1 threads=1"
+    work = "env=pong steps=204_800 labels=1200 dataset.max_pairs=200 schedule.until=1 threads=1"
     _, metrics = train(work.split(), run_dir)
     full = next(line for line in metrics if line["dataset_pairs"] == 200)
     later = [line["rss_bytes"] for line in metrics if line["steps"] > full["steps"]]

@@ -24,7 +24,7 @@ def compare(env: str, batches: int) -> dict[str, Any]:
     """The same batches, of 20 to 100 steps a fragment, through the trainer's forward and backward pass."""
     config, rng = compose({"env": env, "reward": "transformer"}), np.random.default_rng(0)
     task = build_task(config)
-    trainer: Any = build_reward(config, task, 100, CPU)
+    trainer: Any = build_reward(config, task.signature, CPU, 100, centre=True)
     space: spaces.Box = task.signature.observation_space
 
     def fragment(steps: int) -> Fragment:

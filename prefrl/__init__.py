@@ -11,23 +11,28 @@ if TYPE_CHECKING:
     from prefrl.api import load_agent, load_reward, train
     from prefrl.core import Comparison, Fragment, Query, Trajectory
     from prefrl.errors import TrainingError, UsageError
+    from prefrl.rewards.diagnostics import epic_distance
+    from prefrl.rewards.wrapper import LearnedReward
 
 __all__ = [
     "Comparison",
     "Fragment",
+    "LearnedReward",
     "Query",
     "TrainingError",
     "Trajectory",
     "UsageError",
+    "epic_distance",
     "load_agent",
     "load_reward",
     "train",
 ]
+_HOMES = ("errors", "core", "rewards.diagnostics", "rewards.wrapper", "api")
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for module in map(import_module, ("prefrl.errors", "prefrl.core", "prefrl.api")):
+        for module in (import_module(f"prefrl.{home}") for home in _HOMES):
             if hasattr(module, name):
                 return getattr(module, name)
     raise AttributeError(f"module 'prefrl' has no attribute {name!r}")

@@ -132,6 +132,9 @@ class Query:
     second: Fragment
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
+    def open(self) -> Pair:
+        return self.first.open(), self.second.open()
+
 
 @dataclass(frozen=True, slots=True)
 class Comparison:

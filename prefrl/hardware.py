@@ -63,6 +63,16 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(previous)
 
 
+@contextmanager
+def tuned_for(images: bool, threads: int | None) -> Iterator[int]:
+    """Yields torch's threads. Small dense networks gain nothing from a second one."""
+    if images:
+        keep_freed_memory()
+    threads = threads or (available_cpus() if images else 1)
+    with torch_threads(threads):
+        yield threads
+
+
 def keep_freed_memory() -> None:
     """Lets glibc reuse the memory of one batch of images for the next.
 

@@ -52,6 +52,9 @@ class Signature:
             raise UsageError(f"Expected the columns {sorted(expected)}, found {sorted(found)}.")
         if not len(trajectory):
             raise UsageError("It has no steps.")
+        for column in trajectory.privileged.values():
+            if column.ndim != 1 or column.dtype.kind not in "biuf" or not np.isfinite(column).all():
+                raise UsageError("'true_reward' must be one finite number per step.")
         for name, column in found.items():
             part = expected[name]
             if column.shape[1:] != part.shape or not np.can_cast(column.dtype, part.dtype, "same_kind"):

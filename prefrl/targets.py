@@ -8,6 +8,8 @@ from typing import Any
 
 from prefrl.errors import UsageError, suggestion
 
+Config = Mapping[str, Any]
+
 
 def locate(path: str) -> Any:
     """The object at `package.module.Name`."""
@@ -57,6 +59,12 @@ def instantiate(config: Mapping[str, Any], key: str, *args: Any, **offered: Any)
         raise UsageError(f"'{key}' needs a _target_, such as {key}._target_=my_module.MyClass.")
     settings = {name: value for name, value in config.items() if name != "_target_"}
     return call(locate(config["_target_"]), key, settings, *args, **offered)
+
+
+def require_verbs(part: object, key: str, *verbs: str) -> None:
+    missing = [verb for verb in verbs if not hasattr(part, verb)]
+    if missing:
+        raise UsageError(f"{type(part).__name__} cannot serve as '{key}': it has no {' and no '.join(missing)}.")
 
 
 def plain(value: Any) -> Any:

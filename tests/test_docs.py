@@ -22,9 +22,11 @@ def test_python_examples_run_and_show_something(code, capsys):
     assert "assert " in code or capsys.readouterr().out
 
 
-@pytest.mark.parametrize("command", [command for command in COMMANDS if "runs/" not in command])
+@pytest.mark.parametrize("command", [command for command in COMMANDS if not re.search(r"runs/|\.npz", command)])
 def test_training_commands_run(command, capsys):
     tiny = {**TINY, "steps": 128, "eval.max_steps": 10, "run_dir": "run"}
+    if re.search("agent=(sac|dqn|custom)|method=(pebble|surf|rune|rime)", command):
+        tiny = {key: value for key, value in tiny.items() if not key.startswith("agent.")}
     words = shlex.split(command)
     main([words[0], *(f"{key}={value}" for key, value in tiny.items()), "labels=4", *words[1:]])
     assert list(Path().glob("run/**/summary.json")) or "fragment_length" in capsys.readouterr().out

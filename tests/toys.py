@@ -98,13 +98,15 @@ def comparisons(count, steps=5, signature=VECTORS, seed=0):
     return result
 
 
-def trainer(option="mlp", signature=VECTORS, context=5, hardware=CPU, variable=False, **settings):
+def trainer(
+    option="mlp", signature=VECTORS, context=5, hardware=CPU, variable=False, method=None, candidates=None, **settings
+):
     """The reward model of `reward=option`. In settings, `__` stands for a dot."""
     config = compose({"env": "gym", "reward": option})
     for key, value in settings.items():
         assign(config, "reward." + key.replace("__", ".", 1 if key.endswith("_") else -1), value)
-    task = type("Task", (), {"signature": signature, "allow_variable_horizon": variable})
-    return build_reward(config, task, context, hardware)
+    config["method"] |= method or {}
+    return build_reward(config, signature, hardware, context, not variable, candidates=candidates)
 
 
 def same_weights(first, second):

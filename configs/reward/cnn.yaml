@@ -5,5 +5,6 @@ network:
   inputs: [next_obs]
   hidden: []
   bound: 3.0
+members: 1
 batch_pairs: 16
 updates_per_label: 1.0

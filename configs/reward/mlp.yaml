@@ -9,3 +9,4 @@ network:
     convs: [[16, 4, 2], [16, 4, 2], [16, 3, 2]]  # filters, kernel, stride
     units: 32
     gain: 1.0  # the value of a white pixel
+members: 3

@@ -5,15 +5,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from gymnasium import spaces
+import torch
+from gymnasium import Space, spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from prefrl.agents.recorder import Recorder
+from prefrl.agents.replay import FrameBuffer
 from prefrl.encoders import Encoder, place
 from prefrl.errors import UsageError
 from prefrl.hardware import Hardware
 from prefrl.randomness import GlobalStream
+from prefrl.signature import is_image
+from prefrl.storage import check_finite
 from prefrl.targets import call, locate
 
 
@@ -55,10 +62,18 @@ def make_model(
     if settings.get("policy") is None:
         kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
         settings["policy"] = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
+    plain_replay = settings.get("n_steps", 1) == 1 and not settings.get("optimize_memory_usage")
+    if issubclass(algorithm, OffPolicyAlgorithm) and is_image(env.observation_space) and plain_replay:
+        settings.setdefault("replay_buffer_class", FrameBuffer)
     try:
         with GlobalStream(seed, hardware.device).active():
             model = call(algorithm, "agent", {**settings, "policy_kwargs": policy}, env=seen, device=hardware.device)
     except (AssertionError, TypeError) as error:
+        if "supports" in str(error) and "action spaces" in str(error):
+            others = {spaces.Box: " or agent=sac", spaces.Discrete: " or agent=dqn"}.get(type(env.action_space), "")
+            raise UsageError(
+                f"{algorithm.__name__} cannot take actions of {env.action_space}. Add agent=ppo{others}."
+            ) from None
         raise UsageError(f"{algorithm.__name__} refuses these settings: {error}") from error
     place(model.policy, hardware)
     return model
@@ -80,3 +95,25 @@ def borrowed(model: BaseAlgorithm, env: Recorder) -> Iterator[None]:
         yield
     finally:
         model.env, model._last_obs, model._custom_logger = own_env, None, own_logger
+
+
+def with_memory(env: Recorder, seen: Space) -> VecEnv:
+    """`env` as a policy with the observation space `seen` takes it."""
+    own, wanted = env.observation_space.shape, seen.shape
+    return VecFrameStack(env, wanted[0] // own[0], channels_order="first") if own and wanted and own != wanted else env
+
+
+def start_learning(model: BaseAlgorithm) -> BaseCallback:
+    """What `learn()` does before its loop, which includes resetting the environments."""
+    if not model._custom_logger:
+        model.set_logger(Logger(None, []))  # The default one leaves a folder in /tmp.
+    return model._setup_learn(0)[1]
+
+
+@contextmanager
+def explaining_nan(policy: torch.nn.Module) -> Iterator[None]:
+    """Checks the weights afterwards, also on failure: NaN surfaces as a complaint about a distribution."""
+    try:
+        yield
+    finally:
+        check_finite(policy.state_dict(), "agent")

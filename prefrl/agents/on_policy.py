@@ -1,21 +1,18 @@
 """PPO, or any other on-policy algorithm of stable-baselines3, on a learned reward."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from prefrl.agents.models import explaining_nan, start_learning
 from prefrl.agents.payer import Payer
 from prefrl.agents.recorder import Recorder
 from prefrl.core import RewardModel, Trajectory
 from prefrl.hardware import torch_threads
 from prefrl.randomness import GlobalStream
-from prefrl.storage import check_finite
 
 
 class OnPolicyAgent:
@@ -44,12 +41,12 @@ class OnPolicyAgent:
                     self.model.train()
         return played
 
+    def forget_reward(self) -> None:
+        """There is nothing to do: the values are fitted to each rollout anew."""
+
     def _rollout(self, reward: RewardModel | None) -> list[Trajectory]:
         model, buffer, threads = self.model, self.model.rollout_buffer, torch.get_num_threads()
-        if self._callback is None:
-            if not model._custom_logger:
-                model.set_logger(Logger(None, []))  # The default one leaves a folder in /tmp.
-            _, self._callback = model._setup_learn(0)
+        self._callback = self._callback or start_learning(model)
         pieces: list[Trajectory] = []
         compute_advantages = buffer.compute_returns_and_advantage
 
@@ -71,12 +68,3 @@ class OnPolicyAgent:
         finally:
             del vars(buffer)["compute_returns_and_advantage"]
         return pieces
-
-
-@contextmanager
-def explaining_nan(policy: torch.nn.Module) -> Iterator[None]:
-    """Checks the weights afterwards, also on failure: NaN surfaces as a complaint about a distribution."""
-    try:
-        yield
-    finally:
-        check_finite(policy.state_dict(), "agent")

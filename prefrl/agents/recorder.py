@@ -1,5 +1,6 @@
 """The wall between the environment and stable-baselines3."""
 
+from collections.abc import Iterator
 from itertools import count, pairwise
 from typing import Any
 
@@ -13,12 +14,12 @@ from prefrl.core import Trajectory, from_columns, to_columns
 class Recorder(VecEnv):
     """Hands the algorithm zero rewards, so that the true ones cannot leak, and records the play."""
 
-    def __init__(self, env: VectorEnv, seed: int, has_reward: bool) -> None:
+    def __init__(self, env: VectorEnv, seed: int, has_reward: bool, episode_ids: Iterator[int] | None = None) -> None:
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         self._env = env
         self._seed: int | None = seed
         self._has_reward = has_reward
-        self._episode_ids = count()
+        self._episode_ids = episode_ids or count()
 
     def reset(self) -> Any:
         observations, _ = self._env.reset(seed=self._seed)
@@ -68,8 +69,11 @@ class Recorder(VecEnv):
                 self._starts[index] += stop - start
                 if stop in ends:
                     self._episodes[index], self._starts[index] = next(self._episode_ids), 0
-        self._begin(self._states[-1])
+        self.discard()
         return pieces
+
+    def discard(self) -> None:
+        self._begin(self._states[-1])
 
     def _begin(self, state: dict[str, np.ndarray]) -> None:
         self._states = [state]

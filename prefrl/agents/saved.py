@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import TrainFreq
 
 from prefrl.encoders import place
 from prefrl.errors import UsageError
@@ -28,6 +30,8 @@ def save_model(model: BaseAlgorithm, signature: Signature, directory: Path) -> N
         value = (
             float(value(1.0)) if callable(value) and not isinstance(value, type) and name != "action_noise" else value
         )
+        value = value.item() if isinstance(value, np.generic) else value
+        value = value.frequency if isinstance(value, TrainFreq) else value
         if isinstance(value, bool | int | float | str):
             settings[name] = value
     header = {
@@ -39,6 +43,7 @@ def save_model(model: BaseAlgorithm, signature: Signature, directory: Path) -> N
         "settings": dict(sorted(settings.items())),
         "num_envs": model.n_envs,
         "steps": model.num_timesteps,
+        "exploration_rate": getattr(model, "exploration_rate", None),
     }
     save_weights(directory / AGENT_FILE, "agent", _VERSION, header, model.policy.state_dict())
 
@@ -62,6 +67,8 @@ def load_model(location: str | Path, hardware: Hardware) -> tuple[BaseAlgorithm,
     with torch.random.fork_rng(devices=[]):
         model._setup_model()
     model.policy.load_state_dict(weights)
+    if header["exploration_rate"] is not None:
+        model.exploration_rate = header["exploration_rate"]
     place(model.policy, hardware)
     return model, signature
 

@@ -12,6 +12,8 @@ from prefrl.errors import TrainingError, UsageError, suggestion
 _COMMANDS = {
     "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
     "eval": "the true return of a saved agent, and a video: prefrl eval RUN_DIR",
+    "fit": "a reward model from stored comparisons: prefrl fit data=FILE [key=value ...]",
+    "diagnose": "a reward model's accuracy, calibration and EPIC distance: prefrl diagnose RUN_DIR",
     "export": "a run's comparisons as an NPZ file: prefrl export RUN_DIR FILE",
 }
 
@@ -20,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
         print("Usage: prefrl COMMAND ...   (prefrl COMMAND --help says more)\n")
-        print("\n".join(f"  {name:8}{purpose}" for name, purpose in _COMMANDS.items()))
+        print("\n".join(f"  {name:10}{purpose}" for name, purpose in _COMMANDS.items()))
         return
     logging.basicConfig(format="%(levelname)s: %(message)s")
     # As with `python -m prefrl`, the script finds a user's modules in the working directory.

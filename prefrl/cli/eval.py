@@ -2,9 +2,10 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from prefrl.core import Trajectory
 from prefrl.errors import UsageError
 from prefrl.runs.directory import read_config
 from prefrl.settings.checks import check
@@ -17,11 +18,16 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, help="default: the run's, which repeats its final evaluation")
     parser.add_argument("--deterministic", action=argparse.BooleanOptionalAction, help="take the likeliest action")
     parser.add_argument("--video", type=Path, metavar="FILE", help="write one episode as .mp4, .webm or .gif")
+    parser.add_argument("--record", type=Path, metavar="FILE", help="write the episodes as .npz, for demos=FILE")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     args = parser.parse_args(arguments)
 
     config = read_config(args.run_dir)
+    if "env" not in config:
+        raise UsageError(f"{args.run_dir} has a reward model but no agent. Train one with reward=frozen.")
+    if args.record and (args.record.suffix != ".npz" or args.record.exists()):
+        raise UsageError(f"--record needs a new file that ends in .npz, unlike {args.record}.")
     config |= {
         "device": args.device,
         "threads": None,
@@ -34,14 +40,15 @@ def main(arguments: Sequence[str]) -> None:
             f"This run's environment came from {config['env']['factory']}, which cannot be imported. "
             "Evaluate prefrl.load_agent(RUN_DIR) in that script instead."
         )
-    if not (args.video or (config["env"]["has_reward"] and config["eval"]["episodes"])):
+    if not (args.video or ((config["env"]["has_reward"] or args.record) and config["eval"]["episodes"])):
         raise UsageError("With no reward or no episodes there is nothing to measure. Use --video or --episodes.")
 
     from prefrl.agents.saved import load_model
     from prefrl.build import build_task
+    from prefrl.data.episodes import write_episodes
     from prefrl.hardware import choose_hardware
     from prefrl.randomness import derive_seed
-    from prefrl.runs.evaluation import evaluate, film
+    from prefrl.runs.evaluation import evaluate, film, record
     from prefrl.runs.run import describe_returns
 
     model, signature = load_model(args.run_dir, choose_hardware(args.device, "auto"))
@@ -50,11 +57,21 @@ def main(arguments: Sequence[str]) -> None:
     seed, settings = derive_seed(config["seed"], "eval"), config["eval"]
     if args.video:
         film(model, task, seed, settings["deterministic"], settings["max_steps"], args.video)
-    returns = evaluate(model, task, seed, **settings) if task.has_reward and settings["episodes"] else []
+    returns: list[float] = []
+    if args.record:
+
+        def scored() -> Iterator[Trajectory]:
+            for episode in record(model, task, seed, **settings):
+                returns.extend(float(rewards.sum()) for rewards in episode.privileged.values())
+                yield episode
+
+        write_episodes(args.record, task.signature, scored())
+    elif task.has_reward and settings["episodes"]:
+        returns = evaluate(model, task, seed, **settings)
     if args.json:
         print(json.dumps({"true_return": sum(returns) / len(returns) if returns else None, "true_returns": returns}))
         return
-    if args.video:
-        print(f"Wrote {args.video}")
+    for path in filter(None, (args.video, args.record)):
+        print(f"Wrote {path}")
     if returns:
         print(describe_returns(returns))

@@ -23,7 +23,7 @@ def launch(job: Callable[[DictConfig], float], command: str, arguments: Sequence
     # Hydra's parser wants -m before the overrides, and would read the `true` of reward=true as a Boolean.
     sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
     rest = [_quote_true(argument) for argument in arguments if argument not in sweep]
-    if {"-h", "--help"} & set(rest) and not any(argument.startswith("env=") for argument in rest):
+    if command == "train" and {"-h", "--help"} & set(rest) and not any(x.startswith("env=") for x in rest):
         rest.insert(0, "env=gym")
     failures: list[Exception] = []
 

@@ -5,7 +5,7 @@ import math
 import zipfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,12 +25,7 @@ def write_comparisons(path: Path, signature: Signature, comparisons: Iterable[Co
     header = {"format": "prefrl-comparisons", "version": _VERSION, "signature": signature.to_json()}
     ids: list[str] = []
     labels: list[float] = []
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as file:
-
-        def put(name: str, array: np.ndarray) -> None:
-            with file.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-
+    with new_npz(path) as put:
         for number, comparison in enumerate(comparisons):
             ids.append(comparison.query.id)
             labels.append(math.nan if comparison.p_first is None else comparison.p_first)
@@ -86,6 +81,18 @@ class ComparisonFile:
         actions = columns.pop("action")
         privileged = {"true_reward": columns.pop("true_reward")} if "true_reward" in columns else {}
         return Fragment.copy_of(Trajectory(columns, actions, privileged))
+
+
+@contextmanager
+def new_npz(path: Path) -> Iterator[Callable[[str, np.ndarray], None]]:
+    """Yields a function that writes one named array."""
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as file:
+
+        def put(name: str, array: np.ndarray) -> None:
+            with file.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+        yield put
 
 
 @contextmanager

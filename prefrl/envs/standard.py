@@ -23,7 +23,7 @@ class Standard(gym.Wrapper):
     def __init__(self, env: gym.Env, has_reward: bool) -> None:
         super().__init__(env)
         self._has_reward = has_reward
-        self.observation_space, self._convert = _standard_observations(env.observation_space)
+        self.observation_space, self.convert = _standard_observations(env.observation_space)
         actions = env.action_space
         if not isinstance(actions, _FLAT):
             raise UsageError(
@@ -33,19 +33,19 @@ class Standard(gym.Wrapper):
         if isinstance(actions, spaces.Box) and not actions.is_bounded():
             raise UsageError(f"The actions {actions} need finite bounds. Set them with a wrapper in env.wrappers.")
         self.action_space = _from_zero(actions)
-        self._first_action = getattr(actions, "start", 0)
+        self.first_action = getattr(actions, "start", 0)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        return self._convert(self.env.reset(**options)[0]), {}
+        return self.convert(self.env.reset(**options)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if isinstance(self.action_space, spaces.Discrete):
-            action = int(action + self._first_action)
+            action = int(action + self.first_action)
         else:
-            action = np.asarray(action + self._first_action, self.action_space.dtype)
+            action = np.asarray(action + self.first_action, self.action_space.dtype)
         observation, reward, terminated, truncated, _ = self.env.step(action)
         return (
-            self._convert(observation),
+            self.convert(observation),
             float(reward) if self._has_reward else 0.0,
             terminated,
             truncated,

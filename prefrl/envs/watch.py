@@ -37,9 +37,17 @@ class Watch(VectorWrapper):
         self._max_steps = max_steps
         self._steps = np.zeros(env.num_envs, int)
         self._returns = np.zeros(env.num_envs)
+        self._scored_steps = np.zeros(env.num_envs, int)
+        self._recent_steps: deque[int] = deque(maxlen=self.recent_returns.maxlen)
+
+    def mean_reward(self) -> float:
+        """Per step, over the recent episodes; until one has finished, over those under way."""
+        if self.recent_returns:
+            return sum(self.recent_returns) / sum(self._recent_steps)
+        return float(self._returns.sum() / max(self._scored_steps.sum(), 1))
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self._steps[:] = self._returns[:] = 0
+        self._steps[:] = self._scored_steps[:] = self._returns[:] = 0
         observations, info = self.env.reset(**options)
         _require_finite(observations, "observation")
         return observations, info
@@ -49,6 +57,7 @@ class Watch(VectorWrapper):
         _require_finite(observations, "observation")
         _require_finite(rewards, "reward")
         self._steps += 1
+        self._scored_steps += 1
         self._returns += rewards
         ended = terminated | truncated
         over = info.get("game_over", ended)
@@ -60,10 +69,11 @@ class Watch(VectorWrapper):
                 _require_finite(info["final_obs"][index], "observation")
             self.finished = {int(index): float(self._returns[index]) for index in np.flatnonzero(over)}
             self.recent_returns.extend(self.finished.values())
+            self._recent_steps.extend(self._scored_steps[over].tolist())
             if self._lengths is not None:
                 self._lengths.update(self._steps[ended].tolist())
                 require_fixed_horizon(self._lengths)
-            self._steps[ended] = self._returns[ended | over] = 0
+            self._steps[ended] = self._scored_steps[ended | over] = self._returns[ended | over] = 0
         return observations, rewards, terminated, truncated, info
 
 

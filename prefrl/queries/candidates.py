@@ -1,4 +1,4 @@
-"""Recent play, from which fragments are cut."""
+"""The play from which fragments are cut."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ class RecentPlay:
         self._steps = 0
         self._arrivals: deque[int] = deque()
         self._episodes: dict[int, deque[Trajectory]] = {}
+        self._spans = np.zeros(0, int)
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         for piece in trajectories:
@@ -35,28 +36,41 @@ class RecentPlay:
             episode = self._arrivals.popleft()
             if not pieces:
                 del self._episodes[episode]
+        self._spans = np.array([x[-1].start + len(x[-1]) - x[0].start for x in self._episodes.values()], int)
 
     def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
+        shortest, longest = self._lengths[0], min(self._lengths[1], self._spans.max(initial=0))
+        if longest < shortest:
+            return []
+        sides = self.draw(rng.integers(shortest, longest + 1, count).repeat(2), rng)
+        return list(zip(sides[::2], sides[1::2], strict=True))
+
+    def draw(self, lengths: Sequence[int] | np.ndarray, rng: np.random.Generator) -> list[Trajectory]:
         """Each step is equally likely to be a fragment's middle, and the fragment is shifted to fit.
 
         Drawing among the places where it fits would all but hide the ends of episodes, which is
         often where the reward is.
         """
-        episodes = list(self._episodes.values())
-        spans = np.array([pieces[-1].start + len(pieces[-1]) - pieces[0].start for pieces in episodes])
-        shortest, longest = self._lengths[0], min(self._lengths[1], spans.max(initial=0))
-        if longest < shortest:
-            return []
-        pairs = []
-        for length in rng.integers(shortest, longest + 1, count).tolist():
-            sizes = np.where(spans >= length, spans, 0)
-            ends = np.cumsum(sizes)
-            draws = rng.integers(ends[-1], size=2)
-            places = np.searchsorted(ends, draws, side="right")
-            offsets = (draws - (ends - sizes)[places] - length // 2).clip(0, spans[places] - length)
-            first, second = (_cut(episodes[places[side]], int(offsets[side]), length) for side in (0, 1))
-            pairs.append((first, second))
-        return pairs
+        episodes, fragments = list(self._episodes.values()), []
+        for length in map(int, lengths):
+            ends = np.cumsum(np.where(self._spans >= length, self._spans, 0))
+            middle = int(rng.integers(ends[-1]))
+            place = int(ends.searchsorted(middle, side="right"))
+            span = int(self._spans[place])
+            offset = min(max(middle - (int(ends[place]) - span) - length // 2, 0), span - length)
+            fragments.append(_cut(episodes[place], offset, length))
+        return fragments
+
+
+class FixedPlay(RecentPlay):
+    """Whole episodes from a file. What the agent plays never joins them."""
+
+    def __init__(self, lengths: tuple[int, int], episodes: Sequence[Trajectory]) -> None:
+        super().__init__(lengths, 0)
+        super().add(episodes)
+
+    def add(self, trajectories: Sequence[Trajectory]) -> None:
+        pass
 
 
 def _cut(pieces: deque[Trajectory], offset: int, length: int) -> Trajectory:

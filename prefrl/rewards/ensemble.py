@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.preprocessing import maybe_transpose
 from torch import Tensor, nn
 
-from prefrl.core import Comparisons, Pair, Trajectory, to_columns
+from prefrl.core import Comparison, Comparisons, Pair, Trajectory, to_columns
 from prefrl.encoders import place
 from prefrl.errors import TrainingError, UsageError
 from prefrl.hardware import Hardware
@@ -30,6 +30,7 @@ class Ensemble:
         signature: Signature,
         hardware: Hardware,
         *,
+        recipe: Mapping[str, Any] | None,
         context: int,
         discount: float,
         scale: float | None,
@@ -38,6 +39,8 @@ class Ensemble:
     ) -> None:
         self.networks = place(nn.ModuleList(networks), hardware).eval()
         self.signature = signature
+        self.recipe = recipe
+        """The config of each network; None if the user handed over a finished module."""
         self.device = hardware.device
         self.context = context if reads_sequences(networks[0]) else 1
         self.discount = discount
@@ -76,14 +79,29 @@ class Ensemble:
             logits.append(torch.stack([preference_logits(x, batch.lengths, self.discount) for x in terms]))
         return torch.cat(logits, dim=1).double().sigmoid().cpu().numpy()
 
+    def predict(self, comparisons: Sequence[Comparison]) -> np.ndarray:
+        """(pairs,): the members' mean probability that the first is better."""
+        sizes = [len(c.query.first) + len(c.query.second) for c in comparisons]
+        groups = micro_batches(comparisons, sizes, self.micro_batch_steps)
+        return np.concatenate([[], *(self.prefer([c.query.open() for c in group]).mean(axis=0) for group in groups)])
+
     def __call__(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
         """(steps,): what the agent is paid for a batch of unrelated transitions."""
         if self.context > 1:
             raise UsageError("This reward depends on earlier steps. Call score([Trajectory(...)]) instead.")
         before, after, action = self._columns(obs), self._columns(next_obs), np.asarray(action)
-        both = {key: np.stack([before[key], after[key]], axis=1) for key in before}
-        steps = [Trajectory({k: v[i] for k, v in both.items()}, action[i : i + 1]) for i in range(len(action))]
-        return self.score(steps).mean(axis=0)
+        shape = self.signature.action_space.shape
+        if (
+            action.ndim == 0
+            or action.shape[1:] != shape
+            or {len(x) for x in (*before.values(), *after.values())} != {len(action)}
+        ):
+            raise UsageError(f"Expected an action of shape {shape} for each observation, not {action.shape}.")
+        if not len(action):
+            return np.empty(0, np.float32)
+        # As one trajectory, of which every other step is one of those given.
+        states = {k: np.stack([v, after[k]], axis=1).reshape(-1, *v.shape[1:]) for k, v in before.items()}
+        return self.score([Trajectory(states, action.repeat(2, axis=0)[:-1])]).mean(axis=0)[::2]
 
     def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
         return Batch(trajectories, self.networks[0], self.device)

@@ -33,11 +33,10 @@ def make_network(config: Mapping[str, Any], signature: Signature, context: int) 
     return network
 
 
-def save_ensemble(ensemble: Ensemble, network: Mapping[str, Any] | None, directory: Path) -> None:
-    """`network` is the config of the members; None if the user handed over a finished module."""
+def save_ensemble(ensemble: Ensemble, directory: Path) -> None:
     header = {
         "signature": ensemble.signature.to_json(),
-        "network": plain(network),
+        "network": plain(ensemble.recipe),
         "settings": {name: getattr(ensemble, name) for name in _SETTINGS},
     }
     save_weights(directory / REWARD_FILE, "reward", _VERSION, header, ensemble.state_dict())
@@ -60,9 +59,19 @@ def load_ensemble(location: str | Path, network: nn.Module | None = None, hardwa
             else copy.deepcopy(network)
             for _ in state["moments"]
         ]
-    ensemble = Ensemble(networks, signature, hardware, **settings)
+    ensemble = Ensemble(networks, signature, hardware, recipe=header["network"], **settings)
     try:
         ensemble.load_state_dict(state)
     except RuntimeError as error:
         raise UsageError(f"The weights in {path} do not fit this network: {error}") from None
+    return ensemble
+
+
+def frozen(path: str | Path | None, signature: Signature, hardware: Hardware, centre: bool) -> Ensemble:
+    """`reward=frozen`: a saved model, for a task with this signature."""
+    if path is None:
+        raise UsageError("reward=frozen needs a model, as in reward.path=RUN_DIR.")
+    ensemble = load_ensemble(str(path), hardware=hardware)
+    signature.require(ensemble.signature, f"The reward model in {path}")
+    ensemble.centre = centre
     return ensemble

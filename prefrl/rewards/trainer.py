@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from prefrl.core import Comparison, Comparisons, Pair, Trajectory
 from prefrl.randomness import GlobalStream
+from prefrl.rewards.augmentation import PseudoLabels, crop
 from prefrl.rewards.batch import micro_batches
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.loss import preference_logits, preference_loss
 from prefrl.storage import check_finite
 
@@ -31,6 +34,9 @@ class Trainer:
     updates_per_label: float
     teacher_error: float
     output_penalty: float
+    crop: float = 1.0
+    pseudo_labels: PseudoLabels | None = None
+    noise_filter: NoiseFilter | None = None
 
     def __post_init__(self) -> None:
         self.context = self.ensemble.context
@@ -58,15 +64,22 @@ class Trainer:
 
     def fit(self, dataset: Comparisons) -> None:
         """Trains on the whole dataset, for a time proportional to what is new in it."""
-        updates = max(1, math.ceil(self.updates_per_label * min(dataset.added - self._labels, len(dataset))))
+        self.learn(dataset, min(dataset.added - self._labels, len(dataset)))
         self._labels = dataset.added
+
+    def learn(self, dataset: Comparisons, labels: float) -> None:
+        """Makes the updates that so many labels are due."""
+        updates = max(1, math.ceil(self.updates_per_label * labels))
         total = torch.zeros((), device=self.ensemble.device)
+        pool: Any = self.noise_filter(dataset, self.ensemble) if self.noise_filter else dataset
         self.ensemble.networks.train()
         with self._dropout.active():
             for _ in range(updates):
-                chosen = self._rng.choice(len(dataset), min(self.batch_pairs, len(dataset)), replace=False)
+                chosen = self._rng.choice(len(pool), min(self.batch_pairs, len(pool)), replace=False)
                 self._optimizer.zero_grad()
-                total += self.backward([dataset[index] for index in chosen])
+                total += self.backward([pool[index] for index in chosen])
+                if self.pseudo_labels and self.version:
+                    self._backward_guesses(self.pseudo_labels, len(chosen))
                 self._optimizer.step()
         self.ensemble.networks.eval()
         check_finite(self.ensemble.state_dict(), "reward model")
@@ -75,20 +88,33 @@ class Trainer:
 
     def backward(self, comparisons: Sequence[Comparison]) -> Tensor:
         """Accumulates the gradient of one batch, which its micro-batches do not change."""
-        ensemble = self.ensemble
         sizes = [len(c.query.first) + len(c.query.second) for c in comparisons]
-        steps = sum(sizes)
+        total = torch.zeros((), device=self.ensemble.device)
+        self.ensemble.moments *= _MOMENT_DECAY
+        for group in micro_batches(comparisons, sizes, self.ensemble.micro_batch_steps):
+            examples = [(c.query.open(), c.p_first) for c in group]
+            total += self._accumulate(examples, 1 / len(comparisons), self.output_penalty / sum(sizes))
+        return total
+
+    def _backward_guesses(self, pseudo_labels: PseudoLabels, count: int) -> None:
+        self.ensemble.networks.eval()
+        guesses = pseudo_labels.draw(count, self.ensemble, self._rng)
+        self.ensemble.networks.train()
+        for group in micro_batches(guesses, [2 * len(pair[0]) for pair, _ in guesses], self.ensemble.micro_batch_steps):
+            self._accumulate(group, 1 / (pseudo_labels.ratio * count), 0.0)
+
+    def _accumulate(self, examples: Sequence[tuple[Pair, float | None]], per_pair: float, per_step: float) -> Tensor:
+        """One forward and backward pass per member, with these weights on the loss and on the rewards' size."""
+        ensemble = self.ensemble
+        batch = ensemble.batch([side for pair, _ in examples for side in crop(pair, self.crop, self._rng)])
+        p_first = torch.tensor([label for _, label in examples], dtype=torch.float32, device=ensemble.device)
         total = torch.zeros((), device=ensemble.device)
-        ensemble.moments *= _MOMENT_DECAY
-        for group in micro_batches(comparisons, sizes, ensemble.micro_batch_steps):
-            batch = ensemble.batch([side.open() for c in group for side in (c.query.first, c.query.second)])
-            p_first = torch.tensor([c.p_first for c in group], dtype=torch.float32, device=ensemble.device)
-            for network, moments in zip(ensemble.networks, ensemble.moments, strict=True):
-                rewards, terms = batch.run(network)
-                logits = preference_logits(terms, batch.lengths, ensemble.discount)
-                loss = preference_loss(logits, p_first, self.teacher_error).sum() / len(comparisons)
-                (loss + self.output_penalty * rewards.abs().sum() / steps).backward()
-                total += loss.detach()
-                seen = rewards.detach().double()
-                moments += torch.stack([seen.new_tensor(len(seen)), seen.sum(), seen.square().sum()])
+        for network, moments in zip(ensemble.networks, ensemble.moments, strict=True):
+            rewards, terms = batch.run(network)
+            logits = preference_logits(terms, batch.lengths, ensemble.discount)
+            loss = per_pair * preference_loss(logits, p_first, self.teacher_error).sum()
+            (loss + per_step * rewards.abs().sum() if per_step else loss).backward()
+            total += loss.detach()
+            seen = rewards.detach().double()
+            moments += torch.stack([seen.new_tensor(len(seen)), seen.sum(), seen.square().sum()])
         return total

@@ -1,5 +1,6 @@
 """A run's directory: choosing it, claiming it, and reading its config back."""
 
+import json
 import re
 import tempfile
 import time
@@ -45,6 +46,12 @@ def claim_directory(path: Path, config: Mapping[str, Any]) -> None:
         write_text(path / CONFIG_FILE, text)
     except OSError as error:
         raise (_taken(path) if (path / CONFIG_FILE).exists() else _unwritable(path, error)) from None
+
+
+def write_summary(path: Path, figures: Mapping[str, Any]) -> dict[str, Any]:
+    summary = {**RUN_FORMAT, **figures}
+    write_text(path / SUMMARY_FILE, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    return summary
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:

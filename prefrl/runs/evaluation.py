@@ -1,16 +1,19 @@
 """The agent's true return on fresh environments, and a film of it."""
 
 import itertools
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import StackedObservations
 
+from prefrl.agents.models import with_memory
+from prefrl.agents.recorder import Recorder
+from prefrl.core import Trajectory
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Watch
 from prefrl.errors import UsageError, missing_extra
@@ -71,26 +74,34 @@ def film(model: BaseAlgorithm, task: Task, seed: int, deterministic: bool, max_s
                 writer.send(frame)
 
 
-def _play(model: BaseAlgorithm, env: Watch, seed: int, deterministic: bool) -> Generator[None, None, None]:
-    """Yields after the reset and after each step, for ever."""
+def record(
+    model: BaseAlgorithm, task: Task, seed: int, episodes: int, deterministic: bool, max_steps: int
+) -> Iterator[Trajectory]:
+    """Whole episodes, one at a time."""
+    with closing(Watch(task.make(1, "evaluate"), max_steps=max_steps)) as env:
+        for number in range(episodes):
+            with closing(_play(model, env, seed + number, deterministic, keep=True)) as play:
+                next(play)
+                recorder = next(recorder for recorder in play if env.finished)
+            episode = recorder.take()[0]
+            yield episode if task.has_reward else replace(episode, privileged={})
+
+
+def _play(
+    model: BaseAlgorithm, env: Watch, seed: int, deterministic: bool, keep: bool = False
+) -> Generator[Recorder, None, None]:
+    """Yields after the reset and after each step, for ever. The recorder holds the play only with `keep`."""
+    recorder = Recorder(env, seed, has_reward=True)
+    seen = with_memory(recorder, model.observation_space)
     with GlobalStream(seed, model.device).active(), torch_threads(1):
-        observations, _ = env.reset(seed=seed)
+        observations: Any = seen.reset()
         state, starts = None, np.ones(env.num_envs, bool)
-        # An agent with memory takes a longer first axis than the environment gives.
-        space: Any = env.single_observation_space
-        seen, given = model.observation_space.shape, space.shape
-        stack: Any = None
-        if seen and given and seen != given:
-            stack = StackedObservations(env.num_envs, seen[0] // given[0], space, "first")
-            observations = stack.reset(observations)
         while True:
-            yield
+            yield recorder
             actions, state = model.predict(observations, state, starts, deterministic)
-            observations, _, terminated, truncated, _ = env.step(actions)
-            starts = terminated | truncated
-            if stack:
-                stack.stacked_obs[starts] = 0
-                observations, _ = stack.update(observations, np.zeros_like(starts), [])
+            observations, _, starts, _ = seen.step(actions)
+            if not keep:
+                recorder.discard()
 
 
 def _frame(env: Watch) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One line of figures per round. With evaluation, the only reader of true rewards besides teachers."""
+"""One line of figures per round."""
 
 import math
 import time
@@ -12,6 +12,7 @@ import psutil
 from prefrl.core import Comparison, RewardModel, Trajectory
 from prefrl.data.dataset import Dataset
 from prefrl.loop import Round
+from prefrl.rewards.diagnostics import accuracy, calibration_error
 
 _RECENT = 100
 """Shares are taken over this many answers: one round's are too few to read."""
@@ -25,7 +26,7 @@ class Meter:
     ) -> None:
         self._reward, self._dataset, self._returns, self._started = reward, dataset, returns, started
         self._previous = 0, time.monotonic()
-        self._correct: deque[float] = deque(maxlen=_RECENT)
+        self._guesses: deque[tuple[float, float]] = deque(maxlen=_RECENT)
         self._tied: deque[bool] = deque(maxlen=_RECENT)
         self._skipped: deque[bool] = deque(maxlen=_RECENT)
         self._mistaken: deque[bool] = deque(maxlen=_RECENT)
@@ -35,6 +36,8 @@ class Meter:
         self._note(latest.answers)
         now = time.monotonic()
         (steps, then), self._previous = self._previous, (latest.steps, now)
+        predicted, labels = np.reshape(self._guesses, (-1, 2)).T
+        paid = [x.paid for x in latest.played if x.paid is not None]
         figures = {
             "steps": latest.steps,
             "labels": latest.labels,
@@ -42,7 +45,9 @@ class Meter:
             "wall_s": now - self._started,
             "steps_per_s": (latest.steps - steps) / max(now - then, 1e-9),
             "true_return": _mean(self._returns or ()),
-            "reward_accuracy": _mean(self._correct),
+            "learned_reward": float(np.concatenate(paid).mean()) if paid else None,
+            "reward_accuracy": accuracy(predicted, labels),
+            "reward_calibration_error": calibration_error(predicted, labels),
             "reward_correlation": correlation(latest.played),
             "reward_loss": getattr(self._reward, "loss", None),
             "reward_version": self._reward.version,
@@ -61,8 +66,7 @@ class Meter:
         decided = [(a.query, a.p_first > 0.5) for a in answers if a.p_first is not None and a.p_first != 0.5]
         for query, first_won in decided[-_RECENT:]:
             if self._reward.version:
-                p_first = self._reward.prefer([(query.first.open(), query.second.open())]).mean()
-                self._correct.append(0.5 if p_first == 0.5 else float((p_first > 0.5) == first_won))
+                self._guesses.append((self._reward.prefer([query.open()]).mean(), float(first_won)))
             first, second = query.first.true_rewards, query.second.true_rewards
             if first is not None and second is not None and (gap := math.fsum(first) - math.fsum(second)):
                 self._mistaken.append((gap > 0) != first_won)

@@ -15,11 +15,11 @@ from torch.utils.tensorboard import SummaryWriter
 
 from prefrl.errors import TrainingError
 from prefrl.loop import Round
-from prefrl.runs.directory import METRICS_FILE, RUN_FORMAT, SUMMARY_FILE
+from prefrl.runs.directory import METRICS_FILE, write_summary
 from prefrl.runs.display import Display
+from prefrl.runs.hacking import HackingAlarm
 from prefrl.runs.metrics import Meter
 from prefrl.runs.provenance import commit, peak_rss, versions
-from prefrl.storage import write_text
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ class Run:
     directory: Path
     rounds: Iterable[Round]
     meter: Meter
+    alarm: HackingAlarm | None
     display: Display
     save: Callable[[], None]
     """Writes the agent and the reward model, unless their weights are NaN."""
@@ -60,18 +61,18 @@ class Run:
             logger.warning("Only %d of %d labels were given before the steps ran out.", last["labels"], self.labels)
         returns = self.evaluate()
         summary = {
-            **RUN_FORMAT,
             "steps": last["steps"],
             "labels": last["labels"],
             "wall_s": time.monotonic() - self.started,
             "true_return": float(np.mean(returns)) if returns else None,
             "true_returns": returns,
             "reward_accuracy": last["reward_accuracy"],
+            "reward_hacking_at": self.alarm and self.alarm.raised_at,
             "peak_rss_bytes": max(peak, peak_rss()),
             **self.facts,
             **origin,
         }
-        write_text(self.directory / SUMMARY_FILE, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+        summary = write_summary(self.directory, summary)
         if returns:
             self.display.say(describe_returns(returns))
         self.display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
@@ -87,6 +88,8 @@ class Run:
         ):
             for latest in self.rounds:
                 metrics = self.meter.measure(latest)
+                if self.alarm:
+                    self.alarm.check(latest, metrics)
                 peak = max(peak, metrics["rss_bytes"])
                 log.write(json.dumps(metrics, allow_nan=False) + "\n")
                 for name, value in metrics.items():

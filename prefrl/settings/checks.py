@@ -47,6 +47,7 @@ MAPPING = Rule("a mapping", lambda x: isinstance(x, Mapping))
 POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0)
 NOT_NEGATIVE = Rule("a number, at least 0", lambda x: _is_number(x) and x >= 0)
 SHARE = Rule("a number from 0 to 1", lambda x: _is_number(x) and 0 <= x <= 1)
+BELOW_ONE = Rule("a number from 0 to below 1", lambda x: SHARE.accepts(x) and x < 1)
 COUNT = whole(1)
 _CONVS = list_of(list_of(COUNT, "", 3), "a list of [filters, kernel, stride]")
 _RANGE = Rule("[shortest, longest]", lambda x: list_of(COUNT, "", 2).accepts(x) and x[0] <= x[1])
@@ -59,14 +60,19 @@ _WHOLE: dict[str, Rule] = {
     **dict.fromkeys(["threads", "env.horizon"], COUNT | NULL),
     **dict.fromkeys(["agent.n_steps", "agent.n_epochs", "agent.memory", "agent.encoder.units"], COUNT),
     **dict.fromkeys(["reward.members", "reward.batch_pairs", "reward.micro_batch_steps"], COUNT),
+    **dict.fromkeys(
+        ["demo.preferred", "demo.clone_updates", "method.pseudo_labels", "agent.learning_starts"], whole(0)
+    ),
+    **dict.fromkeys(["queries.oversample", "agent.buffer_size", "agent.train_freq"], COUNT),
     "agent.batch_size": whole(2),
+    "agent.gradient_steps": whole(-1),
     "fragment_length": COUNT | _RANGE | NULL,
 }
 _OTHER: dict[str, Rule] = {
     **dict.fromkeys(["agent", "reward", "teacher", "queries", "env", "dataset", "schedule", "eval"], MAPPING),
     **dict.fromkeys(["progress", "eval.deterministic", "agent.anneal", "env.has_reward"], FLAG),
     **dict.fromkeys(["env.allow_variable_horizon", "env.subtract_background"], FLAG),
-    **dict.fromkeys(["run_dir", "labels_from"], PATH | NULL),
+    **dict.fromkeys(["run_dir", "labels_from", "queries_from", "demos"], PATH | NULL),
     **dict.fromkeys(["schedule.initial", "schedule.until", "agent.gamma", "agent.gae_lambda"], SHARE),
     **dict.fromkeys(["agent.learning_rate", "agent.clip_range", "agent.max_grad_norm"], POSITIVE),
     **dict.fromkeys(["reward.learning_rate", "reward.updates_per_label", "agent.encoder.gain"], POSITIVE),
@@ -84,7 +90,12 @@ _OTHER: dict[str, Rule] = {
     "env.on_end": one_of("absorb", "reset"),
     "env.wrappers": Rule("a list", lambda x: isinstance(x, list | tuple)),
     "reward.discount": SHARE,
-    "reward.teacher_error": Rule("a number from 0 to below 1", lambda x: SHARE.accepts(x) and x < 1),
+    **dict.fromkeys(["reward.teacher_error", "method.explore", "holdout"], BELOW_ONE),
+    **dict.fromkeys(["method.pretrain", "method.filter", "centre"], FLAG),
+    **dict.fromkeys(["method.crop", "method.confidence", "demo.share", "teacher.mistake", "teacher.discount"], SHARE),
+    **dict.fromkeys(["method.bonus", "teacher.equal"], NOT_NEGATIVE),
+    **dict.fromkeys(["teacher.beta", "teacher.skip"], NOT_NEGATIVE | NULL),
+    **dict.fromkeys(["method", "demo"], MAPPING),
 }
 _OUR_NETWORKS: dict[str, Rule] = {
     "reward.network.bound": POSITIVE | NULL,
@@ -100,10 +111,10 @@ _OUR_NETWORKS: dict[str, Rule] = {
 _OPEN = ("agent", "reward", "teacher", "queries", "env")
 
 
-def check(config: dict[str, Any]) -> None:
+def check(config: dict[str, Any], command: str = "train") -> None:
     """Also turns whole floats such as 1e6 into integers, where a count is meant."""
-    reference = compose({"env": "gym"})
-    known = set(dotted_keys(reference))
+    reference = compose({"env": "gym"}, command)
+    known = {*dotted_keys(reference), *dotted_keys(compose({"env": "gym"}))}  # fit takes train's presets.
     for key in dotted_keys(config):
         if key not in known and key.partition(".")[0] not in _OPEN:
             raise unknown_key(key, reference)

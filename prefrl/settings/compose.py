@@ -15,7 +15,7 @@ from prefrl.errors import UsageError, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-GROUPS = ("agent", "reward", "teacher", "queries", "preset", "env")
+GROUPS = ("agent", "reward", "teacher", "queries", "preset", "env", "method")
 
 
 def options(group: str) -> list[str]:
@@ -46,7 +46,9 @@ def compose(choices: Mapping[str, str], root: str = "train") -> dict[str, Any]:
         name = re.sub(r"\$\{(\w+)\}", lambda match: chosen[match[1]], option) if package else chosen[group]
         if (CONFIGS / group / f"{name}.yaml").exists():
             for content, _, is_global in _layers(f"{group}/{name}"):
-                config = OmegaConf.merge(config, content if is_global else {package or group: content})
+                config = OmegaConf.merge(
+                    config, content if is_global or package == "_global_" else {package or group: content}
+                )
     config.pop("hydra", None)
     return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
 
@@ -96,5 +98,5 @@ def _layers(name: str) -> Iterator[tuple[Any, dict[str, str], bool]]:
         if isinstance(entry, dict):
             overrides.update({re.split("[/@]", key)[1]: option for key, option in entry.items()})
         elif entry != "_self_":
-            yield from _layers(f"{name.rpartition('/')[0]}/{entry}")
+            yield from _layers(f"{name.rpartition('/')[0]}/{entry.partition('@')[0]}")
     yield content, overrides, is_global

@@ -20,6 +20,14 @@ def test_every_preset_completes_a_short_run(env, cli):
     assert summary("run")["labels"] == 4
 
 
+@pytest.mark.parametrize("choice", [f"{g}={x}" for g in ("method", "teacher", "queries") for x in options(g)])
+def test_every_method_teacher_and_selector_completes_a_short_run(choice, cli):
+    status, _, errors = cli(
+        f"train env=pendulum {choice} steps=256 labels=9 env.num_envs=2 eval.episodes=1 run_dir=run"
+    )
+    assert (status, errors, summary("run")["labels"]) == (0, "", 9)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -39,6 +47,16 @@ def test_every_preset_completes_a_short_run(env, cli):
         ("env=cartpole run_dir=/dev/null/run", "Cannot write to run_dir=/dev/null/run"),
         ("env=cartpole labels_from=nowhere", "no comparisons at nowhere"),
         ("env=cartpole reward.network._target_=torch.nn.Lineer", "Did you mean 'Linear'?"),
+        ("env=cartpole method=pebble", "SAC cannot take actions of Discrete(2). Add agent=ppo or agent=dqn."),
+        ("env=pendulum agent=dqn", "Add agent=ppo or agent=sac."),
+        ("env=pendulum agent=sac agent.memory=2", "rules out agent.memory"),
+        ("env=pendulum method=peble", "Did you mean 'pebble'?"),
+        ("env=pendulum queries=disagreement reward.members=1", "Add reward.members=3"),
+        ("env=pendulum method=rune reward=true", "method.bonus needs an ensemble"),
+        ("env=pendulum schedule.shape=hyperbolc", "Did you mean 'hyperbolic'?"),
+        ("env=pendulum teacher=mistake teacher.mistake=2", "teacher.mistake must be a number from 0 to 1"),
+        ("env=pendulum reward=frozen", "needs a model, as in reward.path=RUN_DIR"),
+        ("env=pendulum demos=nowhere.npz", "no file of episodes at nowhere.npz"),
         ("steps=5", "Name an environment"),
         pytest.param(
             "env=cartpole device=cuda",

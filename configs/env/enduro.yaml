@@ -1,0 +1,4 @@
+# Untuned: it has Pong's preset.
+defaults: [atari, _self_]
+
+game: enduro

@@ -1,0 +1,7 @@
+# Untuned: it has HalfCheetah's preset.
+defaults:
+  - gym
+  - _self_
+  - override /preset@_global_.preset: mujoco
+
+id: seals/Swimmer-v1

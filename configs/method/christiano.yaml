@@ -1,0 +1,15 @@
+# @package _global_
+# Christiano et al. (2017), with PPO as the agent.
+defaults:
+  - plain@method
+  - _self_
+  - override /agent: ppo
+  - override /queries: disagreement
+
+reward:
+  members: 3
+  teacher_error: 0.1
+schedule:
+  initial: 0.25
+  until: 1.0
+  shape: hyperbolic

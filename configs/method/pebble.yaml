@@ -1,0 +1,6 @@
+# @package _global_
+# Lee et al. (2021), PEBBLE.
+defaults:
+  - prefppo
+  - _self_
+  - override /agent: sac

@@ -1,0 +1,6 @@
+# @package _global_
+# Liang et al. (2022).
+defaults: [pebble, _self_]
+
+method:
+  bonus: 0.5

@@ -1,0 +1,3 @@
+defaults: [entropy, _self_]
+
+_target_: prefrl.queries.selectors.Disagreement

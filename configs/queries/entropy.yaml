@@ -1,0 +1,2 @@
+_target_: prefrl.queries.selectors.Entropy
+oversample: 10  # candidate pairs per query

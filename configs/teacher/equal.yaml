@@ -1,0 +1,3 @@
+defaults: [oracle, _self_]
+
+equal: 0.1

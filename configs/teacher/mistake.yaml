@@ -1,0 +1,3 @@
+defaults: [oracle, _self_]
+
+mistake: 0.1

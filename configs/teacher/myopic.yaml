@@ -1,0 +1,3 @@
+defaults: [oracle, _self_]
+
+discount: 0.9

@@ -1,0 +1,3 @@
+defaults: [oracle, _self_]
+
+skip: 0.1

@@ -1,0 +1,3 @@
+defaults: [oracle, _self_]
+
+beta: 1.0

@@ -1,0 +1,96 @@
+"""SAC, DQN, or any other off-policy algorithm of stable-baselines3, on a learned reward."""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
+from stable_baselines3.her import HerReplayBuffer
+
+from prefrl.agents.models import explaining_nan, start_learning
+from prefrl.agents.payer import Payer
+from prefrl.agents.recorder import Recorder
+from prefrl.agents.replay import relabel
+from prefrl.core import RewardModel, Trajectory
+from prefrl.errors import UsageError
+from prefrl.hardware import torch_threads
+from prefrl.randomness import GlobalStream
+
+
+class OffPolicyAgent:
+    """Pays new steps as they enter the replay buffer, and all of them again when the model changes."""
+
+    def __init__(self, model: OffPolicyAlgorithm, recorder: Recorder, seed: int) -> None:
+        self.model = model
+        self._frequency = cast(TrainFreq, model.train_freq)
+        self._buffer = cast(ReplayBuffer, model.replay_buffer)
+        self._env: Any = model.env
+        if self._frequency.unit != TrainFrequencyUnit.STEP:
+            raise UsageError("The agent's train_freq must count steps, not episodes.")
+        if model.optimize_memory_usage or isinstance(self._buffer, HerReplayBuffer) or self._env is not recorder:
+            raise UsageError(
+                "Relabelling needs each step in the replay buffer as it was played, which rules out "
+                "agent.memory, optimize_memory_usage and HerReplayBuffer."
+            )
+        if self._buffer.buffer_size < self._frequency.frequency:
+            raise UsageError(f"agent.buffer_size={model.buffer_size} cannot hold the steps between two updates.")
+        self.rollout_steps = self._frequency.frequency * model.n_envs
+        self._buffer.reset()  # A user's model may arrive with true rewards in there.
+        model.action_space.seed(seed)
+        self._recorder = recorder
+        self._payer = Payer()
+        self._stream = GlobalStream(seed, model.device)
+        self._callback: Any = None
+        self._version: int | None = None
+
+    def collect(self, steps: int) -> list[Trajectory]:
+        self._version = None
+        with self._stream.active():
+            return [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout(math.inf)]
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        model, buffer, played = self.model, self._buffer, []
+        if reward.version != self._version:
+            relabel(model, reward)
+            self._version = reward.version
+        updates = model.gradient_steps if model.gradient_steps >= 0 else self.rollout_steps
+        with self._stream.active(), explaining_nan(model.policy):
+            for _ in range(math.ceil(steps / self.rollout_steps)):
+                pieces = self._payer.pay(reward, self._rollout(total))
+                rows = np.arange(buffer.pos - self._frequency.frequency, buffer.pos)
+                buffer.rewards[rows] = np.concatenate([piece.paid for piece in pieces]).reshape(model.n_envs, -1).T
+                played += pieces
+                if updates and model.num_timesteps > model.learning_starts:
+                    model.train(batch_size=model.batch_size, gradient_steps=updates)
+        return played
+
+    def forget_reward(self) -> None:
+        """Starts the critics afresh, as PEBBLE does after pre-training. An actor keeps what it learned."""
+        policy: Any = self.model.policy
+        name = next((name for name in ("critic", "q_net", "quantile_net") if hasattr(policy, name)), None)
+        self._version = None
+        if name is None:
+            return
+        critic = getattr(policy, name)
+        encoder = set(critic.features_extractor.modules())
+        with self._stream.active():
+            for layer in critic.modules():
+                if isinstance(layer, torch.nn.Linear) and layer not in encoder:
+                    layer.reset_parameters()
+        (getattr(critic, "optimizer", None) or policy.optimizer).state.clear()
+        if target := getattr(policy, f"{name}_target", None):
+            target.load_state_dict(critic.state_dict())
+
+    def _rollout(self, total: float) -> list[Trajectory]:
+        model: Any = self.model
+        self._callback = self._callback or start_learning(model)
+        # Schedules read this at each step. It stays at its highest while there is nothing to learn from.
+        model._total_timesteps = max(total, model.num_timesteps + self.rollout_steps)
+        with torch_threads(1):
+            model.collect_rollouts(
+                self._env, self._callback, self._frequency, self._buffer, model.action_noise, model.learning_starts
+            )
+        return self._recorder.take()

@@ -1,0 +1,91 @@
+"""Seeking new states until there is a reward to learn from (Lee et al. 2021, PEBBLE)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from prefrl.core import RewardModel, Trajectory, from_columns
+from prefrl.encoders import Encoder, one_hot
+from prefrl.hardware import CPU
+from prefrl.randomness import GlobalStream
+from prefrl.sequences import join
+
+_NEIGHBOUR = 5
+_REMEMBERED = 2_048
+_STAGES = 10
+
+
+class StateEntropy:
+    """Pays the distance from the next state to its fifth neighbour among those visited.
+
+    Images are compared through a random, fixed network (Seo et al. 2021, RE3).
+    """
+
+    context = 1
+
+    def __init__(self, space: Space, seed: int) -> None:
+        self.version = 0
+        self._space = space
+        self._rng = np.random.default_rng(seed)
+        with GlobalStream(seed, CPU.device).active():
+            self._encoder = Encoder(space, [[16, 6, 4], [16, 4, 2]], 64)
+        self._visited = torch.empty(0, self._encoder.features_dim)
+        self._keys = np.empty(0)
+
+    def visit(self, trajectories: Sequence[Trajectory]) -> None:
+        """Keeps an even sample of all states so far: those that drew the lowest random keys."""
+        features = self._features(trajectories)
+        keys = np.concatenate([self._keys, self._rng.random(len(features))])
+        kept = np.argsort(keys)[:_REMEMBERED]
+        self._keys, self._visited = keys[kept], torch.cat([self._visited, features])[kept]
+        self.version += 1
+        self._unit = max(self._distances(self._visited).mean().item(), 1e-6)
+
+    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        return (self._distances(self._features(trajectories)) / self._unit).log1p().numpy()[None]
+
+    def _distances(self, features: torch.Tensor) -> torch.Tensor:
+        rank = min(_NEIGHBOUR, len(self._visited))
+        nearest = [torch.cdist(x, self._visited).topk(rank, largest=False).values for x in features.split(512)]
+        return torch.cat(nearest)[:, -1]
+
+    @torch.no_grad()
+    def _features(self, trajectories: Sequence[Trajectory]) -> torch.Tensor:
+        states = join([{key: column[1:] for key, column in x.states.items()} for x in trajectories])
+        tensors = {key: torch.from_numpy(column) for key, column in states.items()}
+        return self._encoder(one_hot(from_columns({key: x.float() for key, x in tensors.items()}), self._space))
+
+
+class Pretraining:
+    """An agent whose `collect` trains on state entropy. `total` is the run's steps."""
+
+    def __init__(self, agent: Any, entropy: StateEntropy, total: int) -> None:
+        self._agent, self._entropy, self._total = agent, entropy, total
+        self._done = 0
+        self._pretrained = False
+
+    def collect(self, steps: int) -> list[Trajectory]:
+        played: list[Trajectory] = []
+        stop, stage = self._done + steps, math.ceil(steps / _STAGES)
+        while self._done < stop:
+            length = min(stage, stop - self._done)
+            if self._entropy.version:
+                pieces = self._agent.train(self._entropy, length, self._done, self._total)
+                self._pretrained = True
+            else:
+                pieces = self._agent.collect(length)
+            self._entropy.visit(pieces)
+            self._done += sum(map(len, pieces))
+            played += [replace(piece, paid=None) for piece in pieces]
+        return played
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        if self._pretrained:
+            self._agent.forget_reward()
+            self._pretrained = False
+        return self._agent.train(reward, steps, done, total)

@@ -1,0 +1,73 @@
+"""Replay buffers: rewriting their rewards, and storing their frames once."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from prefrl.agents.payer import Payer
+from prefrl.core import RewardModel, Trajectory, to_columns
+
+_SLICE_STEPS = 4_096
+
+
+def relabel(model: OffPolicyAlgorithm, reward: RewardModel) -> None:
+    """Rewrites every stored reward, in slices that follow the order of play."""
+    buffer: Any = model.replay_buffer
+    order = np.arange(buffer.pos - buffer.size(), buffer.pos) % buffer.buffer_size
+    for env in range(buffer.n_envs):
+        payer, episode = Payer(), 0
+        for first in range(0, len(order), _SLICE_STEPS):
+            rows, pieces = order[first : first + _SLICE_STEPS], []
+            for start, stop in pairwise(sorted({0, *np.flatnonzero(buffer.dones[rows, env]) + 1, len(rows)})):
+                pieces.append(_played(model, rows[start:stop], env, episode))
+                episode += int(buffer.dones[rows[stop - 1], env])
+            buffer.rewards[rows, env] = np.concatenate([piece.paid for piece in payer.pay(reward, pieces)])
+
+
+def _played(model: OffPolicyAlgorithm, rows: np.ndarray, env: int, episode: int) -> Trajectory:
+    buffer: Any = model.replay_buffer
+    space, action_space = model.observation_space, model.action_space
+    before, after = to_columns(buffer.observations), to_columns(buffer.next_observations)
+    states = {
+        key: np.concatenate([before[key][rows, env], after[key][rows[-1:], env]]).reshape(-1, *part.shape)
+        for key, part in to_columns(getattr(space, "spaces", space)).items()
+    }
+    actions = buffer.actions[rows, env].reshape(-1, *action_space.shape or ())
+    if isinstance(action_space, spaces.Box):  # The buffer holds them scaled to [-1, 1].
+        actions = model.policy.unscale_action(actions)
+    return Trajectory(states, actions, episode=episode)
+
+
+class FrameBuffer(ReplayBuffer):
+    """For images. A frame appears in up to eight stacks of four, and is stored once."""
+
+    def __init__(self, buffer_size: int, observation_space: spaces.Box, *args: Any, **kwargs: Any) -> None:
+        super().__init__(buffer_size, spaces.Box(0, 255, (1,), np.uint8), *args, **kwargs)
+        self.observation_space, self.obs_shape = observation_space, observation_space.shape
+        latest: dict[bytes, bytes] = {}
+        self.observations, self.next_observations = (  # type: ignore[assignment]
+            _Stacks((self.buffer_size, self.n_envs), observation_space.shape, latest) for _ in range(2)
+        )
+
+
+class _Stacks:
+    """Indexed by (rows, envs) like the array that it replaces. It holds references to shared frames."""
+
+    def __init__(self, size: tuple[int, int], shape: tuple[int, ...], latest: dict[bytes, bytes]) -> None:
+        self._frames = np.empty((*size, shape[0]), object)
+        self._shape = shape
+        self._latest = latest
+
+    def __setitem__(self, row: int, stacks: np.ndarray) -> None:
+        frames = [frame.tobytes() for stack in stacks for frame in stack]
+        frames = [self._latest.get(frame, frame) for frame in frames]
+        self._latest.clear()
+        self._latest.update(zip(frames, frames, strict=True))
+        self._frames[row] = np.array(frames, object).reshape(len(stacks), -1)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.frombuffer(bytearray().join(self._frames[index].ravel()), np.uint8).reshape(-1, *self._shape)

@@ -1,0 +1,6 @@
+"""From a config, a plain dict by now, to the finished objects of a run."""
+
+from prefrl.build.reward import build_reward
+from prefrl.build.run import Given, build, build_task
+
+__all__ = ["Given", "build", "build_reward", "build_task"]

@@ -1,0 +1,42 @@
+"""Demonstrations beside the agent's play (Ibarz et al. 2018)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from prefrl.core import Candidates, Comparison, Pair, Trajectory
+from prefrl.queries.candidates import FixedPlay
+from prefrl.queries.selectors import to_queries
+
+
+@dataclass
+class WithDemos:
+    """Candidates of which each side is a demonstration with probability `share`.
+
+    As soon as there is play to compare with, `store` gets `preferred` comparisons that a
+    demonstration wins. Later play may be as good, so it is never judged without asking.
+    """
+
+    play: Candidates
+    demos: FixedPlay
+    share: float
+    preferred: int
+    store: Callable[[Sequence[Comparison]], None]
+    rng: np.random.Generator
+
+    def add(self, trajectories: Sequence[Trajectory]) -> None:
+        self.play.add(trajectories)
+        while pairs := self.play.pairs(min(self.preferred, 128), self.rng):
+            queries = to_queries((self._demo(own, self.rng), own) for own, _ in pairs)
+            self.store([Comparison(query, 1.0) for query in queries])
+            self.preferred -= len(queries)
+
+    def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
+        def side(own: Trajectory) -> Trajectory:
+            return self._demo(own, rng) if rng.random() < self.share else own
+
+        return [(side(first), side(second)) for first, second in self.play.pairs(count, rng)]
+
+    def _demo(self, like: Trajectory, rng: np.random.Generator) -> Trajectory:
+        return self.demos.draw([len(like)], rng)[0]

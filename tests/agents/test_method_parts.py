@@ -1,0 +1,63 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from prefrl.agents.bonus import Curious
+from prefrl.agents.pretraining import StateEntropy
+from prefrl.core import Trajectory
+from prefrl.data.sources import open_comparisons
+from tests import toys
+
+
+def states(*values):
+    return Trajectory({"obs": np.array([0, *values], np.float32)[:, None]}, np.zeros(len(values)))
+
+
+def test_state_entropy_pays_for_distance_from_what_was_visited():
+    entropy = StateEntropy(spaces.Box(-9, 9, (1,)), seed=0)
+    entropy.visit([states(*np.random.default_rng(0).normal(0, 0.1, 3000))])
+    near, far, further = entropy.score([states(0, 1, -3)])[0]
+    assert near < far < further
+
+
+def test_pretraining_reaches_states_that_untrained_play_does_not(train):
+    def reach(pretrain):
+        config = {"method.pretrain": pretrain, "warmup_steps": 4096, "agent.n_steps": 64, "agent.n_epochs": 4}
+        config |= {"env.factory": "examples.overshoot.Overshoot", "schedule.initial": 1, "window": 512}
+        played = []
+
+        def stop(metrics):
+            assert metrics["learned_reward"] is metrics["reward_correlation"] is None
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            train("gym", config, steps=20_000, labels=50, on_round=stop, run_dir=f"run-{pretrain}")
+        played += [c.query.first.observations for c in open_comparisons(f"run-{pretrain}")]
+        return np.abs(played).max()
+
+    assert reach(True) > 1.5 * reach(False)
+
+
+def test_the_bonus_follows_disagreement_and_falls_to_zero():
+    seen = []
+    agent = SimpleNamespace(train=lambda reward, *_: seen.append((reward.version, reward.score([]).mean(0).tolist())))
+    reward = SimpleNamespace(version=1, context=1, score=lambda _: np.array([[1.0, 0], [1, 4]]))
+    for done in (0, 5, 99):
+        Curious(agent, bonus=0.5).train(reward, 1, done, 100)
+    assert seen == [(1, [1, 3]), (1, [1, 3]), (10, [1, 2])]
+
+
+def test_exploratory_play_counts_as_steps_and_reaches_only_the_teacher(train):
+    config = {"method.explore": 0.5, "agent.policy_kwargs.log_std_init": -20, "agent.learning_rate": 1e-9}
+    result = train("pendulum", config, labels=60, steps=1024)
+    assert result.summary["steps"] == 2 * result.agent.num_timesteps
+    wild = [np.abs(c.query.first.actions).max() > 0.5 for c in open_comparisons(result.run_dir)]
+    assert 0.2 < np.mean(wild) < 0.7
+
+
+@pytest.mark.parametrize("config", [{"agent.memory": 2}, {"method": "prefppo"}])
+def test_exploration_combines_with_other_parts(config, train):
+    result = train(lambda: toys.Counter(8), {"method.explore": 0.2, **config})
+    assert result.agent.num_timesteps == pytest.approx(0.8 * result.summary["steps"], abs=1)
