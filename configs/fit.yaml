@@ -24,12 +24,8 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: runs/sweep-${now:%Y%m%d-%H%M%S-%f}
+    dir: runs/sweep
     subdir: .
-  job:
-    config:
-      override_dirname:
-        exclude_keys: [run_dir, data]
   help:
     template: |
       Usage: prefrl fit data=RUN_OR_FILE [reward=OPTION] [preset=OPTION] [key=value ...] [-m]

@@ -5,6 +5,7 @@ defaults:
   - reward: mlp
   - teacher: oracle
   - queries: uniform
+  - rollouts: local
   - preset: generic  # budgets; each env picks its own
   - env: ???
   - method: plain
@@ -47,20 +48,23 @@ seed: 0
 device: auto  # CUDA when present
 precision: auto  # of convolutions: bfloat16 on GPUs that have it; or float32, bfloat16
 threads: null  # null is every available CPU for images, and one otherwise
-run_dir: null  # null is a new directory under runs/
+run_dir: null  # null is a new directory under runs/; one that holds this run resumes it
 progress: true
+checkpoint:
+  seconds: 60  # between two, or 20 times what the last took if that is longer; 0 is every round
+  keep: 2
+wandb:
+  project: null  # a name turns on logging to Weights & Biases
+  entity: null
+  mode: null  # online or offline; null follows wandb's own settings
 
 hydra:
   output_subdir: null
   run:
     dir: .
   sweep:
-    dir: runs/sweep-${now:%Y%m%d-%H%M%S-%f}
+    dir: runs/sweep
     subdir: .
-  job:
-    config:
-      override_dirname:
-        exclude_keys: [run_dir]
   help:
     template: |
       Usage: prefrl train env=NAME [GROUP=OPTION ...] [key=value ...] [-m]

@@ -64,7 +64,7 @@ def random_return(name: str) -> float:
         env.action_space.seed(0)
         while not env.finished:
             env.step(env.action_space.sample())
-        return float(np.mean(env.recent_returns))
+        return float(np.mean(env.tally.returns))
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Play, choose pairs, ask, store, fit the reward, improve the agent."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from prefrl.core import Agent, Candidates, Comparison, RewardModel, Selector, Teacher, Trajectory
+from prefrl.core import Agent, Candidates, Comparison, Query, RewardModel, Selector, Teacher, Trajectory
 from prefrl.data.dataset import Dataset
+from prefrl.state import Stateful
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,19 @@ class Budget:
     labels_due: Callable[[int], int]
     """How many queries should have been asked once so many steps are played."""
     max_pending: int
+
+
+@dataclass
+class Progress(Stateful):
+    """The loop's own state."""
+
+    _STATE = ("steps", "labels", "fitted", "pending")
+
+    steps: int = 0
+    labels: int = 0
+    fitted: int = 0
+    """How many comparisons had entered the dataset at the last fit."""
+    pending: dict[str, Query] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -38,41 +52,44 @@ def rounds(
     dataset: Dataset,
     record: Callable[[Sequence[Comparison]], None],
     budget: Budget,
+    progress: Progress,
     rng: np.random.Generator,
 ) -> Iterator[Round]:
     """Runs the loop. Each round is yielded before the reward is fitted to its answers.
 
     That lets the caller measure the model on comparisons that it has never seen.
     """
-    steps = labels = fitted = 0
-    pending: set[str] = set()
-    while steps < budget.steps:
-        length = min(budget.round_steps, budget.steps - steps)
+    pending = progress.pending
+    if pending:  # A resumed run's teacher has not seen them.
+        teacher.ask(list(pending.values()))
+    while True:
+        if dataset.added > progress.fitted and progress.steps:
+            reward.fit(dataset)
+            progress.fitted = dataset.added
+        if progress.steps >= budget.steps:
+            return
+        length = min(budget.round_steps, budget.steps - progress.steps)
         if reward.version:
-            played = agent.train(reward, length, steps, budget.steps)
+            played = agent.train(reward, length, progress.steps, budget.steps)
         else:
-            played = agent.collect(length if steps else budget.warmup_steps)
-        steps += sum(map(len, played))
+            played = agent.collect(length if progress.steps else budget.warmup_steps)
+        progress.steps += sum(map(len, played))
         candidates.add(played)
 
         answers: list[Comparison] = []
         while True:  # A quick teacher frees room for more queries; a slow one is not waited for.
-            count = min(budget.labels_due(steps) - labels, budget.max_pending) - len(pending)
+            count = min(budget.labels_due(progress.steps) - progress.labels, budget.max_pending) - len(pending)
             if count > 0:
                 queries = selector.select(candidates, count, reward, dataset, rng)[:count]
-                pending.update(query.id for query in queries)
+                pending.update((query.id, query) for query in queries)
                 teacher.ask(queries)
             # An answer counts once, and only to a question that is open.
-            fresh = {a.query.id: a for a in teacher.answers() if a.query.id in pending}
+            fresh = [answer for answer in teacher.answers() if pending.pop(answer.query.id, None)]
             if not fresh:
                 break
-            pending -= fresh.keys()
-            labels += len(fresh)
-            record(list(fresh.values()))
-            dataset.extend(fresh.values())
-            answers += fresh.values()
+            record(fresh)
+            dataset.extend(fresh)
+            progress.labels += len(fresh)
+            answers += fresh
 
-        yield Round(steps, labels, len(pending), played, answers)
-        if dataset.added > fitted:
-            reward.fit(dataset)
-            fitted = dataset.added
+        yield Round(progress.steps, progress.labels, len(pending), played, answers)

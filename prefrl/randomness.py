@@ -36,6 +36,13 @@ class GlobalStream:
         finally:
             self._state = self._swap(outer)
 
+    def state_dict(self) -> dict[str, Any]:
+        return dict(zip(("numpy", "torch", "cuda"), self._state, strict=True))
+
+    def load_state_dict(self, state: Any) -> None:
+        """A state from another kind of device keeps this one's CUDA generator."""
+        self._state = state["numpy"], state["torch"], self._state[2] if state["cuda"] is None else state["cuda"]
+
     def _swap(self, state: Any) -> Any:
         cuda = torch.cuda.get_rng_state(self._cuda) if self._cuda else None
         previous = np.random.get_state(), torch.get_rng_state(), cuda

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to. `path` keeps its old content unless the block succeeds."""
-    partial = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         partial.touch()
     except OSError as error:
@@ -31,6 +31,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(directory: Path) -> None:
+    """Those that a killed writer left. safetensors adds a temporary file of its own."""
+    for pattern in (".partial-*", "checkpoints/.*"):
+        for path in directory.glob(pattern):
+            path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from prefrl.core import Comparison
 from prefrl.data.dataset import Dataset
-from prefrl.loop import Budget, rounds
+from prefrl.loop import Budget, Progress, rounds
 from prefrl.queries.candidates import RecentPlay
 from prefrl.queries.selectors import Uniform
 from tests import toys
@@ -52,7 +52,15 @@ def run(delay=0, p_first=1.0, copies=1, due=lambda steps: steps // 5, max_pendin
     agent, reward, archive = Agent(), Reward(), []
     teacher = Teacher(agent, delay, p_first, copies)
     budget = Budget(100, 10, 10, due, max_pending)
-    parts = Uniform(), RecentPlay((2, 2), 50), Dataset(5, 10**6), archive.extend, budget, np.random.default_rng(0)
+    parts = (
+        Uniform(),
+        RecentPlay((2, 2), 50),
+        Dataset(5, 10**6),
+        archive.extend,
+        budget,
+        Progress(),
+        np.random.default_rng(0),
+    )
     return list(rounds(agent, teacher, reward, *parts)), agent, reward, archive
 
 

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from prefrl.core import Agent, RewardModel, Trajectory
+from prefrl.state import Stateful
 
 _STAGES = 10
 """The bonus falls in steps, as each change costs an off-policy agent a relabelling."""
 
 
 @dataclass
-class Curious:
+class Curious(Stateful):
     """An agent that is also paid `bonus` times the members' deviation, falling to zero over the run."""
+
+    _STATE = ("agent",)
 
     agent: Agent
     bonus: float

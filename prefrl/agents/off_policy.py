@@ -1,6 +1,7 @@
 """SAC, DQN, or any other off-policy algorithm of stable-baselines3, on a learned reward."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +14,8 @@ from stable_baselines3.her import HerReplayBuffer
 from prefrl.agents.models import explaining_nan, start_learning
 from prefrl.agents.payer import Payer
 from prefrl.agents.recorder import Recorder
-from prefrl.agents.replay import relabel
+from prefrl.agents.replay import load_replay_state, relabel, replay_state
+from prefrl.agents.state import load_model_state, model_state, resume_play
 from prefrl.core import RewardModel, Trajectory
 from prefrl.errors import UsageError
 from prefrl.hardware import torch_threads
@@ -83,6 +85,28 @@ class OffPolicyAgent:
         (getattr(critic, "optimizer", None) or policy.optimizer).state.clear()
         if target := getattr(policy, f"{name}_target", None):
             target.load_state_dict(critic.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": model_state(self.model),
+            "replay": replay_state(self._buffer),
+            "version": self._version,
+            "recorder": self._recorder.state_dict(),
+            "seen": self.model._last_obs,
+            "payer": self._payer.state_dict(),
+            "stream": self._stream.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        buffer, self._callback, self._version = self._buffer, start_learning(self.model), state["version"]
+        load_model_state(self.model, state["model"])
+        load_replay_state(buffer, state["replay"])
+        self.model._last_obs, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
+        if not continued:  # The episodes under way count as cut off by a time limit.
+            buffer.timeouts[buffer.pos - 1] += 1 - buffer.dones[buffer.pos - 1]
+            buffer.dones[buffer.pos - 1] = 1
+        self._payer.load_state_dict(state["payer"])
+        self._stream.load_state_dict(state["stream"])
 
     def _rollout(self, total: float) -> list[Trajectory]:
         model: Any = self.model

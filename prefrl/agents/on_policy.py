@@ -1,6 +1,7 @@
 """PPO, or any other on-policy algorithm of stable-baselines3, on a learned reward."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from prefrl.agents.models import explaining_nan, start_learning
 from prefrl.agents.payer import Payer
 from prefrl.agents.recorder import Recorder
+from prefrl.agents.state import load_model_state, model_state, resume_play
 from prefrl.core import RewardModel, Trajectory
 from prefrl.hardware import torch_threads
 from prefrl.randomness import GlobalStream
@@ -43,6 +45,25 @@ class OnPolicyAgent:
 
     def forget_reward(self) -> None:
         """There is nothing to do: the values are fitted to each rollout anew."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": model_state(self.model),
+            "recorder": self._recorder.state_dict(),
+            "seen": self.model._last_obs,
+            "starts": self.model._last_episode_starts,
+            "payer": self._payer.state_dict(),
+            "stream": self._stream.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._callback = start_learning(self.model)
+        load_model_state(self.model, state["model"])
+        self.model._last_obs, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
+        if continued:
+            self.model._last_episode_starts = state["starts"]
+        self._payer.load_state_dict(state["payer"])
+        self._stream.load_state_dict(state["stream"])
 
     def _rollout(self, reward: RewardModel | None) -> list[Trajectory]:
         model, buffer, threads = self.model, self.model.rollout_buffer, torch.get_num_threads()

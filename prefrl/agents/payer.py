@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from prefrl.core import RewardModel, Trajectory
+from prefrl.state import Stateful
 
 
-class Payer:
+class Payer(Stateful):
     """Scores a rollout in one call, and remembers how each episode's last one ended.
 
     A reward that depends on history then does not notice where one rollout stops.
     """
+
+    _STATE = ("_tails",)
 
     def __init__(self) -> None:
         self._tails: dict[int, Trajectory] = {}

@@ -14,17 +14,20 @@ from prefrl.encoders import Encoder, one_hot
 from prefrl.hardware import CPU
 from prefrl.randomness import GlobalStream
 from prefrl.sequences import join
+from prefrl.state import Stateful
 
 _NEIGHBOUR = 5
 _REMEMBERED = 2_048
 _STAGES = 10
 
 
-class StateEntropy:
+class StateEntropy(Stateful):
     """Pays the distance from the next state to its fifth neighbour among those visited.
 
     Images are compared through a random, fixed network (Seo et al. 2021, RE3).
     """
+
+    _STATE = ("version", "_rng", "_visited", "_keys", "_unit")
 
     context = 1
 
@@ -36,6 +39,7 @@ class StateEntropy:
             self._encoder = Encoder(space, [[16, 6, 4], [16, 4, 2]], 64)
         self._visited = torch.empty(0, self._encoder.features_dim)
         self._keys = np.empty(0)
+        self._unit = 1.0
 
     def visit(self, trajectories: Sequence[Trajectory]) -> None:
         """Keeps an even sample of all states so far: those that drew the lowest random keys."""
@@ -61,8 +65,10 @@ class StateEntropy:
         return self._encoder(one_hot(from_columns({key: x.float() for key, x in tensors.items()}), self._space))
 
 
-class Pretraining:
+class Pretraining(Stateful):
     """An agent whose `collect` trains on state entropy. `total` is the run's steps."""
+
+    _STATE = ("_agent", "_entropy", "_done", "_pretrained")
 
     def __init__(self, agent: Any, entropy: StateEntropy, total: int) -> None:
         self._agent, self._entropy, self._total = agent, entropy, total

@@ -1,7 +1,7 @@
 """The wall between the environment and stable-baselines3."""
 
-from collections.abc import Iterator
-from itertools import count, pairwise
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,25 @@ from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from prefrl.core import Trajectory, from_columns, to_columns
+from prefrl.randomness import derive_seed
+from prefrl.state import capture, restore
 
 
 class Recorder(VecEnv):
     """Hands the algorithm zero rewards, so that the true ones cannot leak, and records the play."""
 
-    def __init__(self, env: VectorEnv, seed: int, has_reward: bool, episode_ids: Iterator[int] | None = None) -> None:
+    def __init__(self, env: VectorEnv, seed: int, has_reward: bool, first_episode: int = 0) -> None:
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         self._env = env
         self._seed: int | None = seed
         self._has_reward = has_reward
-        self._episode_ids = episode_ids or count()
+        self._next_episode = first_episode
+        self._first_seed = seed
 
     def reset(self) -> Any:
         observations, _ = self._env.reset(seed=self._seed)
         self._seed = None
-        self._episodes = [next(self._episode_ids) for _ in range(self.num_envs)]
+        self._episodes = [self._new_episode() for _ in range(self.num_envs)]
         self._starts = [0] * self.num_envs
         self._begin(_copy(observations))
         return from_columns(self._states[-1])
@@ -68,12 +71,44 @@ class Recorder(VecEnv):
                 )
                 self._starts[index] += stop - start
                 if stop in ends:
-                    self._episodes[index], self._starts[index] = next(self._episode_ids), 0
+                    self._episodes[index], self._starts[index] = self._new_episode(), 0
         self.discard()
         return pieces
 
     def discard(self) -> None:
         self._begin(self._states[-1])
+
+    def state_dict(self) -> dict[str, Any]:
+        """Call it between rollouts."""
+        envs = getattr(self._env.unwrapped, "envs", ())
+        return {
+            "histories": [env.history() for env in envs],
+            "env": capture(self._env) if hasattr(self._env, "state_dict") else None,
+            "observations": self._states[-1],
+            "episodes": self._episodes,
+            "starts": self._starts,
+            "next_episode": self._next_episode,
+        }
+
+    def resume(self, state: Mapping[str, Any]) -> bool:
+        """Whether the episodes could be replayed to where they were. If not, call `reset`."""
+        envs, saved = getattr(self._env.unwrapped, "envs", ()), state["observations"]
+        reached = [env.replay(history) for env, history in zip(envs, state["histories"], strict=True)]
+        if state["env"]:
+            restore(self._env, state["env"])
+        self._episodes, self._starts, self._next_episode = state["episodes"], state["starts"], state["next_episode"]
+        self._begin(saved)
+        same = bool(reached) and all(
+            own is not None and all(np.array_equal(part, saved[key][index]) for key, part in to_columns(own).items())
+            for index, own in enumerate(reached)
+        )
+        if not same:
+            self._seed = derive_seed(self._first_seed, f"restart {self._next_episode}")
+        return same
+
+    def _new_episode(self) -> int:
+        self._next_episode += 1
+        return self._next_episode - 1
 
     def _begin(self, state: dict[str, np.ndarray]) -> None:
         self._states = [state]

@@ -1,5 +1,7 @@
-"""Replay buffers: rewriting their rewards, and storing their frames once."""
+"""Replay buffers: rewriting their rewards, saving them, and storing their frames once."""
 
+import math
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -42,6 +44,33 @@ def _played(model: OffPolicyAlgorithm, rows: np.ndarray, env: int, episode: int)
     return Trajectory(states, actions, episode=episode)
 
 
+def replay_state(buffer: ReplayBuffer) -> dict[str, Any]:
+    """The filled rows. Shared frames are saved once, with the index of each use."""
+    frames: dict[bytes, int] = {}
+    columns = {
+        name: column.numbered(buffer.size(), frames) if isinstance(column, _Stacks) else column[: buffer.size()]
+        for name, column in _columns(buffer).items()
+    }
+    return {"columns": columns, "frames": b"".join(frames), "pos": buffer.pos, "full": buffer.full}
+
+
+def load_replay_state(buffer: ReplayBuffer, state: Mapping[str, Any]) -> None:
+    buffer.pos, buffer.full, pixels = state["pos"], state["full"], state["frames"]
+    size = math.prod(buffer.obs_shape[1:]) if pixels else 1
+    frames = np.array([pixels[start : start + size] for start in range(0, len(pixels), size)], object)
+    for name, column in _columns(buffer).items():
+        if isinstance(column, _Stacks):
+            column.frames[: buffer.size()] = frames[state["columns"][name]]
+        else:
+            column[: buffer.size()] = state["columns"][name]
+
+
+def _columns(buffer: ReplayBuffer) -> dict[str, Any]:
+    columns = {name: getattr(buffer, name) for name in ("actions", "rewards", "dones", "timeouts")}
+    columns |= to_columns(buffer.observations)
+    return columns | {f"next_{key}": column for key, column in to_columns(buffer.next_observations).items()}
+
+
 class FrameBuffer(ReplayBuffer):
     """For images. A frame appears in up to eight stacks of four, and is stored once."""
 
@@ -58,7 +87,7 @@ class _Stacks:
     """Indexed by (rows, envs) like the array that it replaces. It holds references to shared frames."""
 
     def __init__(self, size: tuple[int, int], shape: tuple[int, ...], latest: dict[bytes, bytes]) -> None:
-        self._frames = np.empty((*size, shape[0]), object)
+        self.frames = np.empty((*size, shape[0]), object)
         self._shape = shape
         self._latest = latest
 
@@ -67,7 +96,11 @@ class _Stacks:
         frames = [self._latest.get(frame, frame) for frame in frames]
         self._latest.clear()
         self._latest.update(zip(frames, frames, strict=True))
-        self._frames[row] = np.array(frames, object).reshape(len(stacks), -1)
+        self.frames[row] = np.array(frames, object).reshape(len(stacks), -1)
+
+    def numbered(self, rows: int, numbers: dict[bytes, int]) -> np.ndarray:
+        used = [numbers.setdefault(frame, len(numbers)) for frame in self.frames[:rows].flat]
+        return np.array(used, np.int32).reshape(self.frames[:rows].shape)
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return np.frombuffer(bytearray().join(self._frames[index].ravel()), np.uint8).reshape(-1, *self._shape)
+        return np.frombuffer(bytearray().join(self.frames[index].ravel()), np.uint8).reshape(-1, *self._shape)

@@ -1,6 +1,7 @@
 """From a config, a plain dict by now, to the finished objects of a run."""
 
 from prefrl.build.reward import build_reward
-from prefrl.build.run import Given, build, build_task
+from prefrl.build.rollouts import build_task
+from prefrl.build.run import Given, build
 
 __all__ = ["Given", "build", "build_reward", "build_task"]

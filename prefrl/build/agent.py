@@ -2,7 +2,7 @@
 
 import inspect
 from contextlib import ExitStack, closing
-from itertools import count
+from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -46,7 +46,7 @@ def build_learner(config: Config, recorder: Recorder, hardware: Hardware, model:
 
 
 def build_agent(
-    config: Config, learner: Learner, task: Task, total_steps: int, horizons: list[int] | None, stack: ExitStack
+    config: Config, learner: Any, task: Task, total_steps: int, horizons: list[int] | None, stack: ExitStack
 ) -> Agent:
     method, seed = config["method"], config["seed"]
     agent: Agent = learner
@@ -57,6 +57,6 @@ def build_agent(
         agent = Curious(agent, method["bonus"])
     if method["explore"]:
         env = stack.enter_context(closing(Watch(task.make(1, "train"), horizons)))
-        recorder = Recorder(env, derive_seed(seed, "explored env"), task.has_reward, count(-1, -1))
+        recorder = Recorder(env, derive_seed(seed, "explored env"), task.has_reward, first_episode=-1 << 40)
         agent = Exploring(agent, learner.model, recorder, method["explore"], derive_seed(seed, "explore"))
     return agent

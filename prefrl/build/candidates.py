@@ -7,7 +7,7 @@ import numpy as np
 from prefrl.core import Candidates, Comparison, Trajectory
 from prefrl.data.episodes import read_episodes
 from prefrl.errors import UsageError
-from prefrl.queries.candidates import FixedPlay, RecentPlay
+from prefrl.queries.candidates import FixedPlay
 from prefrl.queries.demos import WithDemos
 from prefrl.randomness import derive_seed
 from prefrl.signature import Signature
@@ -32,12 +32,11 @@ def build_candidates(
     config: Config,
     signature: Signature,
     lengths: tuple[int, int],
-    num_envs: int,
+    candidates: Candidates,
     simulated: bool,
     store: Callable[[Sequence[Comparison]], None],
 ) -> tuple[Candidates, list[Trajectory]]:
     """The candidates and the demonstrations. `simulated` says that the teacher will need true rewards."""
-    candidates: Candidates = RecentPlay(lengths, max(config["window"], 2 * num_envs * lengths[1]))
     if path := config["queries_from"]:
         episodes = read_episodes(path, signature)
         _require_true_rewards(path, episodes, simulated, "Add it, or use a teacher of your own.")

@@ -1,6 +1,7 @@
 """A reward model from stored comparisons, with no environment."""
 
 import time
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,20 @@ from prefrl.randomness import derive_seed
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.rewards.saved import save_ensemble
 from prefrl.rewards.trainer import Trainer
-from prefrl.runs.directory import choose_directory, claim_directory, write_summary
+from prefrl.runs.directory import choose_directory, claimed, read_summary, write_summary
 from prefrl.runs.provenance import commit, peak_rss, versions
 from prefrl.signature import has_image
 from prefrl.targets import Config
 
 
-def fit(config: Config) -> dict[str, Any]:
+def fit(config: Config, cpus: int | None = None) -> dict[str, Any]:
     """Writes the model to a run directory, and returns the summary."""
     started = time.monotonic()
     if not config["data"]:
         raise UsageError("Name the comparisons, as in data=RUN_DIR or data=FILE.npz.")
-    directory = choose_directory(config["run_dir"], "fit")
+    directory = choose_directory(config, "fit")
+    if summary := read_summary(directory):
+        return summary
     hardware = choose_hardware(config["device"], config["precision"])
     source = open_comparisons(str(config["data"]))
     stored = list(checked(source))
@@ -37,12 +40,12 @@ def fit(config: Config) -> dict[str, Any]:
     dataset = Dataset(len(training), max_bytes=2**62)
     dataset.extend(training)
 
-    with tuned_for(has_image(source.signature.observation_space), config["threads"]):
+    with tuned_for(has_image(source.signature.observation_space), config["threads"], cpus), ExitStack() as stack:
         context = max(len(c.query.first) for c in answered)
         reward = build_reward(config, source.signature, hardware, context, config["centre"])
         if not isinstance(reward, Trainer):
             raise UsageError("fit needs a reward that learns: mlp, cnn, transformer or custom.")
-        claim_directory(directory, config)
+        stack.enter_context(claimed(directory, config))
         # In parts, so that a filter can judge the labels by what was learned so far.
         for _ in range(10):
             reward.learn(dataset, len(dataset) / 10)

@@ -1,10 +1,11 @@
 """Runs a function under Hydra, and rewords Hydra's complaints."""
 
+import hashlib
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -15,8 +16,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from prefrl.errors import TrainingError, UsageError
+from prefrl.errors import TrainingError, UsageError, missing_extra
+from prefrl.runs.directory import MAY_CHANGE
 from prefrl.settings.compose import CONFIGS, GROUPS, compose, options, unknown_key, unknown_option
+
+_PLUGINS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}
 
 
 def launch(job: Callable[[DictConfig], float], command: str, arguments: Sequence[str]) -> None:
@@ -25,6 +29,10 @@ def launch(job: Callable[[DictConfig], float], command: str, arguments: Sequence
     rest = [_quote_true(argument) for argument in arguments if argument not in sweep]
     if command == "train" and {"-h", "--help"} & set(rest) and not any(x.startswith("env=") for x in rest):
         rest.insert(0, "env=gym")
+    if sweep:  # A job stays the same job on another device, unless that is what the sweep varies.
+        varied = {argument.partition("=")[0] for argument in rest if "," in argument}
+        excluded = ["run_dir", *(key for key in MAY_CHANGE if key not in varied)]
+        rest.insert(0, f"hydra.job.config.override_dirname.exclude_keys=[{','.join(excluded)}]")
     failures: list[Exception] = []
 
     def alone(config: DictConfig) -> None:
@@ -47,15 +55,43 @@ def launch(job: Callable[[DictConfig], float], command: str, arguments: Sequence
 
 
 def job_config(config: DictConfig) -> dict[str, Any]:
-    """A plain dict. In a sweep, each job gets its own directory below the shared one."""
+    """A plain dict. In a sweep, each job's directory is named from its overrides, so that it is found again."""
     plain: Any = OmegaConf.to_container(config, resolve=True)
     if type(plain["run_dir"]) is int:
         plain["run_dir"] = str(plain["run_dir"])
     state = HydraConfig.get()
-    if state.mode == RunMode.MULTIRUN and "${" not in str(OmegaConf.to_container(config)["run_dir"]):  # type: ignore[index, call-overload]
-        name = re.sub(r"[^\w.,=+-]+", "_", state.job.override_dirname.replace("'", ""))[:150]
-        plain["run_dir"] = os.path.join(plain["run_dir"] or state.sweep.dir, f"{state.job.num}_{name}")
+    if state.mode == RunMode.MULTIRUN and not OmegaConf.is_interpolation(config, "run_dir"):
+        overrides = state.job.override_dirname.replace("'", "")
+        name = re.sub(r"[^\w.,=+-]+", "_", overrides)[:150] or "default"
+        if name != overrides:
+            name += "-" + hashlib.sha256(overrides.encode()).hexdigest()[:8]
+        plain["run_dir"] = os.path.join(plain["run_dir"] or state.sweep.dir, name)
     return plain
+
+
+def job_cpus() -> int | None:
+    """This job's share of the CPUs, if its launcher runs several at once on this machine."""
+    from prefrl.hardware import available_cpus
+
+    state = HydraConfig.get()
+    launcher = state.launcher["_target_"] if state.mode == RunMode.MULTIRUN else ""
+    if launcher.endswith("JoblibLauncher"):
+        jobs = state.launcher["n_jobs"]
+        return max(1, available_cpus() // max(1, jobs if jobs > 0 else available_cpus() + 1 + jobs))
+    if launcher.endswith("submitit_launcher.LocalLauncher"):
+        return state.launcher["cpus_per_task"] or 1
+    return None
+
+
+@contextmanager
+def reporting_failure() -> Iterator[None]:
+    """A sweep goes on after a failed job, and in the end raises only the first failure."""
+    try:
+        yield
+    except Exception as error:
+        if (state := HydraConfig.get()).mode == RunMode.MULTIRUN:
+            print(f"The job {state.job.override_dirname} failed: {error}", file=sys.stderr)
+        raise
 
 
 def _quote_true(argument: str) -> str:
@@ -72,6 +108,8 @@ def _reworded(error: Exception, command: str, arguments: Sequence[str]) -> Usage
         group, _, option = str(error.missing_cfg_file).partition("/")
         if group in GROUPS:
             return unknown_option(group, option)
+        if extra := next((x for plugin, x in _PLUGINS.items() if group == "hydra" and plugin in option), None):
+            return missing_extra(f"hydra/{option.replace('/', '=')}", extra)
     if "You must specify 'env'" in message:
         return UsageError(f"Name an environment, as in env=cartpole. Choose from: {', '.join(options('env'))}.")
     if refused := re.match(r"Could not override '([^']+)'", message):

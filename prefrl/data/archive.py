@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Literal
 
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import TrainingError, UsageError
@@ -13,6 +14,7 @@ from prefrl.signature import Signature
 from prefrl.storage import check_format, replacing
 
 ARCHIVE_FILE = "labels.sqlite"
+Origin = Literal["teacher", "labels_from", "demos"]
 _VERSION = 1
 _SCHEMA = """
 CREATE TABLE header (json TEXT NOT NULL);
@@ -20,7 +22,7 @@ CREATE TABLE comparisons (
     number INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     p_first REAL,
-    imported INTEGER NOT NULL,
+    origin TEXT NOT NULL,
     stored_at REAL NOT NULL,
     first_steps INTEGER NOT NULL,
     first BLOB NOT NULL,
@@ -55,10 +57,10 @@ class Archive:
             database.execute("INSERT INTO header VALUES (?)", [json.dumps(header)])
         return Archive(path)
 
-    def record(self, comparisons: Iterable[Comparison], imported: bool = False) -> None:
+    def record(self, comparisons: Iterable[Comparison], origin: Origin = "teacher") -> None:
         """One transaction, on disk when this returns."""
         rows = (
-            (c.query.id, _real(c.p_first), imported, time.time(), *_row(c.query.first), *_row(c.query.second))
+            (c.query.id, _real(c.p_first), origin, time.time(), *_row(c.query.first), *_row(c.query.second))
             for c in comparisons
         )
         try:
@@ -66,6 +68,10 @@ class Archive:
                 database.executemany("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         except sqlite3.OperationalError as error:
             raise TrainingError(f"Cannot store labels in {self.path}: {error}.") from error
+
+    def ids(self, origin: Origin) -> set[str]:
+        with self._reading() as database:
+            return {row[0] for row in database.execute("SELECT id FROM comparisons WHERE origin = ?", [origin])}
 
     def __iter__(self) -> Iterator[Comparison]:
         """Oldest first. Short reads, so that a running job is never locked out of its own archive."""

@@ -12,6 +12,7 @@ import gymnasium as gym
 import seals.util
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import Purpose, WrapperSpec, wrap
 from prefrl.errors import UsageError, missing_extra, suggestion
@@ -50,7 +51,7 @@ class GymTask:
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
         return SyncVectorEnv(
-            [lambda: self._make_one(render=purpose == "film")] * num_envs,
+            [lambda: Replayable(self._make_one(render=purpose == "film"))] * num_envs,
             autoreset_mode=AutoresetMode.SAME_STEP,
         )
 
@@ -97,6 +98,8 @@ class GymTask:
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*precision lowered")
+                if "mujoco" in str(gym.registry[name].entry_point if name in gym.registry else ""):
+                    importlib.import_module("mujoco").set_mju_user_warning(_mujoco_warning)
                 return gym.make(name, disable_env_checker=True, **{**own_limit, **self.kwargs, **rendering})
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             if "mujoco" in str(error).lower() and "mujoco-py" not in str(error).replace("_", "-"):
@@ -106,6 +109,12 @@ class GymTask:
             if not self.kwargs:
                 raise
             raise UsageError(f"Cannot make {name} with these env.kwargs: {error}") from None
+
+
+def _mujoco_warning(message: str) -> None:
+    """MuJoCo would print Gymnasium's outdated models for each environment, and write a log file."""
+    if "is deprecated" not in message:
+        warnings.warn(message, stacklevel=1)
 
 
 def _registered(env_id: str) -> str:

@@ -2,18 +2,22 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from prefrl.core import Pair, Trajectory
+from prefrl.state import Stateful
 
 
-class RecentPlay:
+class RecentPlay(Stateful):
     """The last `window` steps, or the last round if that is longer.
 
     Pieces of one episode are stitched as they are cut, so a fragment may span several rollouts.
     `lengths` are the shortest and longest fragment, inclusive.
     """
+
+    _STATE: ClassVar[tuple[str, ...]] = ("_steps", "_arrivals", "_episodes", "_spans")
 
     def __init__(self, lengths: tuple[int, int], window: int) -> None:
         self._lengths = lengths
@@ -38,8 +42,13 @@ class RecentPlay:
                 del self._episodes[episode]
         self._spans = np.array([x[-1].start + len(x[-1]) - x[0].start for x in self._episodes.values()], int)
 
+    @property
+    def longest(self) -> int:
+        """The longest fragment that could be cut."""
+        return int(self._spans.max(initial=0))
+
     def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
-        shortest, longest = self._lengths[0], min(self._lengths[1], self._spans.max(initial=0))
+        shortest, longest = self._lengths[0], min(self._lengths[1], self.longest)
         if longest < shortest:
             return []
         sides = self.draw(rng.integers(shortest, longest + 1, count).repeat(2), rng)
@@ -64,6 +73,8 @@ class RecentPlay:
 
 class FixedPlay(RecentPlay):
     """Whole episodes from a file. What the agent plays never joins them."""
+
+    _STATE = ()
 
     def __init__(self, lengths: tuple[int, int], episodes: Sequence[Trajectory]) -> None:
         super().__init__(lengths, 0)

@@ -51,6 +51,10 @@ class Ensemble:
         # Per member, decaying sums of 1, the output and its square.
         self.moments = torch.zeros(len(networks), 3, dtype=torch.float64, device=self.device)
 
+    def move(self, hardware: Hardware) -> None:
+        place(self.networks, hardware)
+        self.device, self.moments = hardware.device, self.moments.to(hardware.device)
+
     def fit(self, dataset: Comparisons) -> None:
         pass
 

@@ -7,14 +7,17 @@ import numpy as np
 
 from prefrl.core import Comparison, Comparisons
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.state import Stateful
 
 _ALPHA = 0.5
 _BETA_MAX, _BETA_MIN, _BETA_DECAY = 3.0, 1.0, 1 / 30
 _FLIP_ABOVE = 3 * math.log(10)
 
 
-class NoiseFilter:
+class NoiseFilter(Stateful):
     """Judges each label by its divergence from the model's prediction. The dataset is left as it is."""
+
+    _STATE = ("_trusted",)
 
     def __init__(self) -> None:
         self._trusted: set[str] = set()

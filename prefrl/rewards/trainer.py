@@ -16,6 +16,7 @@ from prefrl.rewards.batch import micro_batches
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.loss import preference_logits, preference_loss
+from prefrl.state import Stateful
 from prefrl.storage import check_finite
 
 # The normalisation follows the last 20 or so batches: enough to be steady when rewards are sparse.
@@ -23,8 +24,10 @@ _MOMENT_DECAY = 0.95
 
 
 @dataclass
-class Trainer:
+class Trainer(Stateful):
     """The reward model that learns. The settings are documented in `configs/reward/custom.yaml`."""
+
+    _STATE = ("ensemble", "loss", "noise_filter", "_labels", "_rng", "_dropout", "_optimizer")
 
     ensemble: Ensemble
     seed: int

@@ -1,19 +1,21 @@
-"""A run's directory: choosing it, claiming it, and reading its config back."""
+"""A run's directory: choosing it, claiming it, and reading it back."""
 
 import json
 import re
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from prefrl.errors import UsageError
-from prefrl.storage import check_format, write_text
-from prefrl.targets import plain
+from prefrl.runs.lock import locked
+from prefrl.storage import check_format, remove_partial_files, write_text
+from prefrl.targets import Config, plain
 
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.jsonl"
@@ -21,36 +23,65 @@ SUMMARY_FILE = "summary.json"
 RUN_FORMAT = {"format": "prefrl-run", "version": 1}
 """Heads the config and the summary, and covers the metrics beside them."""
 
+MAY_CHANGE = (
+    "run_dir",
+    "device",
+    "precision",
+    "threads",
+    "progress",
+    "checkpoint.keep",
+    "checkpoint.seconds",
+    "rollouts.address",
+)
+_MAY_GROW = ("steps", "labels")
 
-def choose_directory(run_dir: str | Path | None, name: str) -> Path:
-    """A writable place with no run in it. Nothing is created yet."""
+
+def choose_directory(config: Config, name: str) -> Path:
+    """A writable place that holds this run or none. Nothing is created yet."""
+    run_dir = config["run_dir"]
     if run_dir is None:
         stem = re.sub(r"[^a-z0-9]+", "-", name.lower())
         run_dir = Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
     path = Path(str(run_dir)).expanduser()
     try:
-        if (path / CONFIG_FILE).exists():
-            raise _taken(path)
+        _extends(path, config)
         tempfile.TemporaryFile(dir=next(p for p in (path, *path.absolute().parents) if p.exists())).close()
     except OSError as error:
         raise _unwritable(path, error) from None
     return path
 
 
-def claim_directory(path: Path, config: Mapping[str, Any]) -> None:
-    """Writes the config. Of two jobs that want one directory, only the first gets it."""
-    text = OmegaConf.to_yaml({**RUN_FORMAT, **plain(config), "run_dir": str(path)})
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        (path / CONFIG_FILE).touch(exist_ok=False)
-        write_text(path / CONFIG_FILE, text)
-    except OSError as error:
-        raise (_taken(path) if (path / CONFIG_FILE).exists() else _unwritable(path, error)) from None
+@contextmanager
+def claimed(path: Path, config: Config) -> Iterator[None]:
+    """Locks the directory and writes the config. A larger budget makes a finished run unfinished."""
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(path))
+            remove_partial_files(path)
+            if _extends(path, config):
+                (path / SUMMARY_FILE).unlink(missing_ok=True)
+            if not (path / SUMMARY_FILE).exists():
+                write_text(path / CONFIG_FILE, OmegaConf.to_yaml({**RUN_FORMAT, **plain(config), "run_dir": str(path)}))
+        except OSError as error:
+            raise _unwritable(path, error) from None
+        yield
 
 
 def write_summary(path: Path, figures: Mapping[str, Any]) -> dict[str, Any]:
     summary = {**RUN_FORMAT, **figures}
     write_text(path / SUMMARY_FILE, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    return summary
+
+
+def read_summary(run_dir: Path) -> dict[str, Any] | None:
+    """None unless the run has finished."""
+    path = run_dir / SUMMARY_FILE
+    try:
+        summary = json.loads(path.read_text())
+    except (FileNotFoundError, json.JSONDecodeError):
+        return None
+    check_format(path, summary, "run", 1)
     return summary
 
 
@@ -66,8 +97,32 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in RUN_FORMAT}
 
 
-def _taken(path: Path) -> UsageError:
-    return UsageError(f"run_dir={path} already holds a run. Choose another; labels_from={path} would reuse its labels.")
+def _extends(path: Path, config: Config) -> bool:
+    """Whether `config` asks for more than the run in `path` did. Refuses one that is another run."""
+    if not (path / CONFIG_FILE).exists():
+        return not (path / SUMMARY_FILE).exists() or _refuse(path, f"it has a {SUMMARY_FILE} but no {CONFIG_FILE}")
+    old, new = _leaves(read_config(path)), _leaves(plain(config))
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in MAY_CHANGE]
+    refused = [key for key in changed if not (key in _MAY_GROW and new.get(key, 0) > old.get(key, 0))]
+    if refused:
+        differences = [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in refused]
+        _refuse(path, "; ".join(differences[:3]) + (f"; and {len(refused) - 3} more" if refused[3:] else ""))
+    if changed == ["labels"] and (path / SUMMARY_FILE).exists():
+        raise UsageError(f"The run in {path} has played all its steps. To use more labels, raise steps too.")
+    return bool(changed)
+
+
+def _leaves(config: Config, prefix: str = "") -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+    for name, value in config.items():
+        leaves |= _leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return leaves
+
+
+def _refuse(path: Path, reason: str) -> bool:
+    raise UsageError(
+        f"run_dir={path} holds another run: {reason}. Choose a new run_dir; labels_from={path} would reuse the labels."
+    )
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:

@@ -15,15 +15,17 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Display:
-    def __init__(self, steps: int, labels: int, enabled: bool) -> None:
+    def __init__(self, steps: int, labels: int, enabled: bool, name: str | None = None) -> None:
+        """Jobs that share a terminal print plain lines, which begin with their `name`."""
+        self._prefix = f"{name}: " if name else ""
         self._steps, self._labels = steps, labels
         self._console = Console(quiet=not enabled, markup=False, highlight=False)
-        self._live = Live(console=self._console, auto_refresh=False) if self._console.is_terminal else None
+        self._live = Live(console=self._console, auto_refresh=False) if self._console.is_terminal and not name else None
         self._recent: deque[tuple[float, int]] = deque(maxlen=30)
         self._printed = -float("inf")
 
     def say(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        self._console.print(self._prefix + message, soft_wrap=True)
 
     def show(self, metrics: Mapping[str, Any]) -> None:
         self._recent.append((metrics["wall_s"], metrics["steps"]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from prefrl.core import Fragment, RewardModel
 from prefrl.loop import Round
+from prefrl.state import Stateful
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +21,10 @@ _PATIENCE = 3
 
 
 @dataclass
-class _Stage:
+class _Stage(Stateful):
     """A sample of the play in a twentieth of the run."""
+
+    _STATE = ("play", "true", "error", "accuracy")
 
     play: list[Fragment] = field(default_factory=list)
     true: float = math.nan
@@ -30,8 +33,21 @@ class _Stage:
     accuracy: float = math.nan
 
 
-class HackingAlarm:
+class HackingAlarm(Stateful):
     """Compares each stage with the best so far, under the present model: versions share no scale."""
+
+    _STATE = (
+        "raised_at",
+        "_rng",
+        "_stage",
+        "_began",
+        "_labels",
+        "_truest",
+        "_surest",
+        "_lowest",
+        "_progress",
+        "_streak",
+    )
 
     def __init__(self, reward: RewardModel, total_steps: int) -> None:
         self.raised_at: int | None = None
@@ -39,8 +55,7 @@ class HackingAlarm:
         self._length = total_steps / _STAGES
         self._rng = np.random.default_rng(0)
         self._stage, self._began, self._labels = _Stage(), 0, 0
-        self._truest: _Stage | None = None
-        self._surest: _Stage | None = None
+        self._truest, self._surest = _Stage(true=-math.inf), _Stage(accuracy=0.0)
         self._lowest, self._progress = math.inf, 0.0
         self._streak = 0
 
@@ -70,18 +85,18 @@ class HackingAlarm:
                 symptom,
             )
         self._lowest = min(self._lowest, stage.true)
-        if stage.true > (self._truest.true if self._truest else -math.inf):
+        if stage.true > self._truest.true:
             self._truest, self._progress = stage, stage.true - self._lowest
-        if stage.accuracy > (self._surest.accuracy if self._surest else 0):
+        if stage.accuracy > self._surest.accuracy:
             self._surest = stage
 
     def _symptom(self, now: _Stage, trust_true: bool) -> str | None:
-        if trust_true and (best := self._truest):
+        if trust_true and (best := self._truest).play:
             fell = best.true - now.true > max(3 * math.hypot(best.error, now.error), self._progress / 4)
             if fell and self._learned(now.play) > self._learned(best.play):
                 return "the true return"
         # As an agent improves, its fragments become harder to tell apart. That is no symptom.
-        if (best := self._surest) and not (trust_true and now.true >= best.true):
+        if (best := self._surest).play and not (trust_true and now.true >= best.true):
             fell = now.accuracy < min(best.accuracy - 0.2, 0.65)
             if fell and self._learned(now.play) > self._learned(best.play):
                 return "agreement with new labels"

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,27 @@ from prefrl.core import Comparison, RewardModel, Trajectory
 from prefrl.data.dataset import Dataset
 from prefrl.loop import Round
 from prefrl.rewards.diagnostics import accuracy, calibration_error
+from prefrl.state import Stateful
 
 _RECENT = 100
 """Shares are taken over this many answers: one round's are too few to read."""
 
 
-class Meter:
+class Meter(Stateful):
     """`returns` is a live view of the true returns of recent episodes; None if there are none."""
 
+    _STATE = ("peak_rss", "_guesses", "_tied", "_skipped", "_mistaken")
+
     def __init__(
-        self, reward: RewardModel, dataset: Dataset, returns: Collection[float] | None, started: float
+        self,
+        reward: RewardModel,
+        dataset: Dataset,
+        returns: Collection[float] | None,
+        started: float,
+        further: Callable[[], dict[str, float]],
     ) -> None:
-        self._reward, self._dataset, self._returns, self._started = reward, dataset, returns, started
+        self._reward, self._dataset, self._returns, self._further = reward, dataset, returns, further
+        self.started, self.peak_rss = started, 0
         self._previous = 0, time.monotonic()
         self._guesses: deque[tuple[float, float]] = deque(maxlen=_RECENT)
         self._tied: deque[bool] = deque(maxlen=_RECENT)
@@ -38,11 +47,13 @@ class Meter:
         (steps, then), self._previous = self._previous, (latest.steps, now)
         predicted, labels = np.reshape(self._guesses, (-1, 2)).T
         paid = [x.paid for x in latest.played if x.paid is not None]
+        rss = psutil.Process().memory_info().rss
+        self.peak_rss = max(self.peak_rss, rss)
         figures = {
             "steps": latest.steps,
             "labels": latest.labels,
             "pending": latest.pending,
-            "wall_s": now - self._started,
+            "wall_s": now - self.started,
             "steps_per_s": (latest.steps - steps) / max(now - then, 1e-9),
             "true_return": _mean(self._returns or ()),
             "learned_reward": float(np.concatenate(paid).mean()) if paid else None,
@@ -56,9 +67,18 @@ class Meter:
             "teacher_error": _mean(self._mistaken),
             "dataset_pairs": len(self._dataset),
             "dataset_bytes": self._dataset.nbytes,
-            "rss_bytes": psutil.Process().memory_info().rss,
+            "rss_bytes": rss,
+            **self._further(),
         }
         return {key: None if value is None or not math.isfinite(value) else value for key, value in figures.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "wall_s": time.monotonic() - self.started, "steps": self._previous[0]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.started -= state["wall_s"]
+        self._previous = state["steps"], time.monotonic()
 
     def _note(self, answers: Sequence[Comparison]) -> None:
         self._skipped.extend(answer.p_first is None for answer in answers)

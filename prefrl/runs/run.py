@@ -1,74 +1,101 @@
 """Drives the loop, and keeps what it produces."""
 
-import json
+import errno
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
 from prefrl.errors import TrainingError
-from prefrl.loop import Round
-from prefrl.runs.directory import METRICS_FILE, write_summary
+from prefrl.loop import Progress, Round
+from prefrl.runs.checkpoints import Checkpoints
+from prefrl.runs.directory import read_summary, write_summary
 from prefrl.runs.display import Display
 from prefrl.runs.hacking import HackingAlarm
+from prefrl.runs.logs import logs
 from prefrl.runs.metrics import Meter
 from prefrl.runs.provenance import commit, peak_rss, versions
+from prefrl.runs.signals import Stopped
+from prefrl.state import capture, restore
+from prefrl.targets import Config
 
 logger = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_SAVES = 30
 
 
 @dataclass
 class Run:
     directory: Path
+    config: Config
     rounds: Iterable[Round]
+    progress: Progress
+    parts: Mapping[str, Any]
+    """By name, whatever may have a state to checkpoint."""
     meter: Meter
     alarm: HackingAlarm | None
     display: Display
-    save: Callable[[], None]
+    save_models: Callable[[], None]
     """Writes the agent and the reward model, unless their weights are NaN."""
     evaluate: Callable[[], list[float]]
     facts: Mapping[str, Any]
     """Further entries for the summary."""
     labels: int
-    started: float
+    signals: Set[int]
+    last: dict[str, Any] = field(default_factory=dict)
+    """The latest round's metrics."""
+
+    def __post_init__(self) -> None:
+        self._checkpoints = Checkpoints(self.directory, **self.config["checkpoint"])
+        parts = {**self.parts, "progress": self.progress, "meter": self.meter, "alarm": self.alarm}
+        self._stateful = {k: x for k, x in parts.items() if hasattr(x, "state_dict") or hasattr(x, "bit_generator")}
+
+    def resume(self) -> None:
+        """Loads the newest checkpoint, if there is one."""
+        if state := self._checkpoints.load():
+            self.last = state["metrics"]
+            for name in [name for name in self._stateful if name in state["parts"]]:
+                restore(self._stateful[name], state["parts"][name])
 
     def execute(self, on_round: Callable[[dict[str, Any]], object] | None = None) -> dict[str, Any]:
         """Trains, evaluates, and returns the summary."""
+        if summary := read_summary(self.directory):
+            self.display.say(f"Already finished: {self.directory}. Raise steps to go on.")
+            return summary
         origin = {"versions": versions(), "commit": commit()}
-        self.display.say(f"Training on {self.facts['device']}, into {self.directory}")
+        verb = f"Resuming at step {self.progress.steps:,}" if self.progress.steps else "Training"
+        self.display.say(f"{verb} on {self.facts['device']}, into {self.directory}")
         try:
-            last, peak = self._train(on_round)
+            self._train(on_round)
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt):
-                self.save()
-            self.display.say(f"Stopped. The labels and the last good models are in {self.directory}")
+            self.display.say(f"Stopped. To resume, run the same command with run_dir={self.directory}")
             if isinstance(error, torch.cuda.OutOfMemoryError):
                 raise TrainingError(
                     f"The GPU ran out of memory. Lower reward.micro_batch_steps or agent.batch_size. ({error})"
                 ) from error
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise TrainingError(
+                    f"The disk of {self.directory} is full. The last checkpoint and all labels are intact."
+                ) from error
             raise
-        self.save()
-        if last["labels"] < self.labels:
-            logger.warning("Only %d of %d labels were given before the steps ran out.", last["labels"], self.labels)
+        if self.progress.labels < self.labels:
+            logger.warning(
+                "Only %d of %d labels were given before the steps ran out.", self.progress.labels, self.labels
+            )
         returns = self.evaluate()
         summary = {
-            "steps": last["steps"],
-            "labels": last["labels"],
-            "wall_s": time.monotonic() - self.started,
+            "steps": self.progress.steps,
+            "labels": self.progress.labels,
+            "wall_s": time.monotonic() - self.meter.started,
             "true_return": float(np.mean(returns)) if returns else None,
             "true_returns": returns,
-            "reward_accuracy": last["reward_accuracy"],
+            "reward_accuracy": self.last["reward_accuracy"],
             "reward_hacking_at": self.alarm and self.alarm.raised_at,
-            "peak_rss_bytes": max(peak, peak_rss()),
+            "peak_rss_bytes": max(self.meter.peak_rss, peak_rss()),
             **self.facts,
             **origin,
         }
@@ -78,30 +105,27 @@ class Run:
         self.display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
         return summary
 
-    def _train(self, on_round: Callable[[dict[str, Any]], object] | None) -> tuple[dict[str, Any], int]:
-        """The last round's metrics, and the most memory that any round used."""
-        saved, peak = -float("inf"), 0
-        with (
-            closing(self.display),
-            SummaryWriter(str(self.directory / "tensorboard")) as board,
-            (self.directory / METRICS_FILE).open("w", buffering=1) as log,
-        ):
+    def _train(self, on_round: Callable[[dict[str, Any]], object] | None) -> None:
+        with closing(self.display), logs(self.directory, self.config, self.progress.steps) as log:
             for latest in self.rounds:
-                metrics = self.meter.measure(latest)
+                self.last = self.meter.measure(latest)
                 if self.alarm:
-                    self.alarm.check(latest, metrics)
-                peak = max(peak, metrics["rss_bytes"])
-                log.write(json.dumps(metrics, allow_nan=False) + "\n")
-                for name, value in metrics.items():
-                    if value is not None and name != "steps":
-                        board.add_scalar(name, value, latest.steps)
-                self.display.show(metrics)
-                if metrics["reward_version"] and time.monotonic() - saved >= _SECONDS_BETWEEN_SAVES:
-                    self.save()
-                    saved = time.monotonic()
+                    self.alarm.check(latest, self.last)
+                log(self.last)
+                self.display.show(self.last)
+                if self._checkpoints.due():
+                    self._checkpoint()
                 if on_round:
-                    on_round(dict(metrics))
-        return metrics, peak
+                    on_round(dict(self.last))
+                if self.signals:
+                    self._checkpoint()
+                    raise Stopped
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        self.save_models()  # First, as it refuses weights that are NaN.
+        parts = {name: capture(part) for name, part in self._stateful.items()}
+        self._checkpoints.save(self.progress.steps, {"parts": parts, "metrics": self.last})
 
 
 def describe_returns(returns: list[float]) -> str:

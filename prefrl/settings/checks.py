@@ -63,7 +63,17 @@ _WHOLE: dict[str, Rule] = {
     **dict.fromkeys(
         ["demo.preferred", "demo.clone_updates", "method.pseudo_labels", "agent.learning_starts"], whole(0)
     ),
-    **dict.fromkeys(["queries.oversample", "agent.buffer_size", "agent.train_freq"], COUNT),
+    **dict.fromkeys(
+        [
+            "checkpoint.keep",
+            "rollouts.workers",
+            "rollouts.consumers",
+            "queries.oversample",
+            "agent.buffer_size",
+            "agent.train_freq",
+        ],
+        COUNT,
+    ),
     "agent.batch_size": whole(2),
     "agent.gradient_steps": whole(-1),
     "fragment_length": COUNT | _RANGE | NULL,
@@ -95,7 +105,11 @@ _OTHER: dict[str, Rule] = {
     **dict.fromkeys(["method.crop", "method.confidence", "demo.share", "teacher.mistake", "teacher.discount"], SHARE),
     **dict.fromkeys(["method.bonus", "teacher.equal"], NOT_NEGATIVE),
     **dict.fromkeys(["teacher.beta", "teacher.skip"], NOT_NEGATIVE | NULL),
-    **dict.fromkeys(["method", "demo"], MAPPING),
+    **dict.fromkeys(["method", "demo", "rollouts", "checkpoint", "wandb"], MAPPING),
+    "checkpoint.seconds": NOT_NEGATIVE,
+    "rollouts.timeout": POSITIVE,
+    "rollouts.address": Rule("HOST:PORT or auto", lambda x: isinstance(x, str)) | NULL,
+    "wandb.mode": one_of("online", "offline") | NULL,
 }
 _OUR_NETWORKS: dict[str, Rule] = {
     "reward.network.bound": POSITIVE | NULL,
@@ -114,7 +128,10 @@ _OPEN = ("agent", "reward", "teacher", "queries", "env")
 def check(config: dict[str, Any], command: str = "train") -> None:
     """Also turns whole floats such as 1e6 into integers, where a count is meant."""
     reference = compose({"env": "gym"}, command)
-    known = {*dotted_keys(reference), *dotted_keys(compose({"env": "gym"}))}  # fit takes train's presets.
+    known = {
+        *dotted_keys(reference),
+        *dotted_keys(compose({"env": "gym", "rollouts": "ray"})),
+    }  # fit takes train's presets.
     for key in dotted_keys(config):
         if key not in known and key.partition(".")[0] not in _OPEN:
             raise unknown_key(key, reference)

@@ -15,7 +15,7 @@ from prefrl.errors import UsageError, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-GROUPS = ("agent", "reward", "teacher", "queries", "preset", "env", "method")
+GROUPS = ("agent", "reward", "teacher", "queries", "rollouts", "preset", "env", "method")
 
 
 def options(group: str) -> list[str]:

@@ -8,11 +8,14 @@ import numpy as np
 
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import UsageError
+from prefrl.state import Stateful
 
 
 @dataclass
-class Simulated:
+class Simulated(Stateful):
     """The settings are documented in `configs/teacher/oracle.yaml`."""
+
+    _STATE = ("_rng",)
 
     seed: int
     mean_reward: Callable[[], float]

@@ -9,11 +9,11 @@ from stable_baselines3 import PPO
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import prefrl
-from prefrl import TrainingError, UsageError
+from prefrl import TrainingError
 from prefrl.data.sources import open_comparisons
 from prefrl.rewards.trainer import Trainer
 from prefrl.runs import display
-from prefrl.runs.directory import choose_directory, claim_directory
+from prefrl.runs.directory import choose_directory
 from tests import toys
 
 
@@ -77,18 +77,15 @@ def test_a_failure_names_its_cause_and_keeps_labels_and_models(failure, expected
             monkeypatch.setattr(*((toys.Match, "step") if failure == "environment" else (Trainer, "fit")), fail)
 
     with pytest.raises(expected, match=message):
-        train(toys.Match, agent=agent, on_round=sabotage, run_dir="run")
+        train(toys.Match, {"checkpoint.seconds": 0}, agent=agent, on_round=sabotage, run_dir="run")
     assert len(list(open_comparisons("run"))) == seen[-1] > 0
     assert all(weight.isfinite().all() for weight in prefrl.load_agent("run").policy.parameters())
     assert prefrl.load_reward("run").version == 1
 
 
 def test_jobs_of_the_same_second_get_their_own_directories():
-    first, second = choose_directory(None, "x"), choose_directory(None, "x")
+    first, second = (choose_directory({"run_dir": None}, "x") for _ in range(2))
     assert first != second
-    claim_directory(first, {})
-    with pytest.raises(UsageError, match="already holds a run"):
-        claim_directory(first, {})
 
 
 def test_a_silent_teacher_gets_a_plain_line_about_waiting(train, capsys):

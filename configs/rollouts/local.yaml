@@ -1,0 +1,2 @@
+# Play in the process that trains.
+{}

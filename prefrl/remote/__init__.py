@@ -1,0 +1,1 @@
+"""Rollouts on Ray. Needs the `ray` extra."""

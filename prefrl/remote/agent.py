@@ -1,0 +1,86 @@
+"""An on-policy agent whose rollouts are played on the cluster."""
+
+import copy
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import ray
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from prefrl.agents.models import explaining_nan
+from prefrl.agents.state import load_model_state, model_state
+from prefrl.core import RewardModel, Trajectory, to_columns
+from prefrl.hardware import CPU
+from prefrl.randomness import GlobalStream
+from prefrl.remote.actors import STEP_COLUMNS
+from prefrl.remote.pool import Pool
+from prefrl.rewards.ensemble import Ensemble
+
+
+class RemoteAgent:
+    """Only the update runs here. Each rollout is played with the newest weights, so it stays on-policy."""
+
+    def __init__(self, model: OnPolicyAlgorithm, pool: Pool, seed: int) -> None:
+        self.model = model
+        self.rollout_steps = model.n_steps * model.n_envs
+        self._pool = pool
+        self._stream = GlobalStream(seed, model.device)
+        self._version: int | None = None
+        self._reward: Any = None
+        model.set_logger(Logger(None, []))
+
+    def collect(self, steps: int) -> list[Trajectory]:
+        return [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout(None)]
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        if reward.version != self._version:
+            self._version, self._reward = reward.version, ray.put(_snapshot(reward))
+        played = []
+        for before in range(done, done + steps, self.rollout_steps):
+            played += self._rollout(self._reward)
+            self.model._update_current_progress_remaining(before, total)
+            with self._stream.active(), explaining_nan(self.model.policy):
+                self.model.train()
+        return played
+
+    def forget_reward(self) -> None:
+        self._version = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"model": model_state(self.model), "stream": self._stream.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        load_model_state(self.model, state["model"])
+        self._stream.load_state_dict(state["stream"])
+
+    def _rollout(self, reward: Any) -> list[Trajectory]:
+        model, buffer = self.model, self.model.rollout_buffer
+        weights = {name: weight.numpy(force=True) for name, weight in model.policy.state_dict().items()}
+        rollout, paid = self._pool.rollout(weights, reward)
+        model.num_timesteps += self.rollout_steps
+        pieces = [piece for own in rollout["play"] for piece in own]
+        if paid is None:
+            return pieces
+        buffer.reset()
+        for key, column in to_columns(buffer.observations).items():
+            for env, own in enumerate(rollout["play"]):
+                column[:, env] = np.concatenate([x.states[key][:-1] for x in own]).reshape(column[:, env].shape)
+        for name in STEP_COLUMNS:
+            getattr(buffer, name)[:] = rollout[name].swapaxes(0, 1)
+        buffer.rewards += np.concatenate(paid).reshape(model.n_envs, -1).T
+        buffer.pos, buffer.full = buffer.buffer_size, True
+        buffer.compute_returns_and_advantage(torch.from_numpy(rollout["last_values"]), rollout["dones"])
+        return [replace(piece, paid=np.array(own)) for piece, own in zip(pieces, paid, strict=True)]
+
+
+def _snapshot(reward: RewardModel) -> Any:
+    """What scoring needs, for a CPU."""
+    scorer = copy.deepcopy(getattr(reward, "ensemble", reward))
+    if isinstance(scorer, Ensemble):
+        scorer.move(CPU)
+    return scorer

@@ -1,0 +1,58 @@
+"""Joins a Ray cluster, or starts one that keeps to this machine."""
+
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+
+from prefrl.errors import UsageError
+
+
+@contextmanager
+def confined(folder: Path) -> Iterator[None]:
+    """Ray processes that start in this block listen on loopback only, and contact nothing outside."""
+    # Without this file in its home, Ray asks cloud metadata addresses, even with usage reporting off.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    variables = {
+        "HOME": str(folder),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # On any system, Ray otherwise swaps the loopback address for a public one.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    with patch.dict(os.environ, variables), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+        yield
+
+
+@contextmanager
+def connected(address: str | None, cpus: int) -> Iterator[None]:
+    """A Ray that the caller has already joined is used, and left running."""
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        if address:
+            try:
+                ray.init(address, logging_level=logging.ERROR)
+            except (ConnectionError, ValueError) as error:
+                raise UsageError(f"Cannot reach Ray at rollouts.address={address}: {error}") from None
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)))
+            with confined(folder):
+                ray.init(
+                    "local",
+                    num_cpus=cpus,
+                    num_gpus=0,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    _node_ip_address="127.0.0.1",
+                    _temp_dir=str(folder),
+                )
+        stack.callback(ray.shutdown)
+        yield

@@ -1,0 +1,155 @@
+"""The actors of a run, and their replacement when they die."""
+
+import copy
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
+
+from prefrl.core import Pair, Trajectory
+from prefrl.envs.watch import Tally
+from prefrl.errors import TrainingError
+from prefrl.remote.actors import Consumer, Worker, fetch_counted
+from prefrl.sequences import Shards
+from prefrl.state import Stateful
+
+logger = logging.getLogger(__name__)
+
+_ATTEMPTS = 4
+
+
+class Pool(Stateful):
+    """Also the candidates of the run. `make(number, envs)` builds a worker's agent and environments."""
+
+    _STATE = ("_born", "tally", "replaced")
+
+    def __init__(
+        self,
+        make: Callable[[int, int], Any],
+        num_envs: int,
+        workers: int,
+        consumers: int,
+        timeout: float,
+        lengths: tuple[int, int],
+        window: int,
+    ) -> None:
+        self.tally = Tally(num_envs)
+        self.replaced = 0
+        self.figures: dict[str, float] = {}
+        """Of the last rollout."""
+        self._make, self._timeout, self._lengths, self._window = make, timeout, lengths, -(-window // consumers)
+        self._sizes = [len(share) for share in np.array_split(np.arange(num_envs), workers)]
+        self._workers: list[Any] = [None] * workers
+        self._consumers: list[Any] = [None] * consumers
+        self._longest = np.zeros(consumers, int)
+        self._born = 0
+
+    def rollout(self, weights: Mapping[str, np.ndarray], reward: Any) -> tuple[dict[str, Any], list[np.ndarray] | None]:
+        """All shards joined, and what each piece of their play is paid. `reward` is a reference, or None."""
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._rollout(ray.put(weights), reward)
+            except ObjectLostError:
+                logger.warning("A shard was lost with its node. All episodes start again.")
+                self.close()
+        raise TrainingError(f"Shards were lost {_ATTEMPTS} times in a row. Check the cluster, then resume.")
+
+    def add(self, trajectories: Sequence[Trajectory]) -> None:
+        """The consumers have them already."""
+
+    def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
+        shortest, longest = self._lengths[0], min(self._lengths[1], self._longest.max())
+        if longest < shortest:
+            return []
+        lengths = rng.integers(shortest, longest + 1, count).repeat(2)
+        owners = np.array([rng.choice(np.flatnonzero(self._longest >= length)) for length in lengths], int)
+        futures = {
+            place: self._consumers[place].draw.remote(lengths[owners == place], int(rng.integers(2**30)))
+            for place in np.unique(owners).tolist()
+        }
+        drawn = {}
+        for place, future in futures.items():
+            if (fragments := self._result(future, self._consumers, place, time.monotonic() + self._timeout)) is None:
+                self._longest[place] = 0
+                return self.pairs(count, rng)
+            drawn[place] = iter(copy.deepcopy(fragments))
+        sides = [next(drawn[owner]) for owner in owners.tolist()]
+        return list(zip(sides[::2], sides[1::2], strict=True))
+
+    def close(self) -> None:
+        for actors in (self._workers, self._consumers):
+            for actor in filter(None, actors):
+                ray.kill(actor)
+            actors[:] = [None] * len(actors)
+        self._longest[:] = 0
+
+    def _rollout(self, weights: Any, reward: Any) -> tuple[dict[str, Any], list[np.ndarray] | None]:
+        started, futures = time.perf_counter(), [None] * len(self._workers)
+
+        def play(place: int) -> Any:
+            if self._workers[place] is None:
+                make, self._born = partial(self._make, self._born, self._sizes[place]), self._born + 1
+                self._workers[place] = _actor(Worker, 1).remote(make)
+            futures[place], report = self._workers[place].play.remote(weights)
+            return report
+
+        def consume(place: int) -> Any:
+            if self._consumers[place] is None:  # They work while the workers wait, so they reserve no CPU.
+                self._consumers[place] = _actor(Consumer, 0).remote(self._lengths, self._window)
+            return self._consumers[place].consume.remote(chunks[place], reward)
+
+        reports = self._each(self._workers, play)
+        chunks = Shards(futures, fetch_counted, self._sizes).chunk(len(self._consumers))
+        results = self._each(self._consumers, consume)
+        fetching = time.perf_counter()
+        whole = Shards(futures, ray.get, self._sizes).get()
+        whole["play"] = copy.deepcopy(list(whole["play"]))
+        self.tally.take_over([report["tally"] for report in reports])
+        self._longest[:] = [result["longest"] for result in results]
+        self.figures = {
+            "shard_bytes": max(report["bytes"] for report in reports),
+            "consumer_bytes": max(result["bytes"] for result in results),
+            "worker_s": max(report["seconds"] for report in reports),
+            "consumer_s": max(result["seconds"] for result in results),
+            "gather_s": time.perf_counter() - fetching,
+            "rollout_s": time.perf_counter() - started,
+            "actors_replaced": self.replaced,
+        }
+        return whole, None if reward is None else [paid for result in results for paid in result["paid"]]
+
+    def _each(self, actors: list[Any], start: Callable[[int], Any]) -> list[Any]:
+        """The result of one call per actor. Only the calls of the dead are made again."""
+        results: list[Any] = [None] * len(actors)
+        for _ in range(_ATTEMPTS):
+            futures = {place: start(place) for place, result in enumerate(results) if result is None}
+            deadline = time.monotonic() + self._timeout
+            for place, future in futures.items():
+                results[place] = self._result(future, actors, place, deadline)
+            if all(result is not None for result in results):
+                return results
+        raise TrainingError(
+            f"A Ray actor died or did not answer {_ATTEMPTS} times in a row. Check that the cluster has a free "
+            "CPU for each of rollouts.workers, and the same prefrl on every node."
+        )
+
+    def _result(self, future: Any, actors: list[Any], place: int, deadline: float) -> Any:
+        try:
+            return ray.get(future, timeout=max(deadline - time.monotonic(), 0.1))
+        except RayTaskError as error:
+            raise error.cause from error
+        except (RayError, GetTimeoutError) as error:
+            role = "worker" if actors is self._workers else "consumer"
+            logger.warning("Ray %s %d is gone (%s). Starting another.", role, place, type(error).__name__)
+            ray.kill(actors[place])
+            actors[place] = None
+            self.replaced += 1
+            return None
+
+
+def _actor(kind: type, cpus: int) -> Any:
+    return ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD")(kind)

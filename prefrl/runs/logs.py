@@ -1,0 +1,59 @@
+"""Where each round's metrics go: `metrics.jsonl`, TensorBoard, and Weights & Biases if asked."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from prefrl.errors import UsageError, missing_extra
+from prefrl.runs.directory import METRICS_FILE
+from prefrl.storage import write_text
+from prefrl.targets import Config, plain
+
+
+def require_loggers(config: Config) -> None:
+    if config["wandb"]["project"] and not find_spec("wandb.sdk" if find_spec("wandb") else "wandb"):
+        raise missing_extra("wandb.project", "wandb")
+
+
+@contextmanager
+def logs(directory: Path, config: Config, steps: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yields the function that logs a round. Whatever was logged after `steps` is dropped: it is played again."""
+    path, kept = directory / METRICS_FILE, []
+    with suppress(FileNotFoundError, json.JSONDecodeError):  # A killed run may have left half a line.
+        for line in path.read_text().splitlines():
+            if json.loads(line)["steps"] <= steps:
+                kept.append(line + "\n")
+    write_text(path, "".join(kept))
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("a", buffering=1))
+        board = stack.enter_context(SummaryWriter(str(directory / "tensorboard"), purge_step=steps + 1))
+        remote = stack.enter_context(_wandb_run(directory, config)) if config["wandb"]["project"] else None
+
+        def log(metrics: Mapping[str, Any]) -> None:
+            file.write(json.dumps(metrics, allow_nan=False) + "\n")
+            known = {name: value for name, value in metrics.items() if value is not None}
+            for name in known.keys() - {"steps"}:
+                board.add_scalar(name, known[name], metrics["steps"])
+            if remote:
+                remote.log(known, step=metrics["steps"])
+
+        yield log
+
+
+def _wandb_run(directory: Path, config: Config) -> Any:
+    import wandb
+
+    # A requeued job carries on under the same id.
+    identity = hashlib.sha256(str(directory.resolve()).encode()).hexdigest()[:16]
+    try:
+        return wandb.init(
+            **config["wandb"], name=directory.name, id=identity, resume="allow", dir=directory, config=plain(config)
+        )
+    except wandb.Error as error:
+        raise UsageError(f"Weights & Biases refuses the run: {error} For no account, use wandb.mode=offline.") from None
