@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -36,6 +38,7 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    on_term = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         if address:
             try:
@@ -55,4 +58,6 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
                     _temp_dir=str(folder),
                 )
         stack.callback(ray.shutdown)
+        if on_term is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_term)  # Ray's own handler takes minutes to drain the node.
         yield
