@@ -52,7 +52,9 @@ def test_optuna_gets_a_finite_number_from_each_job(cli):
 
 
 def test_submitits_signal_requeues_a_job_that_then_resumes():
-    sweep = subprocess.Popen(command("env=pendulum steps=12_000 labels=40 round_steps=64 hydra/launcher=submitit_local"))
+    sweep = subprocess.Popen(
+        command("env=pendulum steps=12_000 labels=40 round_steps=64 hydra/launcher=submitit_local")
+    )
     try:
         while sweep.poll() is None and not list(Path("runs/sweep").glob("*/checkpoints/0*")):
             time.sleep(0.05)
