@@ -46,8 +46,8 @@ class Archive:
             if path.stat().st_size < pages * size:
                 raise sqlite3.DatabaseError("its last page is incomplete")
             header = json.loads((database.execute("SELECT json FROM header").fetchone() or ["null"])[0])
-        check_format(path, header, "archive", _VERSION)
-        self.signature = Signature.from_json(header["signature"])
+            check_format(path, header, "archive", _VERSION)
+            self.signature = Signature.from_json(header["signature"])
 
     @staticmethod
     def create(path: Path, signature: Signature) -> "Archive":
@@ -100,7 +100,7 @@ class Archive:
         try:
             with self._connect() as database:
                 yield database
-        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+        except (sqlite3.DatabaseError, json.JSONDecodeError, KeyError, TypeError) as error:
             raise UsageError(f"{self.path} is cut off, damaged or not a label archive ({error}).") from error
 
 

@@ -102,7 +102,9 @@ def open_npz(path: Path) -> Iterator[zipfile.ZipFile]:
             yield file
     except UsageError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+    except PermissionError as error:
+        raise UsageError(f"Cannot read {path} ({error.strerror}).") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise UsageError(f"{path} is cut off, damaged or not the expected NPZ file ({error}).") from error
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+import zlib
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import fields
@@ -44,7 +45,9 @@ class Checkpoints:
     def save(self, steps: int, state: Mapping[str, Any]) -> None:
         started, path, arrays = time.monotonic(), self._folder / f"{steps:012d}.safetensors", dict[str, np.ndarray]()
         arrays["tree"] = np.frombuffer(json.dumps(_flatten(state, arrays)).encode(), np.uint8)
-        header = {"prefrl": json.dumps({"format": "prefrl-checkpoint", "version": _VERSION})}
+        header = {
+            "prefrl": json.dumps({"format": "prefrl-checkpoint", "version": _VERSION, "crc32": _checksum(arrays)})
+        }
         try:
             self._folder.mkdir(exist_ok=True)
             with replacing(path) as partial:
@@ -82,8 +85,20 @@ class Checkpoints:
 
 def _read(path: Path) -> dict[str, Any]:
     with safe_open(path, framework="numpy") as file:
-        check_format(path, json.loads((file.metadata() or {}).get("prefrl", "null")), "checkpoint", _VERSION)
-        return _rebuild(json.loads(file.get_tensor("tree").tobytes()), file)
+        header = json.loads((file.metadata() or {}).get("prefrl", "null"))
+        check_format(path, header, "checkpoint", _VERSION)
+        names = file.keys()
+        arrays = {name: np.array(file.get_tensor(name)) for name in names}
+    if header.get("crc32") != _checksum(arrays):
+        raise SafetensorError("The checksum differs.")
+    return _rebuild(json.loads(arrays["tree"].tobytes()), arrays)
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, zlib.crc32(name.encode(), checksum))
+    return checksum
 
 
 def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -110,22 +125,22 @@ def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     raise UsageError(f"A state_dict may hold numbers, strings, bytes, arrays and containers, not {type(value)}.")
 
 
-def _rebuild(node: Any, file: Any) -> Any:
+def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if not isinstance(node, list):
         return node
     kind, content = node
     match kind:
         case "dict":
-            return {_rebuild(key, file): _rebuild(item, file) for key, item in content}
+            return {_rebuild(key, arrays): _rebuild(item, arrays) for key, item in content}
         case "array":
-            return np.array(file.get_tensor(content))
+            return arrays[content]
         case "bytes":
-            return _rebuild(content, file).tobytes()
+            return _rebuild(content, arrays).tobytes()
         case "tensor":
-            return torch.from_numpy(_rebuild(content, file))
+            return torch.from_numpy(_rebuild(content, arrays))
         case "Trajectory":
-            fragment, episode, start = _rebuild(content, file)
+            fragment, episode, start = _rebuild(content, arrays)
             steps, privileged = fragment.open(), codec.decode(fragment.privileged) if fragment.privileged else {}
             return Trajectory(steps.states, steps.actions, privileged, episode, start)
-    items = [_rebuild(item, file) for item in content]
+    items = [_rebuild(item, arrays) for item in content]
     return _RECORDS[kind](*items) if kind in _RECORDS else _SEQUENCES[kind](items)

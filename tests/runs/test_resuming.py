@@ -204,10 +204,11 @@ def test_any_other_change_is_refused_by_key(change, message, train):
     assert Path("run/config.yaml").read_text() == before
 
 
-def test_a_cut_off_checkpoint_gives_way_to_the_previous_one(train, caplog):
+@pytest.mark.parametrize("ending", [b"", b"x" * 100])
+def test_a_cut_off_or_damaged_checkpoint_gives_way_to_the_previous_one(ending, train, caplog):
     stop(train, toys.Match)
     newest = max(Path("run/checkpoints").iterdir())
-    newest.write_bytes(newest.read_bytes()[:-100])
+    newest.write_bytes(newest.read_bytes()[:-100] + ending)
     assert train(toys.Match, run_dir="run").summary["labels"] == len(labels_of("run")) == 12
     assert "cut off or damaged. Resuming from 000000000064" in caplog.text
 
