@@ -26,10 +26,3 @@ hydra:
   sweep:
     dir: runs/sweep
     subdir: .
-  help:
-    template: |
-      Usage: prefrl fit data=RUN_OR_FILE [reward=OPTION] [preset=OPTION] [key=value ...] [-m]
-
-      Settings:
-
-      $CONFIG

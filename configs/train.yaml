@@ -65,13 +65,3 @@ hydra:
   sweep:
     dir: runs/sweep
     subdir: .
-  help:
-    template: |
-      Usage: prefrl train env=NAME [GROUP=OPTION ...] [key=value ...] [-m]
-
-      -m sweeps over comma-separated values. --cfg job prints the config without running it.
-
-      $APP_CONFIG_GROUPS
-      Settings:
-
-      $CONFIG

@@ -32,7 +32,7 @@ def on_pendulum(*settings: str) -> list[str]:
 
 
 STUDIES = {
-    "classic": Study(["env=cartpole", "env=pendulum"], 3),
+    "pendulum": Study(["env=pendulum"], 3),
     "pong": Study(["env=pong"], 1),
     "pebble": Study(on_pendulum("method=pebble labels=100"), 3),
     "halfcheetah": Study(["env=halfcheetah"], 3, "env=halfcheetah reward=true"),

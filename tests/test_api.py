@@ -114,6 +114,7 @@ def test_a_cut_off_model_is_refused(name, train):
         ({"config": {"stepz": 1}}, "Did you mean 'steps'"),
         ({"config": {"agent.gama": 1}}, "Did you mean 'gamma'"),
         ({"teacher": lambda a, b: "left"}, "returned 'left'"),
+        ({"teacher": lambda a, b: -1}, "teacher returned -1"),
         ({"reward": 3}, "takes a name or a Module"),
         ({"env": toys.Match()}, "function that makes one"),
     ],

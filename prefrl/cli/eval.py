@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -26,8 +27,10 @@ def main(arguments: Sequence[str]) -> None:
     config = read_config(args.run_dir)
     if "env" not in config:
         raise UsageError(f"{args.run_dir} has a reward model but no agent. Train one with reward=frozen.")
-    if args.record and (args.record.suffix != ".npz" or args.record.exists()):
-        raise UsageError(f"--record needs a new file that ends in .npz, unlike {args.record}.")
+    if args.record and args.record.suffix != ".npz":
+        raise UsageError(f"Episodes are recorded as NPZ. Name the file {args.record.stem}.npz.")
+    if args.record and args.record.exists():
+        raise UsageError(f"{args.record} exists. Choose another name.")
     config |= {
         "device": args.device,
         "threads": None,
@@ -42,6 +45,9 @@ def main(arguments: Sequence[str]) -> None:
         )
     if not (args.video or ((config["env"]["has_reward"] or args.record) and config["eval"]["episodes"])):
         raise UsageError("With no reward or no episodes there is nothing to measure. Use --video or --episodes.")
+
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame would look for a screen and a speaker.
+        os.environ.setdefault(driver, "dummy")
 
     from prefrl.agents.saved import load_model
     from prefrl.build import build_task

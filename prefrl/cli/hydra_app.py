@@ -27,8 +27,9 @@ def launch(job: Callable[[DictConfig], float], command: str, arguments: Sequence
     # Hydra's parser wants -m before the overrides, and would read the `true` of reward=true as a Boolean.
     sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
     rest = [_quote_true(argument) for argument in arguments if argument not in sweep]
-    if command == "train" and {"-h", "--help"} & set(rest) and not any(x.startswith("env=") for x in rest):
-        rest.insert(0, "env=gym")
+    if {"-h", "--help"} & set(rest):
+        print(_help(command))
+        return
     if sweep:  # A job stays the same job on another device, unless that is what the sweep varies.
         varied = {argument.partition("=")[0] for argument in rest if "," in argument}
         excluded = ["run_dir", *(key for key in MAY_CHANGE if key not in varied)]
@@ -94,6 +95,22 @@ def reporting_failure() -> Iterator[None]:
         raise
 
 
+def _help(command: str) -> str:
+    """The groups, then the root config as it is written: Hydra's own help would drop the comments."""
+    defaults, *settings, _ = (CONFIGS / f"{command}.yaml").read_text().split("\n\n")
+    needed = "env=NAME" if command == "train" else "data=FILE"
+    groups = [f"  {group}: {', '.join(options(group))}" for group in GROUPS if f"- {group}:" in defaults]
+    return "\n\n".join(
+        [
+            f"Usage: prefrl {command} {needed} [GROUP=OPTION ...] [key=value ...]",
+            "-m sweeps over comma-separated values. --cfg job prints all settings as chosen, and stops.",
+            "\n".join(["Groups:", *groups]),
+            "Settings, before a preset changes them:",
+            *settings,
+        ]
+    )
+
+
 def _quote_true(argument: str) -> str:
     if not argument.startswith("reward="):
         return argument
@@ -103,6 +120,8 @@ def _quote_true(argument: str) -> str:
 def _reworded(error: Exception, command: str, arguments: Sequence[str]) -> UsageError:
     message = str(error)
     if isinstance(error, OverrideParseException):
+        if command == "fit" and "=" not in error.override:
+            return UsageError(f"Cannot read '{error.override}'. Did you mean data={error.override}?")
         return UsageError(f"Cannot read '{error.override}'. Write key=value, and quote values with special characters.")
     if isinstance(error, MissingConfigException):
         group, _, option = str(error.missing_cfg_file).partition("/")

@@ -1,5 +1,7 @@
 """True rewards as functions of a transition, for comparing a model with. Training never calls them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 
@@ -11,4 +13,5 @@ def cartpole(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.nd
     return ((np.abs(next_obs[:, 0]) < 2.4) & (np.abs(next_obs[:, 2]) < np.radians(12))).astype(float)
 
 
-FORMULAS = {"Pendulum-v1": pendulum, "seals/CartPole-v0": cartpole}
+FORMULAS: dict[object, Callable[..., np.ndarray]] = {((3,), (1,)): pendulum, ((4,), ()): cartpole}
+"""By the shapes of observation and action. Check one against recorded rewards before trusting it."""

@@ -37,10 +37,10 @@ def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: fl
     transitions, true_rewards = _transitions(answered)
     other: RewardFunction
     if against == "true":
-        formula = FORMULAS.get(config.get("env", {}).get("id"))
+        formula = FORMULAS.get((model.signature.observation_space.shape, model.signature.action_space.shape))
         if formula is None or not np.allclose(formula(*transitions), true_rewards, atol=1e-3):
             raise UsageError(
-                f"The true reward is known as a function only for runs of plain {' and '.join(FORMULAS)}. "
+                "The true reward is known as a function only for comparisons from plain pendulum and cartpole. "
                 "Give your own: --against my_module.reward, of batches of obs, action and next_obs."
             )
         other = formula

@@ -1,5 +1,6 @@
 """A run's directory: choosing it, claiming it, and reading it back."""
 
+import errno
 import json
 import re
 import tempfile
@@ -102,6 +103,8 @@ def _extends(path: Path, config: Config) -> bool:
     if not (path / CONFIG_FILE).exists():
         return not (path / SUMMARY_FILE).exists() or _refuse(path, f"it has a {SUMMARY_FILE} but no {CONFIG_FILE}")
     old, new = _leaves(read_config(path)), _leaves(plain(config))
+    if ("data" in old) != ("data" in new):
+        _refuse(path, f"it comes from prefrl {'fit' if 'data' in old else 'train'}")
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in MAY_CHANGE]
     refused = [key for key in changed if not (key in _MAY_GROW and new.get(key, 0) > old.get(key, 0))]
     if refused:
@@ -120,10 +123,10 @@ def _leaves(config: Config, prefix: str = "") -> dict[str, Any]:
 
 
 def _refuse(path: Path, reason: str) -> bool:
-    raise UsageError(
-        f"run_dir={path} holds another run: {reason}. Choose a new run_dir; labels_from={path} would reuse the labels."
-    )
+    reuse = f" To train with its labels, add labels_from={path}." if (path / "labels.sqlite").exists() else ""
+    raise UsageError(f"run_dir={path} holds another run: {reason}. Choose a new run_dir.{reuse}")
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:
-    return UsageError(f"Cannot write to run_dir={path} ({error.strerror}). Choose another.")
+    remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose another"
+    return UsageError(f"Cannot write to run_dir={path} ({error.strerror}). {remedy}.")

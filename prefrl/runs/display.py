@@ -56,5 +56,5 @@ class Display:
                 f"{timedelta(seconds=round(max(self._steps - steps, 0) * (now - then) / (steps - before)))} left"
             )
         if not metrics["reward_version"] and not metrics["dataset_pairs"]:
-            parts.append(f"waiting for the first answers ({metrics['pending']} asked)")
+            parts.append(f"waiting for the first answers ({metrics['pending']} open, {metrics['labels']} skipped)")
         return " | ".join(parts)

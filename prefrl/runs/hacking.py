@@ -103,4 +103,5 @@ class HackingAlarm(Stateful):
         return None
 
     def _learned(self, play: Sequence[Fragment]) -> float:
-        return float(self._reward.score([fragment.open() for fragment in play]).mean())
+        """One at a time, so that checking adds nothing to the run's peak memory."""
+        return float(np.concatenate([self._reward.score([fragment.open()]) for fragment in play], axis=1).mean())

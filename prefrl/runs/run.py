@@ -64,7 +64,7 @@ class Run:
     def execute(self, on_round: Callable[[dict[str, Any]], object] | None = None) -> dict[str, Any]:
         """Trains, evaluates, and returns the summary."""
         if summary := read_summary(self.directory):
-            self.display.say(f"Already finished: {self.directory}. Raise steps to go on.")
+            self.display.say(f"Already finished: {self.directory}")
             return summary
         origin = {"versions": versions(), "commit": commit()}
         verb = f"Resuming at step {self.progress.steps:,}" if self.progress.steps else "Training"
@@ -86,6 +86,8 @@ class Run:
             logger.warning(
                 "Only %d of %d labels were given before the steps ran out.", self.progress.labels, self.labels
             )
+        if not self.parts["reward"].version:
+            logger.warning("No comparison was answered other than by a skip, so the agent has not been trained.")
         returns = self.evaluate()
         summary = {
             "steps": self.progress.steps,
@@ -129,4 +131,5 @@ class Run:
 
 
 def describe_returns(returns: list[float]) -> str:
-    return f"True return {np.mean(returns):.1f} (deviation {np.std(returns):.1f} over {len(returns)} episodes)"
+    spread = f"deviation {np.std(returns):.1f} over {len(returns)} episodes" if returns[1:] else "one episode"
+    return f"Evaluation: true return {np.mean(returns):.1f} ({spread})"

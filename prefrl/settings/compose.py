@@ -24,7 +24,10 @@ def options(group: str) -> list[str]:
 
 def unknown_option(group: str, option: str) -> UsageError:
     known = options(group)
-    return UsageError(f"There is no {group}={option}.{suggestion(option, known)} Choose from: {', '.join(known)}.")
+    hint = suggestion(option, known)
+    if group == "env" and re.search(r"-v\d+$", option):
+        hint += f" For a Gymnasium id, write env=gym env.id={option}."
+    return UsageError(f"There is no {group}={option}.{hint} Choose from: {', '.join(known)}.")
 
 
 def compose(choices: Mapping[str, str], root: str = "train") -> dict[str, Any]:

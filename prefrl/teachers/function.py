@@ -25,10 +25,9 @@ class FunctionTeacher:
         query = self._queries.popleft()
         answer = self._prefer(query.first, query.second)
         try:
-            p_first = None if answer is None else float(answer)
+            return [Comparison(query, None if answer is None else float(answer))]
         except (TypeError, ValueError):
             raise UsageError(
                 f"The teacher returned {answer!r}. Return 1 for the first fragment, 0 for the second, "
                 "0.5 for a tie or None to skip."
             ) from None
-        return [Comparison(query, p_first)]

@@ -30,6 +30,8 @@ def test_a_fitted_model_trains_a_new_agent_with_no_queries(source, cli):
     assert metrics[0]["reward_correlation"] > 0.5
     assert toys.same_weights(prefrl.load_reward("new"), prefrl.load_reward("fitted"))
     assert "made for another environment" in cli("train env=cartpole reward=frozen reward.path=fitted")[2]
+    assert "EPIC distance to true" in cli("diagnose fitted --against true")[1]
+    assert "comes from prefrl train" in cli("fit data=labels.npz run_dir=source")[2]
     assert "no agent" in cli("eval fitted")[2]
 
 
@@ -63,7 +65,12 @@ def test_a_formula_counts_as_true_only_if_it_gives_the_recorded_rewards(env, sta
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("fit", "Name the comparisons"), ("fit data=x holdut=1", "'holdout'"), ("diagnose x", "no saved reward")],
+    [
+        ("fit", "Name the comparisons"),
+        ("fit run", "data=run"),
+        ("fit data=x holdut=1", "'holdout'"),
+        ("diagnose x", "no saved reward"),
+    ],
 )
 def test_a_mistake_gets_one_line(line, message, cli):
     status, _, errors = cli(line)
