@@ -4,8 +4,10 @@ Hydra keeps global state that a caller's own Hydra application owns, so the API 
 files itself. It knows only the forms of defaults list that they use; a test holds the two equal.
 """
 
+import copy
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,11 @@ def unknown_option(group: str, option: str) -> UsageError:
 
 def compose(choices: Mapping[str, str], root: str = "train") -> dict[str, Any]:
     """The config that `prefrl ROOT GROUP=OPTION ...` would use."""
+    return copy.deepcopy(_composed(tuple(choices.items()), root))
+
+
+@cache
+def _composed(choices: tuple[tuple[str, str], ...], root: str) -> dict[str, Any]:
     config, defaults, _ = _read(root)
     entries = [next(iter(entry.items())) for entry in defaults if isinstance(entry, dict)]
     entries = [(key, option) for key, option in entries if not key.startswith("override")]

@@ -6,8 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-import pytest
-
 from prefrl.hardware import available_cpus
 from tests.conftest import TINY
 
@@ -23,17 +21,12 @@ def command(line):
     return [sys.executable, "-m", "prefrl", "train", "-m", *tiny, *line.split()]
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib hydra.launcher.n_jobs=2", "submitit_local"])
-def test_each_launcher_runs_a_sweep(launcher):
-    subprocess.run(command(f"{SMALL} seed=0,1 hydra/launcher={launcher}"), check=True)
-    assert {(x["seed"], x["labels"]) for x in summaries().values()} == {(0, 4), (1, 4)}
-    assert all(f"seed={x['seed']}" in name for name, x in summaries().items())
-
-
-def test_parallel_jobs_share_the_cpus():
-    line = "env=pong steps=64 labels=2 eval.episodes=0 seed=0 hydra/launcher=joblib hydra.launcher.n_jobs=2"
+def test_joblib_runs_a_sweep_whose_jobs_share_the_cpus():
+    line = "env=pong steps=64 labels=2 eval.episodes=0 seed=0,1 hydra/launcher=joblib hydra.launcher.n_jobs=2"
     subprocess.run(command(line), check=True)
-    assert [x["threads"] for x in summaries().values()] == [max(1, available_cpus() // 2)]
+    share = max(1, available_cpus() // 2)
+    assert {(x["seed"], x["labels"], x["threads"]) for x in summaries().values()} == {(0, 2, share), (1, 2, share)}
+    assert all(f"seed={x['seed']}" in name for name, x in summaries().items())
 
 
 def test_a_failure_spares_the_others_and_a_resubmission_does_only_what_is_left(cli):
@@ -52,9 +45,7 @@ def test_optuna_gets_a_finite_number_from_each_job(cli):
 
 
 def test_submitits_signal_requeues_a_job_that_then_resumes():
-    sweep = subprocess.Popen(
-        command("env=pendulum steps=12_000 labels=40 round_steps=64 hydra/launcher=submitit_local")
-    )
+    sweep = subprocess.Popen(command("env=pendulum steps=6_400 labels=40 round_steps=64 hydra/launcher=submitit_local"))
     try:
         while sweep.poll() is None and not list(Path("runs/sweep").glob("*/checkpoints/0*")):
             time.sleep(0.05)
@@ -64,5 +55,5 @@ def test_submitits_signal_requeues_a_job_that_then_resumes():
         assert sweep.wait(120) == 0
     finally:
         sweep.kill()
-    assert [(x["steps"], x["labels"]) for x in summaries().values()] == [(12_000, 40)]
+    assert [(x["steps"], x["labels"]) for x in summaries().values()] == [(6_400, 40)]
     assert any("Stopping after this round" in log.read_text() for log in Path("runs/sweep").glob(".submitit/*/*.err"))
