@@ -45,7 +45,7 @@ def run(env: str, config: dict[str, Any], folder: Path, kill_at: int) -> dict[st
 def main(folder: Path) -> None:
     with confined(folder):
         cluster = Cluster()
-        cluster.add_node(num_cpus=2, node_ip_address="127.0.0.1", include_dashboard=False, temp_dir=str(folder))
+        cluster.add_node(num_cpus=2, node_ip_address="127.0.0.1", include_dashboard=False)
         cluster.add_node(num_cpus=2, node_ip_address="127.0.0.1")
         ray.init(cluster.address, _node_ip_address="127.0.0.1")
     try:

@@ -17,7 +17,7 @@ from prefrl.core import Fragment, RewardModel, Teacher
 from prefrl.errors import UsageError, suggestion
 from prefrl.hardware import choose_hardware
 from prefrl.rewards.ensemble import Ensemble
-from prefrl.rewards.saved import load_ensemble
+from prefrl.rewards.saved import REWARD_FILE, load_ensemble
 from prefrl.runs.directory import METRICS_FILE
 from prefrl.settings.checks import check
 from prefrl.settings.compose import GROUPS, assign, compose, options, unknown_option
@@ -95,6 +95,9 @@ def train(
         summary = built.run.execute(on_round)
     directory = built.run.directory
     metrics = [json.loads(line) for line in (directory / METRICS_FILE).read_text().splitlines()]
+    if not built.run.progress.steps:  # It finished earlier, and its checkpoints have been deleted since.
+        saved = load_reward(directory, network=own.get("reward")) if (directory / REWARD_FILE).exists() else None
+        return Result(load_agent(directory), saved or built.reward, metrics, summary, directory)
     return Result(built.model, built.reward, metrics, summary, directory)
 
 

@@ -23,6 +23,7 @@ def confined(folder: Path) -> Iterator[None]:
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     variables = {
         "HOME": str(folder),
+        "RAY_TMPDIR": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         # On any system, Ray otherwise swaps the loopback address for a public one.
@@ -55,7 +56,6 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     _node_ip_address="127.0.0.1",
-                    _temp_dir=str(folder),
                 )
         stack.callback(ray.shutdown)
         if on_term is not None and threading.current_thread() is threading.main_thread():

@@ -192,6 +192,13 @@ def test_a_finished_run_is_returned_as_it_is_and_a_larger_budget_extends_it(trai
     assert (longer.summary["steps"], longer.summary["labels"], longer.metrics[:4]) == (512, 20, first.metrics)
 
 
+def test_a_finished_run_needs_no_checkpoints_to_be_returned(train):
+    first = train(toys.Match, run_dir="run")
+    shutil.rmtree("run/checkpoints")
+    again = train(toys.Match, run_dir="run")
+    assert toys.same_weights(again.agent.policy, first.agent.policy) and toys.same_weights(again.reward, first.reward)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"steps": 128}, "steps was 256 and is now 128"), ({"config": {"agent.gamma": 0.5}}, "agent.gamma was 0.98")],
