@@ -1,5 +1,6 @@
 """Observations and actions to feature vectors, for policies and reward networks alike."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ Module = TypeVar("Module", bound=nn.Module)
 class Pixels(nn.Module):
     """Convolutions, each given as (filters, kernel, stride), then one dense layer.
 
-    Takes (batch, channels, height, width) with values from 0 to 255, which become 0 to `gain`.
+    Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`.
     """
 
     def __init__(
@@ -57,6 +58,12 @@ class Pixels(nn.Module):
 def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
     if images.device.type != "cpu" or images.shape[1] > 4:
         return images.to(dtype, memory_format=torch.channels_last)
+    if images.shape[1] == 4 and sys.byteorder == "little":
+        # Four bytes make one integer, so vector arithmetic can do the interleaving.
+        words = images[:, 0].to(torch.int32, memory_format=torch.contiguous_format, copy=True)
+        for channel in (1, 2, 3):
+            words.add_(images[:, channel].int(), alpha=256**channel)
+        return words[..., None].view(torch.uint8).to(dtype).permute(0, 3, 1, 2)
     # Plane by plane, the CPU's inner loop runs over pixels rather than over a few channels.
     result = torch.empty(images.shape, dtype=dtype, memory_format=torch.channels_last)
     for channel, plane in enumerate(images.unbind(1)):

@@ -19,7 +19,7 @@ from imitation.util import logger
 from stable_baselines3 import PPO
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecTransposeImage
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTransposeImage
 from torch import nn
 
 MEMORY_CAP = 12 << 30
@@ -74,9 +74,8 @@ def main(work: dict[str, Any]) -> None:
     config = work["config"]
     env, agent, reward = config["env"], config["agent"], config["reward"]
     makers = [partial(make_env, env["size"], work["horizon"])] * env["num_envs"]
-    # Forking spares each worker the imports.
-    bare = DummyVecEnv(makers) if work["envs"] == "dummy" else SubprocVecEnv(makers, "fork")
-    venv = Counted(VecFrameStack(bare, env["stack"]))
+    # On two cores this is faster than a process per environment.
+    venv = Counted(VecFrameStack(DummyVecEnv(makers), env["stack"]))
     names = "n_steps batch_size n_epochs learning_rate gamma gae_lambda clip_range ent_coef vf_coef max_grad_norm"
     policy = {"features_extractor_class": Features, "features_extractor_kwargs": {"encoder": agent["encoder"]}}
     ppo = PPO("CnnPolicy", venv, policy_kwargs={**policy, "net_arch": []}, **{k: agent[k] for k in names.split()})

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -33,6 +34,12 @@ def confined(folder: Path) -> Iterator[None]:
         yield
 
 
+@cache
+def _home() -> tempfile.TemporaryDirectory[str]:
+    """One per process: Ray remembers the token that it wrote there, and the next job of a sweep needs the file."""
+    return tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
+
+
 @contextmanager
 def connected(address: str | None, cpus: int) -> Iterator[None]:
     """A Ray that the caller has already joined is used, and left running."""
@@ -47,8 +54,7 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
             except (ConnectionError, ValueError) as error:
                 raise UsageError(f"Cannot reach Ray at rollouts.address={address}: {error}") from None
         else:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)))
-            with confined(folder):
+            with confined(Path(_home().name)):
                 ray.init(
                     "local",
                     num_cpus=cpus,

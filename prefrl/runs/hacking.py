@@ -15,7 +15,7 @@ from prefrl.state import Stateful
 logger = logging.getLogger(__name__)
 
 _STAGES = 20
-_SAMPLE_STEPS = 4_096
+_SAMPLE_STEPS, _SAMPLE_BYTES = 4_096, 8 << 20
 _PATIENCE = 3
 """Stages in a row. New labels often correct a brief exploit."""
 
@@ -60,7 +60,9 @@ class HackingAlarm(Stateful):
         self._streak = 0
 
     def check(self, latest: Round, metrics: Mapping[str, Any]) -> None:
-        share = _SAMPLE_STEPS / max(self._length, sum(map(len, latest.played)))
+        state_bytes = sum(column[0].nbytes for column in latest.played[0].states.values())
+        sample = min(_SAMPLE_STEPS, max(_SAMPLE_BYTES / state_bytes, _SAMPLE_STEPS / 4))
+        share = sample / max(self._length, sum(map(len, latest.played)))
         self._stage.play += [Fragment.copy_of(x) for x in latest.played if self._rng.random() < share]
         if latest.steps - self._began < self._length or not self._stage.play:
             return

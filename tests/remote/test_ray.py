@@ -41,8 +41,11 @@ def stand_in_proxy():
 
 @pytest.fixture(scope="module")
 def requests():
-    with stand_in_proxy() as seen, connected(None, 4):
-        yield seen
+    with stand_in_proxy() as seen:
+        with connected(None, 1):  # As in a sweep, the tests get the second Ray that their process starts.
+            pass
+        with connected(None, 4):
+            yield seen
 
 
 def actors(kind):
