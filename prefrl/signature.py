@@ -44,8 +44,7 @@ class Signature:
 
     def check(self, trajectory: Trajectory) -> None:
         """Refuses steps from a file that do not belong to these spaces."""
-        space = self.observation_space
-        expected = to_columns(space.spaces if isinstance(space, spaces.Dict) else space)
+        expected = column_spaces(self.observation_space)
         expected["action"] = self.action_space
         found = {**trajectory.states, "action": trajectory.actions}
         if found.keys() != expected.keys():
@@ -66,6 +65,11 @@ class Signature:
                 raise UsageError(f"{name!r} has values outside {part}.")
 
 
+def column_spaces(space: Space) -> dict[str, Any]:
+    """The space of each column that observations of `space` are stored in."""
+    return to_columns(space.spaces if isinstance(space, spaces.Dict) else space)
+
+
 def is_image(space: Space) -> bool:
     return (
         isinstance(space, spaces.Box)
@@ -76,7 +80,7 @@ def is_image(space: Space) -> bool:
 
 
 def has_image(space: Space) -> bool:
-    return any(map(is_image, space.spaces.values() if isinstance(space, spaces.Dict) else [space]))
+    return any(map(is_image, column_spaces(space).values()))
 
 
 def _describe(space: Space) -> dict[str, Any]:

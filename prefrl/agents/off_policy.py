@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.her import HerReplayBuffer
 
 from prefrl.agents.models import explaining_nan, start_learning
-from prefrl.agents.payer import Payer
+from prefrl.agents.payer import Payer, paid_by_step
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.replay import load_replay_state, relabel, replay_state
 from prefrl.agents.state import load_model_state, model_state, resume_play
@@ -63,7 +63,7 @@ class OffPolicyAgent:
             for _ in range(math.ceil(steps / self.rollout_steps)):
                 pieces = self._payer.pay(reward, self._rollout(total))
                 rows = np.arange(buffer.pos - self._frequency.frequency, buffer.pos)
-                buffer.rewards[rows] = np.concatenate([piece.paid for piece in pieces]).reshape(model.n_envs, -1).T
+                buffer.rewards[rows] = paid_by_step(pieces, model.n_envs)
                 played += pieces
                 if updates and model.num_timesteps > model.learning_starts:
                     model.train(batch_size=model.batch_size, gradient_steps=updates)

@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from prefrl.agents.models import explaining_nan, start_learning
-from prefrl.agents.payer import Payer
+from prefrl.agents.payer import Payer, paid_by_step
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.state import load_model_state, model_state, resume_play
 from prefrl.core import RewardModel, Trajectory
@@ -77,7 +76,7 @@ class OnPolicyAgent:
                 with torch_threads(threads):
                     pieces[:] = self._payer.pay(reward, pieces)
                 # Added, not assigned: the time-limit bootstrap is already in there.
-                buffer.rewards += np.concatenate([piece.paid for piece in pieces]).reshape(model.n_envs, -1).T
+                buffer.rewards += paid_by_step(pieces, model.n_envs)
             compute_advantages(*args, **kwargs)
 
         # Intercepting the instance works for every buffer class, and leaves a stock model behind.

@@ -31,3 +31,8 @@ class Payer(Stateful):
         rewards = reward.score(extended).mean(axis=0)
         stops = np.cumsum([len(x) for x in extended])
         return [replace(x, paid=rewards[stop - len(x) : stop]) for x, stop in zip(pieces, stops, strict=True)]
+
+
+def paid_by_step(pieces: Sequence[Trajectory], num_envs: int) -> np.ndarray:
+    """(steps, envs), as buffers hold rewards, from a rollout's pieces in the recorder's order."""
+    return np.concatenate([piece.paid for piece in pieces]).reshape(num_envs, -1).T

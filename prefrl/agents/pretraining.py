@@ -61,8 +61,8 @@ class StateEntropy(Stateful):
     @torch.no_grad()
     def _features(self, trajectories: Sequence[Trajectory]) -> torch.Tensor:
         states = join([{key: column[1:] for key, column in x.states.items()} for x in trajectories])
-        tensors = {key: torch.from_numpy(column) for key, column in states.items()}
-        return self._encoder(one_hot(from_columns({key: x.float() for key, x in tensors.items()}), self._space))
+        tensors = {key: torch.from_numpy(column).float() for key, column in states.items()}
+        return self._encoder(one_hot(from_columns(tensors), self._space))
 
 
 class Pretraining(Stateful):

@@ -12,6 +12,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from prefrl.agents.payer import Payer
 from prefrl.core import RewardModel, Trajectory, to_columns
+from prefrl.signature import column_spaces
 
 _SLICE_STEPS = 4_096
 
@@ -36,7 +37,7 @@ def _played(model: OffPolicyAlgorithm, rows: np.ndarray, env: int, episode: int)
     before, after = to_columns(buffer.observations), to_columns(buffer.next_observations)
     states = {
         key: np.concatenate([before[key][rows, env], after[key][rows[-1:], env]]).reshape(-1, *part.shape)
-        for key, part in to_columns(getattr(space, "spaces", space)).items()
+        for key, part in column_spaces(space).items()
     }
     actions = buffer.actions[rows, env].reshape(-1, *action_space.shape or ())
     if isinstance(action_space, spaces.Box):  # The buffer holds them scaled to [-1, 1].

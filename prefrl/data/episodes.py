@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from prefrl.core import Trajectory, to_columns
+from prefrl.core import Trajectory
 from prefrl.data.npz import new_npz, open_npz, read_array
 from prefrl.errors import UsageError
-from prefrl.signature import Signature, is_image
+from prefrl.signature import Signature, column_spaces, is_image
 from prefrl.storage import check_format
 
 _VERSION = 1
@@ -60,8 +60,7 @@ def _episode(file: zipfile.ZipFile, number: int, names: list[str], signature: Si
     columns = {name: read_array(file, f"{number}/{name}") for name in names}
     if "action" not in columns:
         raise UsageError(f"It has {', '.join(names)}, but no 'action'.")
-    space = signature.observation_space
-    parts = to_columns(getattr(space, "spaces", space))
+    parts = column_spaces(signature.observation_space)
     for name in parts.keys() & columns.keys():
         column, shape = columns[name], parts[name].shape
         if is_image(parts[name]) and shape != column.shape[1:] == (*shape[1:], shape[0]):

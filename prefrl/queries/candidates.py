@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
@@ -17,7 +16,7 @@ class RecentPlay(Stateful):
     `lengths` are the shortest and longest fragment, inclusive.
     """
 
-    _STATE: ClassVar[tuple[str, ...]] = ("_steps", "_arrivals", "_episodes", "_spans")
+    _STATE = ("_steps", "_arrivals", "_episodes", "_spans")
 
     def __init__(self, lengths: tuple[int, int], window: int) -> None:
         self._lengths = lengths
@@ -73,8 +72,6 @@ class RecentPlay(Stateful):
 
 class FixedPlay(RecentPlay):
     """Whole episodes from a file. What the agent plays never joins them."""
-
-    _STATE = ()
 
     def __init__(self, lengths: tuple[int, int], episodes: Sequence[Trajectory]) -> None:
         super().__init__(lengths, 0)

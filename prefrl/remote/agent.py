@@ -13,6 +13,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from prefrl.agents.models import explaining_nan
+from prefrl.agents.payer import paid_by_step
 from prefrl.agents.state import load_model_state, model_state
 from prefrl.core import RewardModel, Trajectory, to_columns
 from prefrl.hardware import CPU
@@ -66,16 +67,17 @@ class RemoteAgent:
         pieces = [piece for own in rollout["play"] for piece in own]
         if paid is None:
             return pieces
+        pieces = [replace(piece, paid=np.array(own)) for piece, own in zip(pieces, paid, strict=True)]
         buffer.reset()
         for key, column in to_columns(buffer.observations).items():
             for env, own in enumerate(rollout["play"]):
                 column[:, env] = np.concatenate([x.states[key][:-1] for x in own]).reshape(column[:, env].shape)
         for name in STEP_COLUMNS:
             getattr(buffer, name)[:] = rollout[name].swapaxes(0, 1)
-        buffer.rewards += np.concatenate(paid).reshape(model.n_envs, -1).T
+        buffer.rewards += paid_by_step(pieces, model.n_envs)
         buffer.pos, buffer.full = buffer.buffer_size, True
         buffer.compute_returns_and_advantage(torch.from_numpy(rollout["last_values"]), rollout["dones"])
-        return [replace(piece, paid=np.array(own)) for piece, own in zip(pieces, paid, strict=True)]
+        return pieces
 
 
 def _snapshot(reward: RewardModel) -> Any:

@@ -14,7 +14,7 @@ from prefrl.errors import TrainingError, UsageError
 from prefrl.hardware import Hardware
 from prefrl.rewards.batch import Batch, micro_batches, reads_sequences
 from prefrl.rewards.loss import preference_logits
-from prefrl.signature import Signature
+from prefrl.signature import Signature, column_spaces
 
 
 class Ensemble:
@@ -112,7 +112,7 @@ class Ensemble:
 
     def _columns(self, observations: Any) -> dict[str, np.ndarray]:
         space = self.signature.observation_space
-        parts = to_columns(getattr(space, "spaces", space))
+        parts = column_spaces(space)
         given = to_columns(observations)
         if given.keys() != parts.keys():
             raise UsageError(f"Expected observations of {space}, not {sorted(given)}.")

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from omegaconf import OmegaConf
 
@@ -101,7 +101,9 @@ def read_config(run_dir: Path) -> dict[str, Any]:
 def _extends(path: Path, config: Config) -> bool:
     """Whether `config` asks for more than the run in `path` did. Refuses one that is another run."""
     if not (path / CONFIG_FILE).exists():
-        return not (path / SUMMARY_FILE).exists() or _refuse(path, f"it has a {SUMMARY_FILE} but no {CONFIG_FILE}")
+        if (path / SUMMARY_FILE).exists():
+            _refuse(path, f"it has a {SUMMARY_FILE} but no {CONFIG_FILE}")
+        return True
     old, new = _leaves(read_config(path)), _leaves(plain(config))
     if ("data" in old) != ("data" in new):
         _refuse(path, f"it comes from prefrl {'fit' if 'data' in old else 'train'}")
@@ -122,7 +124,7 @@ def _leaves(config: Config, prefix: str = "") -> dict[str, Any]:
     return leaves
 
 
-def _refuse(path: Path, reason: str) -> bool:
+def _refuse(path: Path, reason: str) -> NoReturn:
     reuse = f" To train with its labels, add labels_from={path}." if (path / "labels.sqlite").exists() else ""
     raise UsageError(f"run_dir={path} holds another run: {reason}. Choose a new run_dir.{reuse}")
 
