@@ -1,6 +1,5 @@
 """Observations and actions to feature vectors, for policies and reward networks alike."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, linear
 
 from prefrl.hardware import Hardware
 from prefrl.signature import is_image
@@ -38,37 +37,30 @@ class Pixels(nn.Module):
                 (width - size[1]) // stride + 1,
             )
         self.convs: Any = nn.ModuleList(layers)
-        self.dense = nn.Sequential(
+        self.dense: Any = nn.Sequential(
             nn.Linear(channels * height * width, units), nn.LayerNorm(units) if norm else nn.Identity(), nn.ReLU()
         )
         self.scale = gain / 255
         self.features_dim = units
-        self.narrow = False  # Whether the convolutions run in bfloat16.
+        self.narrow = False  # Whether passes that need a gradient run in bfloat16.
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = _channels_last(images.reshape(-1, *self.shape), torch.bfloat16 if self.narrow else torch.float32)
+        dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
+        maps = _channels_last(images.reshape(-1, *self.shape), dtype)
         for depth, conv in enumerate(self.convs):
             # The first layer's weights are far fewer than the pixels, so they take the scale.
             weight = conv.weight if depth else conv.weight * self.scale
-            maps = conv2d(maps, weight.to(maps.dtype), conv.bias.to(maps.dtype), conv.stride).relu_()
+            maps = conv2d(maps, weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
         # In this order, flattening channels-last maps copies nothing.
-        return self.dense(maps.permute(0, 2, 3, 1).flatten(1).float())
+        flat, (layer, norm, activation) = maps.permute(0, 2, 3, 1).flatten(1), self.dense
+        return activation(norm(linear(flat, layer.weight.to(dtype), layer.bias.to(dtype)).float()))
 
 
 def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
     if images.device.type != "cpu" or images.shape[1] > 4:
         return images.to(dtype, memory_format=torch.channels_last)
-    if images.shape[1] == 4 and sys.byteorder == "little":
-        # Four bytes make one integer, so vector arithmetic can do the interleaving.
-        words = images[:, 0].to(torch.int32, memory_format=torch.contiguous_format, copy=True)
-        for channel in (1, 2, 3):
-            words.add_(images[:, channel].int(), alpha=256**channel)
-        return words[..., None].view(torch.uint8).to(dtype).permute(0, 3, 1, 2)
     # Plane by plane, the CPU's inner loop runs over pixels rather than over a few channels.
-    result = torch.empty(images.shape, dtype=dtype, memory_format=torch.channels_last)
-    for channel, plane in enumerate(images.unbind(1)):
-        result[:, channel] = plane
-    return result
+    return torch.stack(images.unbind(1), dim=3).to(dtype).permute(0, 3, 1, 2)
 
 
 class Vector(nn.Module):

@@ -18,7 +18,7 @@ from prefrl.errors import UsageError
 class Hardware:
     device: torch.device
     bfloat16: bool = False
-    """Whether convolutions run in bfloat16."""
+    """Whether image layers learn in bfloat16. They act and score in float32 regardless."""
 
 
 CPU = Hardware(torch.device("cpu"))
@@ -40,7 +40,7 @@ def choose_hardware(device: str, precision: str) -> Hardware:
             f"precision=bfloat16, but this {chosen.type} would emulate it, many times slower than float32. "
             "Use precision=auto."
         )
-    return Hardware(chosen, precision == "bfloat16" or (precision == "auto" and cuda and native))
+    return Hardware(chosen, native and precision != "float32")
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
@@ -56,6 +56,9 @@ def available_cpus(cgroup: Path = Path("/sys/fs/cgroup"), own: Path = Path("/pro
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     previous = torch.get_num_threads()
+    if count == previous:  # Setting it empties the cache of compiled convolutions.
+        yield
+        return
     torch.set_num_threads(count)
     try:
         yield

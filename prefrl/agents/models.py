@@ -11,7 +11,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+from torch.distributions import Distribution
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.replay import FrameBuffer
@@ -111,9 +113,26 @@ def start_learning(model: BaseAlgorithm) -> BaseCallback:
 
 
 @contextmanager
-def explaining_nan(policy: torch.nn.Module) -> Iterator[None]:
-    """Checks the weights afterwards, also on failure: NaN surfaces as a complaint about a distribution."""
+def updating(policy: torch.nn.Module) -> Iterator[None]:
+    """Checks the weights for NaN once, afterwards, in place of torch's checks of every distribution."""
+    validating = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    take_bytes(policy)
     try:
         yield
     finally:
+        vars(policy).pop("extract_features", None)
+        Distribution.set_default_validate_args(validating)
         check_finite(policy.state_dict(), "agent")
+
+
+def take_bytes(policy: Any) -> None:
+    """Hands images to our encoder as they are. stable-baselines3 would first turn them into floats."""
+    if (
+        isinstance(policy, ActorCriticPolicy)
+        and isinstance(policy.features_extractor, Encoder)
+        and policy.share_features_extractor
+        and is_image(policy.observation_space)
+        and not policy.normalize_images
+    ):
+        vars(policy)["extract_features"] = lambda observations, *_: policy.features_extractor(observations)

@@ -11,7 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.her import HerReplayBuffer
 
-from prefrl.agents.models import explaining_nan, start_learning
+from prefrl.agents.models import start_learning, updating
 from prefrl.agents.payer import Payer, paid_by_step
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.replay import load_replay_state, relabel, replay_state
@@ -59,7 +59,7 @@ class OffPolicyAgent:
             relabel(model, reward)
             self._version = reward.version
         updates = model.gradient_steps if model.gradient_steps >= 0 else self.rollout_steps
-        with self._stream.active(), explaining_nan(model.policy):
+        with self._stream.active(), updating(model.policy):
             for _ in range(math.ceil(steps / self.rollout_steps)):
                 pieces = self._payer.pay(reward, self._rollout(total))
                 rows = np.arange(buffer.pos - self._frequency.frequency, buffer.pos)

@@ -29,7 +29,7 @@ Learner = OnPolicyAgent | OffPolicyAgent
 def build_learner(config: Config, recorder: Recorder, hardware: Hardware, model: BaseAlgorithm | None) -> Learner:
     seed = derive_seed(config["seed"], "agent")
     if model is None:
-        settings = dict(config["agent"])
+        settings = {name: value for name, value in config["agent"].items() if name != "overlap"}
         if not settings.get("_target_"):
             raise UsageError("agent=custom needs a class, as in agent._target_=stable_baselines3.A2C.")
         algorithm = locate(settings.pop("_target_"))

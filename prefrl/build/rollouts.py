@@ -1,5 +1,6 @@
 """Where the agent plays: in this process, or on Ray."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -12,16 +13,19 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from prefrl.agents.models import borrowed
 from prefrl.agents.on_policy import OnPolicyAgent
+from prefrl.agents.overlapped import OverlappedAgent, can_overlap
 from prefrl.agents.recorder import Recorder
 from prefrl.build.agent import build_learner
 from prefrl.core import Candidates
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Tally, Watch
 from prefrl.errors import UsageError, missing_extra
-from prefrl.hardware import CPU, Hardware, available_cpus
+from prefrl.hardware import CPU, Hardware, available_cpus, torch_threads
 from prefrl.queries.candidates import RecentPlay
 from prefrl.randomness import derive_seed
 from prefrl.targets import Config, instantiate
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ def build_rollouts(
     horizons: list[int] | None,
     lengths: tuple[int, int],
     model: BaseAlgorithm | None,
+    threads: int,
     stack: ExitStack,
 ) -> Rollouts:
     num_envs = model.n_envs if model else task.num_envs
@@ -56,7 +61,16 @@ def build_rollouts(
     recorder = Recorder(env, derive_seed(config["seed"], "env"), task.has_reward)
     if model:
         stack.enter_context(borrowed(model, recorder))
-    return Rollouts(build_learner(config, recorder, hardware, model), RecentPlay(lengths, window), env.tally)
+    learner, play = build_learner(config, recorder, hardware, model), RecentPlay(lengths, window)
+    if not config["agent"].get("overlap"):
+        return Rollouts(learner, play, env.tally)
+    if not (isinstance(learner, OnPolicyAgent) and can_overlap(learner.model)):
+        logger.warning("agent.overlap is ignored: it needs Discrete actions and an actor-critic with one encoder.")
+        return Rollouts(learner, play, env.tally)
+    ahead = OverlappedAgent(learner.model, recorder, derive_seed(config["seed"], "agent"), env.tally, threads > 1)
+    stack.enter_context(closing(ahead))
+    stack.enter_context(torch_threads(max(1, threads // 2)))  # The other half is the player's.
+    return Rollouts(ahead, play, ahead.tally)
 
 
 def _on_ray(

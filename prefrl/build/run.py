@@ -82,7 +82,7 @@ def build(config: Config, given: Given = Given()) -> Iterator[Built]:
         horizons = None if baseline or task.allow_variable_horizon else episodes
         require_fixed_horizon(horizons or ())
         lengths = fragment_lengths(config["fragment_length"], episodes) if learned else (1, 1)
-        rollouts = build_rollouts(config, task, hardware, horizons, lengths, given.model, stack)
+        rollouts = build_rollouts(config, task, hardware, horizons, lengths, given.model, threads, stack)
         model = rollouts.learner.model
 
         teacher = build_teacher(config, given.teacher, rollouts.tally.mean_reward)

@@ -12,7 +12,7 @@ import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from prefrl.agents.models import explaining_nan
+from prefrl.agents.models import updating
 from prefrl.agents.payer import paid_by_step
 from prefrl.agents.state import load_model_state, model_state
 from prefrl.core import RewardModel, Trajectory, to_columns
@@ -45,7 +45,7 @@ class RemoteAgent:
         for before in range(done, done + steps, self.rollout_steps):
             played += self._rollout(self._reward)
             self.model._update_current_progress_remaining(before, total)
-            with self._stream.active(), explaining_nan(self.model.policy):
+            with self._stream.active(), updating(self.model.policy):
                 self.model.train()
         return played
 

@@ -35,6 +35,8 @@ MAY_CHANGE = (
     "rollouts.address",
 )
 _MAY_GROW = ("steps", "labels")
+_ADDED = {"agent.overlap": False}
+"""Settings that earlier runs lack, with the value that describes how those ran."""
 
 
 def choose_directory(config: Config, name: str) -> Path:
@@ -107,6 +109,7 @@ def _extends(path: Path, config: Config) -> bool:
     old, new = _leaves(read_config(path)), _leaves(plain(config))
     if ("data" in old) != ("data" in new):
         _refuse(path, f"it comes from prefrl {'fit' if 'data' in old else 'train'}")
+    old = {key: value for key, value in _ADDED.items() if key in new} | old
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in MAY_CHANGE]
     refused = [key for key in changed if not (key in _MAY_GROW and new.get(key, 0) > old.get(key, 0))]
     if refused:

@@ -80,7 +80,7 @@ _WHOLE: dict[str, Rule] = {
 }
 _OTHER: dict[str, Rule] = {
     **dict.fromkeys(["agent", "reward", "teacher", "queries", "env", "dataset", "schedule", "eval"], MAPPING),
-    **dict.fromkeys(["progress", "eval.deterministic", "agent.anneal", "env.has_reward"], FLAG),
+    **dict.fromkeys(["progress", "eval.deterministic", "agent.anneal", "agent.overlap", "env.has_reward"], FLAG),
     **dict.fromkeys(["env.allow_variable_horizon", "env.subtract_background"], FLAG),
     **dict.fromkeys(["run_dir", "labels_from", "queries_from", "demos"], PATH | NULL),
     **dict.fromkeys(["schedule.initial", "schedule.until", "agent.gamma", "agent.gae_lambda"], SHARE),

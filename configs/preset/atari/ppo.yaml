@@ -1,3 +1,4 @@
+overlap: true
 n_steps: 64
 n_epochs: 4
 learning_rate: 7.0e-4

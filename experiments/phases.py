@@ -1,0 +1,56 @@
+"""Where a run's time goes: python -m experiments.phases."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+
+from stable_baselines3 import PPO
+
+import prefrl
+from experiments.record import write
+from prefrl.agents.payer import Payer
+from prefrl.envs.watch import Watch
+from prefrl.rewards.trainer import Trainer
+
+PHASES = {
+    "emulator": (Watch, "step"),
+    "acting": (PPO, "collect_rollouts"),
+    "scoring": (Payer, "pay"),
+    "reward_fit": (Trainer, "fit"),
+    "agent_update": (PPO, "train"),
+}
+
+
+def profile(env: str, steps: int, labels: int, **config: Any) -> dict[str, float]:
+    """Seconds by phase, each without the phases inside it."""
+    seconds: Counter[str] = Counter()
+    inside = ["rest"]
+
+    def timed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            inside.append(name)
+            started = time.perf_counter()
+            result = method(*args, **kwargs)
+            spent = time.perf_counter() - started
+            seconds[inside.pop()] += spent
+            seconds[inside[-1]] -= spent
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for name, (owner, method) in PHASES.items():
+            stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
+        run_dir = stack.enter_context(tempfile.TemporaryDirectory())
+        config |= {"eval.episodes": 0, "progress": False}
+        total = prefrl.train(env, steps=steps, labels=labels, run_dir=run_dir, config=config).summary["wall_s"]
+    return {**seconds, "rest": total + seconds["rest"], "total": total}
+
+
+if __name__ == "__main__":
+    # A tenth of each preset, steps and labels alike.
+    write("phases", {"pong": profile("pong", 61_440, 300), "halfcheetah": profile("halfcheetah", 61_440, 140)})

@@ -1,0 +1,100 @@
+"""An on-policy agent that plays its next rollout while it learns from the last."""
+
+import copy
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import Tensor
+
+from prefrl.agents.models import take_bytes
+from prefrl.agents.on_policy import OnPolicyAgent
+from prefrl.agents.recorder import Recorder
+from prefrl.envs.watch import Tally
+from prefrl.state import capture, restore
+
+_COLUMNS = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs")
+
+
+def can_overlap(model: BaseAlgorithm) -> bool:
+    return (
+        type(model.policy).forward is ActorCriticPolicy.forward
+        and bool(model.policy.share_features_extractor)
+        and isinstance(model.action_space, spaces.Discrete)
+    )
+
+
+class OverlappedAgent(OnPolicyAgent):
+    """A copy of the policy plays, one update behind, as in Cleanba (Huang et al. 2023).
+
+    The lag is the same whatever the timing, and without a thread too, so runs repeat exactly.
+    The player writes to `tally`; the one for others to read is `self.tally`.
+    """
+
+    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int, tally: Tally, threaded: bool) -> None:
+        super().__init__(model, recorder, seed)
+        model.set_logger(Logger(None, []))
+        self._player = copy.copy(model)
+        self._player.policy = copy.deepcopy(model.policy)
+        self._player.rollout_buffer = copy.copy(model.rollout_buffer)
+        vars(self._player.policy)["forward"] = self._act
+        take_bytes(self._player.policy)
+        self.tally, self._players_tally = Tally(model.n_envs), tally
+        self._rng = np.random.default_rng(seed)
+        self._thread = ThreadPoolExecutor(1, "player", torch.set_num_threads, (1,)) if threaded else None
+        self._ahead: Future[dict[str, Any]] | None = None
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown()
+
+    def state_dict(self) -> dict[str, Any]:
+        ahead = self._ahead.result() if self._ahead else None
+        return {**super().state_dict(), "ahead": ahead, "tally": capture(self.tally), "rng": capture(self._rng)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        restore(self.tally, state["tally"])
+        restore(self._rng, state["rng"])
+        self._ahead = _finished(state["ahead"]) if state["ahead"] else None
+
+    def _rollout(self) -> dict[str, Any]:
+        rollout = (self._ahead or self._start()).result()
+        self._ahead = self._start()
+        buffer = self.model.rollout_buffer
+        buffer.reset()
+        vars(buffer).update(rollout["columns"], pos=buffer.buffer_size, full=True)
+        self.model.num_timesteps += self.rollout_steps
+        self.tally.take_over([rollout["scores"]])
+        return rollout
+
+    def _start(self) -> Future[dict[str, Any]]:
+        self._player.policy.load_state_dict(self.model.policy.state_dict())
+        return self._thread.submit(self._play) if self._thread else _finished(self._play())
+
+    def _play(self) -> dict[str, Any]:
+        rollout = super()._play()
+        # The next rollout begins with new arrays, so these need no copy.
+        columns = {name: getattr(self._player.rollout_buffer, name) for name in _COLUMNS}
+        return {**rollout, "columns": columns, "scores": self._players_tally.hand_over()}
+
+    def _act(self, observations: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """The policy's `forward`, but not sampling from torch's global stream, which the learner uses meanwhile."""
+        policy: Any = self._player.policy
+        for_actions, for_values = policy.mlp_extractor(policy.extract_features(observations))
+        log_p = policy.action_net(for_actions).log_softmax(1)
+        actions = (log_p + torch.from_numpy(self._rng.gumbel(size=log_p.shape)).to(log_p)).argmax(1)
+        return actions, policy.value_net(for_values), log_p.gather(1, actions[:, None])[:, 0]
+
+
+def _finished(rollout: dict[str, Any]) -> Future[dict[str, Any]]:
+    future: Future[dict[str, Any]] = Future()
+    future.set_result(rollout)
+    return future
