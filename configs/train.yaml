@@ -11,6 +11,7 @@ defaults:
   - method: plain
   - optional preset@agent: ${preset}/${agent}  # tunings apply only to the option they were made for
   - optional preset@reward: ${preset}/${reward}
+  - optional preset@teacher: ${preset}/${teacher}
   - optional preset@_global_: ${preset}/${agent}_budget
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

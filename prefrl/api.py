@@ -1,6 +1,5 @@
 """The Python entry points."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +17,7 @@ from prefrl.errors import UsageError, suggestion
 from prefrl.hardware import choose_hardware
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import REWARD_FILE, load_ensemble
-from prefrl.runs.directory import METRICS_FILE
+from prefrl.runs.directory import read_metrics
 from prefrl.settings.checks import check
 from prefrl.settings.compose import GROUPS, assign, compose, options, unknown_option
 from prefrl.targets import plain
@@ -94,7 +93,7 @@ def train(
     with build(composed, Given(own.get("agent"), own.get("reward"), own.get("teacher"))) as built:
         summary = built.run.execute(on_round)
     directory = built.run.directory
-    metrics = [json.loads(line) for line in (directory / METRICS_FILE).read_text().splitlines()]
+    metrics = read_metrics(directory)
     if not built.run.progress.steps:  # It finished earlier, and its checkpoints have been deleted since.
         saved = load_reward(directory, network=own.get("reward")) if (directory / REWARD_FILE).exists() else None
         return Result(load_agent(directory), saved or built.reward, metrics, summary, directory)

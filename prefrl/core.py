@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from prefrl.errors import UsageError
 from prefrl.sequences import join
 
 Columns = Mapping[str, np.ndarray]
+Messages = list[dict[str, str]]
+"""Each has a `role` and a `content`."""
 OBS = "obs"
 """The observation's column. The parts of a Dict observation are named `obs.KEY`."""
 
@@ -43,6 +46,10 @@ class Trajectory:
     """With `episode`, says where these steps belong, so that pieces can be stitched."""
     paid: np.ndarray | None = None
     """The rewards that the agent was trained on, if it was."""
+    shots: np.ndarray | None = None
+    """For people only: an object per step, from which a camera can draw it. They are never stored."""
+    messages: Messages | None = None
+    """Of a whole conversation: its text, which the tokens alone do not divide into turns."""
 
     def __post_init__(self) -> None:
         for extra, columns in ((1, self.states), (0, self.privileged)):
@@ -70,7 +77,16 @@ class Trajectory:
             {name: column[start:stop] for name, column in self.privileged.items()},
             self.episode,
             self.start + start,
+            shots=None if self.shots is None else self.shots[start:stop],
         )
+
+    @staticmethod
+    def from_arrays(arrays: Columns) -> Trajectory:
+        """From the named arrays in which steps are stored."""
+        states = {name: array for name, array in arrays.items() if name not in ("action", "true_reward", "messages")}
+        privileged = {"true_reward": arrays["true_reward"]} if "true_reward" in arrays else {}
+        messages = json.loads(arrays["messages"].tobytes()) if "messages" in arrays else None
+        return Trajectory(states, arrays["action"], privileged, messages=messages)
 
     @staticmethod
     def stitch(pieces: Sequence[Trajectory]) -> Trajectory:
@@ -84,23 +100,29 @@ class Trajectory:
             join([piece.privileged for piece in pieces]),
             first.episode,
             first.start,
+            shots=None if first.shots is None else join([piece.shots for piece in pieces]),
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Fragment:
-    """A compressed, read-only copy of a few steps. It holds only bytes, so it cannot be a view."""
+    """A compressed, read-only copy of a few steps. It holds no array of theirs, so it cannot be a view."""
 
     steps: int
     public: bytes = field(repr=False)
     privileged: bytes | None = field(default=None, repr=False)
+    shots: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @staticmethod
     def copy_of(trajectory: Trajectory) -> Fragment:
+        columns = {**trajectory.states, "action": trajectory.actions}
+        if trajectory.messages:
+            columns["messages"] = np.frombuffer(json.dumps(trajectory.messages).encode(), np.uint8)
         return Fragment(
             len(trajectory),
-            codec.encode({**trajectory.states, "action": trajectory.actions}),
+            codec.encode(columns),
             codec.encode(trajectory.privileged) if trajectory.privileged else None,
+            None if trajectory.shots is None else trajectory.shots.copy(),
         )
 
     def __len__(self) -> int:
@@ -108,9 +130,7 @@ class Fragment:
 
     def open(self) -> Trajectory:
         """The observations and actions, without anything privileged."""
-        columns = codec.decode(self.public)
-        actions = columns.pop("action")
-        return Trajectory(columns, actions)
+        return Trajectory.from_arrays(codec.decode(self.public))
 
     @property
     def observations(self) -> Any:
@@ -119,6 +139,11 @@ class Fragment:
     @property
     def actions(self) -> np.ndarray:
         return self.open().actions
+
+    @property
+    def messages(self) -> Messages | None:
+        """None unless the task is text."""
+        return self.open().messages
 
     @property
     def true_rewards(self) -> np.ndarray | None:

@@ -63,7 +63,7 @@ def rounds(
     if pending:  # A resumed run's teacher has not seen them.
         teacher.ask(list(pending.values()))
     while True:
-        if dataset.added > progress.fitted and progress.steps:
+        if dataset.added > progress.fitted and progress.steps and len(dataset):
             reward.fit(dataset)
             progress.fitted = dataset.added
         if progress.steps >= budget.steps:

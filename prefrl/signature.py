@@ -79,6 +79,10 @@ def is_image(space: Space) -> bool:
     )
 
 
+def is_text(signature: Signature) -> bool:
+    return "vocabulary" in signature.preprocessing
+
+
 def has_image(space: Space) -> bool:
     return any(map(is_image, column_spaces(space).values()))
 

@@ -112,3 +112,37 @@ def trainer(
 def same_weights(first, second):
     first, second = first.state_dict(), second.state_dict()
     return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+class Corridor(gym.Env):
+    """Dict observations, no reward, and an early end at the far left. A white bar shows the position."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, render_mode=None, seeded=True):
+        self.render_mode, self.seeded = render_mode, seeded
+        self.observation_space = spaces.Dict(place=spaces.Box(-1, 1, (1,), np.float32), lit=spaces.Discrete(2))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = int(self.np_random.integers(3, 12)), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        slips = (self.np_random if self.seeded else np.random.default_rng()).random() < 0.2
+        self.place, self.steps = min(self.place + (0 if slips else 2 * action - 1), 15), self.steps + 1
+        return self.observe(), 0.0, self.place == 0, self.steps == 30, {}
+
+    def observe(self):
+        return {"place": np.array([self.place / 8 - 1], np.float32), "lit": self.steps % 2}
+
+    def render(self):
+        frame = np.zeros((33, 64, 3), np.uint8)
+        frame[:, 4 * self.place : 4 * self.place + 4] = 255
+        return frame
+
+
+def places(clip):
+    """Reads the corridor's positions off its frames."""
+    return [int(frame[5, :, 0].reshape(16, 4).sum(axis=1).argmax()) for frame in clip]

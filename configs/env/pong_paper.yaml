@@ -6,3 +6,4 @@ defaults:
 game: pong
 size: 84
 subtract_background: false
+num_envs: 16

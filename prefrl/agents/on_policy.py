@@ -39,7 +39,7 @@ class OnPolicyAgent:
                 pieces = self._payer.pay(reward, rollout["pieces"])
                 # Added, not assigned: the time-limit bootstrap is already in there.
                 model.rollout_buffer.rewards += paid_by_step(pieces, model.n_envs)
-                model.rollout_buffer.compute_returns_and_advantage(rollout["last_values"], rollout["dones"])
+                self._estimate_advantages(rollout)
                 model._update_current_progress_remaining(before, total)
                 with updating(model.policy):
                     model.train()
@@ -71,6 +71,9 @@ class OnPolicyAgent:
     def _rollout(self) -> dict[str, Any]:
         """Fills the model's buffer, but for rewards and advantages. Returns the pieces, last values and dones."""
         return self._play()
+
+    def _estimate_advantages(self, rollout: Mapping[str, Any]) -> None:
+        self.model.rollout_buffer.compute_returns_and_advantage(rollout["last_values"], rollout["dones"])
 
     def _play(self) -> dict[str, Any]:
         player, buffer, end = self._player, self._player.rollout_buffer, dict[str, Any]()

@@ -12,15 +12,18 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.utils import obs_as_tensor
 from torch import Tensor
 
-from prefrl.agents.models import take_bytes
+from prefrl.agents.models import take_bytes, updating
 from prefrl.agents.on_policy import OnPolicyAgent
 from prefrl.agents.recorder import Recorder
 from prefrl.envs.watch import Tally
 from prefrl.state import capture, restore
 
 _COLUMNS = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs")
+_MAX_WEIGHT = 2.0
+"""Of a step whose action the newest policy likes more than the player did."""
 
 
 def can_overlap(model: BaseAlgorithm) -> bool:
@@ -75,6 +78,24 @@ class OverlappedAgent(OnPolicyAgent):
         self.tally.take_over([rollout["scores"]])
         return rollout
 
+    @torch.no_grad()
+    def _estimate_advantages(self, rollout: Mapping[str, Any]) -> None:
+        """With the newest weights, around which the update then clips: decoupled PPO (Hilton et al. 2022).
+
+        Clipping around the player's would leave each update only what the last had not used up.
+        """
+        model, buffer = self.model, self.model.rollout_buffer
+        seen = buffer.observations
+        flat = {k: _flat(x) for k, x in seen.items()} if isinstance(seen, dict) else _flat(seen)
+        with updating(model.policy):
+            actions = torch.as_tensor(buffer.actions.ravel(), device=model.device)
+            values, log_probs, _ = model.policy.evaluate_actions(obs_as_tensor(flat, model.device), actions)
+            last_values = model.policy.predict_values(obs_as_tensor(rollout["seen"], model.device))
+        played = buffer.log_probs
+        buffer.values, buffer.log_probs = (x.numpy(force=True).reshape(played.shape) for x in (values, log_probs))
+        buffer.compute_returns_and_advantage(last_values, rollout["dones"])
+        buffer.advantages *= np.minimum(np.exp(buffer.log_probs - played), _MAX_WEIGHT)
+
     def _start(self) -> Future[dict[str, Any]]:
         self._player.policy.load_state_dict(self.model.policy.state_dict())
         return self._thread.submit(self._play) if self._thread else _finished(self._play())
@@ -83,7 +104,12 @@ class OverlappedAgent(OnPolicyAgent):
         rollout = super()._play()
         # The next rollout begins with new arrays, so these need no copy.
         columns = {name: getattr(self._player.rollout_buffer, name) for name in _COLUMNS}
-        return {**rollout, "columns": columns, "scores": self._players_tally.hand_over()}
+        return {
+            **rollout,
+            "columns": columns,
+            "seen": self._player._last_obs,
+            "scores": self._players_tally.hand_over(),
+        }
 
     def _act(self, observations: Any) -> tuple[Tensor, Tensor, Tensor]:
         """The policy's `forward`, but not sampling from torch's global stream, which the learner uses meanwhile."""
@@ -92,6 +118,10 @@ class OverlappedAgent(OnPolicyAgent):
         log_p = policy.action_net(for_actions).log_softmax(1)
         actions = (log_p + torch.from_numpy(self._rng.gumbel(size=log_p.shape)).to(log_p)).argmax(1)
         return actions, policy.value_net(for_values), log_p.gather(1, actions[:, None])[:, 0]
+
+
+def _flat(column: np.ndarray) -> np.ndarray:
+    return column.reshape(-1, *column.shape[2:])
 
 
 def _finished(rollout: dict[str, Any]) -> Future[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """The wall between the environment and stable-baselines3."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -39,6 +39,7 @@ class Recorder(VecEnv):
         observations, rewards, terminated, truncated, info = self._env.step(self._actions[-1])
         self._states.append(_copy(observations))
         self._rewards.append(np.array(rewards, np.float64))
+        self._shots.append(info.get("shots", ()))
         ended = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for index in np.flatnonzero(ended):
@@ -67,6 +68,7 @@ class Recorder(VecEnv):
                         privileged,
                         self._episodes[index],
                         self._starts[index],
+                        shots=self._shots_of(index, start, stop),
                     )
                 )
                 self._starts[index] += stop - start
@@ -106,6 +108,11 @@ class Recorder(VecEnv):
             self._seed = derive_seed(self._first_seed, f"restart {self._next_episode}")
         return same
 
+    def _shots_of(self, index: int, start: int, stop: int) -> np.ndarray | None:
+        if index >= len(self._shots[start]) or self._shots[stop - 1][index] is None:
+            return None
+        return np.fromiter((shots[index] for shots in self._shots[start:stop]), object)
+
     def _new_episode(self) -> int:
         self._next_episode += 1
         return self._next_episode - 1
@@ -114,6 +121,7 @@ class Recorder(VecEnv):
         self._states = [state]
         self._actions: list[np.ndarray] = []
         self._rewards: list[np.ndarray] = []
+        self._shots: list[Sequence[Any]] = []
         self._last_states: list[dict[int, dict[str, np.ndarray]]] = [{} for _ in range(self.num_envs)]
 
     def close(self) -> None:

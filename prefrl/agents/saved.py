@@ -48,7 +48,8 @@ def save_model(model: BaseAlgorithm, signature: Signature, directory: Path) -> N
     save_weights(directory / AGENT_FILE, "agent", _VERSION, header, model.policy.state_dict())
 
 
-def load_model(location: str | Path, hardware: Hardware) -> tuple[BaseAlgorithm, Signature]:
+def load_model(location: str | Path, hardware: Hardware, trained: bool = True) -> tuple[BaseAlgorithm, Signature]:
+    """Without `trained`, a model of the same shape with fresh weights."""
     path = Path(location).expanduser()
     path = path if path.is_file() else path / AGENT_FILE
     header, weights = load_weights(path, "agent", _VERSION)
@@ -65,8 +66,10 @@ def load_model(location: str | Path, hardware: Hardware) -> tuple[BaseAlgorithm,
     model.observation_space, model.action_space = own.observation_space, own.action_space
     model.n_envs, model.num_timesteps = header["num_envs"], header["steps"]
     with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
         model._setup_model()
-    model.policy.load_state_dict(weights)
+    if trained:
+        model.policy.load_state_dict(weights)
     if header["exploration_rate"] is not None:
         model.exploration_rate = header["exploration_rate"]
     place(model.policy, hardware)

@@ -1,6 +1,7 @@
 """The agent, and the parts of a method that change how it plays."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -46,7 +47,7 @@ def build_learner(config: Config, recorder: Recorder, hardware: Hardware, model:
 
 
 def build_agent(
-    config: Config, learner: Any, task: Task, total_steps: int, horizons: list[int] | None, stack: ExitStack
+    config: Config, learner: Any, task: Task, make: Callable[[int], Watch], total_steps: int, stack: ExitStack
 ) -> Agent:
     method, seed = config["method"], config["seed"]
     agent: Agent = learner
@@ -56,7 +57,7 @@ def build_agent(
     if method["bonus"]:
         agent = Curious(agent, method["bonus"])
     if method["explore"]:
-        env = stack.enter_context(closing(Watch(task.make(1, "train"), horizons)))
+        env = stack.enter_context(closing(make(1)))
         recorder = Recorder(env, derive_seed(seed, "explored env"), task.has_reward, first_episode=-1 << 40)
         agent = Exploring(agent, learner.model, recorder, method["explore"], derive_seed(seed, "explore"))
     return agent

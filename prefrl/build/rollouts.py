@@ -44,6 +44,8 @@ def build_task(config: Config, cpus: int | None = None) -> Task:
 def build_rollouts(
     config: Config,
     task: Task,
+    make: Callable[[int], Watch],
+    keep: type[RecentPlay],
     hardware: Hardware,
     horizons: list[int] | None,
     lengths: tuple[int, int],
@@ -57,11 +59,11 @@ def build_rollouts(
         if model:
             raise UsageError("Workers build their own policy, so rollouts=ray needs the agent as a name or _target_.")
         return _on_ray(config, task, hardware, horizons, lengths, window, stack)
-    env = stack.enter_context(closing(Watch(task.make(num_envs, "train"), horizons)))
+    env = stack.enter_context(closing(make(num_envs)))
     recorder = Recorder(env, derive_seed(config["seed"], "env"), task.has_reward)
     if model:
         stack.enter_context(borrowed(model, recorder))
-    learner, play = build_learner(config, recorder, hardware, model), RecentPlay(lengths, window)
+    learner, play = build_learner(config, recorder, hardware, model), keep(lengths, window)
     if not config["agent"].get("overlap"):
         return Rollouts(learner, play, env.tally)
     if not (isinstance(learner, OnPolicyAgent) and can_overlap(learner.model)):

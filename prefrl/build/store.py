@@ -24,16 +24,17 @@ class Store:
         # A resumed run has its own copy, so the source may be gone by now.
         self.imported = len(Archive(self._path).ids("labels_from")) if self._path.exists() else 0
         self._source = open_comparisons(config["labels_from"]) if config["labels_from"] and not self.imported else None
-        if self._source:
+        if self._source is not None:
             signature.require(self._source.signature, self._source.path)
             trial = Dataset(1, self._limits["max_bytes"])
-            trial.extend(checked(self._source))
-            self.imported = trial.added
+            for comparison in checked(self._source):
+                trial.extend([comparison])
+                self.imported += 1
 
     def open(self) -> Archive:
         self._archive = Archive(self._path) if self._path.exists() else Archive.create(self._path, self._signature)
         self._signature.require(self._archive.signature, self._path)
-        if self._source and not self._archive.ids("labels_from"):
+        if self._source is not None and not self._archive.ids("labels_from"):
             self._archive.record(self._source, "labels_from")
         self.dataset.extend(self._archive)
         return self._archive

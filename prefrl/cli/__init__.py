@@ -12,6 +12,8 @@ from prefrl.errors import TrainingError, UsageError, suggestion
 _COMMANDS = {
     "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
     "eval": "the true return of a saved agent, and a video: prefrl eval RUN_DIR",
+    "label": "the labelling page of a stopped run: prefrl label RUN_DIR",
+    "report": "curves and clips as one HTML file: prefrl report RUN_DIR ...",
     "fit": "a reward model from stored comparisons: prefrl fit data=FILE [key=value ...]",
     "diagnose": "a reward model's accuracy, calibration and EPIC distance: prefrl diagnose RUN_DIR",
     "export": "a run's comparisons as an NPZ file: prefrl export RUN_DIR FILE",

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -45,9 +44,6 @@ def main(arguments: Sequence[str]) -> None:
         )
     if not (args.video or ((config["env"]["has_reward"] or args.record) and config["eval"]["episodes"])):
         raise UsageError("With no reward or no episodes there is nothing to measure. Use --video or --episodes.")
-
-    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame would look for a screen and a speaker.
-        os.environ.setdefault(driver, "dummy")
 
     from prefrl.agents.saved import load_model
     from prefrl.build import build_task

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import TrainingError, UsageError
@@ -15,6 +15,7 @@ from prefrl.storage import check_format, replacing
 
 ARCHIVE_FILE = "labels.sqlite"
 Origin = Literal["teacher", "labels_from", "demos"]
+SIDES = "first_steps, first, first_privileged, second_steps, second, second_privileged"
 _VERSION = 1
 _SCHEMA = """
 CREATE TABLE header (json TEXT NOT NULL);
@@ -39,7 +40,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._reading() as database:
+        with self.reading() as database:
             database.execute("BEGIN")
             # SQLite would read the missing end of a page as zeros.
             pages, size = (database.execute(f"PRAGMA page_{name}").fetchone()[0] for name in ("count", "size"))
@@ -59,28 +60,25 @@ class Archive:
 
     def record(self, comparisons: Iterable[Comparison], origin: Origin = "teacher") -> None:
         """One transaction, on disk when this returns."""
-        rows = (
-            (c.query.id, _real(c.p_first), origin, time.time(), *_row(c.query.first), *_row(c.query.second))
-            for c in comparisons
-        )
-        try:
-            with self._connect() as database, database:
-                database.executemany("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        except sqlite3.OperationalError as error:
-            raise TrainingError(f"Cannot store labels in {self.path}: {error}.") from error
+        rows = ((c.query.id, _real(c.p_first), origin, time.time(), *row_of(c.query)) for c in comparisons)
+        with self.writing() as database:
+            database.executemany("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def ids(self, origin: Origin) -> set[str]:
-        with self._reading() as database:
+        with self.reading() as database:
             return {row[0] for row in database.execute("SELECT id FROM comparisons WHERE origin = ?", [origin])}
+
+    def __len__(self) -> int:
+        with self.reading() as database:
+            return database.execute("SELECT count(*) FROM comparisons").fetchone()[0]
 
     def __iter__(self) -> Iterator[Comparison]:
         """Oldest first. Short reads, so that a running job is never locked out of its own archive."""
         number = 0
         while True:
-            with self._reading() as database:
+            with self.reading() as database:
                 rows = database.execute(
-                    "SELECT number, id, p_first, first_steps, first, first_privileged, second_steps, second,"
-                    " second_privileged FROM comparisons WHERE number > ? ORDER BY number LIMIT 64",
+                    f"SELECT number, p_first, id, {SIDES} FROM comparisons WHERE number > ? ORDER BY number LIMIT 64",
                     [number],
                 ).fetchall()
             if not rows:
@@ -88,15 +86,24 @@ class Archive:
             if rows[-1][0] <= number:
                 raise UsageError(f"{self.path} is damaged after comparison {number}.")
             number = rows[-1][0]
-            for _, query_id, p_first, *sides in rows:
-                yield Comparison(Query(Fragment(*sides[:3]), Fragment(*sides[3:]), query_id), p_first)
+            for _, p_first, *query in rows:
+                yield Comparison(query_from(*query), p_first)
 
     def _connect(self) -> "closing[sqlite3.Connection]":
         # Writable even for reading, which lets SQLite roll back what a killed run left half done.
         return closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?mode=rw", timeout=60, uri=True))
 
     @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
+        try:
+            with self._connect() as database, database:
+                yield database
+        except sqlite3.OperationalError as error:
+            raise TrainingError(f"Cannot store labels in {self.path}: {error}.") from error
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._connect() as database:
                 yield database
@@ -109,5 +116,10 @@ def _real(p_first: float | None) -> float | None:
     return None if p_first is None else float(p_first)
 
 
-def _row(fragment: Fragment) -> tuple[int, bytes, bytes | None]:
-    return fragment.steps, fragment.public, fragment.privileged
+def row_of(query: Query) -> list[Any]:
+    """The values of `SIDES`."""
+    return [value for x in (query.first, query.second) for value in (x.steps, x.public, x.privileged)]
+
+
+def query_from(query_id: str, *sides: Any) -> Query:
+    return Query(Fragment(*sides[:3]), Fragment(*sides[3:]), query_id)

@@ -38,10 +38,15 @@ class Dataset:
                 )
             while len(self) >= self.max_pairs or self.nbytes + size > self.max_bytes:
                 self.nbytes -= _size(self._comparisons.popleft().query)
-            first, second = (replace(side, privileged=None) for side in (query.first, query.second))
+            first, second = (replace(side, privileged=None, shots=None) for side in (query.first, query.second))
             self._comparisons.append(Comparison(Query(first, second, query.id), comparison.p_first))
             self.nbytes += size
             self.added += 1
+
+    def remove(self, query_id: str) -> None:
+        for comparison in [c for c in self._comparisons if c.query.id == query_id]:
+            self._comparisons.remove(comparison)
+            self.nbytes -= _size(comparison.query)
 
 
 def _size(query: Query) -> int:

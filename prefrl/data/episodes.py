@@ -65,8 +65,7 @@ def _episode(file: zipfile.ZipFile, number: int, names: list[str], signature: Si
         column, shape = columns[name], parts[name].shape
         if is_image(parts[name]) and shape != column.shape[1:] == (*shape[1:], shape[0]):
             columns[name] = np.moveaxis(column, -1, 1)
-    actions = columns.pop("action")
-    privileged = {"true_reward": columns.pop("true_reward")} if "true_reward" in columns else {}
-    signature.check(Trajectory(columns, actions, privileged))
-    states = {name: column.astype(parts[name].dtype, copy=False) for name, column in columns.items()}
-    return Trajectory(states, actions.astype(signature.action_space.dtype), privileged, episode=number)
+    found = Trajectory.from_arrays(columns)
+    signature.check(found)
+    states = {name: column.astype(parts[name].dtype, copy=False) for name, column in found.states.items()}
+    return Trajectory(states, found.actions.astype(signature.action_space.dtype), found.privileged, episode=number)

@@ -78,9 +78,7 @@ class ComparisonFile:
         columns = {name: read_array(file, f"{prefix}/{name}") for name in self._columns[prefix]}
         if "action" not in columns:
             raise UsageError(f"There is no array '{prefix}/action'.")
-        actions = columns.pop("action")
-        privileged = {"true_reward": columns.pop("true_reward")} if "true_reward" in columns else {}
-        return Fragment.copy_of(Trajectory(columns, actions, privileged))
+        return Fragment.copy_of(Trajectory.from_arrays(columns))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, score_mask
 from prefrl.envs.task import Purpose, WrapperSpec, wrap
 from prefrl.errors import UsageError, suggestion
@@ -76,9 +77,10 @@ class AtariTask:
         with closing(self.make(1, "train")) as env:
             self.signature = Signature(env.single_observation_space, env.single_action_space, preprocessing)
 
-    def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
+    def make(self, num_envs: int, purpose: Purpose, cameras: int = 0) -> VectorEnv:
         # Evaluation scores whole games, whatever the horizon of training.
-        env = _Arcade(self, num_envs, self.horizon if purpose == "train" else None, film=purpose == "film")
+        horizon = self.horizon if purpose == "train" else None
+        env = _Arcade(self, num_envs, horizon, num_envs if purpose == "film" else min(cameras, num_envs))
         try:
             return wrap(env, self.wrappers)
         except (AssertionError, UsageError) as error:
@@ -86,6 +88,14 @@ class AtariTask:
                 f"Atari runs as one vector environment, so env.wrappers must be vector wrappers, such as "
                 f"those in gymnasium.wrappers.vector. ({error})"
             ) from error
+
+    def camera(self, cameras: int, replay: bool) -> Camera:
+        """Always live: the vector environment cannot save a state to replay from."""
+        return Camera(lambda num_envs: self.make(num_envs, "train", cameras), self.fps)
+
+    @property
+    def fps(self) -> float:
+        return 60 / self.kwargs.get("frameskip", 4)
 
     def probe(self, seed: int) -> list[int]:
         return [self.horizon] if self.horizon else []
@@ -120,16 +130,15 @@ class _Arcade(VectorEnv):
     whose stack starts as copies of the first frame: zeros would be unlike anything else in play.
     """
 
-    def __init__(self, task: AtariTask, num_envs: int, horizon: int | None, film: bool) -> None:
+    def __init__(self, task: AtariTask, num_envs: int, horizon: int | None, cameras: int) -> None:
         self._task, self._horizon = task, horizon
         self._ale = task.emulator(num_envs)
         # Given the same seed and actions, a second emulator draws the same game in colour.
-        self._camera = task.emulator(num_envs, grayscale=False, img_height=210, img_width=160) if film else None
-        self.metadata = {
-            "autoreset_mode": AutoresetMode.SAME_STEP,
-            "render_fps": 60 / task.kwargs.get("frameskip", 4),
-        }
-        self.render_mode = "rgb_array" if film else None
+        self._camera = task.emulator(cameras, grayscale=False, img_height=210, img_width=160) if cameras else None
+        self._shots = [b""] * cameras
+        self._score = score_mask(task.rom, *SCREEN)
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_fps": task.fps}
+        self.render_mode = "rgb_array" if cameras else None
         self.num_envs = num_envs
         self.single_observation_space = spaces.Box(0, 255, (task.stack, task.size, task.size), np.uint8)
         self.single_action_space = self._ale.single_action_space
@@ -148,7 +157,7 @@ class _Arcade(VectorEnv):
         actions = np.ascontiguousarray(actions, np.int64)
         frames, points, terminated, timed_out, ale_info = self._ale.step(actions)
         if self._camera:
-            self._screens = self._camera.step(actions)[0]
+            self._film(self._camera, actions)
         frames = self._clean(frames)
         shown = np.concatenate([self._stacks[:, 1:], frames], axis=1)
         over = (terminated | timed_out) & ~self._absorbed
@@ -165,17 +174,26 @@ class _Arcade(VectorEnv):
 
         self._steps += 1
         truncated = np.full(self.num_envs, self._steps == self._horizon)
-        info = {"game_over": over}
+        info: dict[str, Any] = {"game_over": over, "shots": list(self._shots)}
         if truncated[0]:
             info["final_obs"], shown = shown, self.reset()[0]
         return shown, rewards, np.zeros(self.num_envs, bool), truncated, info
 
     def render(self) -> tuple[np.ndarray, ...]:
-        return tuple(self._screens.reshape(self.num_envs, *SCREEN, 3))
+        return tuple(self._screens.reshape(-1, *SCREEN, 3))
 
     def close_extras(self, **kwargs: Any) -> None:
         # ALE's threads end only when the emulator is released.
         del self._ale, self._camera
+
+    def _film(self, camera: AtariVectorEnv, actions: np.ndarray) -> None:
+        self._screens, _, terminated, timed_out, info = camera.step(actions[: camera.num_envs])
+        for index in np.flatnonzero(~self._absorbed[: camera.num_envs]):
+            screens = info["final_obs"] if terminated[index] or timed_out[index] else self._screens
+            screen = screens[index].reshape(*SCREEN, 3).copy()
+            if self._score is not None:
+                screen[self._score] = 0
+            self._shots[index] = still(screen)
 
     def _clean(self, frames: np.ndarray) -> np.ndarray:
         if self._task.subtract_background:

@@ -1,17 +1,22 @@
 """Any Gymnasium environment, seals' included."""
 
 import importlib
+import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ale_py
 import gymnasium as gym
+import numpy as np
 import seals.util
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, draw
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import Purpose, WrapperSpec, wrap
@@ -19,7 +24,10 @@ from prefrl.errors import UsageError, missing_extra, suggestion
 from prefrl.signature import Signature
 from prefrl.targets import call, locate, plain
 
+logger = logging.getLogger(__name__)
+
 gym.register_envs(ale_py)
+gym.register("prefrl/Ball-v0", "prefrl.envs.ball:Ball", max_episode_steps=60)
 gym.register("prefrl/Recall-v0", "prefrl.envs.recall:Recall", max_episode_steps=200)
 
 _PROBE_EPISODES = 20
@@ -50,10 +58,27 @@ class GymTask:
             self.signature = Signature(env.observation_space, env.action_space, preprocessing)
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
-        return SyncVectorEnv(
-            [lambda: Replayable(self._make_one(render=purpose == "film"))] * num_envs,
-            autoreset_mode=AutoresetMode.SAME_STEP,
-        )
+        return _vector([self._make_one(render=purpose == "film") for _ in range(num_envs)])
+
+    def camera(self, cameras: int, replay: bool) -> Camera:
+        def stage() -> Replayable:
+            return Replayable(self._make_one(render=True))
+
+        def replayed(num_envs: int) -> VectorEnv:
+            env = _vector([self._make_one() for _ in range(num_envs)])
+            return WithShots(env, env.envs)
+
+        def live(num_envs: int) -> VectorEnv:
+            filmed = [Filmed(self._make_one(render=True)) for _ in range(min(cameras, num_envs))]
+            return WithShots(_vector([*filmed, *(self._make_one() for _ in range(cameras, num_envs))]), filmed)
+
+        with closing(stage()) as first, closing(stage()) as second:
+            repeats, fps = _repeats(first, second), first.metadata.get("render_fps")
+        if replay and not repeats:
+            logger.warning(
+                "Episodes do not follow from np_random and the actions, so they are filmed live, which is slower."
+            )
+        return Camera(replayed, fps, stage) if replay and repeats else Camera(live, fps)
 
     def probe(self, seed: int) -> list[int]:
         if self.horizon:
@@ -75,6 +100,8 @@ class GymTask:
         return lengths
 
     def _make_one(self, render: bool = False) -> gym.Env:
+        if render:
+            allow_no_display()
         env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.wrappers)
         env = Standard(env, self.has_reward)
         if self.horizon is None:
@@ -105,10 +132,32 @@ class GymTask:
             if "mujoco" in str(error).lower() and "mujoco-py" not in str(error).replace("_", "-"):
                 raise missing_extra(name, "mujoco") from None
             raise UsageError(f"Cannot make {name}: {error}") from None
-        except TypeError as error:
+        except (TypeError, gym.error.Error) as error:
+            if "render_mode" in str(error) and rendering:
+                raise UsageError(f"{name} takes no render_mode='rgb_array', so it cannot be filmed.") from None
             if not self.kwargs:
                 raise
             raise UsageError(f"Cannot make {name} with these env.kwargs: {error}") from None
+
+
+def _vector(envs: Sequence[gym.Env]) -> SyncVectorEnv:
+    return SyncVectorEnv([partial(Replayable, env) for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+def _repeats(played: Replayable, stage: Replayable) -> bool:
+    """Whether a fresh environment can replay the start of another's third episode, picture and all."""
+    played.action_space.seed(0)
+    for seed in (0, None, None):
+        played.reset(seed=seed)
+        for _ in range(50):
+            expected, _, *ended, _ = played.step(played.action_space.sample())
+            if any(ended):
+                break
+    picture, history = draw(played.render), played.history()
+    if stage.replay({**history, "actions": history["actions"][:-1]}) is None:
+        return False
+    reached = stage.step(history["actions"][-1])[0]
+    return data_equivalence(reached, expected, exact=True) and np.array_equal(draw(stage.render), picture)
 
 
 def _mujoco_warning(message: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 from gymnasium.vector import VectorEnv
 
+from prefrl.envs.camera import Camera
 from prefrl.errors import UsageError
 from prefrl.signature import Signature
 from prefrl.targets import instantiate, locate
@@ -21,6 +22,9 @@ class Task(Protocol):
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
         """Fresh environments that reset in the same step in which they end."""
+
+    def camera(self, cameras: int, replay: bool) -> Camera:
+        """Refuses a task that cannot be drawn. Without `replay`, or if that fails, `cameras` are filmed live."""
 
     def probe(self, seed: int) -> list[int]:
         """The lengths of a few episodes of random play. Empty if, by design, they never end."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,7 +17,7 @@ class RecentPlay(Stateful):
     `lengths` are the shortest and longest fragment, inclusive.
     """
 
-    _STATE = ("_steps", "_arrivals", "_episodes", "_spans")
+    _STATE: ClassVar[tuple[str, ...]] = ("_steps", "_arrivals", "_episodes", "_spans")
 
     def __init__(self, lengths: tuple[int, int], window: int) -> None:
         self._lengths = lengths
@@ -79,6 +80,15 @@ class FixedPlay(RecentPlay):
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         pass
+
+
+class FilmedPlay(RecentPlay):
+    """Only the steps that people can be shown. Shots are never stored, so a resumed run starts empty."""
+
+    _STATE = ()
+
+    def add(self, trajectories: Sequence[Trajectory]) -> None:
+        super().add([piece for piece in trajectories if piece.shots is not None])
 
 
 def _cut(pieces: deque[Trajectory], offset: int, length: int) -> Trajectory:

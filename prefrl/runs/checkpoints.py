@@ -6,7 +6,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,7 @@ def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if kind := next((name for name, base in _SEQUENCES.items() if isinstance(value, base)), None):
         return [kind, [_flatten(item, arrays) for item in value]]
     if isinstance(value, Fragment | Query):
-        return [type(value).__name__, [_flatten(getattr(value, field.name), arrays) for field in fields(value)]]
+        return [type(value).__name__, [_flatten(getattr(value, x.name), arrays) for x in fields(value) if x.compare]]
     if isinstance(value, Trajectory):
         return ["Trajectory", _flatten([Fragment.copy_of(value), value.episode, value.start], arrays)]
     if isinstance(value, bytes):
@@ -140,7 +140,7 @@ def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return torch.from_numpy(_rebuild(content, arrays))
         case "Trajectory":
             fragment, episode, start = _rebuild(content, arrays)
-            steps, privileged = fragment.open(), codec.decode(fragment.privileged) if fragment.privileged else {}
-            return Trajectory(steps.states, steps.actions, privileged, episode, start)
+            privileged = codec.decode(fragment.privileged) if fragment.privileged else {}
+            return replace(fragment.open(), privileged=privileged, episode=episode, start=start)
     items = [_rebuild(item, arrays) for item in content]
     return _RECORDS[kind](*items) if kind in _RECORDS else _SEQUENCES[kind](items)

@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,10 +33,19 @@ MAY_CHANGE = (
     "checkpoint.keep",
     "checkpoint.seconds",
     "rollouts.address",
+    *(
+        f"teacher.{name}"
+        for name in ["instructions", "lead", "overlap", "lease_seconds", "host", "port", "replay", "cameras"]
+    ),
 )
 _MAY_GROW = ("steps", "labels")
 _ADDED = {"agent.overlap": False}
 """Settings that earlier runs lack, with the value that describes how those ran."""
+
+
+def task_name(config: Config) -> str:
+    env = config.get("env", {})
+    return str(env.get("game") or env.get("id") or env.get("name") or "run")
 
 
 def choose_directory(config: Config, name: str) -> Path:
@@ -88,6 +97,15 @@ def read_summary(run_dir: Path) -> dict[str, Any] | None:
     return summary
 
 
+def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
+    """A dict per round. A killed run may have left half a line, or no file."""
+    rounds = []
+    with suppress(FileNotFoundError, json.JSONDecodeError):
+        for line in (run_dir / METRICS_FILE).read_text().splitlines():
+            rounds.append(json.loads(line))
+    return rounds
+
+
 def read_config(run_dir: Path) -> dict[str, Any]:
     path = run_dir / CONFIG_FILE
     if not path.is_file():
@@ -106,7 +124,7 @@ def _extends(path: Path, config: Config) -> bool:
         if (path / SUMMARY_FILE).exists():
             _refuse(path, f"it has a {SUMMARY_FILE} but no {CONFIG_FILE}")
         return True
-    old, new = _leaves(read_config(path)), _leaves(plain(config))
+    old, new = leaves(read_config(path)), leaves(plain(config))
     if ("data" in old) != ("data" in new):
         _refuse(path, f"it comes from prefrl {'fit' if 'data' in old else 'train'}")
     old = {key: value for key, value in _ADDED.items() if key in new} | old
@@ -120,11 +138,12 @@ def _extends(path: Path, config: Config) -> bool:
     return bool(changed)
 
 
-def _leaves(config: Config, prefix: str = "") -> dict[str, Any]:
-    leaves: dict[str, Any] = {}
+def leaves(config: Config, prefix: str = "") -> dict[str, Any]:
+    """The values by dotted key."""
+    flat: dict[str, Any] = {}
     for name, value in config.items():
-        leaves |= _leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
-    return leaves
+        flat |= leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return flat
 
 
 def _refuse(path: Path, reason: str) -> NoReturn:

@@ -7,22 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from prefrl.agents.models import with_memory
 from prefrl.agents.recorder import Recorder
 from prefrl.core import Trajectory
+from prefrl.envs.camera import draw
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Watch
-from prefrl.errors import UsageError, missing_extra
 from prefrl.hardware import torch_threads
 from prefrl.randomness import GlobalStream
-from prefrl.storage import replacing
+from prefrl.video import write_video
 
 _MAX_ENVS = 25
-_CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
 
 
 def evaluate(
@@ -34,9 +32,9 @@ def evaluate(
     left = [len(share) for share in np.array_split(np.arange(episodes), num_envs)]
     returns = []
     env = Watch(task.make(num_envs, "evaluate"), max_steps=max_steps)
-    with closing(env), closing(_play(model, env, seed, deterministic)) as play:
+    with closing(env), closing(play(model, env, seed, deterministic)) as steps:
         while any(left):
-            next(play)
+            next(steps)
             for index, value in env.finished.items():
                 if left[index]:
                     left[index] -= 1
@@ -46,32 +44,12 @@ def evaluate(
 
 def film(model: BaseAlgorithm, task: Task, seed: int, deterministic: bool, max_steps: int, path: Path) -> None:
     """Writes one episode as MP4, WebM or GIF."""
-    if path.suffix not in _CODECS:
-        raise UsageError(f"The video's name must end in one of {', '.join(_CODECS)}, unlike {path}.")
-    try:
-        import imageio_ffmpeg
-    except ImportError:
-        raise missing_extra("Writing a video", "video") from None
     with (
         closing(Watch(task.make(1, "film"), max_steps=max_steps)) as env,
-        closing(_play(model, env, seed, deterministic)) as play,
-        replacing(path) as partial,
+        closing(play(model, env, seed, deterministic)) as steps,
     ):
-        frames = (_frame(env) for _ in itertools.takewhile(lambda _: not env.finished, play))
-        first = next(frames)
-        writer = imageio_ffmpeg.write_frames(
-            partial,
-            (first.shape[1], first.shape[0]),
-            fps=env.metadata.get("render_fps") or 30,
-            codec=_CODECS[path.suffix],
-            pix_fmt_out="rgb8" if path.suffix == ".gif" else "yuv420p",
-            macro_block_size=2,
-            ffmpeg_log_level="error",
-        )
-        with closing(writer):
-            writer.send(None)
-            for frame in itertools.chain([first], frames):
-                writer.send(frame)
+        frames = (draw(lambda: env.render()[0]) for _ in itertools.takewhile(lambda _: not env.finished, steps))  # type: ignore[index]
+        write_video(path, frames, env.metadata.get("render_fps") or 30)
 
 
 def record(
@@ -80,14 +58,14 @@ def record(
     """Whole episodes, one at a time."""
     with closing(Watch(task.make(1, "evaluate"), max_steps=max_steps)) as env:
         for number in range(episodes):
-            with closing(_play(model, env, seed + number, deterministic, keep=True)) as play:
-                next(play)
-                recorder = next(recorder for recorder in play if env.finished)
+            with closing(play(model, env, seed + number, deterministic, keep=True)) as steps:
+                next(steps)
+                recorder = next(recorder for recorder in steps if env.finished)
             episode = recorder.take()[0]
             yield episode if task.has_reward else replace(episode, privileged={})
 
 
-def _play(
+def play(
     model: BaseAlgorithm, env: Watch, seed: int, deterministic: bool, keep: bool = False
 ) -> Generator[Recorder, None, None]:
     """Yields after the reset and after each step, for ever. The recorder holds the play only with `keep`."""
@@ -102,15 +80,3 @@ def _play(
             observations, _, starts, _ = seen.step(actions)
             if not keep:
                 recorder.discard()
-
-
-def _frame(env: Watch) -> np.ndarray:
-    try:
-        frame = env.render()[0]  # type: ignore[index]
-    except gym.error.DependencyNotInstalled:
-        raise missing_extra("Drawing this environment", "video") from None
-    except NotImplementedError:
-        frame = None
-    if not isinstance(frame, np.ndarray) or frame.ndim != 3:
-        raise UsageError("This environment draws no RGB frames (render_mode='rgb_array'), so it cannot be filmed.")
-    return np.ascontiguousarray(frame, np.uint8)

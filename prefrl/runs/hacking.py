@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,9 @@ class HackingAlarm(Stateful):
         state_bytes = sum(column[0].nbytes for column in latest.played[0].states.values())
         sample = min(_SAMPLE_STEPS, max(_SAMPLE_BYTES / state_bytes, _SAMPLE_STEPS / 4))
         share = sample / max(self._length, sum(map(len, latest.played)))
-        self._stage.play += [Fragment.copy_of(x) for x in latest.played if self._rng.random() < share]
+        self._stage.play += [
+            Fragment.copy_of(replace(x, shots=None)) for x in latest.played if self._rng.random() < share
+        ]
         if latest.steps - self._began < self._length or not self._stage.play:
             return
         stage, self._stage, self._began = self._stage, _Stage(), latest.steps

@@ -23,14 +23,14 @@ _BEATS_TO_WAIT = 5
 
 
 @contextmanager
-def locked(directory: Path) -> Iterator[None]:
+def locked(directory: Path, advice: str = "Wait for it, or choose another run_dir.") -> Iterator[None]:
     owner, host = directory / "owner", socket.gethostname()
     with (directory / "lock").open("a") as file:
         held = _try_lock(file)
         seen = _read(owner)
         if held is False or (seen and not (held and seen[0] == host) and _changes(owner, seen)):
             who = f" (process {seen[1]} on {seen[0]})" if len(seen) > 1 else ""
-            raise UsageError(f"Another run is using {directory}{who}. Wait for it, or choose another run_dir.")
+            raise UsageError(f"Another run is using {directory}{who}. {advice}")
         stop = threading.Event()
 
         def sign() -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from prefrl.errors import UsageError, missing_extra
-from prefrl.runs.directory import METRICS_FILE
+from prefrl.runs.directory import METRICS_FILE, read_metrics
 from prefrl.storage import write_text
 from prefrl.targets import Config, plain
 
@@ -24,12 +24,8 @@ def require_loggers(config: Config) -> None:
 @contextmanager
 def logs(directory: Path, config: Config, steps: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Yields the function that logs a round. Whatever was logged after `steps` is dropped: it is played again."""
-    path, kept = directory / METRICS_FILE, []
-    with suppress(FileNotFoundError, json.JSONDecodeError):  # A killed run may have left half a line.
-        for line in path.read_text().splitlines():
-            if json.loads(line)["steps"] <= steps:
-                kept.append(line + "\n")
-    write_text(path, "".join(kept))
+    path = directory / METRICS_FILE
+    write_text(path, "".join(json.dumps(line) + "\n" for line in read_metrics(directory) if line["steps"] <= steps))
     with ExitStack() as stack:
         file = stack.enter_context(path.open("a", buffering=1))
         board = stack.enter_context(SummaryWriter(str(directory / "tensorboard"), purge_step=steps + 1))

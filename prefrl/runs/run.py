@@ -41,7 +41,8 @@ class Run:
     display: Display
     save_models: Callable[[], None]
     """Writes the agent and the reward model, unless their weights are NaN."""
-    evaluate: Callable[[], list[float]]
+    evaluate: Callable[[], dict[str, Any]]
+    """Entries for the summary, `true_returns` among them."""
     facts: Mapping[str, Any]
     """Further entries for the summary."""
     labels: int
@@ -88,13 +89,14 @@ class Run:
             )
         if not self.parts["reward"].version:
             logger.warning("No comparison was answered other than by a skip, so the agent has not been trained.")
-        returns = self.evaluate()
+        evaluation = self.evaluate()
+        returns = evaluation["true_returns"]
         summary = {
             "steps": self.progress.steps,
             "labels": self.progress.labels,
             "wall_s": time.monotonic() - self.meter.started,
             "true_return": float(np.mean(returns)) if returns else None,
-            "true_returns": returns,
+            **evaluation,
             "reward_accuracy": self.last["reward_accuracy"],
             "reward_hacking_at": self.alarm and self.alarm.raised_at,
             "peak_rss_bytes": max(self.meter.peak_rss, peak_rss()),
@@ -115,12 +117,13 @@ class Run:
                     self.alarm.check(latest, self.last)
                 log(self.last)
                 self.display.show(self.last)
-                if self._checkpoints.due():
+                if saved := self._checkpoints.due():
                     self._checkpoint()
                 if on_round:
                     on_round(dict(self.last))
                 if self.signals:
-                    self._checkpoint()
+                    if not saved:
+                        self._checkpoint()
                     raise Stopped
         self._checkpoint()
 

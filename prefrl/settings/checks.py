@@ -43,6 +43,7 @@ def list_of(item: Rule, expected: str, length: int | None = None) -> Rule:
 NULL = Rule("null", lambda x: x is None)
 FLAG = Rule("true or false", lambda x: isinstance(x, bool))
 PATH = Rule("a path", lambda x: isinstance(x, str | os.PathLike) and str(x))
+TEXT = Rule("text", lambda x: isinstance(x, str) and x)
 MAPPING = Rule("a mapping", lambda x: isinstance(x, Mapping))
 POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0)
 NOT_NEGATIVE = Rule("a number, at least 0", lambda x: _is_number(x) and x >= 0)
@@ -111,6 +112,15 @@ _OTHER: dict[str, Rule] = {
     "rollouts.address": Rule("HOST:PORT or auto", lambda x: isinstance(x, str)) | NULL,
     "wandb.mode": one_of("online", "offline") | NULL,
 }
+_PEOPLE: dict[str, Rule] = {
+    **dict.fromkeys(["teacher.instructions", "teacher.host"], TEXT),
+    "teacher.lead": SHARE | NULL,
+    "teacher.overlap": SHARE,
+    "teacher.lease_seconds": POSITIVE,
+    "teacher.port": Rule("a port from 0 to 65535", lambda x: type(x) is int and 0 <= x < 65536) | NULL,
+    "teacher.replay": FLAG,
+    "teacher.cameras": Rule(COUNT.expected, lambda x: type(x) is int and x > 0),
+}
 _OUR_NETWORKS: dict[str, Rule] = {
     "reward.network.bound": POSITIVE | NULL,
     "reward.network.encoder.convs": _CONVS,
@@ -135,8 +145,11 @@ def check(config: dict[str, Any], command: str = "train") -> None:
     for key in dotted_keys(config):
         if key not in known and key.partition(".")[0] not in _OPEN:
             raise unknown_key(key, reference)
-    ours = str(_holder(config, "reward.network._target_").get("_target_")).startswith("prefrl.")
-    for key, rule in {**_OTHER, **_WHOLE, **(_OUR_NETWORKS if ours else {})}.items():
+    rules = {**_OTHER, **_WHOLE}
+    for target, own in (("reward.network._target_", _OUR_NETWORKS), ("teacher._target_", _PEOPLE)):
+        if str(_holder(config, target).get("_target_")).startswith("prefrl."):
+            rules |= own
+    for key, rule in rules.items():
         holder, name = _holder(config, key), key.rpartition(".")[2]
         if name not in holder:
             continue

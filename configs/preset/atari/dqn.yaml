@@ -1,5 +1,5 @@
 # Untuned.
-gradient_steps: 8
+gradient_steps: 16
 learning_rate: 3.0e-4
 target_update_interval: 4_000
 encoder:

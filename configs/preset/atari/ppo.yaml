@@ -1,5 +1,5 @@
 overlap: true
-n_steps: 64
+n_steps: 32
 n_epochs: 4
 learning_rate: 7.0e-4
 gae_lambda: 0.9

@@ -1,0 +1,1 @@
+instructions: Which ball is nearer the blue spot?

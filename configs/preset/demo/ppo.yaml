@@ -1,0 +1,2 @@
+gamma: 0.95
+n_epochs: 5

@@ -1,0 +1,51 @@
+"""A task with no reward, which a person can teach in a few dozen answers."""
+
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+_SIZE = 240
+_SPOTS = {
+    (-0.85, -0.85): (224, 82, 70),
+    (0.85, -0.85): (52, 120, 220),
+    (-0.85, 0.85): (46, 160, 96),
+    (0.85, 0.85): (240, 184, 40),
+}
+_Y, _X = np.meshgrid(*[np.linspace(-1.1, 1.1, _SIZE, dtype=np.float32)] * 2, indexing="ij")
+
+
+class Ball(gym.Env):
+    """A ball on a table with four coloured spots. It sees its position, and chooses its velocity."""
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 15}  # type: ignore[misc]
+
+    def __init__(self, render_mode: str | None = None) -> None:
+        self.render_mode = render_mode
+        self.observation_space = spaces.Box(-1, 1, (2,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (2,), np.float32)
+        self._table = np.full((_SIZE, _SIZE, 3), 246, np.float32)
+        for centre, colour in _SPOTS.items() if render_mode else ():
+            _paint(self._table, centre, 0.24, colour)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._position = self.np_random.uniform(-1, 1, 2)
+        return self._position.astype(np.float32), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._position = np.clip(self._position + 0.05 * np.clip(action, -1, 1), -1, 1)
+        return self._position.astype(np.float32), 0.0, False, False, {}
+
+    def render(self) -> Any:
+        frame = self._table.copy()
+        _paint(frame, self._position, 0.09, (28, 32, 40))
+        return frame.astype(np.uint8)
+
+
+def _paint(frame: np.ndarray, centre: Any, radius: float, colour: tuple[int, int, int]) -> None:
+    """A disc with a soft edge."""
+    cover = np.clip((radius - np.hypot(_X - centre[0], _Y - centre[1])) * _SIZE / 2, 0, 1)
+    inside = cover > 0
+    frame[inside] += cover[inside, None] * (np.array(colour) - frame[inside])

@@ -1,0 +1,110 @@
+"""Pictures of exactly the steps that were played, for people to judge.
+
+Pairs are chosen after play, and drawing every step would be far slower than playing it. So a step
+leaves a *shot*: where the episode can be replayed, only a note of how to get there; otherwise a
+compressed frame, from a few of the environments.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from ctypes.util import find_library
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from prefrl import codec
+from prefrl.core import Trajectory, to_columns
+from prefrl.envs.replayable import Replayable
+from prefrl.errors import TrainingError, UsageError, missing_extra
+
+
+class Camera:
+    """`make` gives environments whose infos have `shots`. Call `frames` and `close` from one thread."""
+
+    def __init__(
+        self, make: Callable[[int], VectorEnv], fps: float | None, stage: Callable[[], Replayable] | None = None
+    ) -> None:
+        self.make = make
+        self.fps = fps or 30
+        self._make_stage = stage
+        self._stage: Replayable | None = None
+
+    def frames(self, trajectory: Trajectory) -> Iterator[np.ndarray]:
+        """What each step led to, as (height, width, 3) bytes."""
+        assert trajectory.shots is not None
+        if self._make_stage is None:
+            yield from (codec.decode(shot)["frame"] for shot in trajectory.shots)
+            return
+        stage = self._stage = self._stage or self._make_stage()
+        origin, actions, count = trajectory.shots[0]
+        stage.replay({**origin, "actions": actions[: count - 1]})
+        for step, action in enumerate(trajectory.actions, 1):
+            reached = to_columns(stage.step(action)[0])
+            if not all(np.array_equal(part, trajectory.states[key][step]) for key, part in reached.items()):
+                raise TrainingError(
+                    "Replaying an episode did not repeat it, so its clip would show other steps. Draw all the "
+                    "environment's randomness from self.np_random, or film it live with teacher.replay=false."
+                )
+            yield draw(stage.render)
+
+    def close(self) -> None:
+        if self._stage:
+            self._stage.close()
+            self._stage = None
+
+
+class Filmed(gym.Wrapper):
+    """Draws each step at once, before an automatic reset can follow it."""
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.shot = still(draw(self.env.render))
+        return result
+
+
+class WithShots(VectorWrapper):
+    """Reports the `shot` that each of `sources` holds after a step. Later environments have none."""
+
+    def __init__(self, env: VectorEnv, sources: list[Any]) -> None:
+        super().__init__(env)
+        self._sources = sources
+
+    def step(self, actions: Any) -> Any:
+        *result, info = self.env.step(actions)
+        return *result, {**info, "shots": [source.shot for source in self._sources]}
+
+
+def still(frame: np.ndarray) -> bytes:
+    return codec.encode({"frame": frame})
+
+
+def draw(render: Callable[[], Any]) -> np.ndarray:
+    try:
+        frame = render()
+    except gym.error.DependencyNotInstalled:
+        raise missing_extra("Drawing this environment", "video") from None
+    except NotImplementedError:
+        frame = None
+    except Exception as error:
+        if not any(name in f"{type(error)} {error}" for name in ("mujoco", "GL", "NoneType")):
+            raise
+        raise UsageError(
+            f"The environment cannot be drawn ({error}). Without a display, MuJoCo needs EGL or OSMesa: "
+            "apt install libegl1 libgl1-mesa-dri, or libosmesa6 with MUJOCO_GL=osmesa."
+        ) from error
+    if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (1, 3, 4):
+        raise UsageError("This environment draws no RGB frames (render_mode='rgb_array'), so it cannot be filmed.")
+    return np.ascontiguousarray(np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)), np.uint8)
+
+
+def allow_no_display() -> None:
+    """Keeps pygame and MuJoCo from looking for a screen. The user's own choices stand."""
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        os.environ.setdefault(driver, "dummy")
+    if sys.platform == "linux" and not {"DISPLAY", "MUJOCO_GL"} & os.environ.keys():
+        for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
+            if find_library(library):
+                os.environ.setdefault("MUJOCO_GL", backend)

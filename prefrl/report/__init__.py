@@ -1,0 +1,1 @@
+"""Runs as one HTML file, and as figures and a table for papers."""

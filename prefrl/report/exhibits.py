@@ -1,0 +1,175 @@
+"""What a run learned, as clips or conversations beside their learned reward."""
+
+import heapq
+import math
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prefrl.agents.saved import load_model
+from prefrl.build import build_task
+from prefrl.core import Comparison, Fragment, Trajectory
+from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.envs.camera import Camera
+from prefrl.envs.watch import Watch
+from prefrl.errors import TrainingError, UsageError
+from prefrl.hardware import CPU
+from prefrl.randomness import derive_seed
+from prefrl.report.groups import StoredRun
+from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.saved import REWARD_FILE, load_ensemble
+from prefrl.runs.evaluation import play
+from prefrl.signature import column_spaces, is_image, is_text
+from prefrl.teachers.human.clips import SIDES, Clips, key_of
+from prefrl.video import clip_rate, write_video
+
+_SHOWN = 3
+_ENVS = 4
+_FILM_SECONDS = 20
+_SCORED = 2_000
+"""The newest comparisons, among which the model's disagreements are sought."""
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    caption: str
+    video: bytes | None = None
+    messages: Sequence[dict[str, str]] | None = None
+    learned: np.ndarray | None = None
+    true: np.ndarray | None = None
+    observations: np.ndarray | None = None
+    """(steps, numbers), where there is no picture."""
+    remark: str = ""
+
+
+@dataclass
+class Exhibition:
+    agent: list[Exhibit] = field(default_factory=list)
+    best: list[Exhibit] = field(default_factory=list)
+    worst: list[Exhibit] = field(default_factory=list)
+    disputes: list[tuple[float, Exhibit, Exhibit]] = field(default_factory=list)
+    """The model's probability for the teacher's choice, that choice, and the other."""
+    notes: list[str] = field(default_factory=list)
+
+
+def exhibit(run: StoredRun) -> Exhibition:
+    """A part that cannot be made leaves a note in its place."""
+    shown, reward = Exhibition(), None
+    try:
+        folder = run.path if (run.path / REWARD_FILE).exists() else run.config["reward"].get("path")
+        reward = load_ensemble(folder) if folder else None
+        if reward and (run.path / ARCHIVE_FILE).exists():
+            _from_archive(shown, run, reward)
+    except (UsageError, TrainingError) as error:
+        shown.notes.append(f"The reward model cannot be shown. {error}")
+    try:
+        if "model" in run.config.get("env", {}):
+            for sample in run.summary.get("samples", [])[:_SHOWN]:
+                shown.agent += [Exhibit(when.title(), messages=sample[when]) for when in ("before", "after")]
+        elif "env" in run.config:
+            _from_play(shown, run, reward)
+    except (UsageError, TrainingError) as error:
+        shown.notes.append(f"The agent cannot be shown. {error}")
+    return shown
+
+
+def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> None:
+    config, played = run.config, list[Trajectory]()
+    with closing(build_task(config).camera(_ENVS, replay=True)) as camera:
+        for caption, trained in (("Before: an untrained policy", False), ("After training", True)):
+            pieces = _play(run, camera, trained)
+            if reward:
+                pieces = [replace(piece, paid=reward.score([piece]).mean(axis=0)) for piece in pieces]
+            shown.agent.append(_filmed(caption, pieces[0], camera))
+            played += pieces
+        if not reward:
+            return
+        length = min(int(np.max(config["fragment_length"] or 50)), max(map(len, played)))
+        clips = [
+            replace(piece.cut(start, start + length), paid=piece.paid[start : start + length])  # type: ignore[index]
+            for piece in played
+            for start in range(0, len(piece) - length + 1, length)
+        ]
+        clips.sort(key=lambda clip: float(np.sum(clip.paid)))  # type: ignore[arg-type]
+        for own, chosen in ((shown.best, clips[::-1]), (shown.worst, clips)):
+            own += [_filmed(f"Learned return {np.sum(x.paid):+.2f}", x, camera) for x in chosen[:_SHOWN]]  # type: ignore[arg-type]
+
+
+def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
+    model, seed = load_model(run.path, CPU, trained)[0], derive_seed(run.config["seed"], "eval")
+    deterministic = trained and run.config["eval"]["deterministic"]
+    with closing(Watch(camera.make(_ENVS))) as env, closing(play(model, env, seed, deterministic, True)) as steps:
+        *_, recorder = islice(steps, 1 + min(round(_FILM_SECONDS * camera.fps), 500))
+        pieces = recorder.take()
+    return pieces if run.config["env"]["has_reward"] else [replace(piece, privileged={}) for piece in pieces]
+
+
+def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
+    video = _video(camera.frames(steps), clip_rate(len(steps), camera.fps))
+    return Exhibit(caption, video, learned=steps.paid, true=steps.privileged.get("true_reward"))
+
+
+def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble) -> None:
+    archive = Archive(run.path / ARCHIVE_FILE)
+    newest = islice(archive, max(len(archive) - _SCORED, 0), None)
+    doubted: list[tuple[float, Comparison]] = []
+    fragments: list[tuple[float, Fragment]] = []
+    while batch := list(islice(newest, 64)):
+        decided = [c for c in batch if c.p_first not in (None, 0.5)]
+        agreed = [
+            (float(p if _first_won(c) else 1 - p), c) for p, c in zip(reward.predict(decided), decided, strict=True)
+        ]
+        doubted = heapq.nsmallest(_SHOWN, doubted + agreed, key=lambda x: x[0])
+        if is_text(reward.signature):
+            sides = [getattr(c.query, side) for c in batch for side in SIDES]
+            fragments += [(float(reward.score([x.open()]).mean(axis=0).sum()), x) for x in sides]
+    ranked = sorted({x.public: (score, x) for score, x in fragments}.values(), key=lambda x: x[0])
+    for own, chosen in ((shown.best, ranked[::-1]), (shown.worst, ranked)):
+        own += [Exhibit(f"Learned return {score:+.2f}", messages=x.messages) for score, x in chosen[:_SHOWN]]
+    for probability, comparison in doubted:
+        winner, loser = SIDES if _first_won(comparison) else SIDES[::-1]
+        pair = [_stored(x, comparison, side, run, reward) for x, side in (("Preferred", winner), ("Rejected", loser))]
+        shown.disputes.append((probability, *pair))  # type: ignore[arg-type]
+
+
+def _first_won(comparison: Comparison) -> bool:
+    return (comparison.p_first or 0) > 0.5
+
+
+def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, reward: Ensemble) -> Exhibit:
+    """The clip that people saw or, failing that, what the reward model saw."""
+    fragment: Fragment = getattr(comparison.query, side)
+    steps = fragment.open()
+    learned = reward.score([steps]).mean(axis=0)
+    caption = f"{caption} by the teacher · learned return {math.fsum(learned):+.2f}"
+    if fragment.messages:
+        return Exhibit(caption, messages=fragment.messages)
+    plain = Exhibit(caption, learned=learned, true=fragment.true_rewards)
+    if clip := Clips(run.path).find(key_of(comparison.query.id), side):
+        return replace(plain, video=clip.read_bytes())
+    for key, space in column_spaces(reward.signature.observation_space).items():
+        if is_image(space):
+            video = _video(_pictures(steps.states[key][1:]), clip_rate(len(steps), 15))
+            return replace(plain, video=video, remark="These clips show the observations, as the model saw them.")
+    numbers = np.concatenate([column[1:].reshape(len(steps), -1) for column in steps.states.values()], axis=1)
+    remark = "No picture of these steps was kept, so the upper lines are the first numbers of the observation."
+    return replace(plain, observations=numbers[:, :6].astype(float), remark=remark)
+
+
+def _pictures(images: Any) -> np.ndarray:
+    """Three channels are colours. Any other number is a stack of grey frames, of which the last is the newest."""
+    images = images.reshape(len(images), -1, *images.shape[-2:])
+    colours = images if images.shape[1] == 3 else images[:, -1:].repeat(3, axis=1)
+    return (colours * (255 / max(colours.max(), 1))).astype(np.uint8).transpose(0, 2, 3, 1)
+
+
+def _video(frames: Iterable[np.ndarray], fps: float) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        write_video(path := Path(folder, "clip.mp4"), frames, fps)
+        return path.read_bytes()

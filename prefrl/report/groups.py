@@ -1,0 +1,97 @@
+"""Reads runs, and groups those that differ only in their seed."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefrl.errors import UsageError
+from prefrl.runs.directory import CONFIG_FILE, MAY_CHANGE, leaves, read_config, read_metrics, read_summary, task_name
+
+_ROLES = ("agent", "reward", "teacher", "queries")
+_UNNAMED = (*MAY_CHANGE, "seed", "max_pending")
+BASELINE = "reward=true"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    path: Path
+    config: dict[str, Any]
+    metrics: list[dict[str, Any]]
+    summary: dict[str, Any]
+    """Empty until the run has finished."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What makes this run another experiment, with a short name for each role's class."""
+        flat = {k: v for k, v in leaves(self.config).items() if k not in _UNNAMED and not k.startswith("wandb.")}
+        kinds = {role: flat.pop(f"{role}._target_", "") for role in _ROLES}
+        kinds["reward"] = flat.pop("reward.network._target_", kinds["reward"])
+        names = {
+            role: str(path).rpartition(".")[2].lower().replace("truereward", "true") for role, path in kinds.items()
+        }
+        return {**names, **flat}
+
+
+@dataclass(frozen=True)
+class Group:
+    task: str
+    label: str
+    runs: list[StoredRun]
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.runs[0].settings["reward"] == "true"
+
+    def final(self, key: str) -> list[float]:
+        """Of each run that has finished and measured it."""
+        return [run.summary[key] for run in self.runs if run.summary.get(key) is not None]
+
+
+def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
+    """A folder that is not a run stands for the runs below it, as a sweep's does."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        below = [path] if (path / CONFIG_FILE).is_file() else sorted(x.parent for x in path.rglob(CONFIG_FILE))
+        below = [x for x in below if x == path or (x / "lock").exists()]
+        if not below:
+            raise UsageError(f"{path} is not a run directory, and holds none.")
+        found |= {x.resolve(): x for x in below}
+    return [StoredRun(x, read_config(x), read_metrics(x), read_summary(x) or {}) for x in found.values()]
+
+
+def grouped(runs: Sequence[StoredRun]) -> list[Group]:
+    """By task, and within it by settings. Baselines come last."""
+    tasks: dict[str, dict[str, list[StoredRun]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        name = task_name(run.config) if "env" in run.config else f"fit to {Path(run.config['data']).name}"
+        tasks[name][json.dumps(run.settings, sort_keys=True)].append(run)
+    groups = []
+    for task, experiments in tasks.items():
+        settings = [same[0].settings for same in experiments.values()]
+        own = [Group(task, _label(same[0].settings, settings), same) for same in experiments.values()]
+        groups += sorted(own, key=lambda x: x.is_baseline)
+    return groups
+
+
+def baseline_of(learned: Group, groups: Sequence[Group]) -> Group | None:
+    """The `reward=true` runs with the same environment, algorithm and steps."""
+
+    def work(of: Group) -> dict[str, Any]:
+        return {k: v for k, v in of.runs[0].settings.items() if k in ("agent", "steps") or k.startswith("env.")}
+
+    return next((x for x in groups if x.is_baseline and work(x) == work(learned)), None)
+
+
+def _label(own: dict[str, Any], everyone: Sequence[dict[str, Any]]) -> str:
+    """What differs. A role's settings are compared only among the runs that have the same class for it."""
+    baseline = own["reward"] == "true"
+    peers = [x for x in everyone if (x["reward"] == "true") == baseline]
+    parts = [BASELINE] if baseline else []
+    for key, value in own.items():
+        role = key.partition(".")[0]
+        if any(x.get(key) != value for x in peers if key in _ROLES or role not in _ROLES or x[role] == own[role]):
+            parts.append(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
+    return " ".join(parts) or "learned reward"

@@ -1,0 +1,73 @@
+"""Means over seeds and tasks, with 95% bootstrap intervals (Agarwal et al. 2021)."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from prefrl.report.groups import Group, baseline_of, grouped
+
+_RESAMPLES = 2_000
+_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    label: str
+    tasks: list[str]
+    runs: int
+    score: float
+    low: float
+    high: float
+
+
+def mean_with_interval(values: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, low end and high end over the first axis, which is the seeds'."""
+    seeds = len(values)
+    weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES) / seeds
+    low, high = np.percentile(weights @ np.asarray(values), [2.5, 97.5], axis=0)
+    return np.mean(values, axis=0), low, high
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """Along the last axis: the mean without the lowest and highest quarter."""
+    cut = values.shape[-1] // 4
+    return np.sort(values)[..., cut : values.shape[-1] - cut].mean(axis=-1)
+
+
+def stratified_iqm(scores: Sequence[np.ndarray]) -> tuple[float, float, float]:
+    """The interquartile mean of all scores, and its interval from resampling the seeds of each task."""
+    rng = np.random.default_rng(0)
+    resampled = np.concatenate([rng.choice(task, (_RESAMPLES, len(task))) for task in scores], axis=1)
+    low, high = np.percentile(interquartile_mean(resampled), [2.5, 97.5])
+    return float(interquartile_mean(np.concatenate(scores))), float(low), float(high)
+
+
+def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """(points,) steps and (seeds, points) values, by default over the steps for which every seed has the metric."""
+    known = [[(x["steps"], x[metric]) for x in run.metrics if x.get(metric) is not None] for run in group.runs]
+    series = [np.array(points, float).T for points in known if points]
+    if not series:
+        return np.empty(0), np.empty((0, 0))
+    if at is None:
+        first, last = max(steps[0] for steps, _ in series), min(steps[-1] for steps, _ in series)
+        at = np.linspace(first, last, _POINTS if last > first else 1)
+    return at, np.array([np.interp(at, steps, values) for steps, values in series])
+
+
+def aggregates(groups: Sequence[Group]) -> list[Aggregate]:
+    """Per setting. A task's scores run from 0, its baseline's first logged return, to 1, its final one."""
+    scores: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    # Named anew, so that a run without a baseline does not rename its task's other settings.
+    groups = grouped([run for group in groups if baseline_of(group, groups) for run in group.runs])
+    for group in groups:
+        baseline = None if group.is_baseline else baseline_of(group, groups)
+        if baseline and baseline.final("true_return") and group.final("true_return"):
+            logged = curves(baseline, "true_return", np.zeros(1))[1]
+            if logged.size and (span := np.mean(baseline.final("true_return")) - logged.mean()) > 0:
+                scores[group.label][group.task] = (np.array(group.final("true_return")) - logged.mean()) / span
+    return [
+        Aggregate(label, list(tasks), sum(map(len, tasks.values())), *stratified_iqm(list(tasks.values())))
+        for label, tasks in scores.items()
+    ]

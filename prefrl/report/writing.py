@@ -1,0 +1,96 @@
+"""Puts the report together, and writes the figures and the table beside it."""
+
+import base64
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from prefrl.data.answers import agreement, read_answers
+from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.report.figures import aggregate_figure, colours, encoded, task_figures
+from prefrl.report.groups import Group, StoredRun, grouped
+from prefrl.report.statistics import aggregates, mean_with_interval
+from prefrl.storage import replacing, write_text
+
+
+def write_report(
+    runs: Sequence[StoredRun], path: Path, folder: Path | None, clips: int, say: Callable[[str], None]
+) -> None:
+    """The first run of up to `clips` groups is shown at play. `folder` gets the figures and the table."""
+    groups = grouped(runs)
+    colour, rows = colours(groups), aggregates(groups)
+    tasks: dict[str, dict[str, Any]] = {x.task: {"groups": [], "shown": []} for x in groups}
+    figures: dict[str, Figure] = {"aggregate": aggregate_figure(rows)} if rows else {}
+    for own in groups:
+        tasks[own.task]["groups"].append(own)
+    for name, task in tasks.items():
+        task["figures"] = task_figures(task["groups"], colour)
+        figures |= {f"{re.sub(r'[^a-z0-9]+', '-', name.lower())}-{key}": x for key, x in task["figures"].items()}
+    for own in sorted(groups, key=lambda x: x.is_baseline)[:clips]:
+        from prefrl.report.exhibits import exhibit
+
+        say(f"Filming {own.runs[0].path}")
+        tasks[own.task]["shown"].append((own, exhibit(own.runs[0])))
+
+    templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    templates.filters |= {"data": _data, "svg": _svg, "line": _line, "spread": _spread, "people": _people}
+    page = templates.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
+    write_text(path, page.render(tasks=tasks, runs=runs, colour=colour, rows=rows, aggregate=figures.get("aggregate")))
+    if folder:
+        _write_for_papers(folder, figures, groups)
+
+
+def _write_for_papers(folder: Path, figures: Mapping[str, Figure], groups: Sequence[Group]) -> None:
+    for name, figure in figures.items():
+        for kind in ("svg", "pdf"):
+            (folder / f"{name}.{kind}").write_bytes(encoded(figure, kind, legend=True))
+    with replacing(folder / "metrics.csv") as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["task", "setting", "seed", "run", "steps", "labels", "metric", "value"])
+        for own in groups:
+            for run in own.runs:
+                final = {key: run.summary.get(key) for key in ("steps", "labels")}
+                for line in [*run.metrics, {**final, "final_true_return": run.summary.get("true_return")}]:
+                    where = [own.task, own.label, run.config["seed"], run.path, line["steps"], line["labels"]]
+                    table.writerows([*where, k, v] for k, v in line.items() if v is not None and k not in final)
+
+
+def _data(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _svg(figure: Figure) -> str:
+    return _data(encoded(figure, "svg"), "image/svg+xml")
+
+
+def _line(values: np.ndarray, *others: np.ndarray | None) -> str:
+    """The points of a polyline in a box of 100 by 100, on a scale that holds `others` too."""
+    everything = np.concatenate([values, *(x for x in others if x is not None)])
+    heights = (values - everything.min()) / np.ptp(everything) if np.ptp(everything) else np.full(len(values), 0.5)
+    return " ".join(f"{100 * (i + 0.5) / len(values):.2f},{95 - 90 * y:.1f}" for i, y in enumerate(heights))
+
+
+def _spread(values: Sequence[float], factor: float = 1.0) -> str:
+    """The mean, and its interval if the seeds differ."""
+    if not values:
+        return "\N{EN DASH}"
+    mean, low, high = (_number(x * factor) for x in mean_with_interval(values))
+    return mean if low == high else f"{mean} ({low} to {high})"
+
+
+def _number(value: Any) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _people(run: StoredRun) -> str:
+    answers = read_answers(Archive(run.path / ARCHIVE_FILE)) if (run.path / ARCHIVE_FILE).exists() else []
+    (agreed, twice), authors = agreement(answers), Counter(answer.author for answer in answers)
+    text = ", ".join(f"{name} ({count})" for name, count in authors.most_common())
+    return text + (f". They agree on {agreed} of the {twice} pairs that two of them answered" if twice else "")

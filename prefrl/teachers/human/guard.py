@@ -1,0 +1,54 @@
+"""Who may talk to the server."""
+
+import ipaddress
+import secrets
+import socket
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from prefrl.teachers.human.address import EVERY_INTERFACE, Address
+from prefrl.teachers.human.desk import Refusal
+
+
+def refuse(_: Request, error: Exception) -> JSONResponse:
+    status = getattr(error, "status", None) or getattr(error, "status_code", 500)
+    return JSONResponse({"error": getattr(error, "detail", None) or str(error)}, status)
+
+
+class Guard:
+    """Checks the Host, the Origin and the token of every request, whatever its route."""
+
+    def __init__(self, app: ASGIApp, address: Address) -> None:
+        self._app, self._token = app, address.token.encode()
+        self._names = {"localhost", address.host.lower()}
+        if address.host in EVERY_INTERFACE:
+            self._names |= {socket.gethostname().lower(), socket.getfqdn().lower()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        refusal = self._check(request)
+        await (refuse(request, refusal) if refusal else self._app)(scope, receive, send)
+
+    def _check(self, request: Request) -> Refusal | None:
+        host = request.headers.get("host", "")
+        if not self._is_ours(host):
+            return Refusal(
+                403, f"The page is not served under the name {host[:80]!r}. Use the link that the run printed."
+            )
+        if request.headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
+            return Refusal(403, "Requests from other sites are refused.")
+        token = request.query_params.get("token") or request.headers.get("authorization", "").removeprefix("Bearer ")
+        if not secrets.compare_digest(token.encode(), self._token):
+            return Refusal(401, "The token is missing or wrong. Use the whole link that the run printed.")
+        return None
+
+    def _is_ours(self, host: str) -> bool:
+        """Any port will do, for tunnels. So will any numeric address: only a name can be rebound by another site."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._names or bool(ipaddress.ip_address(name))
+        except ValueError:
+            return False

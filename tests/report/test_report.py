@@ -1,0 +1,102 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from omegaconf import OmegaConf
+
+from prefrl.report.groups import grouped, read_runs
+from prefrl.report.statistics import aggregates, interquartile_mean, mean_with_interval
+from prefrl.runs.directory import RUN_FORMAT
+from prefrl.settings.compose import compose
+from tests import toys
+from tests.browser import page_at, until
+
+
+def stored(final, start=0.0, seed=0, settings=None, **choices):
+    """A finished run, without the training."""
+    folder = Path("sweep", str(len(list(Path().glob("sweep/*")))))
+    folder.mkdir(parents=True)
+    OmegaConf.save({**RUN_FORMAT, **compose(choices), "seed": seed, **(settings or {})}, folder / "config.yaml")
+    lines = [{"steps": 10, "labels": 5, "true_return": start}, {"steps": 20, "labels": 9, "true_return": final}]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (folder / "summary.json").write_text(json.dumps({**RUN_FORMAT, **lines[-1]}))
+    (folder / "lock").touch()
+
+
+@pytest.fixture
+def sweep():
+    for env, start, best in (("cartpole", 20, 120), ("pendulum", -1200, -200)):
+        stored(best, start, env=env, reward="true")
+        for seed, share in enumerate((0.5, 0.7) if env == "cartpole" else (0.1, 2.0)):
+            stored(start + share * (best - start), seed=seed, env=env)
+            stored(start, seed=seed, env=env, teacher="mistake")
+    stored(7, env="cartpole", settings={"steps": 5})
+    return grouped(read_runs([Path("sweep")]))
+
+
+def test_seeds_are_grouped_and_settings_named_by_what_differs(sweep):
+    assert sorted((x.label, len(x.runs)) for x in sweep if x.task == "Pendulum-v1") == [
+        ("reward=true", 1),
+        ("teacher.mistake=0.0", 2),
+        ("teacher.mistake=0.1", 2),
+    ]
+
+
+def test_returns_are_normalised_by_the_matching_baseline_and_pooled_over_tasks(sweep):
+    rows = {row.label: row for row in aggregates(sweep)}
+    assert rows.keys() == {"teacher.mistake=0.0", "teacher.mistake=0.1"}  # Five steps have no baseline.
+    oracle = rows["teacher.mistake=0.0"]
+    assert (oracle.score, oracle.runs, rows["teacher.mistake=0.1"].score) == (pytest.approx(0.6), 4, 0)
+    assert oracle.low < 0.6 < oracle.high
+
+
+def test_statistics_match_literal_values():
+    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -50])) == 3.5
+    assert mean_with_interval([1.0, 3.0]) == (2, 1, 3)
+
+
+def test_papers_get_figures_and_a_tidy_table(sweep, cli):
+    assert cli("report sweep --clips 0 --figures paper")[0] == 0
+    assert Path("paper/aggregate.pdf").read_bytes().startswith(b"%PDF")
+    assert "<svg" in Path("paper/pendulum-v1-return_against_labels.svg").read_text()
+    rows = list(csv.DictReader(Path("paper/metrics.csv").read_text().splitlines()))
+    assert [x["value"] for x in rows if x["metric"] == "final_true_return" and x["setting"] == "reward=true"] == [
+        "120",
+        "-200",
+    ]
+
+
+def test_the_report_stands_alone_and_its_clips_play(train, cli):
+    config = {"env.horizon": 30, "fragment_length": 6, "env.has_reward": False}
+    run_dir = train(toys.Corridor, config, teacher=lambda a, b: a.actions.sum() > b.actions.sum()).run_dir
+    assert cli(f"report {run_dir} -o alone.html")[0] == 0
+    shutil.rmtree(run_dir)
+    with page_at(Path("alone.html").resolve().as_uri(), viewport={"width": 360, "height": 5000}) as page:
+        until(page, "[...document.querySelectorAll('video')].filter((video) => video.currentTime > 0).length == 8")
+        assert page.locator("h4").all_inner_texts() == [
+            "The agent before and after",
+            "Best by the reward model",
+            "Worst by the reward model",
+            "Comparisons that the model most disagrees with",
+        ]
+        returns = [float(x.split()[-1]) for x in page.locator(".three figcaption").all_inner_texts()]
+        assert returns[0] == max(returns) > min(returns) == returns[3]
+        assert page.evaluate("[...document.images].every((x) => x.naturalWidth) && document.images.length") >= 4
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_task_that_cannot_be_drawn_still_gets_its_curves(train, cli):
+    run_dir = train(toys.Match).run_dir
+    assert cli(f"report {run_dir}")[0] == 0
+    page = (run_dir / "report.html").read_text()
+    assert "The agent cannot be shown" in page
+    assert 'alt="true return"' in page
+
+
+@pytest.mark.parametrize(("line", "cause"), [("nowhere", "not a run directory"), (". -o x.pdf", "x.html")])
+def test_mistakes_are_named(line, cause, cli):
+    status, _, error = cli(f"report {line}")
+    assert (status, cause in error) == (2, True)

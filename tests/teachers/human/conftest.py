@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.teachers.human.address import Address
+from prefrl.teachers.human.clips import key_of
+from prefrl.teachers.human.desk import Desk
+from prefrl.teachers.human.server import serving
+from prefrl.video import write_video
+from tests import toys
+
+
+@pytest.fixture
+def office(tmp_path):
+    """Serves a desk of queries whose first clip is white and whose second is black."""
+    stack = ExitStack()
+
+    def open_with(count, overlap=0.0, lease_seconds=60, messages=None):
+        archive = Archive.create(tmp_path / ARCHIVE_FILE, toys.VECTORS)
+        desk = Desk(archive, overlap, lease_seconds)
+        for side, shade in (("first", 255), ("second", 0)):
+            write_video(tmp_path / f"{side}.mp4", np.full((6, 32, 48, 3), shade, np.uint8), 10)
+            (tmp_path / f"{side}.json").write_text(json.dumps({"messages": messages}))
+
+        def post(number):
+            query = toys.comparisons(1, seed=number)[0].query
+            query = type(query)(query.first, query.second, f"query {number}")
+            for side in ("first", "second"):
+                source = tmp_path / f"{side}.{'json' if messages else 'mp4'}"
+                os.link(source, desk.clips.stem(key_of(query.id), side).with_suffix(source.suffix))
+            desk.post(query)
+
+        for number in range(count):
+            post(number)
+        address = stack.enter_context(closing(Address(tmp_path, "127.0.0.1", 0, "port")))
+        status = {"instructions": "Prefer <b>white</b>.", "state": "training", "budget": 99}
+        stack.enter_context(serving(desk, address, lambda: status))
+        return SimpleNamespace(desk=desk, archive=archive, link=address.link, address=address, post=post)
+
+    with stack:
+        yield open_with
+
+
+@pytest.fixture
+def start():
+    """Runs a command in a process of its own, and returns that and the link that it prints."""
+    processes = []
+
+    def run(line):
+        env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[3])}
+        process = subprocess.Popen(
+            [sys.executable, "-m", "prefrl", *line.split()], stdout=subprocess.PIPE, text=True, env=env
+        )
+        processes.append(process)
+        return process, next(line for line in process.stdout if line.startswith("Teach at")).split()[-1]
+
+    yield run
+    for process in processes:
+        process.kill()
+        process.wait()
+        process.stdout.close()

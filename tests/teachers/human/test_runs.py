@@ -1,0 +1,157 @@
+import json
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import prefrl
+from examples.scripted import call, teach
+from prefrl import UsageError
+from prefrl.data.answers import read_answers
+from prefrl.data.archive import Archive
+from prefrl.runs.directory import read_metrics
+from tests import toys
+
+CORRIDOR = (
+    "train env=gym env.factory=tests.toys.Corridor env.has_reward=false env.horizon=30 teacher=human run_dir=run "
+    "fragment_length=8 env.num_envs=4 agent.n_steps=64 agent.n_epochs=4 round_steps=512 warmup_steps=1024"
+)
+ARCHIVE = Path("run/labels.sqlite")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        return own.getsockname()[1]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
+def rightwards(clip):
+    return np.mean(toys.places(clip))
+
+
+def test_a_script_that_sees_only_clips_teaches_over_three_sittings(start):
+    command = f"{CORRIDOR} steps=8192 labels=36 schedule.initial=0.4"
+    process, link = start(f"{command} teacher.port={free_port()}")
+    teach(link, rightwards, until=12)
+    process.terminate()
+    assert process.wait() == 128 + signal.SIGTERM
+
+    process, same = start("label run")
+    assert same == link
+    teach(link, rightwards)
+    process.send_signal(signal.SIGINT)
+    assert "Stored 2 new labels" in process.communicate()[0]
+
+    process, same = start(command)
+    assert same == link
+    teach(link, rightwards)
+    assert process.wait() == 0
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["labels"], summary["true_return"], len(Archive(ARCHIVE))) == (36, None, 36)
+    agent, env = prefrl.load_agent("run"), gym.wrappers.TimeLimit(toys.Corridor(), 30)
+    for seed in range(5):  # A random walk ends near its start, at about 7 of 15.
+        observation, _ = env.reset(seed=seed)
+        for _ in range(25):
+            observation = env.step(int(agent.predict(observation, deterministic=True)[0]))[0]
+        assert env.unwrapped.place >= 12
+
+
+def test_eight_clients_and_a_kill_lose_and_double_nothing(start):
+    command = f"{CORRIDOR} steps=2048 labels=90 schedule.initial=1 teacher.overlap=0.3 teacher.port={free_port()}"
+    process, link = start(command)
+    acknowledged, finished = [], threading.Event()
+
+    def client(author):
+        pair = None
+        while not finished.is_set():
+            try:
+                if pair := pair or call(link, "next", author=author)["pair"]:
+                    call(link, "answer", author=author, id=pair["id"], choice="left")
+                    acknowledged.append((author, float(pair["id"].endswith("a"))))
+                pair = None
+            except (OSError, HTTPException) as error:  # It sends the same answer again, unless that was refused.
+                pair = None if hasattr(error, "code") else pair
+            time.sleep(0.03)
+
+    with ThreadPoolExecutor(8) as pool:
+        clients = [pool.submit(client, f"client {number}") for number in range(8)]
+        try:
+            wait_for(lambda: len(acknowledged) >= 40)
+            process.kill()
+            process.wait()
+            assert len(Archive(ARCHIVE)) < 90
+            assert start(command)[0].wait() == 0
+        finally:
+            finished.set()
+    assert [x.exception() for x in clients] == [None] * 8
+    assert sorted((x.author, x.p_first) for x in read_answers(Archive(ARCHIVE))) == sorted(acknowledged)
+    assert len(acknowledged) > len(Archive(ARCHIVE)) == read_metrics(Path("run"))[-1]["labels"] == 90
+
+
+def test_training_waits_when_ahead_and_an_undone_answer_leaves_the_dataset(train):
+    def person():
+        link = json.loads(wait_for(lambda: Path("run/page.json").exists() and Path("run/page.json").read_text()))[
+            "link"
+        ]
+        teach(link, rightwards, until=4)
+        wait_for(lambda: rounds and (x := call(link, "status"))["state"] == "paused" and x["open"] >= 2)
+        paused = len(rounds)
+        time.sleep(0.5)
+        assert len(rounds) == paused
+        undone = call(link, "undo", author="script")["pair"]
+        time.sleep(0.5)
+        call(link, "answer", author="script", id=undone["id"], choice="skip")
+        teach(link, rightwards)
+
+    rounds, config = [], {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "schedule.initial": 0.4}
+    with ThreadPoolExecutor(1) as pool:
+        sitting = pool.submit(person)
+        train(toys.Corridor, config, teacher="human", labels=10, steps=512, run_dir="run", on_round=rounds.append)
+        sitting.result()
+    assert (rounds[0]["dataset_pairs"], rounds[-1]["labels"], rounds[-1]["dataset_pairs"]) == (4, 10, 9)
+
+
+def test_with_nobody_answering_nothing_piles_up_and_nothing_is_fitted(train):
+    config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "teacher.lead": None, "max_pending": 3}
+    result = train(toys.Corridor, config, teacher="human", labels=500, steps=2048)
+    assert {(line["pending"], line["reward_version"]) for line in result.metrics} == {(3, 0)}
+    assert len(list(result.run_dir.glob("clips/*"))) == 6
+
+
+def test_a_busy_port_is_refused_before_anything_is_written(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        status, _, error = cli(f"train env=demo teacher.port={taken.getsockname()[1]} run_dir=run")
+    assert (status, "is busy" in error, Path("run").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"rollouts": "ray"}, "no pictures"),
+        ({"reward": "true"}, "nothing to teach"),
+        ({"teacher.lead": 2}, "from 0 to 1"),
+        ({"teacher.port": 70_000}, "a port from"),
+        ({"teacher.prot": 1}, "Did you mean 'port'"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(config, cause, train):
+    with pytest.raises(UsageError, match=cause):
+        train("demo", config)
+
+
+def test_label_refuses_a_run_that_people_did_not_teach(train, cli):
+    assert "not trained with teacher=human" in cli(f"label {train('pendulum').run_dir}")[2]

@@ -1,0 +1,67 @@
+import json
+from http.client import HTTPConnection
+
+from examples.scripted import call
+from prefrl.data.answers import read_answers
+
+
+def ask(own, path, body=None, token=True, **headers):
+    connection = HTTPConnection("127.0.0.1", own.address.port, timeout=10)
+    headers |= {"Authorization": f"Bearer {own.address.token}"} if token else {}
+    connection.request(
+        "GET" if body is None else "POST", path, json.dumps(body) if type(body) is dict else body, headers
+    )
+    response = connection.getresponse()
+    text = response.read().decode(errors="replace")
+    connection.close()
+    return response.status, text
+
+
+def test_every_route_needs_the_token(office):
+    own = office(1)
+    pair = call(own.link, "next", author="a")["pair"]
+    for path in ("/", "/api/status", pair["left"].partition("?")[0], "/api/next", "/api/answer", "/api/undo", "/x"):
+        for query in ("", "?token=wrong", "?token=%C3%A9"):
+            status, text = ask(own, path + query, token=False)
+            assert (status, "token is missing or wrong" in text) == (401, True)
+    assert ask(own, pair["left"], token=False)[0] == 200
+    assert own.address.socket.getsockname()[0] == "127.0.0.1"
+
+
+def test_other_sites_are_refused_but_tunnels_are_not(office):
+    own = office(1)
+    assert ask(own, "/", Host="rebound.example")[0] == ask(own, "/", Host="[")[0] == 403
+    assert ask(own, "/api/next", {"author": "a"}, Origin="http://other.example")[0] == 403
+    assert ask(own, "/api/next", {"author": "a"}, Host="localhost:9", Origin="http://localhost:9")[0] == 200
+
+
+def test_bad_requests_are_refused_with_their_cause_and_store_nothing(office):
+    own = office(1)
+    good = {"author": "a", "id": call(own.link, "next", author="a")["pair"]["id"], "choice": "left"}
+    for body, expected, cause in [
+        (b"{", 400, "JSON object"),
+        (b"\xff\xfe\x00", 400, "JSON object"),
+        (b"[" * 3000, 400, "JSON object"),
+        (b" " * 50_000, 413, "4096 bytes"),
+        (iter([b" " * 3000] * 3), 413, "4096 bytes"),
+        ({"author": "a"}, 400, "'choice' is missing"),
+        ({**good, "choice": "first"}, 400, "left, right, tie, skip"),
+        ({**good, "choice": []}, 400, "left, right, tie, skip"),
+        ({**good, "author": "x" * 65}, 400, "64 printable"),
+        ({**good, "author": "\ud800"}, 400, "64 printable"),
+        ({**good, "p_first": 1}, 400, "no field 'p_first'"),
+        ({**good, "id": ""}, 404, "no pair"),
+        ({**good, "id": "../../page.json"}, 404, "no pair"),
+    ]:
+        status, text = ask(own, "/api/answer", body)
+        assert (status, cause in json.loads(text)["error"]) == (expected, True), text
+    assert not len(own.archive)
+
+
+def test_an_answer_is_stored_once_with_its_author_however_often_it_is_sent(office):
+    own = office(1)
+    answer = {"author": "a", "id": call(own.link, "next", author="a")["pair"]["id"], "choice": "tie"}
+    assert [call(own.link, "answer", **answer)["repeated"] for _ in range(2)] == [False, True]
+    assert ask(own, "/api/answer", {**answer, "choice": "left"})[0] == 409
+    assert ask(own, "/api/answer", {**answer, "author": "b"})[0] == 409
+    assert [(x.author, x.p_first, x.answered_at > 1e9) for x in read_answers(own.archive)] == [("a", 0.5, True)]
