@@ -6,7 +6,10 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-data: null  # a run directory or an exported file
+data: null  # a run directory, an exported file, or chosen and rejected text, which brings reward=tokens
+max_tokens: null  # of one side of a text pair; null is what the model can read
+overflow: error  # for longer ones; or skip, or truncate to keep the end. Either is counted
+bad_rows: error  # or skip, which names and counts them
 holdout: 0.1  # share of the comparisons that is kept back to measure accuracy
 centre: false  # subtract the mean reward, which is safe only at a fixed horizon; reward=frozen decides anew
 method:  # as in method/plain.yaml

@@ -21,13 +21,15 @@ from prefrl.runs.directory import read_metrics
 from prefrl.settings.checks import check
 from prefrl.settings.compose import GROUPS, assign, compose, options, unknown_option
 from prefrl.targets import plain
+from prefrl.text.loading import POLICY_FOLDER, load
 
 
 @dataclass(frozen=True)
 class Result:
     """Also unpacks as `agent, reward, metrics`."""
 
-    agent: BaseAlgorithm
+    agent: Any
+    """A stable-baselines3 model or, for text, a transformers one."""
     reward: RewardModel
     metrics: list[dict[str, Any]] = field(repr=False)
     """One dict per round, as in `metrics.jsonl`."""
@@ -100,9 +102,12 @@ def train(
     return Result(built.model, built.reward, metrics, summary, directory)
 
 
-def load_agent(run_dir: str | Path, *, device: str = "cpu") -> BaseAlgorithm:
-    """The stable-baselines3 model that a run saved, with no environment attached."""
-    return load_model(run_dir, choose_hardware(device, "float32"))[0]
+def load_agent(run_dir: str | Path, *, device: str = "cpu") -> Any:
+    """The stable-baselines3 model that a run saved, with no environment attached; for text, a transformers model."""
+    hardware, policy = choose_hardware(device, "float32"), Path(run_dir).expanduser() / POLICY_FOLDER
+    if policy.is_dir():
+        return load("AutoModelForCausalLM", policy).to(hardware.device)
+    return load_model(run_dir, hardware)[0]
 
 
 def load_reward(run_dir: str | Path, *, network: nn.Module | None = None, device: str = "cpu") -> Ensemble:

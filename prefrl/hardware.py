@@ -67,11 +67,11 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def tuned_for(images: bool, threads: int | None, cpus: int | None = None) -> Iterator[int]:
-    """Yields torch's threads. Small dense networks gain nothing from a second one."""
-    if images:
+def tuned_for(heavy: bool, threads: int | None, cpus: int | None = None) -> Iterator[int]:
+    """Yields torch's threads. Images and text are `heavy`; small dense networks gain nothing from a second one."""
+    if heavy:
         keep_freed_memory()
-    threads = threads or ((cpus or available_cpus()) if images else 1)
+    threads = threads or ((cpus or available_cpus()) if heavy else 1)
     with torch_threads(threads):
         yield threads
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ def remove_partial_files(directory: Path) -> None:
     """Those that a killed writer left. safetensors adds a temporary file of its own."""
     for pattern in (".partial-*", "checkpoints/.*"):
         for path in directory.glob(pattern):
-            path.unlink()
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

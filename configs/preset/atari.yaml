@@ -4,7 +4,7 @@ defaults:
   - _self_
   - override /reward: cnn
 
-steps: 614_400
+steps: 819_200
 labels: 3_000
 fragment_length: 25
 window: 4_096

@@ -15,8 +15,10 @@ from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.saved import make_network
 from prefrl.rewards.trainer import Trainer
 from prefrl.rewards.true import TrueReward
-from prefrl.signature import Signature
+from prefrl.signature import Signature, is_text
 from prefrl.targets import Config, call, locate, plain, require_verbs
+from prefrl.text.chat import Chat
+from prefrl.text.loading import load
 
 
 def build_reward(
@@ -41,6 +43,10 @@ def build_reward(
         return reward
 
     network, members = settings.pop("network"), settings.pop("members")
+    if is_text(signature) and network.get("model", "") is None:
+        network = {**network, "model": config["env"]["model"]}
+    if is_text(signature) and network.get("model") and not module:
+        signature.require(Chat(load("AutoTokenizer", network["model"])).signature, f"The model {network['model']}")
     with GlobalStream(seed, hardware.device).active():
         networks = [module] if module else [make_network(network, signature, context) for _ in range(members)]
     own = {name: settings.pop(name) for name in ("discount", "scale", "micro_batch_steps")}

@@ -16,6 +16,7 @@ from prefrl.build.people import Pacing, build_human, open_page
 from prefrl.build.reward import build_reward, require_ensemble
 from prefrl.build.store import Store
 from prefrl.build.teacher import build_teacher
+from prefrl.build.text import build_text
 from prefrl.core import RewardModel, Selector
 from prefrl.errors import UsageError
 from prefrl.hardware import choose_hardware
@@ -26,7 +27,7 @@ from prefrl.randomness import derive_seed
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import frozen, save_ensemble
 from prefrl.rewards.true import TrueReward
-from prefrl.runs.directory import choose_directory, claimed, read_summary, task_name
+from prefrl.runs.directory import choose_directory, claimed, plays_text, read_summary, task_name
 from prefrl.runs.display import Display
 from prefrl.runs.hacking import HackingAlarm
 from prefrl.runs.logs import require_loggers
@@ -60,15 +61,19 @@ def build(config: Config, given: Given | None = None) -> Iterator[Built]:
         human = build_human(config, learned) if given.teacher is None else None
         if human:
             address = stack.enter_context(closing(Address(directory, human.host, human.port, "teacher.port=N")))
-        arena = build_control(config, given, hardware, human, stack)
+        if plays_text(config):
+            arena = build_text(config, given, hardware, stack)
+        else:
+            arena = build_control(config, given, hardware, human, stack)
         if baseline and not arena.has_reward:
             raise UsageError("reward=true needs a reward, but env.has_reward=false.")
         teacher = build_teacher(config, human or given.teacher, arena.tally.mean_reward)
         simulated = isinstance(teacher, Simulated) and learned and config["labels"] > 0
         if simulated and not arena.has_reward:
             raise UsageError(
-                "A simulated teacher needs the true reward, but env.has_reward=false. Use teacher=human, give your "
-                "own with teacher._target_=my_module.prefer, or train on stored labels with labels=0 labels_from=RUN."
+                "A simulated teacher needs the true reward, but this task has none (env.has_reward=false). Use "
+                "teacher=human, give your own with teacher._target_=my_module.prefer, or train on stored labels "
+                "with labels=0 labels_from=RUN."
             )
         store = Store(config, directory, arena.signature)
         candidates, demos = build_candidates(

@@ -8,11 +8,12 @@ import numpy as np
 from prefrl.core import Candidates, Comparison
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.dataset import Dataset
-from prefrl.data.sources import checked, open_comparisons
+from prefrl.data.sources import checked
 from prefrl.loop import Progress
 from prefrl.queries.demos import WithDemos
 from prefrl.signature import Signature
 from prefrl.targets import Config
+from prefrl.text.sources import open_labels
 
 
 class Store:
@@ -23,7 +24,8 @@ class Store:
         self.dataset = Dataset(**self._limits)
         # A resumed run has its own copy, so the source may be gone by now.
         self.imported = len(Archive(self._path).ids("labels_from")) if self._path.exists() else 0
-        self._source = open_comparisons(config["labels_from"]) if config["labels_from"] and not self.imported else None
+        wanted = config["labels_from"] and not self.imported
+        self._source = open_labels(config["labels_from"], config["env"].get("model")) if wanted else None
         if self._source is not None:
             signature.require(self._source.signature, self._source.path)
             trial = Dataset(1, self._limits["max_bytes"])

@@ -16,7 +16,7 @@ _COMMANDS = {
     "report": "curves and clips as one HTML file: prefrl report RUN_DIR ...",
     "fit": "a reward model from stored comparisons: prefrl fit data=FILE [key=value ...]",
     "diagnose": "a reward model's accuracy, calibration and EPIC distance: prefrl diagnose RUN_DIR",
-    "export": "a run's comparisons as an NPZ file: prefrl export RUN_DIR FILE",
+    "export": "a run's comparisons as NPZ or JSONL: prefrl export RUN_DIR FILE",
 }
 
 

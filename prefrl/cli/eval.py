@@ -4,10 +4,11 @@ import argparse
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from prefrl.core import Trajectory
 from prefrl.errors import UsageError
-from prefrl.runs.directory import read_config
+from prefrl.runs.directory import plays_text, read_config
 from prefrl.settings.checks import check
 
 
@@ -42,6 +43,35 @@ def main(arguments: Sequence[str]) -> None:
             f"This run's environment came from {config['env']['factory']}, which cannot be imported. "
             "Evaluate prefrl.load_agent(RUN_DIR) in that script instead."
         )
+    result = _text(config, args) if plays_text(config) else _control(config, args)
+
+    from prefrl.runs.run import describe_evaluation
+
+    if args.json:
+        returns = result["true_returns"]
+        print(json.dumps({"true_return": sum(returns) / len(returns) if returns else None, **result}))
+        return
+    for path in filter(None, (args.video, args.record)):
+        print(f"Wrote {path}")
+    for line in describe_evaluation(result):
+        print(line)
+
+
+def _text(config: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
+    if args.video or args.record or not config["eval"]["episodes"]:
+        raise UsageError("A text task has no video or recording. Its evaluation prints samples: use --episodes N.")
+
+    from prefrl.build.text import build_rloo, evaluate_text
+    from prefrl.hardware import choose_hardware
+    from prefrl.text.loading import POLICY_FOLDER, load
+    from prefrl.text.model import LanguageModel
+
+    hardware = choose_hardware(args.device, "auto")
+    policy = LanguageModel(load("AutoModelForCausalLM", args.run_dir.absolute() / POLICY_FOLDER).to(hardware.device))
+    return evaluate_text(config, build_rloo(config, hardware), policy)
+
+
+def _control(config: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
     if not (args.video or ((config["env"]["has_reward"] or args.record) and config["eval"]["episodes"])):
         raise UsageError("With no reward or no episodes there is nothing to measure. Use --video or --episodes.")
 
@@ -51,7 +81,6 @@ def main(arguments: Sequence[str]) -> None:
     from prefrl.hardware import choose_hardware
     from prefrl.randomness import derive_seed
     from prefrl.runs.evaluation import evaluate, film, record
-    from prefrl.runs.run import describe_returns
 
     model, signature = load_model(args.run_dir, choose_hardware(args.device, "auto"))
     task = build_task(config)
@@ -70,10 +99,4 @@ def main(arguments: Sequence[str]) -> None:
         write_episodes(args.record, task.signature, scored())
     elif task.has_reward and settings["episodes"]:
         returns = evaluate(model, task, seed, **settings)
-    if args.json:
-        print(json.dumps({"true_return": sum(returns) / len(returns) if returns else None, "true_returns": returns}))
-        return
-    for path in filter(None, (args.video, args.record)):
-        print(f"Wrote {path}")
-    if returns:
-        print(describe_returns(returns))
+    return {"true_returns": returns}

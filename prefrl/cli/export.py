@@ -8,18 +8,30 @@ from prefrl.errors import UsageError
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("prefrl export", description="Writes a run's comparisons as an NPZ file.")
+    parser = argparse.ArgumentParser("prefrl export", description="Writes a run's comparisons as an open file.")
     parser.add_argument("run_dir", type=Path)
-    parser.add_argument("file", type=Path, help="must end in .npz")
+    parser.add_argument(
+        "file", type=Path, help="ends in .npz or, for the chosen and rejected text that TRL loads, .jsonl"
+    )
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
     args = parser.parse_args(arguments)
-    if args.file.suffix != ".npz":
-        raise UsageError(f"Comparisons are exported as NPZ. Name the file {args.file.stem}.npz.")
+    if args.file.suffix not in (".npz", ".jsonl"):
+        raise UsageError(f"Comparisons are exported as NPZ, or text as JSONL. Name the file {args.file.stem}.npz.")
     if args.file.exists() and not args.force:
         raise UsageError(f"{args.file} exists. Choose another name, or add --force.")
 
+    from prefrl.data.conversations import write_pairs
     from prefrl.data.npz import write_comparisons
     from prefrl.data.sources import open_comparisons
+    from prefrl.signature import is_text
 
     source = open_comparisons(args.run_dir)
-    print(f"Wrote {write_comparisons(args.file, source.signature, source):,} comparisons to {args.file}")
+    if args.file.suffix == ".npz":
+        print(f"Wrote {write_comparisons(args.file, source.signature, source):,} comparisons to {args.file}")
+        return
+    if not is_text(source.signature):
+        raise UsageError(f"JSONL is for text, which {args.run_dir} does not hold. Name the file {args.file.stem}.npz.")
+    counts = write_pairs(args.file, source)
+    print(f"Wrote {counts['written']:,} comparisons to {args.file}")
+    if counts["ties"] or counts["skips"]:
+        print(f"Left out {counts['ties']:,} ties and {counts['skips']:,} skips, which only NPZ can hold")

@@ -2,13 +2,27 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 from prefrl.core import Comparison
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.npz import ComparisonFile
 from prefrl.errors import UsageError
+from prefrl.signature import Signature, is_text
 
-Source = Archive | ComparisonFile
+
+class Source(Protocol):
+    path: Path
+    signature: Signature
+
+    def __iter__(self) -> Iterator[Comparison]: ...
+
+
+def is_table(path: Path) -> bool:
+    """Whether it is a file other than those that we write, and so presumably text."""
+    return (
+        path.is_file() and path.suffix not in (".npz", ".sqlite") and not _head(path).startswith((b"SQLite", b"PK\3"))
+    )
 
 
 def open_comparisons(location: str | Path) -> Source:
@@ -18,9 +32,15 @@ def open_comparisons(location: str | Path) -> Source:
         path = path / ARCHIVE_FILE
     if not path.is_file():
         raise UsageError(f"There are no comparisons at {path}. Give a run directory or an exported file.")
-    with path.open("rb") as file:
-        is_archive = file.read(6) == b"SQLite"
-    return Archive(path) if is_archive else ComparisonFile(path)
+    return Archive(path) if _head(path) == b"SQLite" else ComparisonFile(path)
+
+
+def _head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(6)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path} ({error.strerror}).") from None
 
 
 def checked(source: Source) -> Iterator[Comparison]:
@@ -30,7 +50,7 @@ def checked(source: Source) -> Iterator[Comparison]:
             first, second = comparison.query.first.open(), comparison.query.second.open()
             source.signature.check(first)
             source.signature.check(second)
-            if len(first) != len(second):
+            if len(first) != len(second) and not is_text(source.signature):
                 raise UsageError(f"Its fragments have {len(first)} and {len(second)} steps; they must be equal.")
         except UsageError as error:
             raise UsageError(f"{source.path}, comparison {number}: {error}") from None

@@ -24,6 +24,7 @@ from prefrl.randomness import derive_seed
 from prefrl.report.groups import StoredRun
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import REWARD_FILE, load_ensemble
+from prefrl.runs.directory import plays_text
 from prefrl.runs.evaluation import play
 from prefrl.signature import column_spaces, is_image, is_text
 from prefrl.teachers.human.clips import SIDES, Clips, key_of
@@ -69,7 +70,7 @@ def exhibit(run: StoredRun) -> Exhibition:
     except (UsageError, TrainingError) as error:
         shown.notes.append(f"The reward model cannot be shown. {error}")
     try:
-        if "model" in run.config.get("env", {}):
+        if plays_text(run.config):
             for sample in run.summary.get("samples", [])[:_SHOWN]:
                 shown.agent += [Exhibit(when.title(), messages=sample[when]) for when in ("before", "after")]
         elif "env" in run.config:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prefrl.core import Comparison, from_columns
-from prefrl.data.sources import checked, open_comparisons
+from prefrl.data.sources import checked
 from prefrl.envs.formulas import FORMULAS
 from prefrl.errors import UsageError
 from prefrl.rewards.diagnostics import RewardFunction, accuracy, calibration_error, epic_distance, reliability
@@ -14,13 +14,15 @@ from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.directory import read_config
 from prefrl.sequences import join
 from prefrl.targets import locate
+from prefrl.text.sources import open_labels
 
 _TRANSITIONS = 1_024
 
 
 def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: float) -> dict[str, Any]:
     model, config = load_ensemble(run_dir), read_config(run_dir)
-    source = open_comparisons(data or config.get("data") or run_dir)
+    reading = {key: config[key] for key in ("max_tokens", "overflow", "bad_rows") if key in config}
+    source = open_labels(data or config.get("data") or run_dir, (model.recipe or {}).get("model"), **reading)
     model.signature.require(source.signature, source.path)
     answered = [c for c in checked(source) if c.p_first is not None]
     if not answered:

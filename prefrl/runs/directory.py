@@ -39,8 +39,12 @@ MAY_CHANGE = (
     ),
 )
 _MAY_GROW = ("steps", "labels")
-_ADDED = {"agent.overlap": False}
+_ADDED = {"agent.overlap": False, "overflow": "error", "bad_rows": "error"}
 """Settings that earlier runs lack, with the value that describes how those ran."""
+
+
+def plays_text(config: Config) -> bool:
+    return "reply_tokens" in config.get("env", {})
 
 
 def task_name(config: Config) -> str:

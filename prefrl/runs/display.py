@@ -14,6 +14,11 @@ from rich.text import Text
 _SECONDS_BETWEEN_LINES = 10
 
 
+def brief(value: Any) -> str:
+    """A return with one decimal, or two if it is a share or the like."""
+    return f"{value:.{2 if abs(value) < 1 else 1}f}"
+
+
 class Display:
     def __init__(self, steps: int, labels: int, enabled: bool, name: str | None = None) -> None:
         """Jobs that share a terminal print plain lines, which begin with their `name`."""
@@ -47,9 +52,11 @@ class Display:
         if self._labels:
             parts.append(f"labels {metrics['labels']:,}/{self._labels:,}")
         if metrics["true_return"] is not None:
-            parts.append(f"true return {metrics['true_return']:.1f}")
+            parts.append(f"true return {brief(metrics['true_return'])}")
         if metrics["reward_accuracy"] is not None:
             parts.append(f"accuracy {metrics['reward_accuracy']:.0%}")
+        if metrics.get("kl") is not None:
+            parts.append(f"KL {metrics['kl']:.1f}")
         parts.append(f"memory {metrics['rss_bytes'] / 1e6:,.0f} MB")
         if steps > before:
             parts.append(

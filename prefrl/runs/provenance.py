@@ -19,6 +19,7 @@ _PACKAGES = (
     "seals",
     "mujoco",
     "hydra-core",
+    "transformers",
 )
 
 

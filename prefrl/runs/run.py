@@ -16,7 +16,7 @@ from prefrl.errors import TrainingError
 from prefrl.loop import Progress, Round
 from prefrl.runs.checkpoints import Checkpoints
 from prefrl.runs.directory import read_summary, write_summary
-from prefrl.runs.display import Display
+from prefrl.runs.display import Display, brief
 from prefrl.runs.hacking import HackingAlarm
 from prefrl.runs.logs import logs
 from prefrl.runs.metrics import Meter
@@ -24,6 +24,7 @@ from prefrl.runs.provenance import commit, peak_rss, versions
 from prefrl.runs.signals import Stopped
 from prefrl.state import capture, restore
 from prefrl.targets import Config
+from prefrl.text.evaluation import describe
 
 logger = logging.getLogger(__name__)
 
@@ -104,8 +105,8 @@ class Run:
             **origin,
         }
         summary = write_summary(self.directory, summary)
-        if returns:
-            self.display.say(describe_returns(returns))
+        for line in describe_evaluation(evaluation):
+            self.display.say(line)
         self.display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
         return summary
 
@@ -133,6 +134,9 @@ class Run:
         self._checkpoints.save(self.progress.steps, {"parts": parts, "metrics": self.last})
 
 
-def describe_returns(returns: list[float]) -> str:
-    spread = f"deviation {np.std(returns):.1f} over {len(returns)} episodes" if returns[1:] else "one episode"
-    return f"Evaluation: true return {np.mean(returns):.1f} ({spread})"
+def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
+    lines = [describe(result)] if "samples" in result else []
+    if returns := result["true_returns"]:
+        spread = f"deviation {brief(np.std(returns))} over {len(returns)} episodes" if returns[1:] else "one episode"
+        lines.append(f"Evaluation: true return {brief(np.mean(returns))} ({spread})")
+    return lines

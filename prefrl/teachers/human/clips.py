@@ -1,12 +1,14 @@
 """The files that people judge, in a run's `clips/`: videos, or conversations as JSON."""
 
 import hashlib
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prefrl.core import Fragment
 from prefrl.envs.camera import Camera
 from prefrl.errors import UsageError
+from prefrl.storage import write_text
 from prefrl.video import clip_rate, write_video
 
 SIDES = ("first", "second")
@@ -30,6 +32,14 @@ class Videos:
 
     def close(self) -> None:
         self.camera.close()
+
+
+class Transcripts:
+    def draw(self, fragment: Fragment, stem: Path) -> None:
+        write_text(stem.with_suffix(".json"), json.dumps({"messages": fragment.messages}))
+
+    def close(self) -> None:
+        pass
 
 
 class Clips:

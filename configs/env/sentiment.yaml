@@ -1,0 +1,6 @@
+defaults: [prompts, _self_]
+
+_target_: prefrl.text.tasks.Sentiment
+name: sentiment
+classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
+reply_tokens: 16

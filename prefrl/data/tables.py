@@ -1,0 +1,109 @@
+"""Rows of JSONL, JSON or CSV, gzipped or not, each with its line."""
+
+import csv
+import gzip
+import io
+import json
+import logging
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from prefrl.codec import MAX_UNPACKED_BYTES, check_size
+from prefrl.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+Rows = Iterator[tuple[int, Any]]
+"""A row that cannot be read is a UsageError, so that the caller may go on."""
+_BLANK = re.compile(r"\s*")
+_PREAMBLE_ROWS = 10
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(
+                MAX_UNPACKED_BYTES + 1
+            )
+        check_size(len(data), str(path))
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: This is not UTF-8 text. Save it as JSONL or CSV, in UTF-8.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"{path} is cut off or damaged ({error}).") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path} ({error.strerror}).") from None
+    if "\0" in text:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as JSONL or CSV, in UTF-8.")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def read_rows(path: Path, columns: Sequence[str]) -> Rows:
+    """Names come in lower case. A CSV's header is its first row that has one of `columns`."""
+    text = read_text(path)
+    is_json = re.match(r'\s*(\{|\[\s*[]{["])', text) or (".json" in path.name and text.strip())
+    rows = _json_rows(text, path) if is_json else _csv_rows(text, path, columns)
+    for line, row in rows:
+        yield line, {name.strip().lower(): value for name, value in row.items()} if isinstance(row, dict) else row
+
+
+def _json_rows(text: str, path: Path) -> Rows:
+    """The items of one array, or else values one after another."""
+    decoder, line, counted = json.JSONDecoder(), 1, 0
+    listed, place = False, _skip(text, 0)
+    if text[place] == "[":
+        try:
+            listed = _skip(text, decoder.raw_decode(text, place)[1]) == len(text)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise UsageError(f"{path}, line {getattr(error, 'lineno', 1)}: This is not valid JSON ({error}).") from None
+        place = _skip(text, place + listed)
+    while place < len(text) and not (listed and text[place] == "]"):
+        line, counted = line + text.count("\n", counted, place), place
+        try:
+            row, place = decoder.raw_decode(text, place)
+        except (json.JSONDecodeError, RecursionError) as error:
+            row, place = (
+                UsageError(f"This is not valid JSON ({getattr(error, 'msg', error)})."),
+                (text + "\n").index("\n", place),
+            )
+        yield line, row
+        place = _skip(text, place)
+        place = _skip(text, place + text.startswith(",", place))
+
+
+def _skip(text: str, place: int) -> int:
+    return _BLANK.match(text, place).end()  # type: ignore[union-attr]
+
+
+def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Rows:
+    csv.field_size_limit(MAX_UNPACKED_BYTES)
+    lines = text.split("\n", _PREAMBLE_ROWS)[:_PREAMBLE_ROWS]
+    for above, first in enumerate(lines):
+        for delimiter in ",;\t|":
+            names = [name.strip(' "').lower() for name in first.split(delimiter)]
+            if set(columns) & set(names) and (names[1:] or delimiter == "|"):
+                if any(map(str.strip, lines[:above])):
+                    logger.warning("%s: left out the %d lines above the header.", path, above)
+                return _cells(text.split("\n", above)[-1], delimiter if names[1:] else ",", above, path)
+    raise UsageError(f"{path} is neither JSON nor a table with a header that names {' or '.join(columns)}.")
+
+
+def _cells(text: str, delimiter: str, above: int, path: Path) -> Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    names = [name.strip(' "').lower() for name in next(reader)]
+    for name in {name for name in names if name and names.count(name) > 1}:
+        raise UsageError(f"{path}, line {above + 1}: The header names '{name}' twice.")
+    line = above + reader.line_num + 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells[len(names) :])) or (len(cells) < len(names) and any(map(str.strip, cells))):
+                yield line, UsageError(f"It has {len(cells)} cells, but the header has {len(names)}.")
+            elif any(map(str.strip, cells)) and [cell.strip().lower() for cell in cells] != names:
+                yield line, dict(zip(names, cells, strict=False))
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {line}: The quotes do not match ({error}).") from None

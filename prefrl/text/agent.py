@@ -1,0 +1,139 @@
+"""Leave-one-out REINFORCE with a KL penalty to the starting model (Ahmadian et al. 2024)."""
+
+import copy
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from prefrl.core import RewardModel, Trajectory
+from prefrl.envs.watch import Tally
+from prefrl.errors import UsageError
+from prefrl.hardware import Hardware
+from prefrl.sequences import Merged
+from prefrl.state import Stateful
+from prefrl.text.model import LanguageModel
+from prefrl.text.play import Episode, Player, divergences
+from prefrl.text.samplers import RepetitionPenalty, TopP
+
+_RECENT = 128
+"""Figures are means over this many conversations."""
+_KL_GAIN = 0.2
+"""The penalty changes by at most about this share per update."""
+
+
+def leave_one_out(returns: np.ndarray) -> np.ndarray:
+    """(prompts, forks): each return minus the mean of the other forks of its prompt."""
+    forks = returns.shape[1]
+    return (returns - returns.mean(axis=1, keepdims=True)) * forks / (forks - 1)
+
+
+@dataclass
+class Rloo(Stateful):
+    """The settings are documented in `configs/agent/rloo.yaml`."""
+
+    _STATE = ("penalty", "tally", "_groups", "_kls", "_cut", "_rng", "_optimizer")
+
+    policy: LanguageModel
+    player: Player
+    hardware: Hardware
+    seed: int
+    prompts: int
+    forks: int
+    learning_rate: float
+    anneal: bool
+    max_grad_norm: float
+    kl_penalty: float
+    kl_target: float | None
+    layers: int | None
+    top_p: float
+    repetition_penalty: float
+
+    def __post_init__(self) -> None:
+        module = self.policy.module
+        self._weights = _unfreeze(module, self.layers)
+        self.reference = copy.copy(self.policy)
+        shared = {id(weight): weight for weight in module.parameters() if not weight.requires_grad}
+        self.reference.module = copy.deepcopy(module, shared).requires_grad_(False)
+        self.samplers: list[Any] = [RepetitionPenalty(self.repetition_penalty)] if self.repetition_penalty else []
+        self.samplers += [TopP(self.top_p)] if self.top_p < 1 else []
+        self.penalty, self.tally = self.kl_penalty, Tally(_RECENT)
+        self._groups = 0
+        self._kls: deque[float] = deque(maxlen=_RECENT)
+        self._cut: deque[bool] = deque(maxlen=_RECENT)
+        self._rng = np.random.default_rng(self.seed)
+        self._optimizer = torch.optim.Adam(self._weights.values(), self.learning_rate, fused=True)
+
+    def collect(self, steps: int) -> list[Trajectory]:
+        played: list[Trajectory] = []
+        while sum(map(len, played)) < steps:
+            played += self._rollout()[1]
+        return played
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        played: list[Trajectory] = []
+        while (so_far := sum(map(len, played))) < steps:
+            episodes, pieces = self._rollout()
+            paid = np.split(reward.score(pieces).mean(axis=0), np.cumsum([len(x) for x in pieces])[:-1])
+            samples = [episode.sample for episode in episodes]
+            kls = divergences(samples, self.reference)
+            returns = np.array([own.sum() for own in paid]) - self.penalty * kls
+            self._optimizer.param_groups[0]["lr"] = self.learning_rate * (1 - self.anneal * (done + so_far) / total)
+            self._update(samples, leave_one_out(returns.reshape(-1, self.forks)).ravel())
+            self._kls.extend(kls.tolist())
+            if self.kl_target:  # Never below the user's penalty, so that it is ready when it is needed.
+                change = math.exp(_KL_GAIN * np.clip(kls.mean() / self.kl_target - 1, -1, 1))
+                self.penalty = max(self.penalty * change, self.kl_penalty)
+            played += [replace(piece, paid=own) for piece, own in zip(pieces, paid, strict=True)]
+        return played
+
+    def figures(self) -> dict[str, Any]:
+        kl = float(np.mean(self._kls)) if self._kls else None
+        return {"kl": kl, "kl_penalty": self.penalty, "truncated_share": float(np.mean(self._cut))}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "weights": self._weights}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        for name, weight in self._weights.items():
+            weight.data.copy_(state["weights"][name])
+
+    def _rollout(self) -> tuple[list[Episode], list[Trajectory]]:
+        """The forks of a prompt share their `episode` number."""
+        task = self.player.task
+        prompts = [task.training[place] for place in self._rng.integers(len(task.training), size=self.prompts)]
+        episodes = self.player.play(self.policy, prompts, self.forks, self._rng, self.samplers)
+        pieces = [episode.trajectory(self._groups + place // self.forks) for place, episode in enumerate(episodes)]
+        self._groups += self.prompts
+        self._cut.extend(episode.sample.truncated for episode in episodes)
+        if self.player.has_reward:
+            self.tally.returns.extend(task.returns(np.array([episode.true_reward for episode in episodes])).tolist())
+            self.tally.steps.extend(map(len, pieces))
+        return episodes, pieces
+
+    def _update(self, samples: Sequence[Merged], advantages: np.ndarray) -> None:
+        device = self.hardware.device
+        weights = torch.tensor(advantages / len(samples), dtype=torch.float32, device=device)
+        with torch.autocast(device.type, torch.bfloat16, self.hardware.bfloat16):
+            for logprobs, owners in self.policy.logprobs(samples):
+                (-logprobs * weights[owners]).sum().backward()
+        nn.utils.clip_grad_norm_(self._weights.values(), self.max_grad_norm)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+
+def _unfreeze(module: nn.Module, layers: int | None) -> dict[str, nn.Parameter]:
+    """The weights that learn: all, or those of the last blocks."""
+    module.requires_grad_(layers is None)
+    if layers is not None:
+        lists = [part for part in module.modules() if isinstance(part, nn.ModuleList)]
+        if not lists:
+            raise UsageError("This model has no list of blocks to count from. Set agent.layers=null.")
+        max(lists, key=lambda part: sum(x.numel() for x in part.parameters()))[-layers:].requires_grad_(True)
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}

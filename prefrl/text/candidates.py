@@ -1,0 +1,32 @@
+"""Pairs of whole conversations that began with the same prompt."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import combinations, groupby
+
+import numpy as np
+
+from prefrl.core import Pair, Trajectory
+from prefrl.state import Stateful
+
+
+class Siblings(Stateful):
+    """The forks of the last `window` steps, or of the last round if that is longer."""
+
+    _STATE = ("_groups",)
+
+    def __init__(self, window: int) -> None:
+        self._window = window
+        self._groups: deque[list[Trajectory]] = deque()
+
+    def add(self, trajectories: Sequence[Trajectory]) -> None:
+        new = [list(forks) for _, forks in groupby(trajectories, lambda x: x.episode)]
+        self._groups.extend(new)
+        steps = sum(len(fork) for forks in self._groups for fork in forks)
+        while len(self._groups) > len(new) and steps > self._window:
+            steps -= sum(map(len, self._groups.popleft()))
+
+    def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
+        """No pair twice in one call, and none whose sides say the same."""
+        pairs = [(a, b) for forks in self._groups for a, b in combinations(forks, 2) if a.messages != b.messages]
+        return [pairs[place] for place in rng.permutation(len(pairs))[: max(count, 0)]]

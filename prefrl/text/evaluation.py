@@ -1,0 +1,76 @@
+"""A policy beside its starting model, on held-out prompts."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice, pairwise
+from typing import Any
+
+import numpy as np
+
+from prefrl.text.chat import OWN_ROLES
+from prefrl.text.conversations import Sampler
+from prefrl.text.model import LanguageModel
+from prefrl.text.play import Episode, Player, divergences
+from prefrl.text.samplers import TopP
+
+_SAMPLES = 5
+
+
+def evaluate(
+    policy: LanguageModel,
+    reference: LanguageModel,
+    player: Player,
+    samplers: Sequence[Sampler],
+    seed: int,
+    episodes: int,
+    deterministic: bool,
+) -> dict[str, Any]:
+    """Entries for the summary. The samples are simply the first few."""
+    if not episodes:
+        return {"true_returns": []}
+    prompts = list(islice(cycle(player.task.held_out), episodes))
+    before, after = (
+        player.play(model, prompts, 1, np.random.default_rng(seed), [*samplers, TopP(0)] if deterministic else samplers)
+        for model in (reference, policy)
+    )
+    starts: list[float]
+    returns: list[float]
+    starts, returns = (
+        player.task.returns(np.array([x.true_reward for x in own])).tolist() if player.has_reward else []
+        for own in (before, after)
+    )
+    return {
+        "true_returns": returns,
+        "starting_return": float(np.mean(starts)) if starts else None,
+        "kl": float(
+            divergences([x.sample for x in after], reference).sum() / sum(len(x.sample.metadata) for x in after)
+        ),
+        "distinct_bigrams": _distinct_bigrams(after),
+        "starting_distinct_bigrams": _distinct_bigrams(before),
+        "samples": [
+            {"before": a.messages, "after": b.messages} for a, b in zip(before[:_SAMPLES], after, strict=False)
+        ],
+    }
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    lines = ["The first held-out prompts, unpicked:"]
+    for sample in result["samples"]:
+        for when, messages in sample.items():
+            said = (f"[{x['content']}]" if x["role"] in OWN_ROLES else x["content"] for x in messages)
+            lines.append(f"  {when:7}{repr(' '.join(said))[1:-1]}")
+    start = (
+        ""
+        if result["starting_return"] is None
+        else f"The starting model's true return is {result['starting_return']:.2f}. "
+    )
+    bigrams = (
+        f"{result['distinct_bigrams']:.0%} of bigrams are distinct, against {result['starting_distinct_bigrams']:.0%}"
+    )
+    return "\n".join([*lines, f"{start}KL is {result['kl']:.1f} nats a reply; {bigrams} at the start."])
+
+
+def _distinct_bigrams(episodes: Sequence[Episode]) -> float:
+    """Of words, over all replies."""
+    replies = [x["content"] for own in episodes for x in own.messages[1 - 2 * len(own.sample.metadata) :: 2]]
+    bigrams = [pair for reply in replies for pair in pairwise(reply.lower().split())]
+    return len(set(bigrams)) / max(len(bigrams), 1)

@@ -1,0 +1,119 @@
+"""A causal language model that reads many sequences in one row."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prefrl.sequences import Merged, block_causal_mask, collate, pack, shifted_mask
+
+logger = logging.getLogger(__name__)
+
+_ROW_TOKENS = 512
+"""Wider rows would spend more on masked attention than they save."""
+
+
+def max_tokens_of(config: Any) -> int:
+    """Our masks know no sliding window, so a conversation must fit inside one."""
+    limits = [getattr(config.get_text_config(), name, None) for name in ("max_position_embeddings", "sliding_window")]
+    return min(filter(None, limits), default=2048)
+
+
+class LanguageModel:
+    """Wraps a model of `AutoModelForCausalLM`, and turns its dropout off.
+
+    Sequences that share a row are kept apart by an explicit mask and their own positions. Not every
+    architecture honours those, so that is tried once. Where it fails, each sequence is read alone.
+    """
+
+    def __init__(self, module: Any) -> None:
+        self.module = module.eval()
+        self.max_tokens = max_tokens_of(module.config)
+        self._picks_logits = "logits_to_keep" in inspect.signature(module.forward).parameters
+        self.packs = self._can_pack()
+        if not self.packs:
+            logger.warning(
+                "%s cannot share a row among sequences, so it reads each alone, slowly.", type(module).__name__
+            )
+
+    def logits(self, tokens: Any, wanted: Any, positions: Any = None, visible: Any = None, cache: Any = None) -> Tensor:
+        """(wanted, vocabulary) at those places of one row. `visible` is (tokens, cached + tokens)."""
+        inputs, wanted = self._inputs(tokens, positions, visible, cache), self._tensor(wanted)
+        if self._picks_logits:  # The vocabulary is half of a small model's arithmetic.
+            return self.module(**inputs, logits_to_keep=wanted).logits[0].float()
+        return self.module(**inputs).logits[0, wanted].float()
+
+    def logprobs(self, samples: Sequence[Merged]) -> Iterator[tuple[Tensor, Tensor]]:
+        """A packed row at a time: the log-probability of each response token, and the place of its sample."""
+        for row in self._rows([x.tokens for x in samples], [x.loss_mask for x in samples]):
+            before = np.flatnonzero(shifted_mask(row["marked"], row["position_ids"]))
+            logits = self.logits(row["tokens"], before, *self._apart(row))
+            logprobs = -torch.nn.functional.cross_entropy(
+                logits, self._tensor(row["tokens"][before + 1]), reduction="none"
+            )
+            yield logprobs, self._tensor(row["owners"][before])
+
+    def pooled(self, tokens: Sequence[Any], marked: Sequence[Any], read: Callable[[Any], Tensor]) -> Tensor:
+        """(sequences, features): the mean over marked tokens of what `read` makes of all layers' states."""
+        features, owners = [], []
+        for row in self._rows(tokens, marked):
+            output = self.module.base_model(**self._inputs(row["tokens"], *self._apart(row)), output_hidden_states=True)
+            places = np.flatnonzero(row["marked"])
+            features.append(read(output.hidden_states)[0, self._tensor(places)].float())
+            owners.append(self._tensor(row["owners"][places]))
+        every, owner = torch.cat(features), torch.cat(owners)
+        sums = every.new_zeros(len(tokens), every.shape[1]).index_add(0, owner, every)
+        return sums / owner.bincount(minlength=len(tokens)).clamp(min=1)[:, None]
+
+    def new_cache(self) -> Any:
+        from transformers import DynamicCache
+
+        return DynamicCache()
+
+    def _rows(self, tokens: Sequence[Any], marked: Sequence[Any]) -> Iterator[dict[str, np.ndarray]]:
+        """Without their padding."""
+        everything = range(len(tokens))
+        for group in [everything] if self.packs else [[place] for place in everything]:
+            lengths = [len(tokens[place]) for place in group]
+            packing = pack(lengths, max(min(_ROW_TOKENS, self.max_tokens), *lengths))
+            rows = collate(packing, {"tokens": [tokens[i] for i in group], "marked": [marked[i] for i in group]})
+            rows["owners"] = np.array(group)[packing.indices[rows["segment_ids"]]]
+            for number, segments in enumerate(rows["segment_ids"]):
+                yield {name: column[number, segments >= 0] for name, column in rows.items()}
+
+    def _apart(self, row: dict[str, np.ndarray]) -> tuple[Any, Any]:
+        return (row["position_ids"], block_causal_mask(row["position_ids"])) if self.packs else (None, None)
+
+    def _inputs(self, tokens: Any, positions: Any, visible: Any, cache: Any = None) -> dict[str, Any]:
+        inputs = {"input_ids": self._tensor(tokens)[None], "use_cache": cache is not None}
+        if visible is not None:
+            hidden = ~torch.as_tensor(visible, device=self.module.device)
+            mask = torch.zeros_like(hidden, dtype=self.module.dtype).masked_fill_(
+                hidden, torch.finfo(self.module.dtype).min
+            )
+            inputs |= {"position_ids": self._tensor(positions)[None], "attention_mask": mask[None, None]}
+        return inputs if cache is None else {**inputs, "past_key_values": cache}
+
+    def _tensor(self, integers: Any) -> Tensor:
+        return torch.tensor(integers, dtype=torch.int64, device=self.module.device)
+
+    @torch.no_grad()
+    def _can_pack(self) -> bool:
+        """Interrupts a sequence with a long one, which also shows up attention that is local to the row."""
+        other = min(self.max_tokens, 300)
+        tokens = np.random.default_rng(0).integers(self.module.get_input_embeddings().num_embeddings, size=6 + other)
+        own = np.r_[:3, other + 3 : other + 6]
+        owners, positions = np.isin(np.arange(len(tokens)), own), np.r_[:3, :other, 3:6]
+        visible = np.tril(owners[:, None] == owners)
+        expected, cache = self.logits(tokens[own], [5]), self.new_cache()
+        try:
+            self.logits(tokens[:-1], [0], positions[:-1], visible[:-1, :-1], cache)
+            found = self.logits(tokens[-1:], [0], positions[-1:], visible[-1:], cache)
+        except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+            return False
+        tolerance = 1e-3 if self.module.dtype == torch.float32 else 0.2
+        return bool((found - expected).abs().max() <= tolerance * expected.std())
