@@ -33,7 +33,9 @@ class LanguageModel:
     def __init__(self, module: Any) -> None:
         self.module = module.eval()
         self.max_tokens = max_tokens_of(module.config)
-        self._picks_logits = "logits_to_keep" in inspect.signature(module.forward).parameters
+        arguments = inspect.signature(module.forward).parameters
+        self._picks_logits = "logits_to_keep" in arguments
+        self._cache_argument = "cache" if "cache" in arguments else "past_key_values"  # transformers renamed it.
         self.packs = self._can_pack()
         if not self.packs:
             logger.warning(
@@ -96,7 +98,7 @@ class LanguageModel:
                 hidden, torch.finfo(self.module.dtype).min
             )
             inputs |= {"position_ids": self._tensor(positions)[None], "attention_mask": mask[None, None]}
-        return inputs if cache is None else {**inputs, "past_key_values": cache}
+        return inputs if cache is None else {**inputs, self._cache_argument: cache}
 
     def _tensor(self, integers: Any) -> Tensor:
         return torch.tensor(integers, dtype=torch.int64, device=self.module.device)
