@@ -16,6 +16,7 @@ from experiments.record import train, write
 from prefrl.build import build_task
 from prefrl.envs.watch import Watch
 from prefrl.hardware import available_cpus
+from prefrl.report.statistics import stratified_iqm
 from prefrl.settings.compose import compose, options
 
 
@@ -31,9 +32,14 @@ def on_pendulum(*settings: str) -> list[str]:
     return [f"env=pendulum {setting}" for setting in settings]
 
 
+QBERT = "env=qbert steps=409600 agent.ent_coef=0.02 eval.deterministic=false"
 STUDIES = {
     "pendulum": Study(["env=pendulum"], 3),
-    "pong": Study(["env=pong"], 1),
+    "pong": Study(["env=pong"], 3),
+    "pong_1000": Study(["env=pong labels=1000 reward.updates_per_label=2.7"], 1),
+    "qbert": Study([QBERT], 1, f"{QBERT} reward=true"),
+    "sentiment": Study(["env=sentiment"], 1),
+    "dialogue": Study(["env=dialogue"], 1),
     "pebble": Study(on_pendulum("method=pebble labels=100"), 3),
     "halfcheetah": Study(["env=halfcheetah"], 3, "env=halfcheetah reward=true"),
     "teachers": Study(
@@ -50,6 +56,7 @@ STUDIES = {
     ),
 }
 KEYS = ("true_return", "steps", "labels", "wall_s", "threads", "reward_hacking_at")
+TEXT_KEYS = ("starting_return", "kl", "distinct_bigrams", "starting_distinct_bigrams", "samples")
 
 
 def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
@@ -59,18 +66,15 @@ def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
 
 
 def random_return(name: str) -> float:
+    """Over the first episode of each of 50 environments."""
+    returns: dict[int, float] = {}
     with closing(Watch(build_task(compose({"env": name})).make(50, "evaluate"))) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
-        while not env.finished:
+        while len(returns) < env.num_envs:
             env.step(env.action_space.sample())
-        return float(np.mean(env.tally.returns))
-
-
-def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, as in Agarwal et al. (2021): the mean without the lowest and highest quarter."""
-    cut = values.shape[-1] // 4
-    return np.sort(values)[..., cut : values.shape[-1] - cut].mean(axis=-1)
+            returns = env.finished | returns
+    return float(np.mean(list(returns.values())))
 
 
 def main() -> None:
@@ -82,15 +86,14 @@ def main() -> None:
     with ThreadPoolExecutor(args.jobs) as pool:
         settings = [*study.settings, *filter(None, [study.baseline])]
         jobs = {x: [pool.submit(run, x, seed, args.jobs) for seed in range(study.seeds)] for x in settings}
-    figures: dict[str, Any] = {x: {key: [job.result()[key] for job in jobs[x]] for key in KEYS} for x in settings}
+    keys = [key for key in (*KEYS, *TEXT_KEYS) if key in jobs[settings[0]][0].result()]
+    figures: dict[str, Any] = {x: {key: [job.result()[key] for job in jobs[x]] for key in keys} for x in settings}
     if study.baseline:
         low = figures["random_return"] = random_return(study.baseline.split()[0].removeprefix("env="))
         high = np.mean(figures[study.baseline]["true_return"])
         for setting in study.settings:
             scores = (np.array(figures[setting]["true_return"]) - low) / (high - low)
-            resampled = interquartile_mean(np.random.default_rng(0).choice(scores, (10_000, len(scores))))
-            figures[setting]["normalised_iqm"] = float(interquartile_mean(scores))
-            figures[setting]["bootstrap_95"] = np.percentile(resampled, [2.5, 97.5]).tolist()
+            figures[setting]["normalised_iqm"], *figures[setting]["bootstrap_95"] = stratified_iqm([scores])
     write(args.study, {**figures, "jobs": args.jobs})
 
 

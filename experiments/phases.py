@@ -52,5 +52,7 @@ def profile(env: str, steps: int, labels: int, **config: Any) -> dict[str, float
 
 
 if __name__ == "__main__":
-    # A tenth of each preset, steps and labels alike.
-    write("phases", {"pong": profile("pong", 61_440, 300), "halfcheetah": profile("halfcheetah", 61_440, 140)})
+    # The presets' labels per step. On one thread the phases take turns, so their times add up.
+    write(
+        "phases", {"pong": profile("pong", 40_960, 150, threads=1), "halfcheetah": profile("halfcheetah", 61_440, 140)}
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from prefrl.hardware import available_cpus
+from prefrl.runs.directory import read_metrics
 from prefrl.runs.provenance import commit, versions
 
 RESULTS = Path(__file__).parent / "results"
@@ -23,8 +24,7 @@ def train(overrides: Sequence[str], run_dir: Path) -> tuple[dict[str, Any], list
     if not (run_dir / "summary.json").exists():
         command = [sys.executable, "-m", "prefrl", "train", *overrides, f"run_dir={run_dir}", "progress=false"]
         subprocess.run(command, check=True)
-    lines = (run_dir / "metrics.jsonl").read_text().splitlines()
-    return json.loads((run_dir / "summary.json").read_text()), [json.loads(line) for line in lines]
+    return json.loads((run_dir / "summary.json").read_text()), read_metrics(run_dir)
 
 
 def peer(python: str, script: str, work: Mapping[str, Any]) -> dict[str, Any]:

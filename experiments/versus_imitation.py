@@ -1,52 +1,111 @@
-"""Speed and memory on Pong beside imitation, at equal work.
+"""Beside imitation: python -m experiments.versus_imitation pong|memory|pendulum|soonest PYTHON.
 
-python -m experiments.versus_imitation PYTHON, where PYTHON is that of `peers/setup.sh imitation`.
+PYTHON is that of `peers/setup.sh imitation`. The two sides take turns, as a machine's speed drifts.
 """
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from experiments.record import peer, train, write
+from prefrl.build import build, build_task
+from prefrl.runs.evaluation import evaluate
 from prefrl.settings.compose import compose
 
 HORIZON = 1_024
 """imitation cuts fragments from finished episodes only, so both sides get a time limit."""
 EPOCHS = 8
-REPEATS = 3
-"""The two sides take turns, as a machine's speed drifts."""
+TURNS = 2
+SOONEST = {"target": -250, "episodes": 50, "steps": 200_000, "labels": 500}
+"""The return to reach, over how many episodes, and imitation's budgets."""
 
 
-def compare(python: str) -> dict[str, Any]:
-    config = compose({"env": "pong"})
-    steps = 4 * HORIZON * config["env"]["num_envs"]  # a quarter of untrained play, then three iterations
-    labels = round(steps * config["labels"] / config["steps"])
-    theirs = peer(
-        python, "imitation_pong.py", {"config": config, "horizon": HORIZON, "labels": labels, "epochs": EPOCHS}
-    )
-
-    # As many pairs pass through our reward network's training as passed through theirs.
-    updates = theirs["pairs_trained"] / config["reward"]["batch_pairs"] / labels
-    overrides = (
-        f"env=pong env.horizon={HORIZON} steps={steps} warmup_steps={steps // 4} labels={labels} "
-        f"reward.updates_per_label={updates} eval.episodes=0"
-    )
+def ours(work: str, config: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """As many steps and labels as theirs, and as many pairs through the reward network's training."""
+    updates = theirs["pairs_trained"] / config["reward"]["batch_pairs"] / theirs["labels"]
+    work += f" steps={theirs['steps']} labels={theirs['labels']} reward.updates_per_label={updates} eval.episodes=0"
     with tempfile.TemporaryDirectory() as folder:
-        summary, _ = train(overrides.split(), Path(folder))
-    assert (summary["steps"], summary["labels"]) == (theirs["steps"], theirs["labels"])
-    ours = {"work": overrides, "seconds": summary["wall_s"], "peak_rss_mb": summary["peak_rss_bytes"] / 1e6}
-    return {"prefrl": ours, "imitation": theirs}
+        summary, _ = train(work.split(), Path(folder))
+    assert summary["steps"] >= theirs["steps"] and summary["labels"] == theirs["labels"]
+    own = {"work": work, "seconds": summary["wall_s"], "peak_rss_mb": summary["peak_rss_bytes"] / 1e6}
+    return {"prefrl": own, "imitation": theirs}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python")
-    runs = [compare(parser.parse_args().python) for _ in range(REPEATS)]
-    speed, memory = ([x["imitation"][key] / x["prefrl"][key] for x in runs] for key in ("seconds", "peak_rss_mb"))
-    write("versus_imitation", {"speed_ratio": median(speed), "memory_ratio": median(memory), "runs": runs})
+def ratio(runs: list[dict[str, Any]], key: str) -> float:
+    return median(run["imitation"][key] / run["prefrl"][key] for run in runs)
+
+
+def pong(python: str) -> dict[str, Any]:
+    config = compose({"env": "pong"})
+    episodes = HORIZON * config["env"]["num_envs"]  # One lot of untrained play, then three iterations.
+    labels = round(4 * episodes * config["labels"] / config["steps"])
+    work = {"config": config, "horizon": HORIZON, "iterations": 2, "labels": labels, "epochs": EPOCHS}
+    own = f"env=pong env.horizon={HORIZON} warmup_steps={episodes}"
+    runs = [ours(own, config, peer(python, "imitation_pong.py", work)) for _ in range(TURNS)]
+    return {"speed_ratio": ratio(runs, "seconds"), "memory_ratio": ratio(runs, "peak_rss_mb"), "runs": runs}
+
+
+def memory(python: str) -> dict[str, Any]:
+    """At 84x84, with one epoch of each training, which changes no peak."""
+    config = compose({"env": "pong"})
+    config["env"]["size"], config["agent"]["n_epochs"] = 84, 1
+    work = {"config": config, "horizon": 1_000, "iterations": 4, "labels": 3_000, "epochs": 1}
+    own = "env=pong env.size=84 env.horizon=1000 agent.n_epochs=1"
+    runs = [ours(own, config, peer(python, "imitation_pong.py", work))]
+    return {"memory_ratio": ratio(runs, "peak_rss_mb"), "runs": runs}
+
+
+def pendulum(python: str) -> dict[str, Any]:
+    config = compose({"env": "pendulum"})
+    work = {"config": config, "steps": 73_728, "labels": config["labels"], "epochs": 10}
+    runs = [ours("env=pendulum warmup_steps=4096", config, peer(python, "imitation_pendulum.py", work))]
+    return {"speed_ratio": ratio(runs, "seconds"), "runs": runs}
+
+
+def soonest(python: str) -> dict[str, Any]:
+    """A run that never gets there counts with all its time."""
+    runs = [
+        {"imitation": peer(python, "imitation_pendulum.py", {**SOONEST, "seed": seed}), "prefrl": _soonest(seed)}
+        for seed in range(3)
+    ]
+    theirs, own = (median(run[side]["seconds"] for run in runs) for side in ("imitation", "prefrl"))
+    return {"ratio_of_medians": theirs / own, "runs": runs}
+
+
+class _Reached(Exception):
+    pass
+
+
+def _soonest(seed: int) -> dict[str, Any]:
+    started, result = time.monotonic(), {"reached": False, "off_clock": 0.0}
+
+    def check(metrics: dict[str, Any]) -> None:
+        paused = time.monotonic()
+        returns = evaluate(built.model, build_task(config), 1 << 20, SOONEST["episodes"], True, 200)
+        result.update(true_return=np.mean(returns), steps=metrics["steps"], labels=metrics["labels"])
+        result["off_clock"] += time.monotonic() - paused
+        if np.mean(returns) >= SOONEST["target"]:
+            raise _Reached
+
+    with tempfile.TemporaryDirectory() as folder:
+        config = {**compose({"env": "pendulum", "agent": "sac"}), "seed": seed, "run_dir": folder, "progress": False}
+        try:
+            with build(config) as built:
+                built.run.execute(check)
+        except _Reached:
+            result["reached"] = True
+    return {"seconds": time.monotonic() - started - result.pop("off_clock"), **result}
 
 
 if __name__ == "__main__":
-    main()
+    studies = {study.__name__: study for study in (pong, memory, pendulum, soonest)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("python")
+    args = parser.parse_args()
+    write(f"versus_imitation_{args.study}", studies[args.study](args.python))

@@ -22,7 +22,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTransposeImage
 from torch import nn
 
-MEMORY_CAP = 12 << 30
+MEMORY_CAP = 16 << 30
 
 
 def make_env(size: int, horizon: int) -> gym.Env:
@@ -92,7 +92,7 @@ def main(work: dict[str, Any]) -> None:
         loop = pc.PreferenceComparisons(
             pc.AgentTrainer(ppo, network, venv, rng),
             network,
-            num_iterations=2,  # It trains once more than this, after the initial comparisons.
+            num_iterations=work["iterations"],  # It trains once more than this, after the initial comparisons.
             reward_trainer=trainer,
             fragment_length=config["fragment_length"],
             initial_comparison_frac=config["schedule"]["initial"],
@@ -101,7 +101,7 @@ def main(work: dict[str, Any]) -> None:
             rng=rng,
             query_schedule="constant",
         )
-        loop.train(2 * work["horizon"] * env["num_envs"], work["labels"])
+        loop.train(work["iterations"] * work["horizon"] * env["num_envs"], work["labels"])
     result = {
         "seconds": time.monotonic() - started,
         "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,

@@ -45,7 +45,9 @@ def read_text(path: Path) -> str:
 def read_rows(path: Path, columns: Sequence[str]) -> Rows:
     """Names come in lower case. A CSV's header is its first row that has one of `columns`."""
     text = read_text(path)
-    is_json = re.match(r'\s*(\{|\[\s*[]{["])', text) or (".json" in path.name and text.strip())
+    if not text.strip():
+        raise UsageError(f"{path} is empty.")
+    is_json = re.match(r'\s*(\{|\[\s*[]{["])', text) or ".json" in path.name
     rows = _json_rows(text, path) if is_json else _csv_rows(text, path, columns)
     for line, row in rows:
         yield line, {name.strip().lower(): value for name, value in row.items()} if isinstance(row, dict) else row

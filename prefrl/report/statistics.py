@@ -8,7 +8,7 @@ import numpy as np
 
 from prefrl.report.groups import Group, baseline_of, grouped
 
-_RESAMPLES = 2_000
+_RESAMPLES = 10_000
 _POINTS = 200
 
 

@@ -47,8 +47,8 @@ class Simulated(Stateful):
             return None
         if abs(returns[0] - returns[1]) < self.equal * abs(usual):
             return 0.5
-        weights = self.discount ** np.arange(len(first))[::-1]
-        gap = math.fsum(weights * first) - math.fsum(weights * second)
+        weighted = [math.fsum(self.discount ** np.arange(len(x))[::-1] * x) for x in (first, second)]
+        gap = weighted[0] - weighted[1]
         if self.beta is not None:
             gap = self.beta * gap + self._rng.logistic()  # Positive with the Bradley-Terry probability.
         if self._rng.random() < self.mistake:

@@ -23,8 +23,8 @@ from prefrl.text.samplers import RepetitionPenalty, TopP
 
 _RECENT = 128
 """Figures are means over this many conversations."""
-_KL_GAIN = 0.2
-"""The penalty changes by at most about this share per update."""
+_KL_GAIN = 0.5
+"""The logarithm of the penalty moves by at most this per update. Runs have too few updates for less."""
 
 
 def leave_one_out(returns: np.ndarray) -> np.ndarray:

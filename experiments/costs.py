@@ -1,0 +1,28 @@
+"""What learning the reward costs on Pong, and how that scales: python -m experiments.costs."""
+
+import tempfile
+from pathlib import Path
+
+from experiments.record import train, write
+
+WORK = {
+    "small": "steps=20480 labels=75",
+    "ten_times_the_labels": "steps=20480 labels=750",
+    "true_reward": "steps=204800 reward=true",
+    "ten_times_both": "steps=204800 labels=750",
+}
+"""75 labels in 20,480 steps is the preset's rate."""
+
+if __name__ == "__main__":
+    runs = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, work in WORK.items():
+            summary, _ = train(["env=pong", "eval.episodes=0", *work.split()], Path(folder, name))
+            runs[name] = {"work": work, "seconds": summary["wall_s"], "peak_rss_mb": summary["peak_rss_bytes"] / 1e6}
+    ratios = {
+        f"{name}_{key}": runs[name][key] / runs["small"][key]
+        for name in ("ten_times_the_labels", "ten_times_both")
+        for key in ("seconds", "peak_rss_mb")
+    }
+    cost = runs["ten_times_both"]["seconds"] / runs["true_reward"]["seconds"]
+    write("costs", {"learned_over_true": cost, **ratios, "runs": runs})

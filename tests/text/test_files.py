@@ -1,0 +1,144 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+import prefrl
+from prefrl import UsageError
+from prefrl.data.conversations import read_prompts
+from prefrl.text.sources import open_labels
+from tests import tiny
+
+ROWS = [
+    {"prompt": "Say, “hi”:", "chosen": ' a "b"\nc', "rejected": " é;😀"},
+    {"prompt": "Two", "chosen": " x", "rejected": " y"},
+]
+USER, GOOD, BAD = ({"role": role, "content": x} for role, x in (("user", "Q"), ("assistant", "A"), ("assistant", "B")))
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def table(rows, **options):
+    file = io.StringIO()
+    writer = csv.DictWriter(file, list(rows[0]), **options)
+    writer.writeheader()
+    writer.writerows(rows)
+    return file.getvalue()
+
+
+@pytest.fixture
+def read(folders):
+    def texts(content, name="pairs"):
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        source = open_labels(name, folders["plain"])
+        return [[[x["content"] for x in side.messages] for side in (c.query.first, c.query.second)] for c in source]
+
+    return texts
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        jsonl(ROWS),
+        "\ufeff\n" + jsonl(ROWS).replace("\n", "\r\n\r\n"),
+        json.dumps(ROWS, indent=2),
+        gzip.compress(jsonl(ROWS).encode()),
+        table(ROWS),
+        gzip.compress(table(ROWS, delimiter="\t").encode()),
+        "\ufeffMy pairs;;\n\n" + table(ROWS, delimiter=";").replace("chosen", " Chosen ") + ";;\n",
+    ],
+    ids=range(7),
+)
+def test_every_kind_of_file_gives_the_same_pairs(content, read):
+    assert read(content) == [[[x["prompt"], x["chosen"]], [x["prompt"], x["rejected"]]] for x in ROWS]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": [USER], "chosen": [GOOD], "rejected": [BAD]},
+        {"chosen": [USER, GOOD], "rejected": [USER, BAD]},
+        {"prompt": "Q", "chosen": [USER, GOOD], "rejected": [USER, BAD]},
+        {"prompt": [USER], "chosen": "A", "rejected": "B"},
+        {"question": "Q", "chosen": {"from": "gpt", "value": "A"}, "rejected": [{**BAD, "content": [{"text": "B"}]}]},
+    ],
+)
+def test_every_form_of_row_gives_the_same_conversations(row, read):
+    assert read(jsonl([row])) == [[["Q", "A"], ["Q", "B"]]]
+    if not isinstance(row["chosen"], dict):
+        assert read(table([row])) == [[["Q", "A"], ["Q", "B"]]]
+
+
+def test_without_a_prompt_it_is_the_words_that_both_sides_begin_with(read):
+    rows = [{"chosen": "It is good", "rejected": "It is grim"}, {"chosen": "Yes", "rejected": "No"}]
+    assert read(jsonl(rows)) == [[["It is", " good"], ["It is", " grim"]], [["", "Yes"], ["", "No"]]]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (jsonl(ROWS) + '{"chosen": "a"\n' + jsonl(ROWS), "line 3: This is not valid JSON"),
+        (jsonl(ROWS) + '\n{"choosen": "a", "rejected": "b"}', "line 4: It has no 'chosen'"),
+        (json.dumps([*ROWS, {"chosen": 1, "rejected": "b"}], indent=1), "line 12: 'chosen' must be a string"),
+        (json.dumps(ROWS, indent=1)[:-9], "line 10: This is not valid JSON"),
+        (table(ROWS) + "a,,b\n", "line 5: 'chosen' is empty"),
+        (table(ROWS) + "a,b,c,d\n", "line 5: It has 4 cells"),
+        (table(ROWS) + 'a,"b,c\n', "line 5: The quotes do not match"),
+        (jsonl([{"chosen": [USER], "rejected": [USER, BAD]}]), "line 1: 'chosen' ends with a message of the user"),
+        (jsonl([*ROWS, {"chosen": "a" * 500, "rejected": "b"}]), "line 3: A side has 501 tokens"),
+        (b"chosen,rejected\n\xe9,b", "line 2: This is not UTF-8"),
+        (gzip.compress(jsonl(ROWS).encode())[:-9], "cut off"),
+        ("a,b\n1,2\n", "header that names chosen or rejected"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_row_is_named_by_its_line(content, cause, read):
+    with pytest.raises(UsageError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("p.txt", "a, b\r\n\r\nc\r\n"), ("p.csv", 'prompt\n"a, b"\nc'), ("p.json", '["a, b", {"text": "c"}]')],
+)
+def test_prompts_come_from_lines_or_tables(name, content):
+    Path(name).write_text(content)
+    assert [x[0]["content"] for x in read_prompts(name)] == ["a, b", "c"]
+
+
+@pytest.mark.parametrize(("overflow", "fate", "fitted"), [("skip", "left out", 54), ("truncate", "cut", 55)])
+def test_fit_learns_from_text_and_counts_what_it_drops_or_cuts(overflow, fate, fitted, folders, cli):
+    rows = [{"prompt": f"{n}:", "chosen": "ab" * (1 + n % 4), "rejected": "XY" * (1 + n % 3)} for n in range(60)]
+    Path("pairs.jsonl").write_text(jsonl([*rows, {"chosen": "a" * 99, "rejected": "X"}, {}]))
+    options = f"reward.network.model={folders['plain']} max_tokens=50 overflow={overflow} bad_rows=skip"
+    status, out, error = cli(f"fit data=pairs.jsonl run_dir=model {options}")
+    assert status == 0, error
+    for line in (f"Fitted {fitted} ", "1 rows could not be read", f"1 rows were too long, and were {fate}", "100%"):
+        assert line in out
+    assert "Accuracy 100%" in cli("diagnose model")[1]
+
+
+@pytest.mark.parametrize("kind", ["plain", "chat"])
+def test_exported_text_has_trls_form_and_comes_back(kind, folders, settings, cli):
+    settings |= {"env.model": folders[kind]}
+    run_dir = prefrl.train("prompts", steps=400, labels=20, config=settings).run_dir
+    out = cli(f"export {run_dir} pairs.jsonl")[1]
+    rows = [json.loads(line) for line in Path("pairs.jsonl").read_text().splitlines()]
+    assert f"Left out {20 - len(rows)} ties" in out
+    for row in rows:
+        assert list(row) == ["prompt", "chosen", "rejected"]
+        if kind == "chat":
+            assert [[x["role"] for x in part] for part in row.values()] == [["user"], ["assistant"], ["assistant"]]
+        chosen, rejected = (x if kind == "chat" else [{"content": x}] for x in (row["chosen"], row["rejected"]))
+        assert tiny.letters(chosen) > tiny.letters(rejected)
+    assert cli(f"export {run_dir} all.npz")[0] == cli(f"fit data={run_dir} run_dir=model")[0] == 0
+    for source, count in (("pairs.jsonl", len(rows)), ("all.npz", 20)):
+        again = prefrl.train("prompts", steps=200, labels=0, config={**settings, "labels_from": source})
+        assert again.summary["imported_labels"] == count
+    frozen = prefrl.train("prompts", reward="frozen", steps=200, config={**settings, "reward.path": "model"})
+    assert frozen.metrics[-1]["kl"] is not None
