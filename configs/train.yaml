@@ -47,7 +47,7 @@ eval:  # of the final agent, on seeds of its own
 
 seed: 0
 device: auto  # CUDA when present
-precision: auto  # in which image layers learn: bfloat16 where the device has it; or float32, bfloat16
+precision: auto  # in which image layers and language models learn: bfloat16 where the device has it; or float32, bfloat16
 threads: null  # null is every available CPU for images, and one otherwise
 run_dir: null  # null is a new directory under runs/; one that holds this run resumes it
 progress: true

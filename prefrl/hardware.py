@@ -18,7 +18,7 @@ from prefrl.errors import UsageError
 class Hardware:
     device: torch.device
     bfloat16: bool = False
-    """Whether image layers learn in bfloat16. They act and score in float32 regardless."""
+    """Whether image layers and language models learn in bfloat16. They act and score in float32 regardless."""
 
 
 CPU = Hardware(torch.device("cpu"))

@@ -18,6 +18,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--episodes", type=int, help="default: the run's eval.episodes; 0 for the video alone")
     parser.add_argument("--seed", type=int, help="default: the run's, which repeats its final evaluation")
     parser.add_argument("--deterministic", action=argparse.BooleanOptionalAction, help="take the likeliest action")
+    parser.add_argument("--max-steps", type=int, metavar="N", help="of an episode, and of the video")
     parser.add_argument("--video", type=Path, metavar="FILE", help="write one episode as .mp4, .webm or .gif")
     parser.add_argument("--record", type=Path, metavar="FILE", help="write the episodes as .npz, for demos=FILE")
     parser.add_argument("--device", default="auto")
