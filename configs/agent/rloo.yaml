@@ -6,6 +6,6 @@ anneal: true  # lower it linearly to zero over the run
 max_grad_norm: 1.0
 layers: 3  # only the last blocks learn; null is every weight
 kl_penalty: 0.1  # per nat by which a conversation has left the starting model
-kl_target: 6.0  # nats per conversation, above which the penalty rises; null keeps it fixed
+kl_target: 5.0  # nats per conversation, above which the penalty rises; null keeps it fixed
 top_p: 1.0  # this and the next change the sampling but not the gradient, which they bias
 repetition_penalty: 0.0  # subtracted from the logits of the tokens that have occurred

@@ -1,7 +1,7 @@
 # @package _global_
 defaults: [text, _self_]
 
-steps: 60_000
+steps: 40_000
 labels: 500
 eval:
   episodes: 100

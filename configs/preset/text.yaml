@@ -5,7 +5,7 @@ defaults:
   - override /agent: rloo
   - override /reward: tokens
 
-steps: 60_000
+steps: 36_000
 labels: 1_000
 warmup_steps: 12_000
 window: 6_000
