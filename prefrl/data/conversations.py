@@ -30,8 +30,8 @@ _ROLES = {
 def read_prompts(location: str | Path) -> list[Messages]:
     """A `.txt` file has one on each line. In a table, a reply at the end of a conversation is left out."""
     path, columns, prompts = Path(location).expanduser(), (*_PROMPT_COLUMNS, "messages", "text"), []
-    if ".txt" in path.suffixes:
-        rows: Iterable[tuple[int, Any]] = (x for x in enumerate(read_text(path).split("\n"), 1) if x[1].strip())
+    if ".txt" in path.name.lower():
+        rows: Iterable[tuple[int, Any]] = (x for x in enumerate(map(str.strip, read_text(path).split("\n")), 1) if x[1])
     else:
         rows = read_rows(path, columns)
     for line, row in rows:

@@ -47,7 +47,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> Rows:
     text = read_text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
-    is_json = re.match(r'\s*(\{|\[\s*[]{["])', text) or ".json" in path.name
+    is_json = re.match(r'\s*(\{|\[\s*[]{["])', text) or ".json" in path.name.lower()
     rows = _json_rows(text, path) if is_json else _csv_rows(text, path, columns)
     for line, row in rows:
         yield line, {name.strip().lower(): value for name, value in row.items()} if isinstance(row, dict) else row
@@ -95,7 +95,10 @@ def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Rows:
 
 
 def _cells(text: str, delimiter: str, above: int, path: Path) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    header = text[: text.find("\n")]
+    # A reply's leading space matters, so spaces go only where the header shows them to be the file's style.
+    padded = 0 < header.count(delimiter) == header.count(f"{delimiter} ")
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=padded)
     names = [name.strip(' "').lower() for name in next(reader)]
     for name in {name for name in names if name and names.count(name) > 1}:
         raise UsageError(f"{path}, line {above + 1}: The header names '{name}' twice.")

@@ -27,6 +27,7 @@ class TextPairs:
         self.counts = Counter({"bad_rows": 0, "long_rows_skipped": 0, "long_rows_cut": 0})
         self._chat, self._max_tokens, self._overflow = chat, max_tokens, overflow
         self._comparisons: list[Comparison] = []
+        self._unprompted: list[int] = []
         for line, row in read_rows(path, ("chosen", "rejected")):
             try:
                 if isinstance(row, UsageError):
@@ -41,11 +42,15 @@ class TextPairs:
                     ) from None
                 logger.warning("Left out %s, line %d: %s", path, line, error)
                 self.counts["bad_rows"] += 1
+        if lines := self._unprompted:
+            logger.warning("%s: %d rows have no prompt, the first on line %d.", path, len(lines), lines[0])
 
     def __iter__(self) -> Iterator[Comparison]:
         return iter(self._comparisons)
 
     def _add(self, line: int, prompt: Messages, *sides: Messages) -> None:
+        if not any(message["content"] for message in prompt):
+            self._unprompted.append(line)
         prompt, *adapted = map(self._chat.adapt, (prompt, *sides))
         steps = [trajectory_of(merge(self._chat.turns(prompt, side)), prompt + side) for side in adapted]
         if (excess := max(map(len, steps)) + 1 - self._max_tokens) > 0:

@@ -74,9 +74,10 @@ def test_every_form_of_row_gives_the_same_conversations(row, read):
         assert read(table([row])) == [[["Q", "A"], ["Q", "B"]]]
 
 
-def test_without_a_prompt_it_is_the_words_that_both_sides_begin_with(read):
+def test_without_a_prompt_it_is_the_words_that_both_sides_begin_with(read, caplog):
     rows = [{"chosen": "It is good", "rejected": "It is grim"}, {"chosen": "Yes", "rejected": "No"}]
     assert read(jsonl(rows)) == [[["It is", " good"], ["It is", " grim"]], [["", "Yes"], ["", "No"]]]
+    assert "1 rows have no prompt, the first on line 2" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,12 @@ def test_a_bad_row_is_named_by_its_line(content, cause, read):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("p.txt", "a, b\r\n\r\nc\r\n"), ("p.csv", 'prompt\n"a, b"\nc'), ("p.json", '["a, b", {"text": "c"}]')],
+    [
+        ("p.TXT", "a, b \r\n\r\nc\r\n"),
+        ("p.csv", 'id, prompt\n1, "a, b"\n2, c'),
+        ("p.csv", 'prompt\n"a, b"\nc'),
+        ("p.json", '["a, b", {"text": "c"}]'),
+    ],
 )
 def test_prompts_come_from_lines_or_tables(name, content):
     Path(name).write_text(content)
