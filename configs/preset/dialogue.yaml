@@ -2,6 +2,9 @@
 defaults: [text, _self_]
 
 steps: 40_000
-labels: 500
+labels: 400
+warmup_steps: 6_000
+schedule:
+  initial: 0.3
 eval:
   episodes: 100
