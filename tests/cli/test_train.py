@@ -13,14 +13,20 @@ def summary(directory):
     return json.loads(Path(directory, "summary.json").read_text())
 
 
-@pytest.mark.parametrize("env", sorted({*options("env")} - {"gym", "atari"}))
+ELSEWHERE = {"gym", "atari", "demo", "human", "sentiment", "dialogue", "prompts"}
+"""These need further settings, a person or a language model, and have tests of their own."""
+
+
+@pytest.mark.parametrize("env", sorted({*options("env")} - ELSEWHERE))
 def test_every_preset_completes_a_short_run(env, cli):
     status, _, errors = cli(f"train env={env} steps=128 labels=4 eval.max_steps=10 run_dir=run", tiny=True)
     assert (status, errors) == (0, "")
     assert summary("run")["labels"] == 4
 
 
-@pytest.mark.parametrize("choice", [f"{g}={x}" for g in ("method", "teacher", "queries") for x in options(g)])
+@pytest.mark.parametrize(
+    "choice", [f"{g}={x}" for g in ("method", "teacher", "queries") for x in options(g) if x not in ELSEWHERE]
+)
 def test_every_method_teacher_and_selector_completes_a_short_run(choice, cli):
     status, _, errors = cli(
         f"train env=pendulum {choice} steps=256 labels=9 env.num_envs=2 eval.episodes=1 run_dir=run"
