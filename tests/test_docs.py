@@ -1,19 +1,24 @@
-"""The manual's examples run: Python as written, and training commands at a tiny budget."""
+"""The manual's examples run: Python as written, and commands at a tiny budget."""
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 from prefrl.cli import main
+from tests import tiny
 from tests.conftest import TINY
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 SNIPPETS = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
-COMMANDS = sorted(set(re.findall(r"^(?:python -m )?prefrl (train [^#\n]*)", TEXT, re.MULTILINE)))
+
+
+def commands(page):
+    return re.findall(r"^(?:python -m )?prefrl ([^#\n]*)", page.read_text(), re.MULTILINE)
 
 
 @pytest.mark.parametrize("code", SNIPPETS, ids=range(len(SNIPPETS)))
@@ -22,14 +27,43 @@ def test_python_examples_run_and_show_something(code, capsys):
     assert "assert " in code or capsys.readouterr().out
 
 
-@pytest.mark.parametrize("command", [command for command in COMMANDS if not re.search(r"runs/|\.npz", command)])
-def test_training_commands_run(command, capsys):
-    tiny = {**TINY, "steps": 128, "eval.max_steps": 10, "run_dir": "run"}
-    if re.search("agent=(sac|dqn|custom)|method=(pebble|surf|rune|rime)", command):
-        tiny = {key: value for key, value in tiny.items() if not key.startswith("agent.")}
-    words = shlex.split(command)
-    main([words[0], *(f"{key}={value}" for key, value in tiny.items()), "labels=4", *words[1:]])
-    assert list(Path().glob("run/**/summary.json")) or "fragment_length" in capsys.readouterr().out
+def shrunk(command):
+    """The command's words, with a tiny budget, tiny models and nobody to wait for."""
+    verb, *words = shlex.split(command)
+    settings = {}
+    if verb == "train":
+        settings = {**TINY, "steps": 128, "labels": 4, "eval.max_steps": 10, "run_dir": "run"}
+        if re.search("agent=(sac|dqn|custom)|method=(pebble|surf|rune|rime)|env=(sentiment|prompts)", command):
+            settings = {key: value for key, value in settings.items() if not key.startswith("agent.")}
+        if re.search("env=demo|teacher=human", command):
+            settings |= {"teacher.lead": "null", "teacher.port": 0}
+        if re.search("env=(sentiment|prompts)", command):
+            words = [word for word in words if not word.startswith("env.model=")]
+            settings |= {"env.model": tiny.save("model")}
+        if "env=sentiment" in command:
+            settings |= {"env.classifier": tiny.save_classifier("judge")}
+        words = [word for word in words if not re.match("steps=|labels=", word)]
+    elif ".jsonl" in command and verb == "fit":
+        settings = {"reward.network.model": tiny.save("model")}
+    return [verb, *(f"{key}={value}" for key, value in settings.items()), *words]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_a_pages_commands_run_in_order(page, train, capsys):
+    Path("prompts.txt").write_text("One\nTwo\n")
+    Path("pairs.jsonl").write_text('{"prompt": "A", "chosen": " b", "rejected": " c"}\n')
+    for command in commands(page):
+        for folder in re.findall(r"(?<!run_dir=)runs/\w+", command):  # The runs that the reader is assumed to have.
+            if not Path(folder).exists():
+                train("pendulum", {"eval.max_steps": 30}, run_dir=folder)
+        shutil.rmtree("run", ignore_errors=True)
+        main(shrunk(command) + (["--clips=0"] if re.match("report runs/(pong|sweep|NAME)", command) else []))
+        output = capsys.readouterr().out
+        if command.startswith("train"):
+            made = re.search(r"run_dir=(\S+)|$", command)[1] or "run"
+            assert list(Path(made).glob("**/summary.json")) or "fragment_length" in output, command
+        else:
+            assert re.search("Wrote|Fitted|Accuracy", output), command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

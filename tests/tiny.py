@@ -45,6 +45,13 @@ def save(folder, kind="gpt2", template=None):
     return str(folder)
 
 
+def save_classifier(folder):
+    config = CONFIGS["gpt2"](vocab_size=258, pad_token_id=0, id2label={0: "POSITIVE", 1: "NEGATIVE"})
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
 def letters(messages):
     """A score: the share of letters in the last reply of six. Random bytes have a fifth."""
     text = messages[-1]["content"]

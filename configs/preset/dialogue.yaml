@@ -1,7 +1,7 @@
 # @package _global_
 defaults: [text, _self_]
 
-steps: 40_000
+steps: 30_000
 labels: 400
 warmup_steps: 6_000
 schedule:

@@ -69,9 +69,7 @@ def test_dialogues_have_several_turns_unless_a_reply_is_cut_off(kind, folders, s
 
 
 def test_sentiment_asks_a_classifier_and_sweeps(folders, cli):
-    config = tiny.CONFIGS["gpt2"](vocab_size=258, pad_token_id=0, id2label={0: "POSITIVE", 1: "NEGATIVE"})
-    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained("judge")
-    tiny.tokenizer().save_pretrained("judge")
+    tiny.save_classifier("judge")
     line = f"env.model={folders['plain']} env.classifier=judge steps=300 labels=9 eval.episodes=9 env.num_envs=1"
     status, out, error = cli(f"train env=sentiment {line} run_dir=sweep -m reward=tokens,true")
     assert (status, out.count("unpicked")) == (0, 2), error

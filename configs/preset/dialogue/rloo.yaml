@@ -1,3 +1,2 @@
-learning_rate: 5.0e-4
-kl_penalty: 0.05
-kl_target: 9.0  # over three replies
+learning_rate: 3.0e-4  # much more, and every reply becomes "Why?"
+kl_penalty: 0.2
