@@ -70,8 +70,9 @@ def build(config: Config, given: Given | None = None) -> Iterator[Built]:
         teacher = build_teacher(config, human or given.teacher, arena.tally.mean_reward)
         simulated = isinstance(teacher, Simulated) and learned and config["labels"] > 0
         if simulated and not arena.has_reward:
+            cause = "env.score=my_module.score gives one" if plays_text(config) else "env.has_reward=false"
             raise UsageError(
-                "A simulated teacher needs the true reward, but this task has none (env.has_reward=false). Use "
+                f"A simulated teacher needs the true reward, but this task has none ({cause}). Use "
                 "teacher=human, give your own with teacher._target_=my_module.prefer, or train on stored labels "
                 "with labels=0 labels_from=RUN."
             )

@@ -13,7 +13,7 @@ from typing import Any
 
 from prefrl.core import Comparison, Messages
 from prefrl.data.tables import read_rows, read_text
-from prefrl.errors import UsageError, suggestion
+from prefrl.errors import UsageError
 from prefrl.storage import replacing
 
 _PROMPT_COLUMNS = ("prompt", "question", "instruction", "input")
@@ -56,7 +56,7 @@ def parse_pair(row: Any) -> tuple[Messages, Messages, Messages]:
         raise UsageError(f"Expected an object with 'chosen' and 'rejected', not {row!r:.40}.")
     for name in ("chosen", "rejected"):
         if name not in row:
-            raise UsageError(f"It has no '{name}', only {', '.join(row) or 'nothing'}.{suggestion(name, row)}")
+            raise UsageError(f"It has no '{name}', only {', '.join(row) or 'nothing'}.")
         if row[name] is None or row[name] in ("", []):
             raise UsageError(f"'{name}' is empty.")
     prompt, sides = _prompt(row, _PROMPT_COLUMNS), [_messages(row[x], x, "completion") for x in ("chosen", "rejected")]

@@ -76,7 +76,7 @@ def _over_steps(groups: Sequence[Group], metric: str, colour: Mapping[str, str])
 
 def _over_labels(groups: Sequence[Group], colour: Mapping[str, str]) -> Figure:
     """The return during training, and as a dot the final evaluation."""
-    figure, axes = _blank("True return against labels", "Labels")
+    figure, axes = _blank("True return against labels", "Labels (dots: the final evaluation)")
     for group in groups:
         steps, values = curves(group, "true_return")
         if values.size and not group.is_baseline:

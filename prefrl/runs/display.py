@@ -56,7 +56,7 @@ class Display:
         if metrics["reward_accuracy"] is not None:
             parts.append(f"accuracy {metrics['reward_accuracy']:.0%}")
         if metrics.get("kl") is not None:
-            parts.append(f"KL {metrics['kl']:.1f}")
+            parts.append(f"KL {max(metrics['kl'], 0):.1f}")
         parts.append(f"memory {metrics['rss_bytes'] / 1e6:,.0f} MB")
         if steps > before:
             parts.append(

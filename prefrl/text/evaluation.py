@@ -46,6 +46,7 @@ def evaluate(
         ),
         "distinct_bigrams": _distinct_bigrams(after),
         "starting_distinct_bigrams": _distinct_bigrams(before),
+        "held_out_prompts": len(player.task.held_out),
         "samples": [
             {"before": a.messages, "after": b.messages} for a, b in zip(before[:_SAMPLES], after, strict=False)
         ],
@@ -53,7 +54,7 @@ def evaluate(
 
 
 def describe(result: Mapping[str, Any]) -> str:
-    lines = ["The first held-out prompts, unpicked:"]
+    lines = [f"The first samples, unpicked, on {result['held_out_prompts']:,} held-out prompts:"]
     for sample in result["samples"]:
         for when, messages in sample.items():
             said = (f"[{x['content']}]" if x["role"] in OWN_ROLES else x["content"] for x in messages)
@@ -66,7 +67,7 @@ def describe(result: Mapping[str, Any]) -> str:
     bigrams = (
         f"{result['distinct_bigrams']:.0%} of bigrams are distinct, against {result['starting_distinct_bigrams']:.0%}"
     )
-    return "\n".join([*lines, f"{start}KL is {result['kl']:.1f} nats a reply; {bigrams} at the start."])
+    return "\n".join([*lines, f"{start}KL is {max(result['kl'], 0):.1f} nats a reply; {bigrams} at the start."])
 
 
 def _distinct_bigrams(episodes: Sequence[Episode]) -> float:

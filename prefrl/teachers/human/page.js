@@ -48,6 +48,7 @@ function conversation({ messages }) {
 
 const load = async (pair) => ({ id: pair.id, clips: await Promise.all(PLACES.map((place) => loadClip(pair[place]))) });
 const videos = () => (shown?.clips ?? []).filter((clip) => clip instanceof HTMLVideoElement);
+const done = () => status && status.labels >= status.budget;
 const say = (text) => ($("message").textContent = text);
 
 function replay() {
@@ -82,7 +83,7 @@ function render() {
   if (!status) return;
   $("instructions").textContent = status.instructions;
   $("count").textContent = `${status.labels} of ${status.budget} labels`;
-  $("state").textContent = offline ? "Not connected." : STATES[status.state];
+  $("state").textContent = !offline ? STATES[status.state] : done() ? "The run has ended." : "Not connected.";
   $("progress").value = status.labels / (status.budget || 1);
   const people = Object.entries(status.authors).map(([name, count]) => `${name} ${count}`);
   if (status.answered_twice) people.push(`agreement ${Math.round(100 * status.agreement)}% on ${status.answered_twice} pairs`);
@@ -90,7 +91,7 @@ function render() {
 }
 
 function notice() {
-  if (status && status.labels >= status.budget) return "That was the last pair. Thank you.";
+  if (done()) return "That was the last pair. Thank you. Once training ends, “prefrl report” shows what was learned.";
   if (offline) return "The run cannot be reached. This page reconnects when it is back.";
   if (status?.state === "stopped" && !status.open) return "No pair is left. Resume the run for more.";
   return "No pair is waiting. The next one will appear here.";
@@ -102,6 +103,7 @@ async function fill() {
   try {
     do {
       const { pair } = await (pairs.length < 2 ? call("next", { holding: pairs.map(({ id }) => id) }) : refresh());
+      if (offline) say("");
       offline = false;
       if (!pair) break;
       const loaded = await load(pair);
