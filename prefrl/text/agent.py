@@ -23,6 +23,7 @@ from prefrl.text.samplers import RepetitionPenalty, TopP
 
 _RECENT = 128
 """Figures are means over this many conversations."""
+_MAX_PENALTY = 1e4
 _KL_GAIN = 0.5
 """The logarithm of the penalty moves by at most this per update. Runs have too few updates for less."""
 
@@ -88,7 +89,7 @@ class Rloo(Stateful):
             self._kls.extend(kls.tolist())
             if self.kl_target:  # Never below the user's penalty, so that it is ready when it is needed.
                 change = math.exp(_KL_GAIN * np.clip(kls.mean() / self.kl_target - 1, -1, 1))
-                self.penalty = max(self.penalty * change, self.kl_penalty)
+                self.penalty = max(min(self.penalty * change, _MAX_PENALTY), self.kl_penalty)
             played += [replace(piece, paid=own) for piece, own in zip(pieces, paid, strict=True)]
         return played
 
