@@ -1,6 +1,6 @@
 # @package _global_
 # People answer in a browser, or a script through the same JSON API. Needs the `web` extra.
-max_pending: 16  # each open query is drawn at once, and grows stale while it waits
+max_pending: 16  # an open query grows stale while it waits
 teacher:
   _target_: prefrl.teachers.human.Human
   instructions: Which is better?  # heads the page

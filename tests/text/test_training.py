@@ -25,12 +25,20 @@ def test_each_fork_is_judged_against_the_others_of_its_prompt():
     assert leave_one_out(np.array([[1.0, 2, 6], [5, 5, 5]])) == pytest.approx(np.array([[-3, -1.5, 4.5], [0, 0, 0]]))
 
 
-def test_a_model_learns_from_comparisons_within_its_kl_and_loads_with_from_pretrained(settings, cli):
-    settings |= {"agent.layers": None, "env.num_envs": 8, "eval.episodes": 64, "agent.kl_penalty": 0.01}
-    result = prefrl.train("prompts", steps=20_000, labels=600, config={**settings, "agent.kl_target": 4.0})
+def test_the_kl_stays_near_its_target(settings):
+    settings |= {"agent.layers": None, "eval.episodes": 32, "agent.kl_penalty": 0.01, "warmup_steps": 0}
+    free, held = (
+        prefrl.train("prompts", reward="true", steps=5_000, config={**settings, "agent.kl_target": target}).summary["kl"]
+        for target in (None, 1.0)
+    )
+    assert held < 2 < 4 < free
+
+
+def test_a_model_learns_from_comparisons_and_loads_with_from_pretrained(settings, cli):
+    settings |= {"agent.layers": None, "env.num_envs": 8, "eval.episodes": 64, "agent.kl_penalty": 0.0}
+    result = prefrl.train("prompts", steps=20_000, labels=600, config={**settings, "agent.kl_target": None})
     summary = result.summary
     assert summary["starting_return"] < 0.27 < 0.4 < summary["true_return"]
-    assert 0.5 < summary["kl"] < 8
     assert toys.same_weights(
         transformers.AutoModelForCausalLM.from_pretrained(result.run_dir / "policy"), result.agent.cpu()
     )

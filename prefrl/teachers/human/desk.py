@@ -129,6 +129,11 @@ class Desk:
             queries = [(self.book.query(self._ids[key]), self._given.get(key)) for key in changed]
             return [Comparison(query, _verdict(given)) if given else query for query, given in queries]
 
+    def unclaimed(self) -> int:
+        """How many open queries nobody has leased."""
+        with self._lock:
+            return len(self._ids) - len(self._given) - len(self._leases.keys() - self._given.keys())
+
     def figures(self) -> dict[str, Any]:
         with self._lock:
             agreed, twice = agreement(self._answers)

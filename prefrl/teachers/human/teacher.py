@@ -1,5 +1,6 @@
 """The desk in the teacher's role."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from prefrl.core import Comparison, Fragment, Query
 from prefrl.teachers.human.clips import SIDES, key_of
 from prefrl.teachers.human.desk import Desk
 
+_AHEAD = 2
 _GRACE_SECONDS = 5
 """That a stopping run gives to the clips not yet drawn, so that `prefrl label` has them."""
 
@@ -49,6 +51,7 @@ class Human:
         self._desk, self._illustrator, self._training, self._on_pause = desk, illustrator, training, on_pause
         self._thread = ThreadPoolExecutor(1, "clips")
         self._drawing: deque[Future[None]] = deque()
+        self._closing = threading.Event()
         self._remind_at = 0.0
 
     def ask(self, queries: Sequence[Query]) -> None:
@@ -70,12 +73,16 @@ class Human:
                 self._on_pause()
 
     def close(self) -> None:
+        self._closing.set()
         for late in wait(self._drawing, _GRACE_SECONDS).not_done:
             late.cancel()
         self._thread.submit(self._illustrator.close)  # A graphics context belongs to its thread.
         self._thread.shutdown()
 
     def _post(self, query: Query) -> None:
+        # Drawing slows training, so while that runs, only a few pairs are drawn before anyone asks for them.
+        while self._desk.unclaimed() >= _AHEAD and not (self._training.must_wait() or self._closing.wait(0.1)):
+            pass
         for side in SIDES:
             self._illustrator.draw(getattr(query, side), self._desk.clips.stem(key_of(query.id), side))
         self._desk.post(query)
