@@ -14,7 +14,7 @@ from prefrl.storage import replacing
 _ENCODERS = {
     ".mp4": ("libx264", "-crf 20 -preset veryfast -threads 1 -movflags +faststart"),
     ".webm": ("libvpx-vp9", "-crf 30 -b:v 0"),
-    ".gif": ("gif", ""),
+    ".gif": ("gif", "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none"),
 }
 _SHORTEST_CLIP_SECONDS = 1.5
 
@@ -41,7 +41,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             fps=fps,
             quality=None,
             codec=codec,
-            pix_fmt_out="rgb8" if path.suffix == ".gif" else "yuv420p",
+            pix_fmt_out="pal8" if path.suffix == ".gif" else "yuv420p",
             macro_block_size=1,
             ffmpeg_log_level="error",
             output_params=options.split(),
