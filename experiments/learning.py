@@ -55,7 +55,7 @@ STUDIES = {
         "env=pendulum reward=true",
     ),
 }
-KEYS = ("true_return", "steps", "labels", "wall_s", "threads", "reward_hacking_at")
+KEYS = ("true_return", "steps", "labels", "wall_s", "threads", "reward_hacking_at", "commit")
 TEXT_KEYS = ("starting_return", "kl", "distinct_bigrams", "starting_distinct_bigrams", "samples")
 
 
