@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -88,7 +89,9 @@ class FilmedPlay(RecentPlay):
     _STATE = ()
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
-        super().add([piece for piece in trajectories if piece.shots is not None])
+        # Copies, as a view would keep the unfilmed environments' part of its rollout alive too.
+        filmed = (piece for piece in trajectories if piece.shots is not None)
+        super().add([replace(x, states={key: column.copy() for key, column in x.states.items()}) for x in filmed])
 
 
 def _cut(pieces: deque[Trajectory], offset: int, length: int) -> Trajectory:

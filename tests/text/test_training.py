@@ -28,7 +28,9 @@ def test_each_fork_is_judged_against_the_others_of_its_prompt():
 def test_the_kl_stays_near_its_target(settings):
     settings |= {"agent.layers": None, "eval.episodes": 32, "agent.kl_penalty": 0.01, "warmup_steps": 0}
     free, held = (
-        prefrl.train("prompts", reward="true", steps=5_000, config={**settings, "agent.kl_target": target}).summary["kl"]
+        prefrl.train("prompts", reward="true", steps=5_000, config={**settings, "agent.kl_target": target}).summary[
+            "kl"
+        ]
         for target in (None, 1.0)
     )
     assert held < 2 < 4 < free
