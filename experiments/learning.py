@@ -36,7 +36,7 @@ QBERT = "env=qbert steps=409600 agent.ent_coef=0.02 eval.deterministic=false"
 STUDIES = {
     "pendulum": Study(["env=pendulum"], 3),
     "pong": Study(["env=pong"], 3),
-    "pong_1000": Study(["env=pong labels=1000 reward.updates_per_label=2.7"], 1),
+    "pong_1000": Study(["env=pong labels=1000 fragment_length=50 reward.updates_per_label=1.5"], 3),
     "qbert": Study([QBERT], 1, f"{QBERT} reward=true"),
     "sentiment": Study(["env=sentiment"], 1),
     "dialogue": Study(["env=dialogue"], 1),

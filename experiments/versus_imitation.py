@@ -19,7 +19,8 @@ from prefrl.settings.compose import compose
 
 HORIZON = 1_024
 """imitation cuts fragments from finished episodes only, so both sides get a time limit."""
-EPOCHS = 8
+ITERATIONS, EPOCHS = 5, 4
+"""Of imitation. Together they train on each pair about as often as the preset does."""
 TURNS = 2
 SOONEST = {"target": -250, "episodes": 50, "steps": 200_000, "labels": 500}
 """The return to reach, over how many episodes, and imitation's budgets."""
@@ -42,9 +43,10 @@ def ratio(runs: list[dict[str, Any]], key: str) -> float:
 
 def pong(python: str) -> dict[str, Any]:
     config = compose({"env": "pong"})
-    episodes = HORIZON * config["env"]["num_envs"]  # One lot of untrained play, then three iterations.
-    labels = round(4 * episodes * config["labels"] / config["steps"])
-    work = {"config": config, "horizon": HORIZON, "iterations": 2, "labels": labels, "epochs": EPOCHS}
+    episodes = HORIZON * config["env"]["num_envs"]
+    lots = ITERATIONS + 2  # One is untrained play, and one follows the initial comparisons.
+    labels = round(lots * episodes * config["labels"] / config["steps"])
+    work = {"config": config, "horizon": HORIZON, "iterations": ITERATIONS, "labels": labels, "epochs": EPOCHS}
     own = f"env=pong env.horizon={HORIZON} warmup_steps={episodes}"
     runs = [ours(own, config, peer(python, "imitation_pong.py", work)) for _ in range(TURNS)]
     return {"speed_ratio": ratio(runs, "seconds"), "memory_ratio": ratio(runs, "peak_rss_mb"), "runs": runs}

@@ -79,8 +79,9 @@ def test_zero_labels_work_only_for_the_baseline(train):
 def test_saved_models_give_identical_rewards_and_actions(train):
     agent, reward, _ = train("pendulum", {"reward.members": 2}, run_dir="run")
     obs, action = np.random.default_rng(0).normal(size=(2, 20, 3)), np.ones((20, 1))
-    assert np.array_equal(prefrl.load_reward("run")(obs[0], action, obs[1]), reward(obs[0], action, obs[1]))
-    loaded = prefrl.load_agent("run")
+    step = obs[0], action, obs[1]
+    assert np.array_equal(prefrl.load_reward("run", device="auto")(*step), reward(*step))
+    loaded = prefrl.load_agent("run", device="auto")
     assert isinstance(loaded, PPO)
     assert np.array_equal(loaded.predict(obs[0], deterministic=True)[0], agent.predict(obs[0], deterministic=True)[0])
     assert loaded.gamma == agent.gamma
@@ -91,7 +92,7 @@ def test_a_users_own_agent_network_and_teacher_are_trained_in_place(train):
     before = network.layer.weight.clone()
     result = train("Pendulum-v1", agent=agent, reward=network, teacher=lambda a, b: a.actions.sum() > b.actions.sum())
     assert result.agent is agent and agent.num_timesteps == result.summary["steps"]
-    assert not torch.equal(network.layer.weight, before)
+    assert not torch.equal(network.layer.weight.cpu(), before)
     assert all(p == (a.actions.sum() > b.actions.sum()) for a, b, p in labels_of(result))
     agent.learn(16)
     with pytest.raises(UsageError, match="network=module"):

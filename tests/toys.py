@@ -111,7 +111,7 @@ def trainer(
 
 def same_weights(first, second):
     first, second = first.state_dict(), second.state_dict()
-    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+    return first.keys() == second.keys() and all(torch.equal(first[key].cpu(), second[key].cpu()) for key in first)
 
 
 class Corridor(gym.Env):

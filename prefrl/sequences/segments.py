@@ -38,7 +38,9 @@ def segment_sum(values: Array, seq_lengths: Array) -> Array:
     # The sum of nothing has the type of a sum, so that masks and bytes do not overflow.
     sums = full((lengths.size, *values.shape[1:]), 0, values[:0].sum(0))
     if is_tensor(values):
-        return sums.index_add(0, like(segment_ids(lengths), values), values.to(sums.dtype))
+        owners, values = like(segment_ids(lengths), values), values.to(sums.dtype)
+        # Each of the two adds in a fixed order on one kind of device only, and a seed should fix the weights.
+        return sums.index_put((owners,), values, True) if values.is_cuda else sums.index_add(0, owners, values)
     filled = lengths > 0
     sums[filled] = np.add.reduceat(values, (np.cumsum(lengths) - lengths)[filled], dtype=sums.dtype)
     return sums

@@ -66,6 +66,7 @@ def test_a_run_trains_on_uneven_fragments_that_span_rollouts(config, train):
     lengths = [(len(c.query.first), len(c.query.second)) for c in open_comparisons(result.run_dir)]
     assert all(20 <= first == second <= 100 for first, second in lengths)
     assert len(set(lengths)) > 5
-    loaded, fragment = prefrl.load_reward(result.run_dir), next(iter(open_comparisons(result.run_dir))).query.first
+    loaded = prefrl.load_reward(result.run_dir, device="auto")
+    fragment = next(iter(open_comparisons(result.run_dir))).query.first
     assert loaded.context == 100
     assert np.array_equal(loaded.score([fragment.open()]), result.reward.score([fragment.open()]))
