@@ -1,6 +1,6 @@
 """Reinforcement learning from preference comparisons.
 
-The names below and `prefrl.sequences` are the public API. They load on first use, so that
+The names below, `prefrl.sequences` and `prefrl.text` are the public API. They load on first use, so that
 importing the package, or `prefrl.sequences`, does not import torch or Gymnasium.
 """
 
