@@ -24,6 +24,26 @@ ITERATIONS, EPOCHS = 5, 4
 TURNS = 2
 SOONEST = {"target": -250, "episodes": 50, "steps": 200_000, "labels": 500}
 """The return to reach, over how many episodes, and imitation's budgets."""
+HURRIED = {
+    "env": "pendulum",
+    "agent": "sac",
+    "steps": 32_000,
+    "labels": 500,
+    "round_steps": 1_600,
+    "fragment_length": 10,
+    "max_pending": 500,
+    "schedule.initial": 0.5,
+    "schedule.until": 0.5,
+    "env.num_envs": 16,
+    "reward.members": 1,
+    "reward.updates_per_label": 0.6,
+    "reward.learning_rate": 0.005,
+    "agent.gradient_steps": 8,
+    "agent.tau": 0.05,
+    "agent.gamma": 0.95,
+    "agent.learning_rate": 0.005,
+}
+"""The presets spare labels; these spare time. The best of six on seeds 10 to 12."""
 
 
 def ours(work: str, config: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +96,7 @@ def soonest(python: str) -> dict[str, Any]:
         for seed in range(3)
     ]
     theirs, own = (median(run[side]["seconds"] for run in runs) for side in ("imitation", "prefrl"))
-    return {"ratio_of_medians": theirs / own, "runs": runs}
+    return {"ratio_of_medians": theirs / own, "settings": HURRIED, "runs": runs}
 
 
 class _Reached(Exception):
@@ -95,7 +115,7 @@ def _soonest(seed: int) -> dict[str, Any]:
             raise _Reached
 
     with tempfile.TemporaryDirectory() as folder:
-        config = {**compose({"env": "pendulum", "agent": "sac"}), "seed": seed, "run_dir": folder, "progress": False}
+        config = compose({**HURRIED, "seed": seed, "run_dir": folder, "progress": False})
         try:
             with build(config) as built:
                 built.run.execute(check)
