@@ -15,7 +15,7 @@ import numpy as np
 from experiments.record import peer, train, write
 from prefrl.build import build, build_task
 from prefrl.runs.evaluation import evaluate
-from prefrl.settings.compose import compose
+from prefrl.settings.compose import assign, compose
 
 HORIZON = 1_024
 """imitation cuts fragments from finished episodes only, so both sides get a time limit."""
@@ -25,8 +25,6 @@ TURNS = 2
 SOONEST = {"target": -250, "episodes": 50, "steps": 200_000, "labels": 500}
 """The return to reach, over how many episodes, and imitation's budgets."""
 HURRIED = {
-    "env": "pendulum",
-    "agent": "sac",
     "steps": 32_000,
     "labels": 500,
     "round_steps": 1_600,
@@ -43,7 +41,7 @@ HURRIED = {
     "agent.gamma": 0.95,
     "agent.learning_rate": 0.005,
 }
-"""The presets spare labels; these spare time. The best of six on seeds 10 to 12."""
+"""For SAC. The preset spares labels; these spare time. The best of six on seeds 10 to 12."""
 
 
 def ours(work: str, config: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +113,9 @@ def _soonest(seed: int) -> dict[str, Any]:
             raise _Reached
 
     with tempfile.TemporaryDirectory() as folder:
-        config = compose({**HURRIED, "seed": seed, "run_dir": folder, "progress": False})
+        config = compose({"env": "pendulum", "agent": "sac"})
+        for key, value in {**HURRIED, "seed": seed, "run_dir": folder, "progress": False}.items():
+            assign(config, key, value)
         try:
             with build(config) as built:
                 built.run.execute(check)
