@@ -20,5 +20,5 @@ class Favourites:
     def select(self, candidates: Any, count: int, reward: Any, dataset: Any, rng: np.random.Generator) -> list[Query]:
         pairs = candidates.pairs(self.pool * count, rng)
         if reward.version:  # It is 0 until the first fit.
-            pairs.sort(key=lambda pair: -reward.score(pair).mean())
+            pairs = sorted(pairs, key=lambda pair: -reward.score(pair).mean())
         return [Query(Fragment.copy_of(first), Fragment.copy_of(second)) for first, second in pairs[:count]]

@@ -12,17 +12,22 @@ from stable_baselines3 import PPO
 
 import prefrl
 from experiments.record import write
+from prefrl.agents.overlapped import OverlappedAgent
 from prefrl.agents.payer import Payer
+from prefrl.envs.atari import AtariTask
 from prefrl.envs.watch import Watch
 from prefrl.rewards.trainer import Trainer
 
-PHASES = {
-    "emulator": (Watch, "step"),
-    "acting": (PPO, "collect_rollouts"),
-    "scoring": (Payer, "pay"),
-    "reward_fit": (Trainer, "fit"),
-    "agent_update": (PPO, "train"),
-}
+PHASES = (
+    ("loading_and_resets", AtariTask, "emulator"),
+    ("loading_and_resets", Watch, "reset"),
+    ("emulator", Watch, "step"),
+    ("acting", PPO, "collect_rollouts"),
+    ("scoring", Payer, "pay"),
+    ("reward_fit", Trainer, "fit"),
+    ("agent_update", OverlappedAgent, "_estimate_advantages"),
+    ("agent_update", PPO, "train"),
+)
 
 
 def profile(env: str, steps: int, labels: int, **config: Any) -> dict[str, float]:
@@ -43,7 +48,7 @@ def profile(env: str, steps: int, labels: int, **config: Any) -> dict[str, float
         return call
 
     with ExitStack() as stack:
-        for name, (owner, method) in PHASES.items():
+        for name, owner, method in PHASES:
             stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
         run_dir = stack.enter_context(tempfile.TemporaryDirectory())
         config |= {"eval.episodes": 0, "progress": False}
@@ -54,5 +59,5 @@ def profile(env: str, steps: int, labels: int, **config: Any) -> dict[str, float
 if __name__ == "__main__":
     # The presets' labels per step. On one thread the phases take turns, so their times add up.
     write(
-        "phases", {"pong": profile("pong", 40_960, 150, threads=1), "halfcheetah": profile("halfcheetah", 61_440, 140)}
+        "phases", {"pong": profile("pong", 81_920, 300, threads=1), "halfcheetah": profile("halfcheetah", 61_440, 140)}
     )

@@ -222,7 +222,7 @@ class Teacher(Protocol):
 class Candidates(Protocol):
     def add(self, trajectories: Sequence[Trajectory]) -> None: ...
 
-    def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
+    def pairs(self, count: int, rng: np.random.Generator) -> Sequence[Pair]:
         """Random pairs of equally long views; none if nothing is long enough yet."""
 
 

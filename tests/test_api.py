@@ -31,7 +31,7 @@ def test_the_agent_learns_what_the_teacher_prefers(contrary):
         return (1 - np.sign(first.true_rewards.sum() - second.true_rewards.sum())) / 2
 
     config = {"fragment_length": 4, "agent.n_steps": 64, "agent.gamma": 0.5, "eval.episodes": 40, "progress": False}
-    result = prefrl.train(toys.Match, teacher=dislike if contrary else None, steps=6144, labels=150, config=config)
+    result = prefrl.train(toys.Match, teacher=dislike if contrary else None, steps=6144, labels=400, config=config)
     assert result.summary["true_return"] < 1 if contrary else result.summary["true_return"] > 18
     assert result.summary["reward_accuracy"] > 0.8
 

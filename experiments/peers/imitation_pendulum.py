@@ -66,6 +66,7 @@ class _Reached(Exception):
 
 def soonest(work: dict[str, Any], logs: Any) -> dict[str, Any]:
     """The values are those that imitation's tutorial gives for good results. Evaluation is off the clock."""
+    torch.manual_seed(work["seed"])  # For the reward network's first weights.
     rng, result = np.random.default_rng(work["seed"]), {"reached": False, "off_clock": 0.0}
     venv, test = (make_vec_env("Pendulum-v1", rng=rng, n_envs=count) for count in (8, work["episodes"]))
     network = BasicRewardNet(venv.observation_space, venv.action_space, normalize_input_layer=RunningNorm)

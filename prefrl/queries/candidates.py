@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -48,14 +48,17 @@ class RecentPlay(Stateful):
         """The longest fragment that could be cut."""
         return int(self._spans.max(initial=0))
 
-    def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
+    def pairs(self, count: int, rng: np.random.Generator) -> Sequence[Pair]:
         shortest, longest = self._lengths[0], min(self._lengths[1], self.longest)
         if longest < shortest:
             return []
-        sides = self.draw(rng.integers(shortest, longest + 1, count).repeat(2), rng)
-        return list(zip(sides[::2], sides[1::2], strict=True))
+        sides = self._views(rng.integers(shortest, longest + 1, count).repeat(2), rng)
+        return _Pairs(list(zip(sides[::2], sides[1::2], strict=True)))
 
     def draw(self, lengths: Sequence[int] | np.ndarray, rng: np.random.Generator) -> list[Trajectory]:
+        return [Trajectory.stitch(views) for views in self._views(lengths, rng)]
+
+    def _views(self, lengths: Sequence[int] | np.ndarray, rng: np.random.Generator) -> list[list[Trajectory]]:
         """Each step is equally likely to be a fragment's middle, and the fragment is shifted to fit.
 
         Drawing among the places where it fits would all but hide the ends of episodes, which is
@@ -94,13 +97,27 @@ class FilmedPlay(RecentPlay):
         super().add([replace(x, states={key: column.copy() for key, column in x.states.items()}) for x in filmed])
 
 
-def _cut(pieces: deque[Trajectory], offset: int, length: int) -> Trajectory:
+@dataclass(frozen=True)
+class _Pairs(Sequence[Pair]):
+    """Stitching copies, so it waits until a pair is read. Many pairs then take the memory of one."""
+
+    _views: list[tuple[list[Trajectory], list[Trajectory]]]
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _Pairs(self._views[index])
+        first, second = self._views[index]
+        return Trajectory.stitch(first), Trajectory.stitch(second)
+
+
+def _cut(pieces: deque[Trajectory], offset: int, length: int) -> list[Trajectory]:
     start = pieces[0].start + offset
     stop = start + length
-    return Trajectory.stitch(
-        [
-            piece.cut(max(start - piece.start, 0), min(stop - piece.start, len(piece)))
-            for piece in pieces
-            if piece.start < stop and start < piece.start + len(piece)
-        ]
-    )
+    return [
+        piece.cut(max(start - piece.start, 0), min(stop - piece.start, len(piece)))
+        for piece in pieces
+        if piece.start < stop and start < piece.start + len(piece)
+    ]

@@ -28,6 +28,6 @@ class PseudoLabels:
     confidence: float
 
     def draw(self, count: int, ensemble: Ensemble, rng: np.random.Generator) -> list[tuple[Pair, float]]:
-        pairs = self.candidates.pairs(self.ratio * count, rng)
+        pairs = list(self.candidates.pairs(self.ratio * count, rng))
         guesses = zip(pairs, ensemble.prefer(pairs).mean(axis=0), strict=True)
         return [(pair, float(p > 0.5)) for pair, p in guesses if max(p, 1 - p) > self.confidence]

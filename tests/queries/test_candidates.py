@@ -1,3 +1,4 @@
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -31,6 +32,19 @@ def test_old_play_is_let_go():
         play.add([piece(0, start, 10)])
     assert watched() is None
     assert min(side.actions[0] for pair in play.pairs(100, np.random.default_rng(0)) for side in pair) == 10
+
+
+def test_pairs_are_copied_only_as_they_are_read():
+    play = RecentPlay((1500, 1500), 2000)
+    play.add([piece(0, 0, 1000), piece(0, 1000, 1000)])
+    tracemalloc.start()
+    pairs = play.pairs(100, np.random.default_rng(0))
+    starts = [first.actions[0] for first, _ in pairs]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200 * pairs[0][0].observations.nbytes / 4
+    play.add([piece(0, 2000, 2000)])
+    assert [first.actions[0] for first, _ in pairs[50:]] == starts[50:]
 
 
 def test_there_are_no_pairs_until_something_is_long_enough():
