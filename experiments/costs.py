@@ -6,12 +6,12 @@ from pathlib import Path
 from experiments.record import train, write
 
 WORK = {
-    "small": "steps=20480 labels=75",
-    "ten_times_the_labels": "steps=20480 labels=750",
-    "true_reward": "steps=204800 reward=true",
-    "ten_times_both": "steps=204800 labels=750",
+    "small": "steps=40960 labels=150",
+    "ten_times_the_labels": "steps=40960 labels=1500",
+    "true_reward": "steps=409600 reward=true",
+    "ten_times_both": "steps=409600 labels=1500",
 }
-"""75 labels in 20,480 steps is the preset's rate."""
+"""The small run is the shortest with the preset's whole warm-up, and has its labels per step."""
 
 if __name__ == "__main__":
     runs = {}

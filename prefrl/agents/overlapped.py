@@ -18,7 +18,9 @@ from torch import Tensor
 from prefrl.agents.models import take_bytes, updating
 from prefrl.agents.on_policy import OnPolicyAgent
 from prefrl.agents.recorder import Recorder
+from prefrl.core import RewardModel, Trajectory
 from prefrl.envs.watch import Tally
+from prefrl.hardware import torch_threads
 from prefrl.state import capture, restore
 
 _COLUMNS = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs")
@@ -41,7 +43,7 @@ class OverlappedAgent(OnPolicyAgent):
     The player writes to `tally`; the one for others to read is `self.tally`.
     """
 
-    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int, tally: Tally, threaded: bool) -> None:
+    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int, tally: Tally, threads: int) -> None:
         super().__init__(model, recorder, seed)
         model.set_logger(Logger(None, []))
         self._player = copy.copy(model)
@@ -51,8 +53,14 @@ class OverlappedAgent(OnPolicyAgent):
         take_bytes(self._player.policy)
         self.tally, self._players_tally = Tally(model.n_envs), tally
         self._rng = np.random.default_rng(seed)
-        self._thread = ThreadPoolExecutor(1, "player", torch.set_num_threads, (1,)) if threaded else None
+        self._thread = ThreadPoolExecutor(1, "player", torch.set_num_threads, (1,)) if threads > 1 else None
+        self._own_threads = max(1, threads // 2)
         self._ahead: Future[dict[str, Any]] | None = None
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        """On half of the threads. The reward's fit gets them all, as the player is soon waiting by then."""
+        with torch_threads(self._own_threads):
+            return super().train(reward, steps, done, total)
 
     def close(self) -> None:
         if self._thread:

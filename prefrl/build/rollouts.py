@@ -20,7 +20,7 @@ from prefrl.core import Candidates
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Tally, Watch
 from prefrl.errors import UsageError, missing_extra
-from prefrl.hardware import CPU, Hardware, available_cpus, torch_threads
+from prefrl.hardware import CPU, Hardware, available_cpus
 from prefrl.queries.candidates import RecentPlay
 from prefrl.randomness import derive_seed
 from prefrl.targets import Config, instantiate
@@ -69,9 +69,8 @@ def build_rollouts(
     if not (isinstance(learner, OnPolicyAgent) and can_overlap(learner.model)):
         logger.warning("agent.overlap is ignored: it needs Discrete actions and an actor-critic with one encoder.")
         return Rollouts(learner, play, env.tally)
-    ahead = OverlappedAgent(learner.model, recorder, derive_seed(config["seed"], "agent"), env.tally, threads > 1)
+    ahead = OverlappedAgent(learner.model, recorder, derive_seed(config["seed"], "agent"), env.tally, threads)
     stack.enter_context(closing(ahead))
-    stack.enter_context(torch_threads(max(1, threads // 2)))  # The other half is the player's.
     return Rollouts(ahead, play, ahead.tally)
 
 
