@@ -13,12 +13,16 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from prefrl import codec
 from prefrl.core import Trajectory, to_columns
 from prefrl.envs.replayable import Replayable
 from prefrl.errors import TrainingError, UsageError, missing_extra
+
+_TRIAL_EPISODES = 10
+_TRIAL_STEPS = 50
 
 
 class Camera:
@@ -75,6 +79,35 @@ class WithShots(VectorWrapper):
     def step(self, actions: Any) -> Any:
         *result, info = self.env.step(actions)
         return *result, {**info, "shots": [source.shot for source in self._sources]}
+
+
+def can_replay(played: Replayable, stage: Replayable) -> bool:
+    """Whether a fresh environment repeats the starts of another's episodes, and the last picture.
+
+    Every step is compared, since a replay that has strayed often ends in the right place by chance.
+    """
+    played.action_space.seed(0)
+    episodes = []
+    for number in range(_TRIAL_EPISODES):
+        seen, ended = [played.reset(seed=None if number else 0)[0]], [False]
+        while len(seen) <= _TRIAL_STEPS and not any(ended):
+            observation, _, *ended, _ = played.step(played.action_space.sample())
+            seen.append(observation)
+        episodes.append((played.history(), seen))
+    picture = draw(played.render)
+
+    def repeats(history: dict[str, Any], seen: list[Any]) -> bool:
+        if not data_equivalence(stage.replay({**history, "actions": []}), seen[0], exact=True):
+            return False
+        for step, action in enumerate(history["actions"], 1):
+            reached, _, *ended, _ = stage.step(action)
+            if not data_equivalence(reached, seen[step], exact=True) or (any(ended) and step < len(seen) - 1):
+                return False
+        return True
+
+    # Backwards, or whatever carries over from one episode to the next would be repeated too.
+    last, *earlier = reversed(episodes)
+    return repeats(*last) and np.array_equal(draw(stage.render), picture) and all(repeats(*x) for x in earlier)
 
 
 def still(frame: np.ndarray) -> bytes:

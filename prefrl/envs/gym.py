@@ -13,10 +13,9 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import seals.util
-from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, draw
+from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, can_replay
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import Purpose, WrapperSpec, wrap
@@ -73,7 +72,7 @@ class GymTask:
             return WithShots(_vector([*filmed, *(self._make_one() for _ in range(cameras, num_envs))]), filmed)
 
         with closing(stage()) as first, closing(stage()) as second:
-            repeats, fps = _repeats(first, second), first.metadata.get("render_fps")
+            repeats, fps = can_replay(first, second), first.metadata.get("render_fps")
         if replay and not repeats:
             logger.warning(
                 "Episodes do not follow from np_random and the actions, so they are filmed live, which is slower."
@@ -142,22 +141,6 @@ class GymTask:
 
 def _vector(envs: Sequence[gym.Env]) -> SyncVectorEnv:
     return SyncVectorEnv([partial(Replayable, env) for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
-
-
-def _repeats(played: Replayable, stage: Replayable) -> bool:
-    """Whether a fresh environment can replay the start of another's third episode, picture and all."""
-    played.action_space.seed(0)
-    for seed in (0, None, None):
-        played.reset(seed=seed)
-        for _ in range(50):
-            expected, _, *ended, _ = played.step(played.action_space.sample())
-            if any(ended):
-                break
-    picture, history = draw(played.render), played.history()
-    if stage.replay({**history, "actions": history["actions"][:-1]}) is None:
-        return False
-    reached = stage.step(history["actions"][-1])[0]
-    return data_equivalence(reached, expected, exact=True) and np.array_equal(draw(stage.render), picture)
 
 
 def _mujoco_warning(message: str) -> None:

@@ -1,4 +1,5 @@
 from contextlib import closing
+from itertools import count
 
 import numpy as np
 import pytest
@@ -37,6 +38,39 @@ def test_frames_show_exactly_the_steps_even_the_last_of_an_episode(replay, seede
     episodes = [Trajectory.stitch([x for x in shown if x.episode == number]) for number in {x.episode for x in shown}]
     for view in (episode.cut(len(episode) // 3, len(episode)) for episode in episodes):
         assert toys.places(camera.frames(view)) == ((view.observations["place"][1:, 0] + 1) * 8).tolist()
+
+
+class Flickering(toys.Corridor):
+    """One early step shows which copy of the environment this is. The episode then goes on as in any other."""
+
+    copies = count()
+
+    def __init__(self, render_mode=None):
+        super().__init__(render_mode)
+        self.copy = next(self.copies)
+
+    def observe(self):
+        return super().observe() | ({"lit": self.copy % 2} if self.steps == 1 else {})
+
+
+class Ageing(toys.Corridor):
+    """Shows how many episodes it has begun."""
+
+    episodes = 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        return super().reset(**options)
+
+    def observe(self):
+        return super().observe() | {"lit": int(self.episodes > 1)}
+
+
+@pytest.mark.parametrize("factory", [Flickering, Ageing])
+def test_an_environment_that_repeats_only_in_part_is_filmed_live(factory, caplog):
+    _, pieces = filmed("gym", 2, factory=factory)
+    assert "filmed live" in caplog.text
+    assert [piece.shots is not None for piece in pieces[:3]] == [True, True, False]
 
 
 def test_a_replay_that_strays_is_never_shown():
