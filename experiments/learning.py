@@ -32,12 +32,12 @@ def on_pendulum(*settings: str) -> list[str]:
     return [f"env=pendulum {setting}" for setting in settings]
 
 
-QBERT = "env=qbert steps=409600 agent.ent_coef=0.02 eval.deterministic=false"
+QBERT = "env=qbert steps=409600 agent.ent_coef=0.02 eval.deterministic=false eval.episodes=100"
 STUDIES = {
     "pendulum": Study(["env=pendulum"], 3),
     "pong": Study(["env=pong"], 3),
     "pong_1000": Study(["env=pong labels=1000 fragment_length=50 reward.updates_per_label=1.5"], 3),
-    "qbert": Study([QBERT], 1, f"{QBERT} reward=true"),
+    "qbert": Study([QBERT], 3, f"{QBERT} reward=true"),
     "sentiment": Study(["env=sentiment"], 1),
     "dialogue": Study(["env=dialogue"], 1),
     "pebble": Study(on_pendulum("method=pebble labels=100"), 3),
