@@ -11,7 +11,6 @@ from typing import Any
 
 import ale_py
 import gymnasium as gym
-import numpy as np
 import seals.util
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
