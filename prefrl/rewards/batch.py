@@ -1,14 +1,14 @@
 """The only route from trajectories into a reward network. It never reads what is privileged."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prefrl.core import Trajectory, from_columns
+from prefrl.core import Comparison, Trajectory, from_columns
 from prefrl.errors import UsageError
 from prefrl.sequences import collate, join, pack, unpack
 
@@ -73,16 +73,22 @@ class Batch:
         return torch.cat(unpack(self._packing, output)) if self._extra else output
 
 
-def micro_batches(items: Sequence[Item], sizes: Sequence[int], limit: int) -> Iterator[Sequence[Item]]:
-    """Consecutive runs whose sizes add up to at most `limit`. A larger item goes alone."""
-    start = total = 0
-    for place, size in enumerate(sizes):
-        if total + size > limit and place > start:
-            yield items[start:place]
-            start, total = place, 0
-        total += size
-    if start < len(items):
-        yield items[start:]
+def micro_batches(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
+    """Consecutive runs whose sizes add up to at most `limit`. A larger item goes alone. Each is read once."""
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        if group and total + size(item) > limit:
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size(item)
+    if group:
+        yield group
+
+
+def steps_of(comparison: Comparison) -> int:
+    return len(comparison.query.first) + len(comparison.query.second)
 
 
 def _tensor(array: np.ndarray, device: torch.device) -> Tensor:

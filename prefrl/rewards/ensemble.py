@@ -12,7 +12,7 @@ from prefrl.core import Comparison, Comparisons, Pair, Trajectory, to_columns
 from prefrl.encoders import place
 from prefrl.errors import TrainingError, UsageError
 from prefrl.hardware import Hardware
-from prefrl.rewards.batch import Batch, micro_batches, reads_sequences
+from prefrl.rewards.batch import Batch, micro_batches, reads_sequences, steps_of
 from prefrl.rewards.loss import preference_logits
 from prefrl.signature import Signature, column_spaces
 
@@ -63,7 +63,7 @@ class Ensemble:
         """(members, steps), normalised."""
         windows = [window for trajectory in trajectories for window in self._windows(trajectory)]
         outputs = [torch.empty(len(self.networks), 0, device=self.device)]
-        for group in micro_batches(windows, [len(view) for view, _ in windows], self.micro_batch_steps):
+        for group in micro_batches(windows, lambda window: len(window[0]), self.micro_batch_steps):
             batch = self.batch([view for view, _ in group])
             outputs.append(torch.stack([batch.run(network)[0] for network in self.networks]))
         rewards = self._normalise(torch.cat(outputs, dim=1)).cpu().numpy()
@@ -77,7 +77,7 @@ class Ensemble:
     def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
         """(members, pairs): the probability that the first is better."""
         logits = [torch.empty(len(self.networks), 0, device=self.device)]
-        for group in micro_batches(pairs, [len(a) + len(b) for a, b in pairs], self.micro_batch_steps):
+        for group in micro_batches(pairs, lambda pair: sum(map(len, pair)), self.micro_batch_steps):
             batch = self.batch([side for pair in group for side in pair])
             terms = [batch.run(network)[1] for network in self.networks]
             logits.append(torch.stack([preference_logits(x, batch.lengths, self.discount) for x in terms]))
@@ -85,8 +85,7 @@ class Ensemble:
 
     def predict(self, comparisons: Sequence[Comparison]) -> np.ndarray:
         """(pairs,): the members' mean probability that the first is better."""
-        sizes = [len(c.query.first) + len(c.query.second) for c in comparisons]
-        groups = micro_batches(comparisons, sizes, self.micro_batch_steps)
+        groups = micro_batches(comparisons, steps_of, self.micro_batch_steps)
         return np.concatenate([[], *(self.prefer([c.query.open() for c in group]).mean(axis=0) for group in groups)])
 
     def __call__(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch import Tensor
 from prefrl.core import Comparison, Comparisons, Pair, Trajectory
 from prefrl.randomness import GlobalStream
 from prefrl.rewards.augmentation import PseudoLabels, crop
-from prefrl.rewards.batch import micro_batches
+from prefrl.rewards.batch import micro_batches, steps_of
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.loss import preference_logits, preference_loss
@@ -91,19 +91,19 @@ class Trainer(Stateful):
 
     def backward(self, comparisons: Sequence[Comparison]) -> Tensor:
         """Accumulates the gradient of one batch, which its micro-batches do not change."""
-        sizes = [len(c.query.first) + len(c.query.second) for c in comparisons]
+        steps = sum(map(steps_of, comparisons))
         total = torch.zeros((), device=self.ensemble.device)
         self.ensemble.moments *= _MOMENT_DECAY
-        for group in micro_batches(comparisons, sizes, self.ensemble.micro_batch_steps):
+        for group in micro_batches(comparisons, steps_of, self.ensemble.micro_batch_steps):
             examples = [(c.query.open(), c.p_first) for c in group]
-            total += self._accumulate(examples, 1 / len(comparisons), self.output_penalty / sum(sizes))
+            total += self._accumulate(examples, 1 / len(comparisons), self.output_penalty / steps)
         return total
 
     def _backward_guesses(self, pseudo_labels: PseudoLabels, count: int) -> None:
         self.ensemble.networks.eval()
         guesses = pseudo_labels.draw(count, self.ensemble, self._rng)
         self.ensemble.networks.train()
-        for group in micro_batches(guesses, [2 * len(pair[0]) for pair, _ in guesses], self.ensemble.micro_batch_steps):
+        for group in micro_batches(guesses, lambda guess: sum(map(len, guess[0])), self.ensemble.micro_batch_steps):
             self._accumulate(group, 1 / (pseudo_labels.ratio * count), 0.0)
 
     def _accumulate(self, examples: Sequence[tuple[Pair, float | None]], per_pair: float, per_step: float) -> Tensor:

@@ -60,7 +60,7 @@ class Player:
         """`forks` episodes for each prompt, side by side."""
         opened = [(own, self.chat.opening(own)) for own in map(self.chat.adapt, prompts)]
         episodes = []
-        for group in micro_batches(opened, [len(tokens) + forks * self._room for _, tokens in opened], _CACHE_TOKENS):
+        for group in micro_batches(opened, lambda opening: len(opening[1]) + forks * self._room, _CACHE_TOKENS):
             executor = Executor(model)
             roots = [executor.start(tokens, int(rng.integers(2**63))) for _, tokens in group]
             executor.read(roots)

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import numpy as np
 import pytest
 import torch
@@ -35,6 +37,21 @@ def test_micro_batches_give_the_gradient_of_the_whole_batch():
         gradients.append([weight.grad for weight in reward.ensemble.networks.parameters()])
     assert passes == [6000] + [600] * 10
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_each_candidate_pair_is_read_once_as_reading_may_copy_it():
+    reads = []
+
+    class Counted(list):
+        def __getitem__(self, index):
+            reads.append(index)
+            return super().__getitem__(index)
+
+        __iter__ = Sequence.__iter__
+
+    pairs = Counted((toys.trajectory(10, seed=n), toys.trajectory(10, seed=n + 9)) for n in range(5))
+    assert toys.trainer(micro_batch_steps=40).prefer(pairs).shape[1] == 5
+    assert reads == [0, 1, 2, 3, 4, 5]  # The last finds the end.
 
 
 def test_images_reach_the_network_as_bytes():
