@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefrl.sequences import Merged, block_causal_mask, collate, pack, shifted_mask
+from prefrl.sequences import Merged, block_causal_mask, collate, pack, segment_sum, shifted_mask
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +66,11 @@ class LanguageModel:
             output = self.module.base_model(**self._inputs(row["tokens"], *self._apart(row)), output_hidden_states=True)
             places = np.flatnonzero(row["marked"])
             features.append(read(output.hidden_states)[0, self._tensor(places)].float())
-            owners.append(self._tensor(row["owners"][places]))
-        every, owner = torch.cat(features), torch.cat(owners)
-        sums = every.new_zeros(len(tokens), every.shape[1]).index_add(0, owner, every)
-        return sums / owner.bincount(minlength=len(tokens)).clamp(min=1)[:, None]
+            owners.append(row["owners"][places])
+        owner = np.concatenate(owners)
+        counts = np.bincount(owner, minlength=len(tokens))
+        sums = segment_sum(torch.cat(features)[self._tensor(np.argsort(owner, kind="stable"))], counts)
+        return sums / self._tensor(counts.clip(1))[:, None]
 
     def new_cache(self) -> Any:
         from transformers import DynamicCache

@@ -115,3 +115,14 @@ def test_a_conversation_beyond_the_models_reach_is_refused(gpt2):
     executor = Executor(gpt2)
     with pytest.raises(UsageError, match="401 tokens, but the model reads 400"):
         executor.reply([executor.start([3] * 399)], 5)
+
+
+def test_packed_pooling_is_the_mean_over_the_marked_tokens_of_each_sequence_alone(gpt2):
+    tokens = [[4, 9], [5, 80, 33, 7, 2], [8], [1, 6, 3]]
+    marked = [[0, 1], [0, 1, 1, 0, 1], [0], [1, 1, 1]]
+    expected = []
+    for own, marks in zip(tokens, marked, strict=True):
+        states = gpt2.module.base_model(torch.tensor([own])).last_hidden_state[0]
+        expected.append(torch.tensor(marks).float() @ states / max(sum(marks), 1))
+    pooled = gpt2.pooled(tokens, marked, lambda layers: layers[-1])
+    torch.testing.assert_close(pooled, torch.stack(expected), atol=1e-4, rtol=1e-4)
