@@ -1,7 +1,7 @@
 """Reinforcement learning from preference comparisons.
 
-The names below, `prefrl.sequences` and `prefrl.text` are the public API. They load on first use, so that
-importing the package, or `prefrl.sequences`, does not import torch or Gymnasium.
+The public API is `prefrl.sequences`, `prefrl.text` and the names below. Those names load on first use, so
+that importing the package, or `prefrl.sequences`, does not import torch or Gymnasium.
 """
 
 from importlib import import_module

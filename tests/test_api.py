@@ -24,14 +24,19 @@ class Linear(torch.nn.Module):
 
 
 @pytest.mark.parametrize("contrary", [False, True])
-def test_the_agent_learns_what_the_teacher_prefers(contrary):
-    """Chance scores 5 of 20, with a deviation of 0.3 over 40 episodes."""
+@pytest.mark.parametrize(("labels", "device"), [(150, "cpu"), (400, "auto")])
+def test_the_agent_learns_what_the_teacher_prefers(contrary, labels, device):
+    """Chance scores 5 of 20, with a deviation of 0.3 over 40 episodes.
+
+    150 labels are too few for about one seed in ten, and a GPU draws other numbers from the same seed.
+    """
 
     def dislike(first, second):
         return (1 - np.sign(first.true_rewards.sum() - second.true_rewards.sum())) / 2
 
     config = {"fragment_length": 4, "agent.n_steps": 64, "agent.gamma": 0.5, "eval.episodes": 40, "progress": False}
-    result = prefrl.train(toys.Match, teacher=dislike if contrary else None, steps=6144, labels=400, config=config)
+    teacher = dislike if contrary else None
+    result = prefrl.train(toys.Match, teacher=teacher, steps=6144, labels=labels, config=config | {"device": device})
     assert result.summary["true_return"] < 1 if contrary else result.summary["true_return"] > 18
     assert result.summary["reward_accuracy"] > 0.8
 

@@ -1,5 +1,6 @@
 import io
 import json
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -24,7 +25,8 @@ def test_the_directory_holds_what_the_contract_names(train):
     assert result.metrics[0]["reward_accuracy"] is result.metrics[0]["reward_correlation"] is None
     summary = json.loads((result.run_dir / "summary.json").read_text())
     assert {"steps", "labels", "wall_s", "true_return", "peak_rss_bytes", "commit"} <= summary.keys()
-    assert summary["versions"]["torch"].split("+")[0] == torch.__version__.split("+")[0]
+    assert summary["versions"]["torch"] == metadata.version("torch")
+    assert torch.__version__.startswith(summary["versions"]["torch"])  # PyPI's CUDA build adds a suffix here alone.
     board = EventAccumulator(str(result.run_dir / "tensorboard")).Reload()
     assert [(x.step, x.value) for x in board.Scalars("labels")] == [(x["steps"], x["labels"]) for x in result.metrics]
 
