@@ -50,7 +50,7 @@ class Store:
         answered = self._archive.ids("teacher")
         if len(answered) != progress.labels:
             # The play since is about to be repeated. The same stream would ask the same questions.
-            rng.bit_generator.advance(len(answered) << 64)  # type: ignore[attr-defined]
+            rng.bit_generator.state = rng.bit_generator.jumped(len(answered)).state  # type: ignore[attr-defined]
             progress.labels = len(answered)
         for query_id in answered & progress.pending.keys():
             del progress.pending[query_id]
