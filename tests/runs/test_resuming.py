@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import prefrl
 from prefrl import Comparison, TrainingError, UsageError
 from prefrl.data.archive import Archive
 from prefrl.data.sources import open_comparisons
+from prefrl.queries.selectors import to_queries
 from prefrl.runs.checkpoints import Checkpoints
 from tests import toys
 
@@ -39,6 +41,17 @@ class Drifting(toys.Counter):
 
     def step(self, action):
         return np.random.default_rng().random(1, np.float32), *super().step(action)[1:]
+
+
+class Stamping:
+    """Uniform pairs with a random stamp. Without it, one unbroken run in five draws some pair twice by chance."""
+
+    def select(self, candidates, count, reward, dataset, rng):
+        pairs = []
+        for _ in range(count):  # One by one, so that a repeated stream repeats the stamps whatever the count.
+            ((first, second),) = candidates.pairs(1, rng)
+            pairs.append((replace(first, actions=first.actions + rng.random(dtype=np.float32) / 1000), second))
+        return to_queries(pairs)
 
 
 def signal_at(rounds, number=signal.SIGTERM):
@@ -98,7 +111,8 @@ def test_episodes_restart_where_they_cannot_be_replayed(env, train):
 
 
 def test_twenty_kills_lose_no_label_and_count_none_twice(train):
-    config, rng, seen, torn = {"checkpoint.seconds": 0, "round_steps": 32}, random.Random(0), set(), 0
+    config = {"checkpoint.seconds": 0, "round_steps": 32, "queries._target_": f"{__name__}.Stamping"}
+    rng, seen, torn = random.Random(0), set(), 0
     arguments = {"steps": 3200, "labels": 300, "run_dir": "run"}
     for attempt in range(20):
         job = multiprocessing.get_context("fork").Process(target=train, args=("pendulum", config), kwargs=arguments)
