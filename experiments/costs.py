@@ -10,8 +10,11 @@ WORK = {
     "ten_times_the_labels": "steps=40960 labels=1500",
     "true_reward": "steps=409600 reward=true",
     "ten_times_both": "steps=409600 labels=1500",
+    "tiny": "steps=20480 labels=75",
+    "ten_times_tiny": "steps=204800 labels=750",
 }
 """The small run is the shortest with the preset's whole warm-up, and has its labels per step."""
+BASES = {"ten_times_the_labels": "small", "ten_times_both": "small", "ten_times_tiny": "tiny"}
 
 if __name__ == "__main__":
     runs = {}
@@ -20,8 +23,8 @@ if __name__ == "__main__":
             summary, _ = train(["env=pong", "eval.episodes=0", *work.split()], Path(folder, name))
             runs[name] = {"work": work, "seconds": summary["wall_s"], "peak_rss_mb": summary["peak_rss_bytes"] / 1e6}
     ratios = {
-        f"{name}_{key}": runs[name][key] / runs["small"][key]
-        for name in ("ten_times_the_labels", "ten_times_both")
+        f"{name}_{key}": runs[name][key] / runs[base][key]
+        for name, base in BASES.items()
         for key in ("seconds", "peak_rss_mb")
     }
     cost = runs["ten_times_both"]["seconds"] / runs["true_reward"]["seconds"]
