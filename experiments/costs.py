@@ -13,7 +13,7 @@ WORK = {
     "tiny": "steps=20480 labels=75",
     "ten_times_tiny": "steps=204800 labels=750",
 }
-"""The small run is the shortest with the preset's whole warm-up, and has its labels per step."""
+"""The small and tiny runs have the preset's labels per step. Small is the shortest with its whole warm-up."""
 BASES = {"ten_times_the_labels": "small", "ten_times_both": "small", "ten_times_tiny": "tiny"}
 
 if __name__ == "__main__":
