@@ -78,11 +78,12 @@ def micro_batches(items: Iterable[Item], size: Callable[[Item], int], limit: int
     group: list[Item] = []
     total = 0
     for item in items:
-        if group and total + size(item) > limit:
+        length = size(item)
+        if group and total + length > limit:
             yield group
             group, total = [], 0
         group.append(item)
-        total += size(item)
+        total += length
     if group:
         yield group
 
