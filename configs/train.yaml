@@ -40,10 +40,12 @@ dataset:  # the oldest pairs leave once either limit is reached
   max_pairs: 5_000
   max_bytes: 500_000_000  # compressed
 
-eval:  # of the final agent, on seeds of its own
+eval:  # on fresh environments, with seeds of their own
+  every: null  # steps between evaluations during training, which add eval_return to the metrics; null is only at the end
   episodes: 100
   deterministic: true  # the likeliest action, not a sampled one
   max_steps: 30_000  # a longer episode counts with what it has by then
+callbacks: []  # import paths, or {_target_: PATH, NAME: VALUE}; each sees every round, adds metrics and may stop the run
 
 seed: 0
 device: auto  # CUDA when present
@@ -54,6 +56,7 @@ progress: true
 checkpoint:
   seconds: 60  # between two, or 20 times what the last took if that is longer; 0 is every round
   keep: 2
+  grace_seconds: 5  # that a round gets to end after a signal; then the run stops without a new checkpoint
 wandb:
   project: null  # a name turns on logging to Weights & Biases
   entity: null

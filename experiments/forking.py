@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from experiments.record import best_seconds, write
-from prefrl.hardware import available_cpus, tuned_for
+from prefrl.compute.hardware import available_cpus, tuned_for
 from prefrl.sequences import Turn, merge
 from prefrl.text import Executor, LanguageModel
 from prefrl.text.loading import load

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from experiments.record import train, write
-from prefrl.build import build_task
+from experiments.record import preset, train, write
+from prefrl.compute.hardware import available_cpus
+from prefrl.config.compose import options
 from prefrl.envs.watch import Watch
-from prefrl.hardware import available_cpus
+from prefrl.recipes.agent import build_task
 from prefrl.report.statistics import stratified_iqm
-from prefrl.settings.compose import compose, options
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
 def random_return(name: str) -> float:
     """Over the first episode of each of 50 environments."""
     returns: dict[int, float] = {}
-    with closing(Watch(build_task(compose({"env": name})).make(50, "evaluate"))) as env:
+    with closing(Watch(build_task(preset(env=name)).make(50, "evaluate"))) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
         while len(returns) < env.num_envs:

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from experiments.record import best_seconds, write
-from prefrl.build import build_reward, build_task
+from experiments.record import best_seconds, preset, write
+from prefrl.compute.hardware import CPU, keep_freed_memory
 from prefrl.core import Comparison, Fragment, Query, Trajectory
-from prefrl.hardware import CPU, keep_freed_memory
+from prefrl.recipes.agent import build_task
+from prefrl.recipes.reward import build_reward
+from prefrl.rewards.trainer import RewardContext
 from prefrl.sequences import Packing
-from prefrl.settings.compose import compose
 
 
 def one_per_row(lengths: list[int], max_length: int) -> Packing:
@@ -22,16 +23,17 @@ def one_per_row(lengths: list[int], max_length: int) -> Packing:
 
 def compare(env: str, batches: int) -> dict[str, Any]:
     """The same batches, of 20 to 100 steps a fragment, through the trainer's forward and backward pass."""
-    config, rng = compose({"env": env, "reward": "transformer"}), np.random.default_rng(0)
+    config, rng = preset(env=env, reward="transformer"), np.random.default_rng(0)
     task = build_task(config)
-    trainer: Any = build_reward(config, task.signature, CPU, 100, centre=True)
+    run = RewardContext(signature=task.signature, hardware=CPU, seed=0, context=100, centre=True, method=config.method)
+    trainer: Any = build_reward(config.reward, run)
     space: spaces.Box = task.signature.observation_space
 
     def fragment(steps: int) -> Fragment:
         states = np.broadcast_to(space.sample(), (steps + 1, *space.shape))
         return Fragment.copy_of(Trajectory({"obs": states}, rng.integers(2, size=steps)))
 
-    lengths = rng.integers(20, 101, (batches, trainer.batch_pairs))
+    lengths = rng.integers(20, 101, (batches, trainer.settings.batch_pairs))
     data = [[Comparison(Query(fragment(n), fragment(n)), 1.0) for n in batch] for batch in lengths]
 
     def epoch() -> float:

@@ -12,8 +12,8 @@ from stable_baselines3 import PPO
 
 import prefrl
 from experiments.record import write
-from prefrl.agents.overlapped import OverlappedAgent
-from prefrl.agents.payer import Payer
+from prefrl.agents.reward_source import RewardSource
+from prefrl.agents.sb3.overlapped import OverlappedAgent
 from prefrl.envs.atari import AtariTask
 from prefrl.envs.watch import Watch
 from prefrl.rewards.trainer import Trainer
@@ -23,7 +23,7 @@ PHASES = (
     ("loading_and_resets", Watch, "reset"),
     ("emulator", Watch, "step"),
     ("acting", PPO, "collect_rollouts"),
-    ("scoring", Payer, "pay"),
+    ("scoring", RewardSource, "assign"),
     ("reward_fit", Trainer, "fit"),
     ("agent_update", OverlappedAgent, "_estimate_advantages"),
     ("agent_update", PPO, "train"),

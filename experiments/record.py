@@ -10,7 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from prefrl.hardware import available_cpus
+from prefrl.compute.hardware import available_cpus
+from prefrl.config.compose import compose
+from prefrl.config.sections import TrainSettings, validated
 from prefrl.runs.directory import read_metrics
 from prefrl.runs.provenance import commit, versions
 
@@ -25,6 +27,11 @@ def train(overrides: Sequence[str], run_dir: Path) -> tuple[dict[str, Any], list
         command = [sys.executable, "-m", "prefrl", "train", *overrides, f"run_dir={run_dir}", "progress=false"]
         subprocess.run(command, check=True)
     return json.loads((run_dir / "summary.json").read_text()), read_metrics(run_dir)
+
+
+def preset(overrides: Mapping[str, Any] | None = None, **choices: str) -> TrainSettings:
+    """Returns the settings of `prefrl train GROUP=OPTION ... KEY=VALUE ...`."""
+    return validated(TrainSettings, compose(choices, overrides).values)
 
 
 def peer(python: str, script: str, work: Mapping[str, Any]) -> dict[str, Any]:

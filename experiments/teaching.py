@@ -17,9 +17,11 @@ import psutil
 import prefrl
 from examples.scripted import cart_on_the_left, teach
 from experiments.record import train, write
-from prefrl.build import build_task
+from prefrl.agents.sb3.saved import Sb3Policy
+from prefrl.config.sections import EvalSettings
 from prefrl.envs.task import Task
-from prefrl.runs.directory import read_config, read_metrics
+from prefrl.recipes.agent import build_task
+from prefrl.runs.directory import read_metrics, read_settings
 from prefrl.runs.evaluation import record
 
 
@@ -43,13 +45,14 @@ def sittings(folder: Path) -> dict[str, Any]:
             if until == 240:
                 process.wait()
     train(work.split(), folder / "oracle")
-    task = build_task(read_config(folder / "taught"))
+    task = build_task(read_settings(folder / "taught"))
     return {"work": work, **{name: _positions(folder / name, task) for name in ("taught", "oracle")}}
 
 
 def _positions(run_dir: Path, task: Task) -> dict[str, float]:
     """After the first fifth of ten episodes. The picture shows -2.4 to 2.4, and the script aims at -1.2."""
-    with closing(record(prefrl.load_agent(run_dir), task, 0, 10, True, 500)) as episodes:
+    ten = EvalSettings(episodes=10, deterministic=True, max_steps=500)
+    with closing(record(Sb3Policy(prefrl.load_agent(run_dir)), task, 0, ten)) as episodes:
         x = np.concatenate([episode.observations[100:, 0] for episode in episodes])
     return {"median_position": float(np.median(x)), "share_in_left_half": float(np.mean((x > -2.4) & (x < 0)))}
 

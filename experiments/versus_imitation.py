@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from experiments.record import peer, train, write
-from prefrl.build import build, build_task
+import prefrl
+from experiments.record import peer, preset, train, write
+from prefrl.agents.sb3.saved import Sb3Policy
+from prefrl.config.compose import compose
+from prefrl.recipes.agent import build_task
 from prefrl.runs.evaluation import evaluate
-from prefrl.settings.compose import assign, compose
 
 HORIZON = 1_024
 """imitation cuts fragments from finished episodes only, so both sides get a time limit."""
@@ -60,7 +62,7 @@ def ratio(runs: list[dict[str, Any]], key: str) -> float:
 
 
 def pong(python: str) -> dict[str, Any]:
-    config = compose({"env": "pong"})
+    config = compose({"env": "pong"}).values
     episodes = HORIZON * config["env"]["num_envs"]
     lots = ITERATIONS + 2  # One is untrained play, and one follows the initial comparisons.
     labels = round(lots * episodes * config["labels"] / config["steps"])
@@ -72,7 +74,7 @@ def pong(python: str) -> dict[str, Any]:
 
 def memory(python: str) -> dict[str, Any]:
     """At 84x84, with one epoch of each training, which changes no peak."""
-    config = compose({"env": "pong"})
+    config = compose({"env": "pong"}).values
     config["env"]["size"], config["agent"]["n_epochs"] = 84, 1
     work = {"config": config, "horizon": 1_000, "iterations": 4, "labels": 3_000, "epochs": 1}
     own = "env=pong env.size=84 env.horizon=1000 agent.n_epochs=1"
@@ -81,7 +83,7 @@ def memory(python: str) -> dict[str, Any]:
 
 
 def pendulum(python: str) -> dict[str, Any]:
-    config = compose({"env": "pendulum"})
+    config = compose({"env": "pendulum"}).values
     work = {"config": config, "steps": 73_728, "labels": config["labels"], "epochs": 10}
     runs = [ours("env=pendulum warmup_steps=4096", config, peer(python, "imitation_pendulum.py", work))]
     return {"speed_ratio": ratio(runs, "seconds"), "runs": runs}
@@ -97,30 +99,22 @@ def soonest(python: str) -> dict[str, Any]:
     return {"ratio_of_medians": theirs / own, "settings": HURRIED, "runs": runs}
 
 
-class _Reached(Exception):
-    pass
-
-
 def _soonest(seed: int) -> dict[str, Any]:
     started, result = time.monotonic(), {"reached": False, "off_clock": 0.0}
+    settings = preset({"eval.episodes": SOONEST["episodes"]}, env="pendulum")
 
-    def check(metrics: dict[str, Any]) -> None:
+    def check(run: prefrl.RunView) -> None:
         paused = time.monotonic()
-        returns = evaluate(built.model, build_task(config), 1 << 20, SOONEST["episodes"], True, 200)
-        result.update(true_return=np.mean(returns), steps=metrics["steps"], labels=metrics["labels"])
+        returns = evaluate(Sb3Policy(run.agent), build_task(settings), 1 << 20, settings.eval)["true_returns"]
+        result.update(true_return=np.mean(returns), steps=run.metrics["steps"], labels=run.metrics["labels"])
         result["off_clock"] += time.monotonic() - paused
         if np.mean(returns) >= SOONEST["target"]:
-            raise _Reached
+            result["reached"] = True
+            run.stop()
 
     with tempfile.TemporaryDirectory() as folder:
-        config = compose({"env": "pendulum", "agent": "sac"})
-        for key, value in {**HURRIED, "seed": seed, "run_dir": folder, "progress": False}.items():
-            assign(config, key, value)
-        try:
-            with build(config) as built:
-                built.run.execute(check)
-        except _Reached:
-            result["reached"] = True
+        config = {**HURRIED, "progress": False, "eval.episodes": 0}
+        prefrl.train("pendulum", agent="sac", seed=seed, run_dir=folder, callbacks=[check], config=config)
     return {"seconds": time.monotonic() - started - result.pop("off_clock"), **result}
 
 

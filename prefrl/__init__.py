@@ -4,8 +4,11 @@ The public API is `prefrl.sequences`, `prefrl.text` and the names below. Those n
 that importing the package, or `prefrl.sequences`, does not import torch or Gymnasium.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from prefrl.formats.moves import MovedModules
 
 if TYPE_CHECKING:
     from prefrl.api import load_agent, load_reward, train
@@ -13,12 +16,14 @@ if TYPE_CHECKING:
     from prefrl.errors import TrainingError, UsageError
     from prefrl.rewards.diagnostics import epic_distance
     from prefrl.rewards.wrapper import LearnedReward
+    from prefrl.runs.callbacks import RunView
 
 __all__ = [
     "Comparison",
     "Fragment",
     "LearnedReward",
     "Query",
+    "RunView",
     "TrainingError",
     "Trajectory",
     "UsageError",
@@ -27,7 +32,9 @@ __all__ = [
     "load_reward",
     "train",
 ]
-_HOMES = ("errors", "core", "rewards.diagnostics", "rewards.wrapper", "api")
+_HOMES = ("errors", "core", "rewards.diagnostics", "rewards.wrapper", "runs.callbacks", "api")
+
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -1,35 +1,43 @@
 """The Python entry points."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
 
-from prefrl.agents.saved import load_model
-from prefrl.build import Given, build
+from prefrl.agents.roles import Learner
+from prefrl.agents.saved import load_policy
+from prefrl.compute.hardware import choose_hardware
+from prefrl.config.compose import compose, options, preset_of, unknown_option
+from prefrl.config.keys import GROUPS
+from prefrl.config.request import Request
 from prefrl.core import Fragment, RewardModel, Teacher
 from prefrl.errors import UsageError, suggestion
-from prefrl.hardware import choose_hardware
-from prefrl.rewards.ensemble import Ensemble
-from prefrl.rewards.saved import REWARD_FILE, load_ensemble
+from prefrl.formats.state import Checkpointed
+from prefrl.formats.storage import load_weights
+from prefrl.recipes.online import assemble
+from prefrl.rewards.ensemble import FORMAT_VERSION, REWARD_FILE, Ensemble
+from prefrl.rewards.roles import scorer_of
+from prefrl.rewards.saved import load_ensemble
+from prefrl.runs.callbacks import Callback
 from prefrl.runs.directory import read_metrics
-from prefrl.settings.checks import check
-from prefrl.settings.compose import GROUPS, assign, compose, options, unknown_option
-from prefrl.targets import plain
+from prefrl.runs.planning import plan
+from prefrl.runs.run import Run
 from prefrl.text.loading import POLICY_FOLDER, load
+
+_ROLES = ("agent", "reward", "teacher")
 
 
 @dataclass(frozen=True)
 class Result:
-    """Also unpacks as `agent, reward, metrics`."""
+    """What a run has made. It also unpacks as `agent, reward, metrics`."""
 
     agent: Any
-    """A stable-baselines3 model or, for text, a transformers one."""
+    """A stable-baselines3 model, an agent of your own or, for text, a transformers model."""
     reward: RewardModel
     metrics: list[dict[str, Any]] = field(repr=False)
     """One dict per round, as in `metrics.jsonl`."""
@@ -43,7 +51,7 @@ class Result:
 def train(
     env: str | Callable[..., gym.Env],
     *,
-    agent: str | BaseAlgorithm | None = None,
+    agent: str | BaseAlgorithm | Learner | None = None,
     reward: str | nn.Module | None = None,
     teacher: str | Teacher | Callable[[Fragment, Fragment], Any] | None = None,
     steps: int | None = None,
@@ -51,18 +59,27 @@ def train(
     seed: int | None = None,
     run_dir: str | Path | None = None,
     on_round: Callable[[dict[str, Any]], object] | None = None,
+    callbacks: Sequence[Callback] = (),
     config: Mapping[str, Any] | None = None,
+    config_dir: str | Path | None = None,
 ) -> Result:
-    """Trains an agent from comparisons. Whatever is left out comes from the environment's preset.
+    """Trains an agent from comparisons.
+
+    In a new run, whatever is left out comes from the environment's preset. If `run_dir` holds a run, it comes from
+    that run's own settings.
 
     Args:
         env: A preset's name, a Gymnasium id, or a function that makes one environment.
-        agent: An option of the `agent` group, or a stable-baselines3 model to train in place.
+        agent: An option of the `agent` group, or an agent to train in place: a stable-baselines3 model, or an
+            object with `n_steps`, `act`, `learn`, `state_dict` and `load_state_dict`.
         reward: An option of the `reward` group, or a module with `forward(obs, action, next_obs)`.
         teacher: An option of the `teacher` group, an object with `ask` and `answers`, or a function
             of two fragments that returns 1 (the first), 0, 0.5 (a tie) or None (skip).
-        on_round: Called with each round's metrics.
+        on_round: A function that is called with each round's metrics.
+        callbacks: Functions that are called with a `RunView` after each round. They may return further metrics, and
+            may stop the run.
         config: Any other key of the command line, such as `{"env.horizon": 200}`.
+        config_dir: A folder with further options of the groups, as for `--config-dir`.
 
     Raises:
         UsageError: A setting cannot work.
@@ -70,63 +87,76 @@ def train(
     """
     named: dict[str, Any] = {"agent": agent, "reward": reward, "teacher": teacher}
     named |= {"steps": steps, "labels": labels, "seed": seed, "run_dir": run_dir}
-    settings = {**_env_settings(env), **(config or {}), **{k: v for k, v in named.items() if v is not None}}
-    if settings.get("reward") is True:
-        settings["reward"] = "true"
-    choices = {group: settings.pop(group) for group in GROUPS if isinstance(settings.get(group), str)}
-    own = {
-        role: settings.pop(role)
-        for role in ("agent", "reward", "teacher")
-        if not isinstance(settings.get(role, {}), Mapping)
-    }
-    for role, kind in (("agent", BaseAlgorithm), ("reward", nn.Module)):
-        if role in own and not isinstance(own[role], kind):
-            raise UsageError(f"{role}= takes a name or a {kind.__name__}, not {own[role]!r}.")
-
-    composed = compose(choices)
-    for key, value in settings.items():
-        assign(composed, key, value.item() if isinstance(value, np.generic) else value)
-    check(composed)
-    # The saved config names the user's objects, not the defaults that they replace.
-    composed |= {role: {"_target_": plain(own[role])} for role in own.keys() - {"reward"}}
-    if "reward" in own:
-        composed["reward"] |= {"network": {"_target_": plain(own["reward"])}, "members": 1}
-
-    with build(composed, Given(own.get("agent"), own.get("reward"), own.get("teacher"))) as built:
-        summary = built.run.execute(on_round)
-    directory = built.run.directory
-    metrics = read_metrics(directory)
-    if not built.run.progress.steps:  # It finished earlier, and its checkpoints have been deleted since.
-        saved = load_reward(directory, network=own.get("reward")) if (directory / REWARD_FILE).exists() else None
-        return Result(load_agent(directory), saved or built.reward, metrics, summary, directory)
-    return Result(built.model, built.reward, metrics, summary, directory)
+    request = _request(env, {**(config or {}), **{k: v for k, v in named.items() if v is not None}}, config_dir)
+    if not isinstance(callbacks, Sequence) or isinstance(callbacks, str):
+        raise UsageError(f"callbacks= takes a list, as in callbacks=[my_callback], not {callbacks!r:.80}.")
+    planned = plan(replace(request, objects={**request.objects, "callbacks": callbacks}) if callbacks else request)
+    with assemble(planned) as run:
+        if summary := planned.summary:
+            run.observers.display.say(f"Already finished: {run.directory}")
+            model = _load_finished(run, summary["steps"])
+        else:
+            summary, model = run.execute(on_round), run.outcome.model
+    return Result(model, scorer_of(run.learning.reward), read_metrics(run.directory), summary, run.directory)
 
 
-def load_agent(run_dir: str | Path, *, device: str = "cpu") -> Any:
-    """The stable-baselines3 model that a run saved, with no environment attached; for text, a transformers model."""
+def load_agent(run_dir: str | Path, *, device: str = "cpu", agent: Any = None) -> Any:
+    """Returns the agent that a run saved, with no environment attached. For text, it is a transformers model.
+
+    `agent` is needed only if the run was handed an agent of your own as an object. Give one of the same shape.
+    """
     hardware, policy = choose_hardware(device, "float32"), Path(run_dir).expanduser() / POLICY_FOLDER
     if policy.is_dir():
         return load("AutoModelForCausalLM", policy).to(hardware.device)
-    return load_model(run_dir, hardware)[0]
+    return load_policy(run_dir, hardware, into=agent)[0].model
 
 
 def load_reward(run_dir: str | Path, *, network: nn.Module | None = None, device: str = "cpu") -> Ensemble:
-    """The frozen reward model of a run: call it on batches of `(obs, action, next_obs)`.
+    """Returns the frozen reward model of a run. Call it on batches of `(obs, action, next_obs)`.
 
-    `network` is needed only if the run was handed a finished module: give one of the same shape.
+    `network` is needed only if the run was handed a finished module. Give one of the same shape.
     """
     return load_ensemble(run_dir, network, choose_hardware(device, "float32"))
 
 
-def _env_settings(env: Any) -> dict[str, Any]:
+def _load_finished(run: Run, steps: int) -> Any:
+    """Gives the parts their final state, and returns the agent. Without the last checkpoint, the saved models serve."""
+    if checkpoint := run.checkpoints.at(steps):
+        run.restore(checkpoint)
+        return run.outcome.model
+    scorer = scorer_of(run.learning.reward)
+    if isinstance(scorer, Checkpointed) and (run.directory / REWARD_FILE).exists():
+        scorer.load_state_dict(load_weights(run.directory / REWARD_FILE, ["reward"], FORMAT_VERSION)[1])
+    return load_agent(run.directory, device=run.settings.device, agent=run.outcome.model)
+
+
+def _request(env: Any, given: dict[str, Any], config_dir: str | Path | None) -> Request:
+    folder = None if config_dir is None else Path(config_dir).expanduser()
+    if folder and not folder.is_dir():
+        raise UsageError(f"config_dir={config_dir} is not a folder.")
+    implied = _env_settings(env, folder)
+    settings = {key.lstrip("+"): value for key, value in {**implied, **given}.items()}
+    if settings.get("reward") is True:
+        settings["reward"] = "true"
+    groups = [key for key in settings if key in GROUPS or (folder and options(key, folder))]
+    choices = {group: settings.pop(group) for group in groups if isinstance(settings[group], str)}
+    objects = {role: settings.pop(role) for role in _ROLES if not isinstance(settings.get(role, {}), Mapping)}
+    if not isinstance(objects.get("reward", nn.Module()), nn.Module):
+        raise UsageError(f"reward= takes a name or a Module, not {objects['reward']!r}.")
+    request = compose(choices, settings, config_dir=folder)
+    # The preset that an id brings is our choice and not the user's, so a later release may choose another.
+    ours = {"env"} if "env.id" in implied else set()
+    return replace(request, objects=objects, typed_groups=request.typed_groups - ours)
+
+
+def _env_settings(env: Any, config_dir: Path | None) -> dict[str, Any]:
     if not isinstance(env, str):
         if not callable(env):
             raise UsageError("A run needs several environments. Pass an id, or a function that makes one.")
         return {"env": "gym", "env.factory": env}
-    names = options("env")
+    names = options("env", config_dir)
     if env in names:
         return {"env": env}
     if env.islower() and env.isidentifier() and env not in gym.registry and suggestion(env, names):
-        raise unknown_option("env", env)
-    preset = next((name for name in names if compose({"env": name})["env"].get("id") == env), "gym")
-    return {"env": preset, "env.id": env}
+        raise unknown_option("env", env, config_dir)
+    return {"env": preset_of(env), "env.id": env}

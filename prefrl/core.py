@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from prefrl import codec
 from prefrl.errors import UsageError
+from prefrl.formats import codec
 from prefrl.sequences import join
 
 Columns = Mapping[str, np.ndarray]

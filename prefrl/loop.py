@@ -7,7 +7,7 @@ import numpy as np
 
 from prefrl.core import Agent, Candidates, Comparison, Query, RewardModel, Selector, Teacher, Trajectory
 from prefrl.data.dataset import Dataset
-from prefrl.state import Stateful
+from prefrl.formats.state import Stateful
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,13 @@ class Round:
     answers: Sequence[Comparison]
 
 
+def fit_to_news(reward: RewardModel, dataset: Dataset, progress: Progress) -> None:
+    """Fits the reward model if comparisons have entered the dataset since its last fit."""
+    if dataset.added > progress.fitted and progress.steps and len(dataset):
+        reward.fit(dataset)
+        progress.fitted = dataset.added
+
+
 def rounds(
     agent: Agent,
     teacher: Teacher,
@@ -63,9 +70,7 @@ def rounds(
     if pending:  # A resumed run's teacher has not seen them.
         teacher.ask(list(pending.values()))
     while True:
-        if dataset.added > progress.fitted and progress.steps and len(dataset):
-            reward.fit(dataset)
-            progress.fitted = dataset.added
+        fit_to_news(reward, dataset, progress)
         if progress.steps >= budget.steps:
             return
         length = min(budget.round_steps, budget.steps - progress.steps)

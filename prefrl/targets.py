@@ -1,19 +1,23 @@
-"""Classes and functions by their import path, as in `_target_`."""
+"""Builds parts from their import paths, as `_target_` gives them."""
 
 import importlib
 import inspect
 import os
+import types
+import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+from prefrl.config.fields import Section
+from prefrl.config.sections import validated
 from prefrl.errors import UsageError, suggestion
-
-Config = Mapping[str, Any]
+from prefrl.formats.moves import present_path
 
 
 def locate(path: str) -> Any:
-    """The object at `package.module.Name`."""
-    parts = str(path).replace(":", ".").split(".")
+    """Returns the object at `package.module.Name`, following it if it has moved."""
+    parts = present_path(str(path).replace(":", ".")).split(".")
     if not all(part.isidentifier() for part in parts):
         raise UsageError(f"'{path}' is not an import path such as my_module.MyClass.")
     found: Any = None
@@ -38,45 +42,115 @@ def path_of(target: Any) -> str:
     return f"{target.__module__}.{target.__qualname__}"
 
 
-def call(function: Callable[..., Any], key: str, settings: Mapping[str, Any], *args: Any, **offered: Any) -> Any:
-    """Calls `function` with all `settings`, and with those of `offered` that it names."""
-    signature = inspect.signature(function)
-    names = signature.parameters
-    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in names.values()):
-        for name in settings.keys() - names.keys():
-            raise UsageError(f"{path_of(function)} has no setting '{key}.{name}'.{suggestion(name, names)}")
-    arguments = {**{name: value for name, value in offered.items() if name in names}, **settings}
-    try:
-        signature.bind(*args, **arguments)
-    except TypeError as error:
-        raise UsageError(f"Cannot build {path_of(function)} from '{key}': {error}.") from None
-    return function(*args, **arguments)
-
-
-def instantiate(config: Mapping[str, Any], key: str, *args: Any, **offered: Any) -> Any:
-    """Builds `config['_target_']` from the rest of `config`, which the user knows as `key`."""
+def target_of(config: Mapping[str, Any], key: str) -> Any:
+    """Returns the class or function of the part that the user knows as `key`."""
     if not isinstance(config, Mapping) or not config.get("_target_"):
         raise UsageError(f"'{key}' needs a _target_, such as {key}._target_=my_module.MyClass.")
-    settings = {name: value for name, value in config.items() if name != "_target_"}
-    return call(locate(config["_target_"]), key, settings, *args, **offered)
+    if not callable(target := locate(config["_target_"])):
+        raise UsageError(f"{key}._target_={config['_target_']} is neither a class nor a function.")
+    return target
 
 
-def require_verbs(part: object, key: str, *verbs: str) -> None:
-    missing = [verb for verb in verbs if not hasattr(part, verb)]
+def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Returns the named parameters. A constructor with `**kwargs` also has those of its base classes."""
+    found: dict[str, inspect.Parameter] = {}
+    for owner in function.__mro__[:-1] if isinstance(function, type) else [function]:
+        own = []
+        with suppress(ValueError):  # Some built-in classes have no signature.
+            own = list(inspect.signature(owner).parameters.values())
+        found = {x.name: x for x in own if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)} | found
+        if all(x.kind is not x.VAR_KEYWORD for x in own):
+            break
+    return found
+
+
+def section_of(function: Callable[..., Any]) -> type[Section] | None:
+    """Returns the typed section that `function` takes as its parameter `settings`, if it has one."""
+    kind = getattr(parameters(function).get("settings"), "annotation", None)
+    return kind if inspect.isclass(kind) and issubclass(kind, Section) else None
+
+
+def takes_any_keyword(function: Callable[..., Any]) -> bool:
+    return any(x.kind is x.VAR_KEYWORD for x in inspect.signature(function).parameters.values())
+
+
+def arguments(
+    function: Callable[..., Any], key: str, given: Mapping[str, Any], /, *args: Any, **offered: Any
+) -> dict[str, Any]:
+    """Returns the keywords for a call: all `given` settings, and those of `offered` that the function names.
+
+    Settings that belong to the function's typed section arrive together, as its parameter `settings`.
+    """
+    names, section = parameters(function), section_of(function)
+    given = {name: value for name, value in given.items() if name != "_target_"}
+    known = section.model_fields.keys() if section else set[str]()
+    if section:
+        offered["settings"] = validated(section, {k: v for k, v in given.items() if k in known}, key)
+        given = {k: v for k, v in given.items() if k not in known or k in names}
+    for name, value in given.items():
+        if name in names:
+            _check_type(f"{key}.{name}", value, names[name].annotation)
+        elif not takes_any_keyword(function):
+            raise UsageError(f"{path_of(function)} has no setting '{key}.{name}'.{suggestion(name, [*names, *known])}")
+    keywords = {**{name: value for name, value in offered.items() if name in names}, **given}
+    try:
+        inspect.signature(function).bind(*args, **keywords)
+    except TypeError as error:
+        raise UsageError(f"Cannot build {path_of(function)} from '{key}': {error}.") from None
+    return keywords
+
+
+def call(function: Callable[..., Any], key: str, given: Mapping[str, Any], /, *args: Any, **offered: Any) -> Any:
+    return function(*args, **arguments(function, key, given, *args, **offered))
+
+
+def instantiate(config: Mapping[str, Any] | Section, key: str, /, *args: Any, **offered: Any) -> Any:
+    """Builds the `_target_` of `config` from the rest of it. The user knows that section as `key`."""
+    config = config.as_dict() if isinstance(config, Section) else config
+    return call(target_of(config, key), key, config, *args, **offered)
+
+
+def build_callable(config: Section, key: str, inputs: int, /, **offered: Any) -> Any:
+    """Builds a part that may also be a plain function of `inputs` arguments. Its settings are then bound to it."""
+    given = config.as_dict()
+    target = target_of(given, key)
+    needed = [x for x in parameters(target).values() if x.default is x.empty and x.name not in {*given, *offered}]
+    if not (inspect.isfunction(target) and len(needed) >= inputs):
+        return call(target, key, given, **offered)
+    keywords = arguments(target, key, given, *[None] * inputs, **offered)
+    return lambda *args: target(*args, **keywords)
+
+
+def require_role(part: object, key: str, role: type) -> None:
+    """Refuses a part that lacks one of the members of the protocol `role`."""
+    members = [name for base in role.__mro__ for name in (*vars(base).get("__annotations__", ()), *vars(base))]
+    missing = [name for name in dict.fromkeys(members) if not name.startswith("_") and not hasattr(part, name)]
     if missing:
         raise UsageError(f"{type(part).__name__} cannot serve as '{key}': it has no {' and no '.join(missing)}.")
 
 
+def _check_type(key: str, value: Any, annotation: Any) -> None:
+    """Refuses text or a list for a parameter that is annotated as a number or a flag."""
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    kinds = [typing.get_origin(x) or x for x in (typing.get_args(annotation) if is_union else [annotation])]
+    names = set(annotation.split(" | ")) if isinstance(annotation, str) else {getattr(x, "__name__", "") for x in kinds}
+    scalar = names & {"int", "float", "bool"}
+    if scalar and names <= {*scalar, "None", "NoneType", "Callable"} and isinstance(value, str | list | Mapping):
+        raise UsageError(f"{key} must be {'true or false' if scalar == {'bool'} else 'a number'}; got {value!r:.80}.")
+
+
 def plain(value: Any) -> Any:
-    """`value` as JSON or YAML would give it back; other objects by their import path, or their class's."""
+    """Returns `value` as JSON or YAML would give it back. Other objects become their import path, or their class's."""
+    if isinstance(value, Section):
+        return plain(value.as_dict())
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        return value.tolist()
     return path_of(value if hasattr(value, "__qualname__") else type(value))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from prefrl.errors import UsageError, missing_extra
-from prefrl.storage import replacing
+from prefrl.formats.storage import replacing
 
 _ENCODERS = {
     ".mp4": ("libx264", "-crf 20 -preset veryfast -threads 1 -movflags +faststart"),

@@ -5,11 +5,14 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from prefrl.build import build_reward
+from prefrl.compute.hardware import CPU
+from prefrl.compute.randomness import derive_seed
+from prefrl.config.compose import compose
 from prefrl.core import Comparison, Fragment, Query, Trajectory
-from prefrl.hardware import CPU
-from prefrl.settings.compose import assign, compose
-from prefrl.signature import Signature
+from prefrl.formats.signature import Signature
+from prefrl.recipes.reward import build_reward
+from prefrl.rewards.trainer import RewardContext
+from prefrl.runs.directory import settings_of
 
 VECTORS = Signature(spaces.Box(-9, 9, (3,), np.float32), spaces.Discrete(2))
 
@@ -98,15 +101,29 @@ def comparisons(count, steps=5, signature=VECTORS, seed=0):
     return result
 
 
+def settings(overrides=None, **choices):
+    """The typed settings of `prefrl train GROUP=OPTION ... KEY=VALUE ...`."""
+    return settings_of(compose({"env": "gym", **choices}, overrides).values)
+
+
 def trainer(
-    option="mlp", signature=VECTORS, context=5, hardware=CPU, variable=False, method=None, candidates=None, **settings
+    option="mlp", signature=VECTORS, context=5, hardware=CPU, variable=False, method=None, candidates=None, **own
 ):
-    """The reward model of `reward=option`. In settings, `__` stands for a dot."""
-    config = compose({"env": "gym", "reward": option})
-    for key, value in settings.items():
-        assign(config, "reward." + key.replace("__", ".", 1 if key.endswith("_") else -1), value)
-    config["method"] |= method or {}
-    return build_reward(config, signature, hardware, context, not variable, candidates=candidates)
+    """The reward model of `reward=option`. In its own settings, `__` stands for a dot."""
+    overrides = {"reward." + key.replace("__", ".", 1 if key.endswith("_") else -1): x for key, x in own.items()}
+    whole = settings({**overrides, "method": method or {}}, reward=option)
+    run = RewardContext(
+        signature=signature,
+        hardware=hardware,
+        seed=derive_seed(0, "reward"),
+        context=context,
+        centre=not variable,
+        method=whole.method,
+    )
+    reward = build_reward(whole.reward, run)
+    if candidates:
+        reward.draw_from(candidates)
+    return reward
 
 
 def same_weights(first, second):

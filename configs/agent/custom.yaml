@@ -1,4 +1,5 @@
-# Any stable-baselines3 algorithm. Further keys (+agent.NAME=VALUE) go to its constructor.
+# Any stable-baselines3 algorithm, or an agent of your own. Further keys (+agent.NAME=VALUE) go to its constructor.
+# The keys below are for stable-baselines3 alone.
 _target_: null
 anneal: false  # lower learning_rate linearly to zero over the run
 memory: 1  # observations stacked for the policy alone; the reward model sees them one by one

@@ -14,3 +14,4 @@ horizon: null  # null is one endless episode, game after game
 on_end: reset  # with a horizon, absorb freezes the screen once the first game is over
 allow_variable_horizon: false
 has_reward: true
+success: null  # a key that one of the wrappers adds to the infos, as in env/gym.yaml

@@ -8,3 +8,4 @@ horizon: null  # makes every episode this long, in place of the environment's ow
 on_end: absorb  # if it ends sooner: stay in the last state at no reward (absorb), or start again (reset)
 allow_variable_horizon: false
 has_reward: true
+success: null  # a key of the infos; success_rate is the share of episodes in which it was ever true

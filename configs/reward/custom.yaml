@@ -2,7 +2,9 @@
 _target_: prefrl.rewards.trainer.Trainer
 network:
   _target_: null
-members: 1  # of the ensemble; the agent is paid their mean
+loss:  # called as loss(first, second, p_first) on the predicted returns and the labels; it returns a loss per pair
+  _target_: prefrl.losses.BradleyTerry
+members: 1  # of the ensemble; the agent learns from their mean
 learning_rate: 2.0e-3
 weight_decay: 0.01
 batch_pairs: 32

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prefrl.core import Agent, RewardModel, Trajectory
-from prefrl.state import Stateful
+from prefrl.formats.state import Stateful
 
 _STAGES = 10
 """The bonus falls in steps, as each change costs an off-policy agent a relabelling."""

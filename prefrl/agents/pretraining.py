@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 from gymnasium import Space
 
+from prefrl.agents.roles import ControlAgent
+from prefrl.compute.encoders import Encoder, one_hot
+from prefrl.compute.hardware import CPU
+from prefrl.compute.randomness import GlobalStream
 from prefrl.core import RewardModel, Trajectory, from_columns
-from prefrl.encoders import Encoder, one_hot
-from prefrl.hardware import CPU
-from prefrl.randomness import GlobalStream
+from prefrl.formats.state import Stateful
 from prefrl.sequences import join
-from prefrl.state import Stateful
 
 _NEIGHBOUR = 5
 _REMEMBERED = 2_048
@@ -22,7 +23,7 @@ _STAGES = 10
 
 
 class StateEntropy(Stateful):
-    """Pays the distance from the next state to its fifth neighbour among those visited.
+    """Rewards the distance from the next state to its fifth neighbour among those visited.
 
     Images are compared through a random, fixed network (Seo et al. 2021, RE3).
     """
@@ -70,7 +71,7 @@ class Pretraining(Stateful):
 
     _STATE = ("_agent", "_entropy", "_done", "_pretrained")
 
-    def __init__(self, agent: Any, entropy: StateEntropy, total: int) -> None:
+    def __init__(self, agent: ControlAgent, entropy: StateEntropy, total: int) -> None:
         self._agent, self._entropy, self._total = agent, entropy, total
         self._done = 0
         self._pretrained = False
@@ -81,7 +82,7 @@ class Pretraining(Stateful):
         while self._done < stop:
             length = min(stage, stop - self._done)
             if self._entropy.version:
-                pieces = self._agent.train(self._entropy, length, self._done, self._total)
+                pieces = self._agent.train(cast(RewardModel, self._entropy), length, self._done, self._total)
                 self._pretrained = True
             else:
                 pieces = self._agent.collect(length)

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
+from prefrl.compute.randomness import derive_seed
 from prefrl.core import Trajectory, from_columns, to_columns
-from prefrl.randomness import derive_seed
-from prefrl.state import capture, restore
+from prefrl.formats.state import capture, restore
 
 
 class Recorder(VecEnv):

@@ -11,6 +11,7 @@ from prefrl.errors import TrainingError, UsageError, suggestion
 
 _COMMANDS = {
     "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
+    "resume": "go on with a stopped run, under its own settings: prefrl resume RUN_DIR [key=value ...]",
     "eval": "the true return of a saved agent, and a video: prefrl eval RUN_DIR",
     "label": "the labelling page of a stopped run: prefrl label RUN_DIR",
     "report": "curves and clips as one HTML file: prefrl report RUN_DIR ...",

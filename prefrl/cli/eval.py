@@ -3,13 +3,14 @@
 import argparse
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from prefrl.config.sections import TrainSettings, validated
 from prefrl.core import Trajectory
 from prefrl.errors import UsageError
-from prefrl.runs.directory import plays_text, read_config
-from prefrl.settings.checks import check
+from prefrl.runs.directory import read_settings
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     args = parser.parse_args(arguments)
 
-    config = read_config(args.run_dir)
+    config = read_settings(args.run_dir).as_dict()
     if "env" not in config:
         raise UsageError(f"{args.run_dir} has a reward model but no agent. Train one with reward=frozen.")
     if args.record and args.record.suffix != ".npz":
@@ -38,13 +39,13 @@ def main(arguments: Sequence[str]) -> None:
         "seed": config["seed"] if args.seed is None else args.seed,
     }
     config["eval"] |= {k: v for k, v in vars(args).items() if k in config["eval"] and v is not None}
-    check(config)
+    settings = validated(TrainSettings, config)
     if str(config["env"].get("factory")).startswith("__main__") or "<" in str(config["env"].get("factory")):
         raise UsageError(
             f"This run's environment came from {config['env']['factory']}, which cannot be imported. "
             "Evaluate prefrl.load_agent(RUN_DIR) in that script instead."
         )
-    result = _text(config, args) if plays_text(config) else _control(config, args)
+    result = _text(settings, args) if settings.plays_text else _control(settings, args)
 
     from prefrl.runs.run import describe_evaluation
 
@@ -58,46 +59,46 @@ def main(arguments: Sequence[str]) -> None:
         print(line)
 
 
-def _text(config: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
-    if args.video or args.record or not config["eval"]["episodes"]:
+def _text(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
+    if args.video or args.record or not settings.eval.episodes:
         raise UsageError("A text task has no video or recording. Its evaluation prints samples: use --episodes N.")
 
-    from prefrl.build.text import build_rloo, evaluate_text
-    from prefrl.hardware import choose_hardware
+    from prefrl.compute.hardware import choose_hardware
+    from prefrl.recipes.text import TextSetup
     from prefrl.text.loading import POLICY_FOLDER, load
     from prefrl.text.model import LanguageModel
 
     hardware = choose_hardware(args.device, "auto")
     policy = LanguageModel(load("AutoModelForCausalLM", args.run_dir.absolute() / POLICY_FOLDER).to(hardware.device))
-    return evaluate_text(config, build_rloo(config, hardware), policy)
+    with ExitStack() as stack:
+        return TextSetup(settings, hardware, stack, given=None, cpus=None).evaluate(policy)
 
 
-def _control(config: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
-    if not (args.video or ((config["env"]["has_reward"] or args.record) and config["eval"]["episodes"])):
+def _control(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
+    env = settings.env.as_dict()
+    if not (args.video or ((env["has_reward"] or env.get("success") or args.record) and settings.eval.episodes)):
         raise UsageError("With no reward or no episodes there is nothing to measure. Use --video or --episodes.")
 
-    from prefrl.agents.saved import load_model
-    from prefrl.build import build_task
+    from prefrl.agents.saved import load_policy
+    from prefrl.compute.hardware import choose_hardware
+    from prefrl.compute.randomness import derive_seed
     from prefrl.data.episodes import write_episodes
-    from prefrl.hardware import choose_hardware
-    from prefrl.randomness import derive_seed
+    from prefrl.recipes.agent import build_task
     from prefrl.runs.evaluation import evaluate, film, record
 
-    model, signature = load_model(args.run_dir, choose_hardware(args.device, "auto"))
-    task = build_task(config)
+    policy, signature = load_policy(args.run_dir, choose_hardware(args.device, "auto"))
+    task, seed = build_task(settings), derive_seed(settings.seed, "eval")
     task.signature.require(signature, f"The agent in {args.run_dir}")
-    seed, settings = derive_seed(config["seed"], "eval"), config["eval"]
     if args.video:
-        film(model, task, seed, settings["deterministic"], settings["max_steps"], args.video)
+        film(policy, task, seed, settings.eval, args.video)
+    if not args.record:
+        return evaluate(policy, task, seed, settings.eval)
     returns: list[float] = []
-    if args.record:
 
-        def scored() -> Iterator[Trajectory]:
-            for episode in record(model, task, seed, **settings):
-                returns.extend(float(rewards.sum()) for rewards in episode.privileged.values())
-                yield episode
+    def scored() -> Iterator[Trajectory]:
+        for episode in record(policy, task, seed, settings.eval):
+            returns.extend(float(rewards.sum()) for rewards in episode.privileged.values())
+            yield episode
 
-        write_episodes(args.record, task.signature, scored())
-    elif task.has_reward and settings["episodes"]:
-        returns = evaluate(model, task, seed, **settings)
+    write_episodes(args.record, task.signature, scored())
     return {"true_returns": returns}

@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> None:
     from prefrl.data.conversations import write_pairs
     from prefrl.data.npz import write_comparisons
     from prefrl.data.sources import open_comparisons
-    from prefrl.signature import is_text
+    from prefrl.formats.signature import is_text
 
     source = open_comparisons(args.run_dir)
     if args.file.suffix == ".npz":

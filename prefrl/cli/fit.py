@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from omegaconf import DictConfig
-
-from prefrl.cli.hydra_app import job_config, job_cpus, launch, reporting_failure
+from prefrl.cli.hydra_app import launch
+from prefrl.config.request import Request
 from prefrl.data.sources import is_table, open_comparisons
 from prefrl.errors import UsageError
-from prefrl.settings.checks import check
-from prefrl.signature import is_text
+from prefrl.formats.signature import is_text
+from prefrl.runs.planning import plan
 
 _FATES = {
     "bad_rows": "rows could not be read, and were left out",
@@ -21,8 +20,9 @@ _FATES = {
 
 def main(arguments: Sequence[str]) -> None:
     given = dict(argument.partition("=")[::2] for argument in arguments)
-    text = "reward" not in given and "data" in given and _holds_text(given["data"].strip("'\"").split(",")[0])
-    launch(job, "fit", ["reward=tokens", *arguments] if text else arguments)
+    data = given.get("data", "").strip("'\"")
+    text = "reward" not in given and data and any(map(_holds_text, (data, data.split(",")[0])))
+    launch(job, "fit", arguments, implied=["reward=tokens"] if text else [])
 
 
 def _holds_text(location: str) -> bool:
@@ -31,15 +31,16 @@ def _holds_text(location: str) -> bool:
     return False
 
 
-def job(hydra_config: DictConfig) -> float:
+def job(request: Request, cpus: int | None) -> float:
     """Returns the held-out accuracy, for a sweeper to maximise."""
-    with reporting_failure():
-        config = job_config(hydra_config)
-        check(config, "fit")
-        from prefrl.build.fitting import fit
+    planned = plan(request)
+    if summary := planned.summary:
+        print(f"Already finished: {planned.directory}")
+    else:
+        from prefrl.recipes.fit import fit
 
-        summary = fit(config, job_cpus())
-    print(f"Fitted {summary['labels']:,} comparisons ({summary['skipped']:,} were skips), into {summary['run_dir']}")
+        summary = fit(planned, cpus)
+    print(f"Fitted {summary['labels']:,} comparisons ({summary['skipped']:,} were skips), into {planned.directory}")
     for key, fate in _FATES.items():
         if summary.get(key):
             print(f"{summary[key]:,} {fate}")

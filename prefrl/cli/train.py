@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 
-from omegaconf import DictConfig
-
-from prefrl.cli.hydra_app import job_config, job_cpus, launch, reporting_failure
-from prefrl.settings.checks import check
+from prefrl.cli.hydra_app import launch
+from prefrl.config.request import Request
+from prefrl.runs.planning import plan
 
 
 def main(arguments: Sequence[str]) -> None:
     launch(job, "train", arguments)
 
 
-def job(hydra_config: DictConfig) -> float:
+def job(request: Request, cpus: int | None) -> float:
     """Returns what a sweeper should maximise: the true return or, failing that, the accuracy."""
-    with reporting_failure():
-        config = job_config(hydra_config)
-        check(config)
-        from prefrl.build import Given, build
+    planned = plan(request)
+    if not (summary := planned.summary):
+        from prefrl.recipes.online import train
 
-        with build(config, Given(cpus=job_cpus())) as built:
-            summary = built.run.execute()
+        summary = train(planned, cpus)
+    elif planned.settings.progress:
+        print(f"Already finished: {planned.directory}")
     return next(x for x in (summary["true_return"], summary["reward_accuracy"], 0.0) if x is not None)

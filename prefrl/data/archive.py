@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import TrainingError, UsageError
-from prefrl.signature import Signature
-from prefrl.storage import check_format, replacing
+from prefrl.formats.signature import Signature
+from prefrl.formats.storage import check_format, replacing
 
 ARCHIVE_FILE = "labels.sqlite"
 Origin = Literal["teacher", "labels_from", "demos"]

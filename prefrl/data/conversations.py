@@ -14,7 +14,7 @@ from typing import Any
 from prefrl.core import Comparison, Messages
 from prefrl.data.tables import read_rows, read_text
 from prefrl.errors import UsageError
-from prefrl.storage import replacing
+from prefrl.formats.storage import replacing
 
 _PROMPT_COLUMNS = ("prompt", "question", "instruction", "input")
 _ROLES = {

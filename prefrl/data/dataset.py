@@ -17,6 +17,7 @@ class Dataset:
         self.nbytes = 0
         """Of the compressed fragments."""
         self.added = 0
+        self.evicted = 0
         self._comparisons: deque[Comparison] = deque()
 
     def __len__(self) -> int:
@@ -38,6 +39,7 @@ class Dataset:
                 )
             while len(self) >= self.max_pairs or self.nbytes + size > self.max_bytes:
                 self.nbytes -= _size(self._comparisons.popleft().query)
+                self.evicted += 1
             first, second = (replace(side, privileged=None, shots=None) for side in (query.first, query.second))
             self._comparisons.append(Comparison(Query(first, second, query.id), comparison.p_first))
             self.nbytes += size

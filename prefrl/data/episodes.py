@@ -12,8 +12,8 @@ import numpy as np
 from prefrl.core import Trajectory
 from prefrl.data.npz import new_npz, open_npz, read_array
 from prefrl.errors import UsageError
-from prefrl.signature import Signature, column_spaces, is_image
-from prefrl.storage import check_format
+from prefrl.formats.signature import Signature, column_spaces, is_image
+from prefrl.formats.storage import check_format
 
 _VERSION = 1
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from prefrl import codec
 from prefrl.core import Comparison, Fragment, Query, Trajectory
 from prefrl.errors import UsageError
-from prefrl.signature import Signature
-from prefrl.storage import check_format, replacing
+from prefrl.formats import codec
+from prefrl.formats.signature import Signature
+from prefrl.formats.storage import check_format, replacing
 
 _VERSION = 1
 

@@ -8,7 +8,7 @@ from prefrl.core import Comparison
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.npz import ComparisonFile
 from prefrl.errors import UsageError
-from prefrl.signature import Signature, is_text
+from prefrl.formats.signature import Signature, is_text
 
 
 class Source(Protocol):

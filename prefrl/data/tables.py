@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from prefrl.codec import MAX_UNPACKED_BYTES, check_size
 from prefrl.errors import UsageError
+from prefrl.formats.codec import MAX_UNPACKED_BYTES, check_size
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,11 +15,12 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from prefrl.config.parts import AtariSettings
 from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, score_mask
-from prefrl.envs.task import Purpose, WrapperSpec, wrap
+from prefrl.envs.task import ControlTask, Purpose, wrap
 from prefrl.errors import UsageError, suggestion
-from prefrl.signature import Signature
+from prefrl.formats.signature import Signature
 from prefrl.targets import plain
 
 logger = logging.getLogger(__name__)
@@ -38,51 +38,42 @@ _OPEN_KWARGS = (
 
 
 @dataclass
-class AtariTask:
+class AtariTask(ControlTask):
     """The settings are documented in `configs/env/atari.yaml`."""
 
-    game: str | None
-    size: int
-    stack: int
-    subtract_background: bool
-    num_envs: int
-    kwargs: Mapping[str, Any]
-    wrappers: Sequence[WrapperSpec]
-    horizon: int | None
-    on_end: str
-    allow_variable_horizon: bool
-    has_reward: bool
+    settings: AtariSettings
     threads: int = 1
 
     def __post_init__(self) -> None:
-        self.rom = _find_rom(self.game)
-        for name in self.kwargs.keys() - _OPEN_KWARGS:
+        ControlTask.__init__(self, self.settings)
+        self.rom = _find_rom(self.settings.game)
+        for name in self.settings.kwargs.keys() - _OPEN_KWARGS:
             raise UsageError(
                 f"Atari has no env.kwargs.{name}.{suggestion(name, _OPEN_KWARGS)} "
                 f"It takes {', '.join(_OPEN_KWARGS)}; see also env.size and env.stack."
             )
-        if self.on_end == "absorb" and self.horizon is None:
+        if self.settings.on_end == "absorb" and self.settings.horizon is None:
             raise UsageError("env.on_end=absorb would never leave the first game. Set env.horizon=N too.")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self.mask = score_mask(self.rom, self.size, self.size)
+        self.mask = score_mask(self.rom, self.settings.size, self.settings.size)
         if self.mask is None:
             logger.warning("The score of %s is not masked: the reward model may learn to read it.", self.rom)
         preprocessing = {
             "game": self.rom,
-            "subtract_background": self.subtract_background,
-            "frameskip": self.kwargs.get("frameskip", 4),
-            "maxpool": self.kwargs.get("maxpool", True),
-            "wrappers": plain(self.wrappers),
+            "subtract_background": self.settings.subtract_background,
+            "frameskip": self.settings.kwargs.get("frameskip", 4),
+            "maxpool": self.settings.kwargs.get("maxpool", True),
+            "wrappers": plain(self.settings.wrappers),
         }
         with closing(self.make(1, "train")) as env:
             self.signature = Signature(env.single_observation_space, env.single_action_space, preprocessing)
 
     def make(self, num_envs: int, purpose: Purpose, cameras: int = 0) -> VectorEnv:
         # Evaluation scores whole games, whatever the horizon of training.
-        horizon = self.horizon if purpose == "train" else None
+        horizon = self.settings.horizon if purpose == "train" else None
         env = _Arcade(self, num_envs, horizon, num_envs if purpose == "film" else min(cameras, num_envs))
         try:
-            return wrap(env, self.wrappers)
+            return wrap(env, self.settings.wrappers)
         except (AssertionError, UsageError) as error:
             raise UsageError(
                 f"Atari runs as one vector environment, so env.wrappers must be vector wrappers, such as "
@@ -95,14 +86,19 @@ class AtariTask:
 
     @property
     def fps(self) -> float:
-        return 60 / self.kwargs.get("frameskip", 4)
+        return 60 / self.settings.kwargs.get("frameskip", 4)
 
     def probe(self, seed: int) -> list[int]:
-        return [self.horizon] if self.horizon else []
+        return [self.settings.horizon] if self.settings.horizon else []
 
     def emulator(self, num_envs: int, **options: Any) -> AtariVectorEnv:
         """Single unclipped frames; stacking them ourselves masks each frame once."""
-        settings = {"img_height": self.size, "img_width": self.size, **self.kwargs, **options}
+        settings = {
+            "img_height": self.settings.size,
+            "img_width": self.settings.size,
+            **self.settings.kwargs,
+            **options,
+        }
         return AtariVectorEnv(
             self.rom,
             num_envs,
@@ -140,13 +136,15 @@ class _Arcade(VectorEnv):
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_fps": task.fps}
         self.render_mode = "rgb_array" if cameras else None
         self.num_envs = num_envs
-        self.single_observation_space = spaces.Box(0, 255, (task.stack, task.size, task.size), np.uint8)
+        self.single_observation_space = spaces.Box(
+            0, 255, (task.settings.stack, task.settings.size, task.settings.size), np.uint8
+        )
         self.single_action_space = self._ale.single_action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = self._ale.action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        self._stacks = self._clean(self._ale.reset(seed=seed)[0]).repeat(self._task.stack, axis=1)
+        self._stacks = self._clean(self._ale.reset(seed=seed)[0]).repeat(self._task.settings.stack, axis=1)
         if self._camera:
             self._screens: np.ndarray = self._camera.reset(seed=seed)[0]
         self._steps = 0
@@ -167,7 +165,7 @@ class _Arcade(VectorEnv):
         shown[self._absorbed] = self._stacks[self._absorbed]
         rewards = np.where(self._absorbed, 0.0, points)
         self._stacks = shown.copy()
-        if self._horizon and self._task.on_end == "absorb":
+        if self._horizon and self._task.settings.on_end == "absorb":
             self._absorbed |= over
         else:
             self._stacks[over] = frames[over]
@@ -196,7 +194,7 @@ class _Arcade(VectorEnv):
             self._shots[index] = still(screen)
 
     def _clean(self, frames: np.ndarray) -> np.ndarray:
-        if self._task.subtract_background:
+        if self._task.settings.subtract_background:
             frames = np.maximum(frames, self._task.background) - np.minimum(frames, self._task.background)
         return frames if self._task.mask is None else frames * ~self._task.mask
 

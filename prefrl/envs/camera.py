@@ -16,10 +16,10 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from prefrl import codec
 from prefrl.core import Trajectory, to_columns
 from prefrl.envs.replayable import Replayable
 from prefrl.errors import TrainingError, UsageError, missing_extra
+from prefrl.formats import codec
 
 _TRIAL_EPISODES = 10
 _TRIAL_STEPS = 50

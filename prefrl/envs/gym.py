@@ -3,23 +3,24 @@
 import importlib
 import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import ale_py
 import gymnasium as gym
 import seals.util
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from prefrl.config.parts import GymSettings
 from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, can_replay
+from prefrl.envs.interface import check_interface
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
-from prefrl.envs.task import Purpose, WrapperSpec, wrap
+from prefrl.envs.task import ControlTask, Purpose, wrap
 from prefrl.errors import UsageError, missing_extra, suggestion
-from prefrl.signature import Signature
+from prefrl.formats.signature import Signature
 from prefrl.targets import call, locate, plain
 
 logger = logging.getLogger(__name__)
@@ -35,24 +36,17 @@ _ENDLESS = 30_000
 
 
 @dataclass
-class GymTask:
+class GymTask(ControlTask):
     """The settings are documented in `configs/env/gym.yaml`."""
 
-    id: str | None
-    factory: str | Callable[..., gym.Env] | None
-    num_envs: int
-    kwargs: Mapping[str, Any]
-    wrappers: Sequence[WrapperSpec]
-    horizon: int | None
-    on_end: str
-    allow_variable_horizon: bool
-    has_reward: bool
+    settings: GymSettings
 
     def __post_init__(self) -> None:
-        if (self.id is None) == (self.factory is None):
+        ControlTask.__init__(self, self.settings)
+        if (self.settings.id is None) == (self.settings.factory is None):
             raise UsageError("env=gym needs either env.id=ID or env.factory=my_module.make_env.")
         with closing(self._make_one()) as env:
-            preprocessing = {"wrappers": plain(self.wrappers)}
+            preprocessing = {"wrappers": plain(self.settings.wrappers)}
             self.signature = Signature(env.observation_space, env.action_space, preprocessing)
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
@@ -79,8 +73,10 @@ class GymTask:
         return Camera(replayed, fps, stage) if replay and repeats else Camera(live, fps)
 
     def probe(self, seed: int) -> list[int]:
-        if self.horizon:
-            return [self.horizon]
+        with closing(wrap(self._bare({}), self.settings.wrappers)) as env:
+            check_interface(env, seed, partial(Standard, has_reward=self.has_reward, success=self.success))
+        if self.settings.horizon:
+            return [self.settings.horizon]
         lengths: list[int] = []
         with closing(self._make_one()) as env:
             env.action_space.seed(seed)
@@ -100,32 +96,32 @@ class GymTask:
     def _make_one(self, render: bool = False) -> gym.Env:
         if render:
             allow_no_display()
-        env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.wrappers)
-        env = Standard(env, self.has_reward)
-        if self.horizon is None:
+        env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.settings.wrappers)
+        env = Standard(env, self.has_reward, self.success)
+        if self.settings.horizon is None:
             return env
-        if self.on_end == "absorb":
+        if self.settings.on_end == "absorb":
             env = seals.util.AbsorbAfterDoneWrapper(env)
         else:
             # The reset takes a step of its own, so the terminal observation is still seen.
             env = seals.util.AutoResetWrapper(env, discard_terminal_observation=False)
-        return gym.wrappers.TimeLimit(env, self.horizon)
+        return gym.wrappers.TimeLimit(env, self.settings.horizon)
 
     def _bare(self, rendering: Mapping[str, str]) -> gym.Env:
-        if self.factory is not None:
-            factory = locate(self.factory) if isinstance(self.factory, str) else self.factory
-            env = call(factory, "env.kwargs", self.kwargs, **rendering)
+        if self.settings.factory is not None:
+            factory = locate(self.settings.factory) if isinstance(self.settings.factory, str) else self.settings.factory
+            env = call(factory, "env.kwargs", self.settings.kwargs, **rendering)
             if not isinstance(env, gym.Env):
                 raise UsageError(f"The factory must return one Gymnasium environment, not {type(env).__name__}.")
             return env
-        name = _registered(str(self.id))
-        own_limit = {"max_episode_steps": -1} if self.horizon else {}
+        name = _registered(str(self.settings.id))
+        own_limit = {"max_episode_steps": -1} if self.settings.horizon else {}
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*precision lowered")
                 if "mujoco" in str(gym.registry[name].entry_point if name in gym.registry else ""):
                     importlib.import_module("mujoco").set_mju_user_warning(_mujoco_warning)
-                return gym.make(name, disable_env_checker=True, **{**own_limit, **self.kwargs, **rendering})
+                return gym.make(name, disable_env_checker=True, **{**own_limit, **self.settings.kwargs, **rendering})
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             if "mujoco" in str(error).lower() and "mujoco-py" not in str(error).replace("_", "-"):
                 raise missing_extra(name, "mujoco") from None
@@ -133,7 +129,7 @@ class GymTask:
         except (TypeError, gym.error.Error) as error:
             if "render_mode" in str(error) and rendering:
                 raise UsageError(f"{name} takes no render_mode='rgb_array', so it cannot be filmed.") from None
-            if not self.kwargs:
+            if not self.settings.kwargs:
                 raise
             raise UsageError(f"Cannot make {name} with these env.kwargs: {error}") from None
 

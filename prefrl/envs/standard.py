@@ -14,15 +14,15 @@ _FLAT = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Standard(gym.Wrapper):
-    """Images become channels-first, and discrete values start at 0.
+    """Images become channels-first, discrete values start at 0, and arrays of discrete values become flat.
 
-    Observations are copied, as environments reuse buffers. Infos are dropped, as they often
-    repeat the true reward.
+    Observations are copied, as environments reuse buffers. Infos are dropped, as they often repeat the true reward.
+    The one exception is the key `success`, which only the scoreboard reads.
     """
 
-    def __init__(self, env: gym.Env, has_reward: bool) -> None:
+    def __init__(self, env: gym.Env, has_reward: bool, success: str | None = None) -> None:
         super().__init__(env)
-        self._has_reward = has_reward
+        self._has_reward, self._success = has_reward, success
         self.observation_space, self.convert = _standard_observations(env.observation_space)
         actions = env.action_space
         if not isinstance(actions, _FLAT):
@@ -32,25 +32,43 @@ class Standard(gym.Wrapper):
             )
         if isinstance(actions, spaces.Box) and not actions.is_bounded():
             raise UsageError(f"The actions {actions} need finite bounds. Set them with a wrapper in env.wrappers.")
-        self.action_space = _from_zero(actions)
-        self.first_action = getattr(actions, "start", 0)
+        flat = isinstance(actions, spaces.MultiBinary) and len(actions.shape) > 1
+        self.action_space = spaces.MultiBinary(spaces.flatdim(actions)) if flat else _flat_from_zero(actions)
+        self._first_action = getattr(actions, "start", 0)
+
+    def standard_action(self, action: Any) -> np.ndarray:
+        """Returns an action of the wrapped environment as an action of this one."""
+        space = self.action_space
+        return np.array(np.subtract(action, self._first_action), space.dtype).reshape(space.shape or ())
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         return self.convert(self.env.reset(**options)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if isinstance(self.action_space, spaces.Discrete):
-            action = int(action + self.first_action)
+        own = self.env.action_space
+        if isinstance(own, spaces.Discrete):
+            action = int(action + self._first_action)
         else:
-            action = np.asarray(action + self.first_action, self.action_space.dtype)
-        observation, reward, terminated, truncated, _ = self.env.step(action)
+            action = np.asarray(np.reshape(action, own.shape or ()) + self._first_action, own.dtype)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        key = self._success
+        kept = {key: bool(_single(info[key], f"info[{key!r}]"))} if key and key in info else {}
         return (
             self.convert(observation),
-            float(reward) if self._has_reward else 0.0,
-            terminated,
-            truncated,
-            {},
+            float(_single(reward, "reward")) if self._has_reward else 0.0,
+            bool(_single(terminated, "terminated")),
+            bool(_single(truncated, "truncated")),
+            kept,
         )
+
+
+def _single(value: Any, name: str) -> Any:
+    """Returns a number, also if the environment gave it as an array of one element."""
+    if isinstance(value, float | int | np.generic):
+        return value
+    if (array := np.asarray(value)).size != 1 or array.dtype.kind not in "biuf":
+        raise UsageError(f"The environment's {name} must be one number or flag per step; got {value!r:.80}.")
+    return array.item()
 
 
 def _standard_observations(space: gym.Space, nested: bool = False) -> tuple[gym.Space, Callable[[Any], Any]]:
@@ -70,12 +88,15 @@ def _standard_observations(space: gym.Space, nested: bool = False) -> tuple[gym.
         height, width, channels = space.shape
         return spaces.Box(0, 255, (channels, height, width), np.uint8), lambda x: np.moveaxis(x, -1, 0).copy()
     start = getattr(space, "start", 0)
+    nested_array = isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim > 1
+    standard = _flat_from_zero(space) if nested_array or np.any(start) else space
+    shape, dtype = standard.shape or (), space.dtype
     if np.any(start):
-        return _from_zero(space), lambda value: np.asarray(value - start, space.dtype)
-    return space, lambda value: np.array(value, space.dtype)
+        return standard, lambda value: np.asarray(value - start, dtype).reshape(shape)
+    return standard, lambda value: np.array(value, dtype).reshape(shape)
 
 
-def _from_zero(space: gym.Space) -> gym.Space:
+def _flat_from_zero(space: gym.Space) -> gym.Space:
     if isinstance(space, spaces.Discrete):
         return spaces.Discrete(space.n)
-    return spaces.MultiDiscrete(space.nvec) if isinstance(space, spaces.MultiDiscrete) else space
+    return spaces.MultiDiscrete(space.nvec.ravel()) if isinstance(space, spaces.MultiDiscrete) else space

@@ -5,9 +5,10 @@ from typing import Any, Literal, Protocol
 
 from gymnasium.vector import VectorEnv
 
+from prefrl.config.parts import ControlSettings
 from prefrl.envs.camera import Camera
 from prefrl.errors import UsageError
-from prefrl.signature import Signature
+from prefrl.formats.signature import Signature
 from prefrl.targets import instantiate, locate
 
 Purpose = Literal["train", "evaluate", "film"]
@@ -18,6 +19,8 @@ class Task(Protocol):
     num_envs: int
     has_reward: bool
     allow_variable_horizon: bool
+    success: str | None
+    """The key of the info that says whether an episode has succeeded."""
     signature: Signature
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
@@ -28,6 +31,14 @@ class Task(Protocol):
 
     def probe(self, seed: int) -> list[int]:
         """The lengths of a few episodes of random play. Empty if, by design, they never end."""
+
+
+class ControlTask:
+    """Gives a task the attributes of the role that are plain settings."""
+
+    def __init__(self, settings: ControlSettings) -> None:
+        self.num_envs, self.has_reward, self.success = settings.num_envs, settings.has_reward, settings.success
+        self.allow_variable_horizon = settings.allow_variable_horizon
 
 
 def wrap(env: Any, wrappers: Sequence[WrapperSpec]) -> Any:

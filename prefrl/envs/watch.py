@@ -1,5 +1,6 @@
 """Watches a vector environment for varying horizons and NaN, and keeps the score."""
 
+import logging
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from prefrl.errors import TrainingError, UsageError
-from prefrl.state import Stateful
+from prefrl.formats.state import Stateful
+
+logger = logging.getLogger(__name__)
 
 
 def require_fixed_horizon(lengths: Iterable[int]) -> None:
@@ -23,14 +26,15 @@ def require_fixed_horizon(lengths: Iterable[int]) -> None:
         )
 
 
-class Tally(Stateful):
-    """The true returns of recent episodes."""
+class Scoreboard(Stateful):
+    """The true returns of recent episodes, their lengths, and whether they succeeded."""
 
-    _STATE = ("returns", "steps", "under_way")
+    _STATE = ("returns", "steps", "successes", "under_way")
 
     def __init__(self, num_envs: int) -> None:
         self.returns: deque[float] = deque(maxlen=max(10, num_envs))
         self.steps: deque[int] = deque(maxlen=self.returns.maxlen)
+        self.successes: deque[bool] = deque(maxlen=self.returns.maxlen)
         self.under_way = 0.0, 0
         """All rewards and steps, until the first episode finishes."""
 
@@ -39,17 +43,18 @@ class Tally(Stateful):
         reward, steps = (sum(self.returns), sum(self.steps)) if self.returns else self.under_way
         return reward / max(steps, 1)
 
-    def hand_over(self) -> tuple[list[float], list[int], tuple[float, int]]:
-        """Empties the tally, for another process's `take_over`."""
-        news = list(self.returns), list(self.steps), self.under_way
-        self.returns.clear()
-        self.steps.clear()
+    def hand_over(self) -> tuple[Any, ...]:
+        """Empties the scoreboard, and returns its content for the `take_over` of another."""
+        news = list(self.returns), list(self.steps), self.under_way, list(self.successes)
+        for column in (self.returns, self.steps, self.successes):
+            column.clear()
         return news
 
-    def take_over(self, news: Sequence[tuple[list[float], list[int], tuple[float, int]]]) -> None:
-        for returns, steps, _ in news:
+    def take_over(self, news: Sequence[tuple[Any, ...]]) -> None:
+        for returns, steps, _, *successes in news:  # Older checkpoints hold no successes.
             self.returns.extend(returns)
             self.steps.extend(steps)
+            self.successes.extend(*successes or [()])
         self.under_way = sum(x[2][0] for x in news), sum(x[2][1] for x in news)
 
 
@@ -59,13 +64,23 @@ class Watch(Stateful, VectorWrapper):
     An episode that reaches `max_steps` plays on, but is scored as finished.
     """
 
-    _STATE = ("tally", "_lengths", "_steps", "_scored_steps", "_returns")
+    _STATE = ("scoreboard", "_lengths", "_steps", "_scored_steps", "_returns", "_successes")
 
-    def __init__(self, env: VectorEnv, lengths: Iterable[int] | None = None, max_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        env: VectorEnv,
+        lengths: Iterable[int] | None = None,
+        max_steps: int | None = None,
+        success: str | None = None,
+    ) -> None:
         super().__init__(env)
-        self.tally = Tally(env.num_envs)
+        self.scoreboard = Scoreboard(env.num_envs)
         self.finished: dict[int, float] = {}
         """By environment, the true returns of the episodes (Atari: games) that the last step ended."""
+        self.succeeded: set[int] = set()
+        """Those of them in whose episode the info `success` was ever true."""
+        self._success, self._success_seen = success, success is None
+        self._successes = np.zeros(env.num_envs, bool)
         self._lengths = None if lengths is None else set(lengths)
         self._max_steps = max_steps
         self._steps = np.zeros(env.num_envs, int)
@@ -73,7 +88,7 @@ class Watch(Stateful, VectorWrapper):
         self._scored_steps = np.zeros(env.num_envs, int)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self._steps[:] = self._scored_steps[:] = self._returns[:] = 0
+        self._steps[:] = self._scored_steps[:] = self._returns[:] = self._successes[:] = 0
         observations, info = self.env.reset(**options)
         _require_finite(observations, "observation")
         return observations, info
@@ -85,24 +100,40 @@ class Watch(Stateful, VectorWrapper):
         self._steps += 1
         self._scored_steps += 1
         self._returns += rewards
-        if not self.tally.returns:
-            self.tally.under_way = float(self._returns.sum()), int(self._scored_steps.sum())
+        if not self.scoreboard.returns:
+            self.scoreboard.under_way = float(self._returns.sum()), int(self._scored_steps.sum())
         ended = terminated | truncated
         over = info.get("game_over", ended)
         if self._max_steps:
             over = over | (self._steps % self._max_steps == 0)
+        for source in (info, info.get("final_info", {})):
+            if self._success and self._success in source:
+                self._success_seen = True
+                self._successes |= np.asarray(source[self._success]).astype(bool)
         self.finished = {}
         if ended.any() or over.any():
             for index in np.flatnonzero(ended):
                 _require_finite(info["final_obs"][index], "observation")
             self.finished = {int(index): float(self._returns[index]) for index in np.flatnonzero(over)}
-            self.tally.returns.extend(self.finished.values())
-            self.tally.steps.extend(self._scored_steps[over].tolist())
+            self.scoreboard.returns.extend(self.finished.values())
+            self.scoreboard.steps.extend(self._scored_steps[over].tolist())
+            if self._success:
+                self._note_successes(over)
+                self._successes[ended | over] = False
             if self._lengths is not None:
                 self._lengths.update(self._steps[ended].tolist())
                 require_fixed_horizon(self._lengths)
             self._steps[ended] = self._scored_steps[ended | over] = self._returns[ended | over] = 0
         return observations, rewards, terminated, truncated, info
+
+    def _note_successes(self, over: np.ndarray) -> None:
+        self.succeeded = set(np.flatnonzero(over & self._successes).tolist())
+        self.scoreboard.successes.extend(self._successes[over].tolist())
+        if not self._success_seen:
+            self._success_seen = True
+            logger.warning(
+                "No info of a whole episode had the key env.success=%s, so it counts as a failure.", self._success
+            )
 
 
 def _require_finite(value: Any, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from prefrl.core import Pair, Trajectory
-from prefrl.state import Stateful
+from prefrl.formats.state import Stateful
 
 
 class RecentPlay(Stateful):

@@ -2,10 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from prefrl.core import Candidates, Comparisons, Fragment, Pair, Query, RewardModel
+
+
+@runtime_checkable
+class EnsembleSelector(Protocol):
+    """A selector that compares the members of the reward model, and so is refused where there is only one."""
+
+    needs_ensemble: bool
 
 
 def to_queries(pairs: Iterable[Pair]) -> list[Query]:
@@ -41,6 +49,8 @@ class Entropy:
 
 class Disagreement(Entropy):
     """Those on which the members of the ensemble differ most (Christiano et al. 2017)."""
+
+    needs_ensemble = True
 
     def doubt(self, p_first: np.ndarray) -> np.ndarray:
         return p_first.std(axis=0)

@@ -9,8 +9,9 @@ import numpy as np
 import ray
 import torch
 
-from prefrl.agents.on_policy import OnPolicyAgent
-from prefrl.agents.payer import Payer
+from prefrl.agents.reward_source import RewardSource
+from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.core import RewardModel, Trajectory
 from prefrl.envs.watch import Watch
 from prefrl.queries.candidates import RecentPlay
@@ -43,11 +44,11 @@ class Worker:
             while sum(map(len, own)) < model.n_steps:
                 own.append(next(pieces))
         with torch.no_grad():
-            last: Any = model._last_obs
+            last = internals.last_observations(model)
             shard["last_values"] = model.policy.predict_values(model.policy.obs_to_tensor(last)[0]).numpy()
-        shard["dones"] = model._last_episode_starts
+        shard["dones"] = internals.episode_starts(model)
         return shard, {
-            "tally": env.tally.hand_over(),
+            "scoreboard": env.scoreboard.hand_over(),
             "bytes": size_of(shard),
             "seconds": time.perf_counter() - started,
         }
@@ -58,7 +59,7 @@ class Consumer:
 
     def __init__(self, lengths: tuple[int, int], window: int) -> None:
         self._play = RecentPlay(lengths, window)
-        self._payer = Payer()
+        self._source = RewardSource()
 
     def consume(self, chunk: Shards, reward: RewardModel | None) -> dict[str, Any]:
         torch.set_num_threads(1)
@@ -68,7 +69,7 @@ class Consumer:
         pieces = copy.deepcopy([piece for own in chunk.get()["play"] for piece in own])
         self._play.add(pieces)
         return {
-            "paid": [piece.paid for piece in self._payer.pay(reward, pieces)] if reward else None,
+            "paid": [piece.paid for piece in self._source.assign(reward, pieces)] if reward else None,
             "longest": self._play.longest,
             "bytes": sum(_fetched),
             "seconds": time.perf_counter() - started,

@@ -12,22 +12,24 @@ import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from prefrl.agents.models import updating
-from prefrl.agents.payer import paid_by_step
-from prefrl.agents.state import load_model_state, model_state
+from prefrl.agents.reward_source import rewards_by_step
+from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.models import updating
+from prefrl.agents.sb3.saved import Sb3Policy
+from prefrl.compute.hardware import CPU
+from prefrl.compute.randomness import GlobalStream
 from prefrl.core import RewardModel, Trajectory, to_columns
-from prefrl.hardware import CPU
-from prefrl.randomness import GlobalStream
 from prefrl.remote.actors import STEP_COLUMNS
 from prefrl.remote.pool import Pool
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.roles import scorer_of
 
 
 class RemoteAgent:
     """Only the update runs here. Each rollout is played with the newest weights, so it stays on-policy."""
 
     def __init__(self, model: OnPolicyAlgorithm, pool: Pool, seed: int) -> None:
-        self.model = model
+        self.model, self.policy = model, Sb3Policy(model)
         self.rollout_steps = model.n_steps * model.n_envs
         self._pool = pool
         self._stream = GlobalStream(seed, model.device)
@@ -44,7 +46,7 @@ class RemoteAgent:
         played = []
         for before in range(done, done + steps, self.rollout_steps):
             played += self._rollout(self._reward)
-            self.model._update_current_progress_remaining(before, total)
+            internals.set_progress(self.model, before, total)
             with self._stream.active(), updating(self.model.policy):
                 self.model.train()
         return played
@@ -53,10 +55,10 @@ class RemoteAgent:
         self._version = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"model": model_state(self.model), "stream": self._stream.state_dict()}
+        return {"model": internals.model_state(self.model), "stream": self._stream.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        load_model_state(self.model, state["model"])
+        internals.load_model_state(self.model, state["model"])
         self._stream.load_state_dict(state["stream"])
 
     def _rollout(self, reward: Any) -> list[Trajectory]:
@@ -74,7 +76,7 @@ class RemoteAgent:
                 column[:, env] = np.concatenate([x.states[key][:-1] for x in own]).reshape(column[:, env].shape)
         for name in STEP_COLUMNS:
             getattr(buffer, name)[:] = rollout[name].swapaxes(0, 1)
-        buffer.rewards += paid_by_step(pieces, model.n_envs)
+        buffer.rewards += rewards_by_step(pieces, model.n_envs)
         buffer.pos, buffer.full = buffer.buffer_size, True
         buffer.compute_returns_and_advantage(torch.from_numpy(rollout["last_values"]), rollout["dones"])
         return pieces
@@ -82,7 +84,7 @@ class RemoteAgent:
 
 def _snapshot(reward: RewardModel) -> Any:
     """What scoring needs, for a CPU."""
-    scorer = copy.deepcopy(getattr(reward, "ensemble", reward))
+    scorer = copy.deepcopy(scorer_of(reward))
     if isinstance(scorer, Ensemble):
         scorer.move(CPU)
     return scorer

@@ -12,11 +12,11 @@ import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
 
 from prefrl.core import Pair, Trajectory
-from prefrl.envs.watch import Tally
+from prefrl.envs.watch import Scoreboard
 from prefrl.errors import TrainingError
+from prefrl.formats.state import Stateful
 from prefrl.remote.actors import Consumer, Worker, fetch_counted
 from prefrl.sequences import Shards
-from prefrl.state import Stateful
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _ATTEMPTS = 4
 class Pool(Stateful):
     """Also the candidates of the run. `make(number, envs)` builds a worker's agent and environments."""
 
-    _STATE = ("_born", "tally", "replaced")
+    _STATE = ("_born", "scoreboard", "replaced")
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Pool(Stateful):
         lengths: tuple[int, int],
         window: int,
     ) -> None:
-        self.tally = Tally(num_envs)
+        self.scoreboard = Scoreboard(num_envs)
         self.replaced = 0
         self.figures: dict[str, float] = {}
         """Of the last rollout."""
@@ -109,7 +109,7 @@ class Pool(Stateful):
         fetching = time.perf_counter()
         whole = Shards(futures, ray.get, self._sizes).get()
         whole["play"] = copy.deepcopy(list(whole["play"]))
-        self.tally.take_over([report["tally"] for report in reports])
+        self.scoreboard.take_over([report["scoreboard"] for report in reports])
         self._longest[:] = [result["longest"] for result in results]
         self.figures = {
             "shard_bytes": max(report["bytes"] for report in reports),

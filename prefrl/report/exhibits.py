@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from prefrl.agents.saved import load_model
-from prefrl.build import build_task
+from prefrl.agents.saved import load_policy
+from prefrl.compute.hardware import CPU
+from prefrl.compute.randomness import derive_seed
+from prefrl.config.sections import TrainSettings, validated
 from prefrl.core import Comparison, Fragment, Trajectory
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.envs.camera import Camera
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
-from prefrl.hardware import CPU
-from prefrl.randomness import derive_seed
+from prefrl.formats.signature import column_spaces, is_image, is_text
+from prefrl.recipes.agent import build_task
 from prefrl.report.groups import StoredRun
-from prefrl.rewards.ensemble import Ensemble
-from prefrl.rewards.saved import REWARD_FILE, load_ensemble
-from prefrl.runs.directory import plays_text
+from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
+from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.evaluation import play
-from prefrl.signature import column_spaces, is_image, is_text
 from prefrl.teachers.human.clips import SIDES, Clips, key_of
 from prefrl.video import clip_rate, write_video
 
@@ -70,7 +70,7 @@ def exhibit(run: StoredRun) -> Exhibition:
     except (UsageError, TrainingError) as error:
         shown.notes.append(f"The reward model cannot be shown. {error}")
     try:
-        if plays_text(run.config):
+        if "reply_tokens" in run.config.get("env", {}):
             for sample in run.summary.get("samples", [])[:_SHOWN]:
                 shown.agent += [Exhibit(when.title(), messages=sample[when]) for when in ("before", "after")]
         elif "env" in run.config:
@@ -82,7 +82,7 @@ def exhibit(run: StoredRun) -> Exhibition:
 
 def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> None:
     config, played = run.config, list[Trajectory]()
-    with closing(build_task(config).camera(_ENVS, replay=True)) as camera:
+    with closing(build_task(validated(TrainSettings, config)).camera(_ENVS, replay=True)) as camera:
         for caption, trained in (("Before: an untrained policy", False), ("After training", True)):
             pieces = _play(run, camera, trained)
             if reward:
@@ -103,7 +103,7 @@ def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> No
 
 
 def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
-    model, seed = load_model(run.path, CPU, trained)[0], derive_seed(run.config["seed"], "eval")
+    model, seed = load_policy(run.path, CPU, trained)[0], derive_seed(run.config["seed"], "eval")
     deterministic = trained and run.config["eval"]["deterministic"]
     with closing(Watch(camera.make(_ENVS))) as env, closing(play(model, env, seed, deterministic, True)) as steps:
         *_, recorder = islice(steps, 1 + min(round(_FILM_SECONDS * camera.fps), 500))

@@ -17,6 +17,8 @@ _PALETTE = ("#2559c7", "#e07b00", "#0a9160", "#c2418f", "#56a8e0", "#a3362b", "#
 _GREY = "#6b7280"
 _METRICS = {
     "true_return": ("True return", 1.0),
+    "eval_return": ("True return in evaluation", 1.0),
+    "success_rate": ("Success rate, %", 100.0),
     "learned_reward": ("Learned return per step", 1.0),
     "reward_accuracy": ("Accuracy on new labels, %", 100.0),
     "kl": ("KL to the starting model, nats", 1.0),

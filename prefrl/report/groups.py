@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from prefrl.config.keys import leaves, within
 from prefrl.errors import UsageError
-from prefrl.runs.directory import CONFIG_FILE, MAY_CHANGE, leaves, read_config, read_metrics, read_summary, task_name
+from prefrl.runs.directory import CONFIG_FILE, read_metrics, read_settings, read_summary, task_name
+from prefrl.runs.planning import INCIDENTAL
 
 _ROLES = ("agent", "reward", "teacher", "queries")
-_UNNAMED = (*MAY_CHANGE, "seed", "max_pending")
+_UNNAMED = (*INCIDENTAL, "seed", "max_pending", "wandb", "eval.every")
 BASELINE = "reward=true"
 
 
@@ -26,7 +28,7 @@ class StoredRun:
     @property
     def settings(self) -> dict[str, Any]:
         """What makes this run another experiment, with a short name for each role's class."""
-        flat = {k: v for k, v in leaves(self.config).items() if k not in _UNNAMED and not k.startswith("wandb.")}
+        flat = {k: v for k, v in leaves(self.config).items() if not within(k, _UNNAMED)}
         kinds = {role: flat.pop(f"{role}._target_", "") for role in _ROLES}
         kinds["reward"] = flat.pop("reward.network._target_", kinds["reward"])
         names = {
@@ -59,7 +61,7 @@ def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
         if not below:
             raise UsageError(f"{path} is not a run directory, and holds none.")
         found |= {x.resolve(): x for x in below}
-    return [StoredRun(x, read_config(x), read_metrics(x), read_summary(x) or {}) for x in found.values()]
+    return [StoredRun(x, read_settings(x).as_dict(), read_metrics(x), read_summary(x) or {}) for x in found.values()]
 
 
 def grouped(runs: Sequence[StoredRun]) -> list[Group]:

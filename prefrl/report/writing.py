@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 
 from prefrl.data.answers import agreement, read_answers
 from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.formats.storage import replacing, write_text
 from prefrl.report.figures import aggregate_figure, colours, encoded, task_figures
 from prefrl.report.groups import Group, StoredRun, grouped
 from prefrl.report.statistics import aggregates, mean_with_interval
-from prefrl.storage import replacing, write_text
 
 
 def write_report(

@@ -1,6 +1,7 @@
 """Reward networks with the statistics that normalise them."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,19 @@ import torch
 from stable_baselines3.common.preprocessing import maybe_transpose
 from torch import Tensor, nn
 
+from prefrl.compute.encoders import place
+from prefrl.compute.hardware import Hardware
 from prefrl.core import Comparison, Comparisons, Pair, Trajectory, to_columns
-from prefrl.encoders import place
 from prefrl.errors import TrainingError, UsageError
-from prefrl.hardware import Hardware
+from prefrl.formats.signature import Signature, column_spaces
+from prefrl.formats.storage import save_weights
+from prefrl.losses.bradley_terry import preference_logits
 from prefrl.rewards.batch import Batch, micro_batches, reads_sequences, steps_of
-from prefrl.rewards.loss import preference_logits
-from prefrl.signature import Signature, column_spaces
+from prefrl.targets import plain
+
+REWARD_FILE = "reward.safetensors"
+FORMAT_VERSION = 1
+_SAVED = ("context", "discount", "scale", "centre", "micro_batch_steps")
 
 
 class Ensemble:
@@ -50,6 +57,21 @@ class Ensemble:
         self.version = 0
         # Per member, decaying sums of 1, the output and its square.
         self.moments = torch.zeros(len(networks), 3, dtype=torch.float64, device=self.device)
+
+    @property
+    def members(self) -> int:
+        return len(self.networks)
+
+    def scorer(self) -> "Ensemble":
+        return self
+
+    def save(self, directory: Path) -> None:
+        header = {
+            "signature": self.signature.to_json(),
+            "network": plain(self.recipe),
+            "settings": {name: getattr(self, name) for name in _SAVED},
+        }
+        save_weights(directory / REWARD_FILE, "reward", FORMAT_VERSION, header, self.state_dict())
 
     def move(self, hardware: Hardware) -> None:
         place(self.networks, hardware)
@@ -89,7 +111,7 @@ class Ensemble:
         return np.concatenate([[], *(self.prefer([c.query.open() for c in group]).mean(axis=0) for group in groups)])
 
     def __call__(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
-        """(steps,): what the agent is paid for a batch of unrelated transitions."""
+        """(steps,): the rewards that the agent would get for a batch of unrelated transitions."""
         if self.context > 1:
             raise UsageError("This reward depends on earlier steps. Call score([Trajectory(...)]) instead.")
         before, after, action = self._columns(obs), self._columns(next_obs), np.asarray(action)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from prefrl.core import Comparison, Comparisons
+from prefrl.formats.state import Stateful
 from prefrl.rewards.ensemble import Ensemble
-from prefrl.state import Stateful
 
 _ALPHA = 0.5
 _BETA_MAX, _BETA_MIN, _BETA_DECAY = 3.0, 1.0, 1 / 30

@@ -8,9 +8,9 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from prefrl.encoders import Encoder, one_hot
+from prefrl.compute.encoders import Encoder, one_hot
 from prefrl.errors import UsageError
-from prefrl.signature import has_image
+from prefrl.formats.signature import has_image
 
 
 class StepFeatures(nn.Module):

@@ -1,4 +1,4 @@
-"""Ensembles to and from `reward.safetensors`."""
+"""Builds reward networks from their settings, and ensembles from `reward.safetensors`."""
 
 import copy
 from collections.abc import Mapping
@@ -8,16 +8,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from prefrl.compute.hardware import CPU, Hardware
 from prefrl.errors import UsageError
-from prefrl.hardware import CPU, Hardware
-from prefrl.rewards.ensemble import Ensemble
-from prefrl.signature import Signature
-from prefrl.storage import load_weights, save_weights
-from prefrl.targets import instantiate, plain
-
-REWARD_FILE = "reward.safetensors"
-_VERSION = 1
-_SETTINGS = ("context", "discount", "scale", "centre", "micro_batch_steps")
+from prefrl.formats.signature import Signature
+from prefrl.formats.storage import load_weights
+from prefrl.rewards.ensemble import FORMAT_VERSION, REWARD_FILE, Ensemble
+from prefrl.targets import instantiate
 
 
 def make_network(config: Mapping[str, Any], signature: Signature, context: int) -> nn.Module:
@@ -33,19 +29,10 @@ def make_network(config: Mapping[str, Any], signature: Signature, context: int) 
     return network
 
 
-def save_ensemble(ensemble: Ensemble, directory: Path) -> None:
-    header = {
-        "signature": ensemble.signature.to_json(),
-        "network": plain(ensemble.recipe),
-        "settings": {name: getattr(ensemble, name) for name in _SETTINGS},
-    }
-    save_weights(directory / REWARD_FILE, "reward", _VERSION, header, ensemble.state_dict())
-
-
 def load_ensemble(location: str | Path, network: nn.Module | None = None, hardware: Hardware = CPU) -> Ensemble:
     path = Path(location).expanduser()
     path = path if path.is_file() else path / REWARD_FILE
-    header, state = load_weights(path, "reward", _VERSION)
+    header, state = load_weights(path, ["reward"], FORMAT_VERSION)
     if network is None and header["network"] is None:
         raise UsageError(
             f"{path} holds the weights of a module that was built in Python. Build one like it, and call "

@@ -11,6 +11,8 @@ from prefrl.sequences import join
 class TrueReward:
     version = 1
     context = 1
+    members = 1
+    reads_true_reward = True
 
     def __init__(self, clip: float | None) -> None:
         self._clip = np.inf if clip is None else clip

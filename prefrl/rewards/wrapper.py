@@ -10,13 +10,16 @@ import numpy as np
 from prefrl.core import Trajectory, to_columns
 from prefrl.envs.standard import Standard
 from prefrl.errors import UsageError
+from prefrl.formats.signature import Signature
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import load_ensemble
-from prefrl.signature import Signature
 
 
 class LearnedReward(gym.Wrapper):
-    """Pays the reward model of a run, or one from `load_reward`. `info["env_reward"]` has the original."""
+    """Replaces the reward with that of a run's model, or of one from `load_reward`.
+
+    `info["env_reward"]` has the original.
+    """
 
     def __init__(self, env: gym.Env, reward: str | Path | Ensemble) -> None:
         super().__init__(env)
@@ -39,10 +42,7 @@ class LearnedReward(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, original, terminated, truncated, info = self.env.step(action)
-        space = self._standard.action_space
-        self._actions.append(
-            np.array(np.subtract(action, self._standard.first_action), space.dtype).reshape(space.shape or ())
-        )
+        self._actions.append(self._standard.standard_action(action))
         self._states.append(to_columns(self._standard.convert(observation)))
         states = {key: np.stack([state[key] for state in self._states]) for key in self._states[0]}
         reward = self._model.score([Trajectory(states, np.stack(self._actions))])[:, -1].mean()

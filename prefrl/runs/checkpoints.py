@@ -4,32 +4,28 @@ import json
 import logging
 import time
 import zlib
-from collections import deque
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import torch
 from safetensors import SafetensorError, safe_open
 
-from prefrl import codec
-from prefrl.core import Fragment, Query, Trajectory
 from prefrl.errors import TrainingError, UsageError
-from prefrl.storage import check_format, replacing
+from prefrl.formats.storage import check_format, replacing
+from prefrl.formats.tree import from_arrays, to_arrays
 
 logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _SHARE_OF_TIME = 0.05
-_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": deque}
-_RECORDS: dict[str, Any] = {"Fragment": Fragment, "Query": Query}
+_DAMAGE = (SafetensorError, json.JSONDecodeError, UnicodeDecodeError)
 
 
 class Checkpoints:
-    """The newest `keep` files in a run's `checkpoints/`."""
+    """Keeps the newest `keep` files in a run's `checkpoints/`."""
 
     def __init__(self, run_dir: Path, keep: int, seconds: float) -> None:
         self._folder, self._keep, self._seconds = run_dir / "checkpoints", keep, seconds
@@ -39,12 +35,11 @@ class Checkpoints:
         return time.monotonic() >= self._next
 
     def files(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self._folder.glob("[0-9]*.safetensors"), reverse=True)
+        """Returns the checkpoints, newest first."""
+        return sorted(self._folder.glob("[0-9]" * 12 + ".safetensors"), reverse=True)
 
     def save(self, steps: int, state: Mapping[str, Any]) -> None:
-        started, path, arrays = time.monotonic(), self._folder / f"{steps:012d}.safetensors", dict[str, np.ndarray]()
-        arrays["tree"] = np.frombuffer(json.dumps(_flatten(state, arrays)).encode(), np.uint8)
+        started, path, arrays = time.monotonic(), self._path(steps), to_arrays(state)
         header = {
             "prefrl": json.dumps({"format": "prefrl-checkpoint", "version": _VERSION, "crc32": _checksum(arrays)})
         }
@@ -62,13 +57,22 @@ class Checkpoints:
         now = time.monotonic()
         self._next = now + (self._seconds and max(self._seconds, (now - started) / _SHARE_OF_TIME))
 
+    def at(self, steps: int) -> dict[str, Any] | None:
+        """Returns the checkpoint of this step, if it exists and is whole. No file is changed."""
+        with suppress(FileNotFoundError, *_DAMAGE):
+            return _read(self._path(steps))
+        return None
+
+    def _path(self, steps: int) -> Path:
+        return self._folder / f"{steps:012d}.safetensors"
+
     def load(self) -> dict[str, Any] | None:
-        """The newest that is whole. Damaged ones are set aside only once another has loaded."""
+        """Returns the newest checkpoint that is whole. Damaged ones are set aside only once another has loaded."""
         damaged: list[Path] = []
         for path in self.files():
             try:
                 state = _read(path)
-            except (SafetensorError, json.JSONDecodeError, UnicodeDecodeError):
+            except _DAMAGE:
                 damaged.append(path)
                 continue
             for other in damaged:
@@ -91,7 +95,7 @@ def _read(path: Path) -> dict[str, Any]:
         arrays = {name: np.array(file.get_tensor(name)) for name in names}
     if header.get("crc32") != _checksum(arrays):
         raise SafetensorError("The checksum differs.")
-    return _rebuild(json.loads(arrays["tree"].tobytes()), arrays)
+    return from_arrays(arrays)
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
@@ -99,48 +103,3 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, zlib.crc32(name.encode(), checksum))
     return checksum
-
-
-def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """A JSON scalar, or [kind, content]. Arrays go into `arrays`."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, Mapping):
-        return ["dict", [[_flatten(key, arrays), _flatten(item, arrays)] for key, item in value.items()]]
-    if kind := next((name for name, base in _SEQUENCES.items() if isinstance(value, base)), None):
-        return [kind, [_flatten(item, arrays) for item in value]]
-    if isinstance(value, Fragment | Query):
-        return [type(value).__name__, [_flatten(getattr(value, x.name), arrays) for x in fields(value) if x.compare]]
-    if isinstance(value, Trajectory):
-        return ["Trajectory", _flatten([Fragment.copy_of(value), value.episode, value.start], arrays)]
-    if isinstance(value, bytes):
-        return ["bytes", _flatten(np.frombuffer(value, np.uint8), arrays)]
-    if isinstance(value, torch.Tensor):
-        return ["tensor", _flatten(value.numpy(force=True), arrays)]
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        arrays[str(len(arrays))] = np.require(value, requirements="C")
-        return ["array", str(len(arrays) - 1)]
-    raise UsageError(f"A state_dict may hold numbers, strings, bytes, arrays and containers, not {type(value)}.")
-
-
-def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    if not isinstance(node, list):
-        return node
-    kind, content = node
-    match kind:
-        case "dict":
-            return {_rebuild(key, arrays): _rebuild(item, arrays) for key, item in content}
-        case "array":
-            return arrays[content]
-        case "bytes":
-            return _rebuild(content, arrays).tobytes()
-        case "tensor":
-            return torch.from_numpy(_rebuild(content, arrays))
-        case "Trajectory":
-            fragment, episode, start = _rebuild(content, arrays)
-            privileged = codec.decode(fragment.privileged) if fragment.privileged else {}
-            return replace(fragment.open(), privileged=privileged, episode=episode, start=start)
-    items = [_rebuild(item, arrays) for item in content]
-    return _RECORDS[kind](*items) if kind in _RECORDS else _SEQUENCES[kind](items)

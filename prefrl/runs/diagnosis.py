@@ -11,7 +11,7 @@ from prefrl.envs.formulas import FORMULAS
 from prefrl.errors import UsageError
 from prefrl.rewards.diagnostics import RewardFunction, accuracy, calibration_error, epic_distance, reliability
 from prefrl.rewards.saved import load_ensemble
-from prefrl.runs.directory import read_config
+from prefrl.runs.directory import read_settings
 from prefrl.sequences import join
 from prefrl.targets import locate
 from prefrl.text.sources import open_labels
@@ -20,7 +20,7 @@ _TRANSITIONS = 1_024
 
 
 def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: float) -> dict[str, Any]:
-    model, config = load_ensemble(run_dir), read_config(run_dir)
+    model, config = load_ensemble(run_dir), read_settings(run_dir).as_dict()
     reading = {key: config[key] for key in ("max_tokens", "overflow", "bad_rows") if key in config}
     source = open_labels(data or config.get("data") or run_dir, (model.recipe or {}).get("model"), **reading)
     model.signature.require(source.signature, source.path)

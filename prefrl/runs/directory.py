@@ -1,4 +1,4 @@
-"""A run's directory: choosing it, claiming it, and reading it back."""
+"""A run's directory: its files, and how it is claimed and read back."""
 
 import errno
 import json
@@ -8,59 +8,61 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from omegaconf import OmegaConf
+import yaml
 
+from prefrl.config.sections import FitSettings, RunSettings, TrainSettings, validated
 from prefrl.errors import UsageError
-from prefrl.runs.lock import locked
-from prefrl.storage import check_format, remove_partial_files, write_text
-from prefrl.targets import Config, plain
+from prefrl.formats.storage import check_format, remove_partial_files, write_text
+from prefrl.runs.lock import foreign_lock_files, locked
+from prefrl.targets import plain
 
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
 RUN_FORMAT = {"format": "prefrl-run", "version": 1}
-"""Heads the config and the summary, and covers the metrics beside them."""
-
-MAY_CHANGE = (
-    "run_dir",
-    "device",
-    "precision",
-    "threads",
-    "progress",
-    "checkpoint.keep",
-    "checkpoint.seconds",
-    "rollouts.address",
-    *(
-        f"teacher.{name}"
-        for name in ["instructions", "lead", "overlap", "lease_seconds", "host", "port", "replay", "cameras"]
-    ),
+"""This heads the config and the summary, and covers the metrics beside them."""
+_WRITTEN = (
+    *(METRICS_FILE, SUMMARY_FILE, "labels.sqlite", "agent.safetensors", "reward.safetensors", "page.json"),
+    *("checkpoints", "policy", "clips"),
 )
-_MAY_GROW = ("steps", "labels")
-_ADDED = {"agent.overlap": False, "overflow": "error", "bad_rows": "error"}
-"""Settings that earlier runs lack, with the value that describes how those ran."""
+"""The names that a run replaces or deletes from."""
 
 
-def plays_text(config: Config) -> bool:
-    return "reply_tokens" in config.get("env", {})
+@dataclass(frozen=True)
+class Origin:
+    """How a run was started. It is stored in the config, under the key `origin`."""
+
+    choices: dict[str, str] = field(default_factory=dict)
+    """The option of each group."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """By key, the SHA-256 of each file that the run reads."""
+    objects: list[str] = field(default_factory=list)
+    """The keys whose values were Python objects that their import path cannot rebuild."""
+    working_dir: str | None = None
+    """The folder from which the run was started, relative to the run's own."""
 
 
-def task_name(config: Config) -> str:
+def task_name(config: Mapping[str, Any]) -> str:
     env = config.get("env", {})
-    return str(env.get("game") or env.get("id") or env.get("name") or "run")
+    return str(env.get("game") or env.get("id") or env.get("name") or ("fit" if "data" in config else "run"))
 
 
-def choose_directory(config: Config, name: str) -> Path:
-    """A writable place that holds this run or none. Nothing is created yet."""
-    run_dir = config["run_dir"]
-    if run_dir is None:
-        stem = re.sub(r"[^a-z0-9]+", "-", name.lower())
-        run_dir = Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
-    path = Path(str(run_dir)).expanduser()
+def choose_directory(run_dir: str | None, name: str) -> Path:
+    """Returns a writable place that holds a run, or nothing that a run would harm. Nothing is created yet."""
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())
+    path = Path(run_dir or f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").expanduser()
     try:
-        _extends(path, config)
+        if path.is_dir() and not (path / CONFIG_FILE).exists():
+            taken = [x for x in map(path.joinpath, _WRITTEN) if x.exists() and (x.is_file() or any(x.iterdir()))]
+            if taken := taken + foreign_lock_files(path):
+                raise UsageError(
+                    f"run_dir={path} is not a run, as it has no {CONFIG_FILE}, and a run would overwrite its "
+                    f"{', '.join(x.name for x in taken)}. Choose a new run_dir."
+                )
         tempfile.TemporaryFile(dir=next(p for p in (path, *path.absolute().parents) if p.exists())).close()
     except OSError as error:
         raise _unwritable(path, error) from None
@@ -68,20 +70,24 @@ def choose_directory(config: Config, name: str) -> Path:
 
 
 @contextmanager
-def claimed(path: Path, config: Config) -> Iterator[None]:
-    """Locks the directory and writes the config. A larger budget makes a finished run unfinished."""
+def claimed(path: Path) -> Iterator[None]:
+    """Creates the directory and locks it."""
     with ExitStack() as stack:
         try:
             path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(path))
             remove_partial_files(path)
-            if _extends(path, config):
-                (path / SUMMARY_FILE).unlink(missing_ok=True)
-            if not (path / SUMMARY_FILE).exists():
-                write_text(path / CONFIG_FILE, OmegaConf.to_yaml({**RUN_FORMAT, **plain(config), "run_dir": str(path)}))
         except OSError as error:
             raise _unwritable(path, error) from None
         yield
+
+
+def write_config(path: Path, settings: RunSettings, origin: Origin) -> None:
+    content = {**RUN_FORMAT, **plain(settings), "run_dir": str(path), "origin": asdict(origin)}
+    try:
+        write_text(path / CONFIG_FILE, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+    except OSError as error:
+        raise _unwritable(path, error) from None
 
 
 def write_summary(path: Path, figures: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,8 +96,14 @@ def write_summary(path: Path, figures: Mapping[str, Any]) -> dict[str, Any]:
     return summary
 
 
+def retire_summary(path: Path) -> None:
+    """Marks a finished run as unfinished, and keeps its summary under a name that has its steps."""
+    if summary := read_summary(path):
+        (path / SUMMARY_FILE).replace(path / f"summary-{summary['steps']}.json")
+
+
 def read_summary(run_dir: Path) -> dict[str, Any] | None:
-    """None unless the run has finished."""
+    """Returns None unless the run has finished."""
     path = run_dir / SUMMARY_FILE
     try:
         summary = json.loads(path.read_text())
@@ -102,7 +114,7 @@ def read_summary(run_dir: Path) -> dict[str, Any] | None:
 
 
 def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
-    """A dict per round. A killed run may have left half a line, or no file."""
+    """Returns a dict per round. A killed run may have left half a line, or no file."""
     rounds = []
     with suppress(FileNotFoundError, json.JSONDecodeError):
         for line in (run_dir / METRICS_FILE).read_text().splitlines():
@@ -110,49 +122,37 @@ def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
     return rounds
 
 
-def read_config(run_dir: Path) -> dict[str, Any]:
+def read_run(run_dir: Path) -> tuple[TrainSettings | FitSettings, Origin | None]:
+    """Returns the settings of a stored run and its origin, which the first release did not record.
+
+    A key that was added since has the value that keeps the run's behaviour, and a moved class has its present path.
+    """
     path = run_dir / CONFIG_FILE
     if not path.is_file():
         raise UsageError(f"{run_dir} is not a run directory: it has no {CONFIG_FILE}.")
     try:
-        config: Any = OmegaConf.to_container(OmegaConf.load(path))
-    except Exception as error:  # OmegaConf passes on whatever its parser raises.
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
         raise UsageError(f"{path} is damaged: {error}") from error
-    check_format(path, config, "run", 1)
-    return {key: value for key, value in config.items() if key not in RUN_FORMAT}
+    check_format(path, content, "run", 1)
+    values = {key: value for key, value in content.items() if key not in (*RUN_FORMAT, "origin")}
+    try:
+        return settings_of(values), Origin(**content["origin"]) if "origin" in content else None
+    except (UsageError, TypeError) as error:
+        raise UsageError(f"{path} is damaged, or comes from a newer prefrl: {error}") from None
 
 
-def _extends(path: Path, config: Config) -> bool:
-    """Whether `config` asks for more than the run in `path` did. Refuses one that is another run."""
-    if not (path / CONFIG_FILE).exists():
-        if (path / SUMMARY_FILE).exists():
-            _refuse(path, f"it has a {SUMMARY_FILE} but no {CONFIG_FILE}")
-        return True
-    old, new = leaves(read_config(path)), leaves(plain(config))
-    if ("data" in old) != ("data" in new):
-        _refuse(path, f"it comes from prefrl {'fit' if 'data' in old else 'train'}")
-    old = {key: value for key, value in _ADDED.items() if key in new} | old
-    changed = [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in MAY_CHANGE]
-    refused = [key for key in changed if not (key in _MAY_GROW and new.get(key, 0) > old.get(key, 0))]
-    if refused:
-        differences = [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in refused]
-        _refuse(path, "; ".join(differences[:3]) + (f"; and {len(refused) - 3} more" if refused[3:] else ""))
-    if changed == ["labels"] and (path / SUMMARY_FILE).exists():
-        raise UsageError(f"The run in {path} has played all its steps. To use more labels, raise steps too.")
-    return bool(changed)
+def read_settings(run_dir: Path) -> TrainSettings | FitSettings:
+    return read_run(run_dir)[0]
 
 
-def leaves(config: Config, prefix: str = "") -> dict[str, Any]:
-    """The values by dotted key."""
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        flat |= leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
-    return flat
-
-
-def _refuse(path: Path, reason: str) -> NoReturn:
-    reuse = f" To train with its labels, add labels_from={path}." if (path / "labels.sqlite").exists() else ""
-    raise UsageError(f"run_dir={path} holds another run: {reason}. Choose a new run_dir.{reuse}")
+def settings_of(values: Mapping[str, Any], command: str | None = None) -> TrainSettings | FitSettings:
+    """Returns the typed settings of `command`, which by default is told from the keys."""
+    if command == "fit" or (command is None and "data" in values):
+        # The presets that fit takes for their reward networks also set the budgets of train.
+        budgets = TrainSettings.model_fields.keys() - FitSettings.model_fields.keys()
+        return validated(FitSettings, {key: value for key, value in values.items() if key not in budgets})
+    return validated(TrainSettings, values)
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:

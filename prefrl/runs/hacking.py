@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from prefrl.core import Fragment, RewardModel
+from prefrl.formats.state import Stateful
 from prefrl.loop import Round
-from prefrl.state import Stateful
 
 logger = logging.getLogger(__name__)
 
@@ -93,6 +93,9 @@ class HackingAlarm(Stateful):
             self._truest, self._progress = stage, stage.true - self._lowest
         if stage.accuracy > self._surest.accuracy:
             self._surest = stage
+
+    def summary(self) -> dict[str, Any]:
+        return {"reward_hacking_at": self.raised_at}
 
     def _symptom(self, now: _Stage, trust_true: bool) -> str | None:
         if trust_true and (best := self._truest).play:

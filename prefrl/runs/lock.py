@@ -20,6 +20,7 @@ from prefrl.errors import UsageError
 
 _BEAT_SECONDS = 3.0
 _BEATS_TO_WAIT = 5
+_SIGNATURE_BYTES = 320
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def locked(directory: Path, advice: str = "Wait for it, or choose another run_di
         def sign() -> None:
             # In place, so that it is never empty and needs no new space on the disk.
             with suppress(OSError), open(os.open(owner, os.O_WRONLY | os.O_CREAT, 0o666), "w") as out:
-                out.write(f"{host} {os.getpid()} {uuid.uuid4().hex}".ljust(320))
+                out.write(f"{host} {os.getpid()} {uuid.uuid4().hex}".ljust(_SIGNATURE_BYTES))
 
         def beat() -> None:
             while not stop.wait(_BEAT_SECONDS):
@@ -51,6 +52,13 @@ def locked(directory: Path, advice: str = "Wait for it, or choose another run_di
             stop.set()
             thread.join()
             owner.unlink(missing_ok=True)
+
+
+def foreign_lock_files(directory: Path) -> list[Path]:
+    """Returns the files that have the names of the lock's own, but that no run wrote."""
+    lock, owner = directory / "lock", directory / "owner"
+    foreign = {lock: lock.is_dir(), owner: owner.exists() and owner.stat().st_size not in (0, _SIGNATURE_BYTES)}
+    return [path for path in foreign if foreign[path]]
 
 
 def _try_lock(file: IO[str]) -> bool | None:

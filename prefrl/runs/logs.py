@@ -10,26 +10,27 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from prefrl.config.sections import TrainSettings, WandbSettings
 from prefrl.errors import UsageError, missing_extra
+from prefrl.formats.storage import write_text
 from prefrl.runs.directory import METRICS_FILE, read_metrics
-from prefrl.storage import write_text
-from prefrl.targets import Config, plain
+from prefrl.targets import plain
 
 
-def require_loggers(config: Config) -> None:
-    if config["wandb"]["project"] and not find_spec("wandb.sdk" if find_spec("wandb") else "wandb"):
+def require_loggers(settings: WandbSettings) -> None:
+    if settings.project and not find_spec("wandb.sdk" if find_spec("wandb") else "wandb"):
         raise missing_extra("wandb.project", "wandb")
 
 
 @contextmanager
-def logs(directory: Path, config: Config, steps: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+def logs(directory: Path, settings: TrainSettings, steps: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Yields the function that logs a round. Whatever was logged after `steps` is dropped: it is played again."""
     path = directory / METRICS_FILE
     write_text(path, "".join(json.dumps(line) + "\n" for line in read_metrics(directory) if line["steps"] <= steps))
     with ExitStack() as stack:
         file = stack.enter_context(path.open("a", buffering=1))
         board = stack.enter_context(SummaryWriter(str(directory / "tensorboard"), purge_step=steps + 1))
-        remote = stack.enter_context(_wandb_run(directory, config)) if config["wandb"]["project"] else None
+        remote = stack.enter_context(_wandb_run(directory, settings)) if settings.wandb.project else None
 
         def log(metrics: Mapping[str, Any]) -> None:
             file.write(json.dumps(metrics, allow_nan=False) + "\n")
@@ -42,14 +43,19 @@ def logs(directory: Path, config: Config, steps: int) -> Iterator[Callable[[Mapp
         yield log
 
 
-def _wandb_run(directory: Path, config: Config) -> Any:
+def _wandb_run(directory: Path, settings: TrainSettings) -> Any:
     import wandb
 
     # A requeued job carries on under the same id.
     identity = hashlib.sha256(str(directory.resolve()).encode()).hexdigest()[:16]
     try:
         return wandb.init(
-            **config["wandb"], name=directory.name, id=identity, resume="allow", dir=directory, config=plain(config)
+            **settings.wandb.as_dict(),
+            name=directory.name,
+            id=identity,
+            resume="allow",
+            dir=directory,
+            config=plain(settings),
         )
     except wandb.Error as error:
         raise UsageError(f"Weights & Biases refuses the run: {error} For no account, use wandb.mode=offline.") from None

@@ -11,9 +11,10 @@ import psutil
 
 from prefrl.core import Comparison, RewardModel, Trajectory
 from prefrl.data.dataset import Dataset
+from prefrl.formats.state import Stateful
 from prefrl.loop import Round
 from prefrl.rewards.diagnostics import accuracy, calibration_error
-from prefrl.state import Stateful
+from prefrl.rewards.roles import Measured
 
 _RECENT = 100
 """Shares are taken over this many answers: one round's are too few to read."""
@@ -30,7 +31,7 @@ class Meter(Stateful):
         dataset: Dataset,
         returns: Collection[float] | None,
         started: float,
-        further: Callable[[], dict[str, float]],
+        further: Callable[[], Mapping[str, float | None]],
     ) -> None:
         self._reward, self._dataset, self._returns, self._further = reward, dataset, returns, further
         self.started, self.peak_rss = started, 0
@@ -60,7 +61,7 @@ class Meter(Stateful):
             "reward_accuracy": accuracy(predicted, labels),
             "reward_calibration_error": calibration_error(predicted, labels),
             "reward_correlation": correlation(latest.played),
-            "reward_loss": getattr(self._reward, "loss", None),
+            "reward_loss": None,
             "reward_version": self._reward.version,
             "tie_share": _mean(self._tied),
             "skip_share": _mean(self._skipped),
@@ -68,6 +69,7 @@ class Meter(Stateful):
             "dataset_pairs": len(self._dataset),
             "dataset_bytes": self._dataset.nbytes,
             "rss_bytes": rss,
+            **(self._reward.figures() if isinstance(self._reward, Measured) else {}),
             **self._further(),
         }
         return {key: None if value is None or not math.isfinite(value) else value for key, value in figures.items()}
@@ -93,7 +95,7 @@ class Meter(Stateful):
 
 
 def correlation(played: Sequence[Trajectory]) -> float | None:
-    """Pearson's, step by step, between what the agent was paid and the true reward."""
+    """Returns Pearson's correlation, step by step, between the learned and the true reward."""
     known = [(x.paid, x.privileged["true_reward"]) for x in played if x.paid is not None and x.privileged]
     if not known:
         return None

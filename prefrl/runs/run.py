@@ -3,78 +3,118 @@
 import errno
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
+from prefrl.config.sections import TrainSettings
+from prefrl.core import RewardModel
+from prefrl.data.dataset import Dataset
 from prefrl.errors import TrainingError
-from prefrl.loop import Progress, Round
+from prefrl.formats.state import capture, has_state, restore
+from prefrl.loop import Budget, Progress, Round, fit_to_news
+from prefrl.runs.callbacks import Callback, RunView, added_metrics
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.directory import read_summary, write_summary
+from prefrl.runs.directory import write_summary
 from prefrl.runs.display import Display, brief
-from prefrl.runs.hacking import HackingAlarm
 from prefrl.runs.logs import logs
 from prefrl.runs.metrics import Meter
 from prefrl.runs.provenance import commit, peak_rss, versions
-from prefrl.runs.signals import Stopped
-from prefrl.state import capture, restore
-from prefrl.targets import Config
+from prefrl.runs.signals import Signals
+from prefrl.targets import plain
 from prefrl.text.evaluation import describe
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
+class Alarm(Protocol):
+    """Watches the rounds for a sign that the run is failing."""
+
+    def check(self, latest: Round, metrics: Mapping[str, Any]) -> None: ...
+
+    def summary(self) -> dict[str, Any]:
+        """Returns the entries that it adds to the run's summary."""
+
+
+class Outcome(Protocol):
+    """The agent that a run trains, as far as the run needs to know it."""
+
+    @property
+    def model(self) -> Any: ...
+
+    def save(self, directory: Path) -> None:
+        """Writes the agent, unless its weights are NaN."""
+
+    def evaluate(self) -> dict[str, Any]:
+        """Returns entries for the summary, `true_returns` among them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learning:
+    """The loop, and the parts that it changes."""
+
+    rounds: Iterable[Round]
+    budget: Budget
+    progress: Progress
+    dataset: Dataset
+    reward: RewardModel
+    save_reward: Callable[[Path], None]
+    parts: Mapping[str, Any]
+    """By name, the other parts that may have a state to checkpoint."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observers:
+    """Whatever looks at each round, in the order in which it does."""
+
+    meter: Meter
+    alarms: Mapping[str, Alarm]
+    callbacks: Sequence[Callback]
+    display: Display
+
+
+@dataclass(kw_only=True)
 class Run:
     directory: Path
-    config: Config
-    rounds: Iterable[Round]
-    progress: Progress
-    parts: Mapping[str, Any]
-    """By name, whatever may have a state to checkpoint."""
-    meter: Meter
-    alarm: HackingAlarm | None
-    display: Display
-    save_models: Callable[[], None]
-    """Writes the agent and the reward model, unless their weights are NaN."""
-    evaluate: Callable[[], dict[str, Any]]
-    """Entries for the summary, `true_returns` among them."""
+    settings: TrainSettings
+    learning: Learning
+    outcome: Outcome
+    observers: Observers
+    signals: Signals
     facts: Mapping[str, Any]
     """Further entries for the summary."""
-    labels: int
-    signals: Set[int]
     last: dict[str, Any] = field(default_factory=dict)
-    """The latest round's metrics."""
+    """The metrics of the latest round."""
 
     def __post_init__(self) -> None:
-        self._checkpoints = Checkpoints(self.directory, **self.config["checkpoint"])
-        parts = {**self.parts, "progress": self.progress, "meter": self.meter, "alarm": self.alarm}
-        self._stateful = {k: x for k, x in parts.items() if hasattr(x, "state_dict") or hasattr(x, "bit_generator")}
+        self.checkpoints = Checkpoints(self.directory, self.settings.checkpoint.keep, self.settings.checkpoint.seconds)
+        learning, observers = self.learning, self.observers
+        parts = {**learning.parts, "reward": learning.reward, "progress": learning.progress, "meter": observers.meter}
+        parts |= observers.alarms
+        parts |= {f"callback {place} {plain(own)}": own for place, own in enumerate(observers.callbacks)}
+        self._stateful = {name: part for name, part in parts.items() if has_state(part)}
 
-    def resume(self) -> None:
-        """Loads the newest checkpoint, if there is one."""
-        if state := self._checkpoints.load():
-            self.last = state["metrics"]
-            for name in [name for name in self._stateful if name in state["parts"]]:
-                restore(self._stateful[name], state["parts"][name])
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        self.last = checkpoint["metrics"]
+        for name in [name for name in self._stateful if name in checkpoint["parts"]]:
+            restore(self._stateful[name], checkpoint["parts"][name])
 
     def execute(self, on_round: Callable[[dict[str, Any]], object] | None = None) -> dict[str, Any]:
-        """Trains, evaluates, and returns the summary."""
-        if summary := read_summary(self.directory):
-            self.display.say(f"Already finished: {self.directory}")
-            return summary
+        """Trains and evaluates the agent, and returns the summary."""
         origin = {"versions": versions(), "commit": commit()}
-        verb = f"Resuming at step {self.progress.steps:,}" if self.progress.steps else "Training"
-        self.display.say(f"{verb} on {self.facts['device']}, into {self.directory}")
+        progress, meter, display = self.learning.progress, self.observers.meter, self.observers.display
+        verb = f"Resuming at step {progress.steps:,}" if progress.steps else "Training"
+        display.say(f"{verb} on {self.facts['device']}, into {self.directory}")
         try:
-            self._train(on_round)
+            stopped_early = self._train(on_round)
+            evaluation = self.outcome.evaluate()
         except BaseException as error:
-            self.display.say(f"Stopped. To resume, run the same command with run_dir={self.directory}")
+            display.say(f"Stopped. To resume, run the same command, or: prefrl resume {self.directory}")
             if isinstance(error, torch.cuda.OutOfMemoryError):
                 raise TrainingError(
                     f"The GPU ran out of memory. Lower reward.micro_batch_steps or agent.batch_size. ({error})"
@@ -84,54 +124,91 @@ class Run:
                     f"The disk of {self.directory} is full. The last checkpoint and all labels are intact."
                 ) from error
             raise
-        if self.progress.labels < self.labels:
-            logger.warning(
-                "Only %d of %d labels were given before the steps ran out.", self.progress.labels, self.labels
-            )
-        if not self.parts["reward"].version:
+        budget = self.learning.budget
+        if progress.labels < (wanted := budget.labels_due(budget.steps)) and not stopped_early:
+            logger.warning("Only %d of %d labels were given before the steps ran out.", progress.labels, wanted)
+        if not self.learning.reward.version:
             logger.warning("No comparison was answered other than by a skip, so the agent has not been trained.")
-        evaluation = self.evaluate()
-        returns = evaluation["true_returns"]
         summary = {
-            "steps": self.progress.steps,
-            "labels": self.progress.labels,
-            "wall_s": time.monotonic() - self.meter.started,
-            "true_return": float(np.mean(returns)) if returns else None,
+            "steps": progress.steps,
+            "labels": progress.labels,
+            "wall_s": time.monotonic() - meter.started,
+            "true_return": _mean_return(evaluation),
             **evaluation,
             "reward_accuracy": self.last["reward_accuracy"],
-            "reward_hacking_at": self.alarm and self.alarm.raised_at,
-            "peak_rss_bytes": max(self.meter.peak_rss, peak_rss()),
+            "reward_hacking_at": None,
+            **{key: value for alarm in self.observers.alarms.values() for key, value in alarm.summary().items()},
+            "stopped_by_callback": stopped_early,
+            "peak_rss_bytes": max(meter.peak_rss, peak_rss()),
             **self.facts,
             **origin,
         }
         summary = write_summary(self.directory, summary)
         for line in describe_evaluation(evaluation):
-            self.display.say(line)
-        self.display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
+            display.say(line)
+        display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
         return summary
 
-    def _train(self, on_round: Callable[[dict[str, Any]], object] | None) -> None:
-        with closing(self.display), logs(self.directory, self.config, self.progress.steps) as log:
-            for latest in self.rounds:
-                self.last = self.meter.measure(latest)
-                if self.alarm:
-                    self.alarm.check(latest, self.last)
-                log(self.last)
-                self.display.show(self.last)
-                if saved := self._checkpoints.due():
-                    self._checkpoint()
+    def _train(self, on_round: Callable[[dict[str, Any]], object] | None) -> bool:
+        """Returns whether a callback ended the run."""
+        learning, display, stopping = self.learning, self.observers.display, False
+        with closing(display), logs(self.directory, self.settings, learning.progress.steps) as log:
+            for latest in learning.rounds:
+                stopping = self._observe(latest)
+                with self.signals.held():
+                    log(self.last)
+                    display.show(self.last)
+                    if saved := self.checkpoints.due():
+                        self._checkpoint()
                 if on_round:
                     on_round(dict(self.last))
+                if stopping:
+                    fit_to_news(learning.reward, learning.dataset, learning.progress)
+                    break
                 if self.signals:
                     if not saved:
                         self._checkpoint()
-                    raise Stopped
+                    self.signals.stop()
         self._checkpoint()
+        return stopping
+
+    def _observe(self, latest: Round) -> bool:
+        """Measures the round into `last`, and returns whether a callback has asked to stop."""
+        learning, observers = self.learning, self.observers
+        self.last = observers.meter.measure(latest)
+        if every := self.settings.eval.every:
+            due = latest.steps // every > (latest.steps - sum(map(len, latest.played))) // every
+            evaluation = self.outcome.evaluate() if due else {}
+            self.last["eval_return"] = _mean_return(evaluation)
+            if "success_rate" in self.last:
+                self.last["eval_success_rate"] = evaluation.get("success_rate")
+        for alarm in observers.alarms.values():
+            alarm.check(latest, self.last)
+        view = RunView(
+            metrics={},
+            played=latest.played,
+            answers=latest.answers,
+            agent=self.outcome.model,
+            reward=learning.reward,
+            dataset=learning.dataset,
+            run_dir=self.directory,
+        )
+        for callback in observers.callbacks:
+            view.metrics = dict(self.last)
+            self.last |= added_metrics(callback, view)
+        return view.stopping
 
     def _checkpoint(self) -> None:
-        self.save_models()  # First, as it refuses weights that are NaN.
-        parts = {name: capture(part) for name, part in self._stateful.items()}
-        self._checkpoints.save(self.progress.steps, {"parts": parts, "metrics": self.last})
+        with self.signals.held():
+            # The models come first, as saving them refuses weights that are NaN.
+            self.learning.save_reward(self.directory)
+            self.outcome.save(self.directory)
+            parts = {name: capture(part) for name, part in self._stateful.items()}
+            self.checkpoints.save(self.learning.progress.steps, {"parts": parts, "metrics": self.last})
+
+
+def _mean_return(evaluation: Mapping[str, Any]) -> float | None:
+    return float(np.mean(evaluation["true_returns"])) if evaluation.get("true_returns") else None
 
 
 def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
@@ -139,4 +216,6 @@ def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
     if returns := result["true_returns"]:
         spread = f"deviation {brief(np.std(returns))} over {len(returns)} episodes" if returns[1:] else "one episode"
         lines.append(f"Evaluation: true return {brief(np.mean(returns))} ({spread})")
+    if result.get("success_rate") is not None:
+        lines.append(f"Evaluation: success in {result['success_rate']:.0%} of the episodes")
     return lines

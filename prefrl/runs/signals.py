@@ -1,44 +1,118 @@
-"""Holds back the signals that would end a run, until it has a checkpoint."""
+"""Holds back the signals that would end a run, so that it can write a checkpoint first."""
 
 import os
 import signal
+import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-# submitit's comes first: its handler requeues the job.
+# submitit's comes first, because its handler requeues the job.
 _NAMES = ("SIGUSR2", "SIGTERM", "SIGINT")
+_EXIT_SECONDS = 10.0
+"""How long an interrupted run may take to close before SIGTERM ends the process."""
 
 
 class Stopped(BaseException):
-    """Raised by a run that has saved itself after a signal."""
+    """Ends a run after a signal."""
 
 
-@contextmanager
-def deferred_signals() -> Iterator[set[int]]:
-    """Yields the signals received so far. Once the block raises `Stopped`, they take their course."""
-    received: set[int] = set()
+class Signals:
+    """The signals that have arrived. It is true once there is one.
 
-    def note(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        if not received:
-            os.write(2, b"Stopping after this round. A second Ctrl-C stops at once, without a new checkpoint.\n")
-        received.add(number)
+    A run has `grace_seconds` to finish its round and save itself. After that it is interrupted wherever it is, and
+    falls back on its last checkpoint and the labels in its archive.
+    """
 
-    main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in _NAMES if main and hasattr(signal, name)]
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    except Stopped:
-        pass
-    finally:
+    def __init__(self, grace_seconds: float) -> None:
+        self.received: set[int] = set()
+        self._grace_seconds = grace_seconds
+        self._held = self._overdue = False
+        self._interrupted, self._closed = threading.Event(), threading.Event()
+
+    def __bool__(self) -> bool:
+        return bool(self.received)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps a block that writes labels or a checkpoint from being interrupted."""
+        outer, self._held = self._held, True
+        try:
+            yield
+        finally:
+            self._held = outer
+
+    def stop(self) -> None:
+        self._interrupted.set()
+        raise Stopped
+
+    @contextmanager
+    def deferred(self) -> Iterator["Signals"]:
+        """Once the block has ended, or has raised `Stopped`, the signals take their course."""
+        main = threading.current_thread() is threading.main_thread()
+        numbers = [getattr(signal, name) for name in _NAMES if main and hasattr(signal, name)]
+        previous = {number: signal.signal(number, self._note) for number in numbers}
+        try:
+            with ExitStack() as stack:
+                if main:
+                    stack.enter_context(self._watched(numbers))
+                yield self
+        except Stopped:
+            pass
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
         for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-    for number, handler in previous.items():
-        if number in received:
-            if callable(handler):
-                handler(number, None)
-            raise SystemExit(128 + number)
+            if number in self.received:
+                if callable(handler):
+                    handler(number, None)
+                raise SystemExit(128 + number)
+
+    def _note(self, number: int, frame: Any) -> None:
+        if self._overdue:
+            self.received.add(number)
+            if not (self._held or self._interrupted.is_set() or self._closed.is_set()):
+                os.write(
+                    2, b"The round is taking too long. Stopping now; the labels and the last checkpoint are kept.\n"
+                )
+                self.stop()
+        elif number == signal.SIGINT and number in self.received:
+            raise KeyboardInterrupt
+        else:
+            if not self.received:
+                os.write(2, b"Stopping after this round. A second Ctrl-C stops at once, without a new checkpoint.\n")
+            self.received.add(number)
+
+    @contextmanager
+    def _watched(self, numbers: list[int]) -> Iterator[None]:
+        """A thread learns of signals through a socket, as Python's handlers do not run while native code hangs."""
+        reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        thread = threading.Thread(target=self._watch, args=(reader, numbers), name="signals", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._closed.set()
+            signal.set_wakeup_fd(previous)
+            writer.shutdown(socket.SHUT_WR)
+            thread.join()
+            reader.close()
+            writer.close()
+
+    def _watch(self, reader: socket.socket, numbers: list[int]) -> None:
+        while (byte := reader.recv(1)) and byte[0] not in numbers:
+            pass
+        if not byte or self._closed.wait(self._grace_seconds):
+            return
+        self._overdue, waited = True, 0.0
+        while waited < _EXIT_SECONDS or signal.SIGTERM not in {byte[0], *self.received}:
+            if not (self._held or self._interrupted.is_set()):
+                signal.pthread_kill(threading.main_thread().ident or 0, byte[0])
+            if self._closed.wait(0.1):
+                return
+            waited += 0 if self._held else 0.1
+        os.write(2, b"The run does not respond. Exiting; the labels and the last checkpoint are kept.\n")
+        os._exit(128 + signal.SIGTERM)

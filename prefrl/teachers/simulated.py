@@ -3,28 +3,28 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
+from prefrl.config.parts import SimulatedSettings
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import UsageError
-from prefrl.state import Stateful
+from prefrl.formats.state import Stateful
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Simulated(Stateful):
     """The settings are documented in `configs/teacher/oracle.yaml`."""
 
     _STATE = ("_rng",)
 
+    needs_true_reward: ClassVar[bool] = True
+
+    settings: SimulatedSettings
     seed: int
     mean_reward: Callable[[], float]
-    """Per step, over the agent's recent episodes."""
-    beta: float | None
-    mistake: float
-    discount: float
-    skip: float | None
-    equal: float
+    """Returns the mean true reward per step, over the agent's recent episodes."""
 
     def __post_init__(self) -> None:
         self._rng = np.random.default_rng(self.seed)
@@ -43,15 +43,17 @@ class Simulated(Stateful):
         # Exact sums, so that the same rewards in another order still tie.
         returns = math.fsum(first), math.fsum(second)
         # B-Pref's bar, skip * usual, lies this far below a positive mean. A negative one gets the same gap.
-        if self.skip is not None and max(returns) <= usual * (self.skip if usual >= 0 else 2 - self.skip):
+        if self.settings.skip is not None and max(returns) <= usual * (
+            self.settings.skip if usual >= 0 else 2 - self.settings.skip
+        ):
             return None
-        if abs(returns[0] - returns[1]) < self.equal * abs(usual):
+        if abs(returns[0] - returns[1]) < self.settings.equal * abs(usual):
             return 0.5
-        weighted = [math.fsum(self.discount ** np.arange(len(x))[::-1] * x) for x in (first, second)]
+        weighted = [math.fsum(self.settings.discount ** np.arange(len(x))[::-1] * x) for x in (first, second)]
         gap = weighted[0] - weighted[1]
-        if self.beta is not None:
-            gap = self.beta * gap + self._rng.logistic()  # Positive with the Bradley-Terry probability.
-        if self._rng.random() < self.mistake:
+        if self.settings.beta is not None:
+            gap = self.settings.beta * gap + self._rng.logistic()  # Positive with the Bradley-Terry probability.
+        if self._rng.random() < self.settings.mistake:
             gap = -gap
         return 0.5 if gap == 0 else float(gap > 0)
 

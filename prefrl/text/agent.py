@@ -5,18 +5,19 @@ import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
-from prefrl.core import RewardModel, Trajectory
-from prefrl.envs.watch import Tally
+from prefrl.compute.hardware import Hardware
+from prefrl.config.parts import RlooSettings
+from prefrl.core import Agent, RewardModel, Trajectory
+from prefrl.envs.watch import Scoreboard
 from prefrl.errors import UsageError
-from prefrl.hardware import Hardware
+from prefrl.formats.state import Stateful
 from prefrl.sequences import Merged
-from prefrl.state import Stateful
 from prefrl.text.model import LanguageModel
 from prefrl.text.play import Episode, Player, divergences
 from prefrl.text.samplers import RepetitionPenalty, TopP
@@ -34,41 +35,48 @@ def leave_one_out(returns: np.ndarray) -> np.ndarray:
     return (returns - returns.mean(axis=1, keepdims=True)) * forks / (forks - 1)
 
 
-@dataclass
+class TextAgent(Agent, Protocol):
+    """The role of the agent in a text task. Its constructor is offered `policy`, `player`, `hardware` and `seed`."""
+
+    reference: LanguageModel
+    """The starting model, against which evaluation measures the KL."""
+    samplers: list[Any]
+    scoreboard: Scoreboard
+
+    def figures(self) -> dict[str, Any]:
+        """Returns further metrics."""
+
+
+@dataclass(kw_only=True)
 class Rloo(Stateful):
     """The settings are documented in `configs/agent/rloo.yaml`."""
 
-    _STATE = ("penalty", "tally", "_groups", "_kls", "_cut", "_rng", "_optimizer")
+    _STATE = ("penalty", "scoreboard", "_groups", "_kls", "_cut", "_rng", "_optimizer")
 
+    settings: RlooSettings
     policy: LanguageModel
     player: Player
     hardware: Hardware
     seed: int
     prompts: int
-    forks: int
-    learning_rate: float
-    anneal: bool
-    max_grad_norm: float
-    kl_penalty: float
-    kl_target: float | None
-    layers: int | None
-    top_p: float
-    repetition_penalty: float
+    """The number of prompts in each update."""
 
     def __post_init__(self) -> None:
         module = self.policy.module
-        self._weights = _unfreeze(module, self.layers)
+        self._weights = _unfreeze(module, self.settings.layers)
         self.reference = copy.copy(self.policy)
         shared = {id(weight): weight for weight in module.parameters() if not weight.requires_grad}
         self.reference.module = copy.deepcopy(module, shared).requires_grad_(False)
-        self.samplers: list[Any] = [RepetitionPenalty(self.repetition_penalty)] if self.repetition_penalty else []
-        self.samplers += [TopP(self.top_p)] if self.top_p < 1 else []
-        self.penalty, self.tally = self.kl_penalty, Tally(_RECENT)
+        self.samplers: list[Any] = (
+            [RepetitionPenalty(self.settings.repetition_penalty)] if self.settings.repetition_penalty else []
+        )
+        self.samplers += [TopP(self.settings.top_p)] if self.settings.top_p < 1 else []
+        self.penalty, self.scoreboard = self.settings.kl_penalty, Scoreboard(_RECENT)
         self._groups = 0
         self._kls: deque[float] = deque(maxlen=_RECENT)
         self._cut: deque[bool] = deque(maxlen=_RECENT)
         self._rng = np.random.default_rng(self.seed)
-        self._optimizer = torch.optim.Adam(self._weights.values(), self.learning_rate, fused=True)
+        self._optimizer = torch.optim.Adam(self._weights.values(), self.settings.learning_rate, fused=True)
 
     def collect(self, steps: int) -> list[Trajectory]:
         played: list[Trajectory] = []
@@ -84,12 +92,14 @@ class Rloo(Stateful):
             samples = [episode.sample for episode in episodes]
             kls = divergences(samples, self.reference)
             returns = np.array([own.sum() for own in paid]) - self.penalty * kls
-            self._optimizer.param_groups[0]["lr"] = self.learning_rate * (1 - self.anneal * (done + so_far) / total)
-            self._update(samples, leave_one_out(returns.reshape(-1, self.forks)).ravel())
+            self._optimizer.param_groups[0]["lr"] = self.settings.learning_rate * (
+                1 - self.settings.anneal * (done + so_far) / total
+            )
+            self._update(samples, leave_one_out(returns.reshape(-1, self.settings.forks)).ravel())
             self._kls.extend(kls.tolist())
-            if self.kl_target:  # Never below the user's penalty, so that it is ready when it is needed.
-                change = math.exp(_KL_GAIN * np.clip(kls.mean() / self.kl_target - 1, -1, 1))
-                self.penalty = max(min(self.penalty * change, _MAX_PENALTY), self.kl_penalty)
+            if self.settings.kl_target:  # Never below the user's penalty, so that it is ready when it is needed.
+                change = math.exp(_KL_GAIN * np.clip(kls.mean() / self.settings.kl_target - 1, -1, 1))
+                self.penalty = max(min(self.penalty * change, _MAX_PENALTY), self.settings.kl_penalty)
             played += [replace(piece, paid=own) for piece, own in zip(pieces, paid, strict=True)]
         return played
 
@@ -109,13 +119,17 @@ class Rloo(Stateful):
         """The forks of a prompt share their `episode` number."""
         task = self.player.task
         prompts = [task.training[place] for place in self._rng.integers(len(task.training), size=self.prompts)]
-        episodes = self.player.play(self.policy, prompts, self.forks, self._rng, self.samplers)
-        pieces = [episode.trajectory(self._groups + place // self.forks) for place, episode in enumerate(episodes)]
+        episodes = self.player.play(self.policy, prompts, self.settings.forks, self._rng, self.samplers)
+        pieces = [
+            episode.trajectory(self._groups + place // self.settings.forks) for place, episode in enumerate(episodes)
+        ]
         self._groups += self.prompts
         self._cut.extend(episode.sample.truncated for episode in episodes)
         if self.player.has_reward:
-            self.tally.returns.extend(task.returns(np.array([episode.true_reward for episode in episodes])).tolist())
-            self.tally.steps.extend(map(len, pieces))
+            self.scoreboard.returns.extend(
+                task.returns(np.array([episode.true_reward for episode in episodes])).tolist()
+            )
+            self.scoreboard.steps.extend(map(len, pieces))
         return episodes, pieces
 
     def _update(self, samples: Sequence[Merged], advantages: np.ndarray) -> None:
@@ -124,7 +138,7 @@ class Rloo(Stateful):
         with torch.autocast(device.type, torch.bfloat16, self.hardware.bfloat16):
             for logprobs, owners in self.policy.logprobs(samples):
                 (-logprobs * weights[owners]).sum().backward()
-        nn.utils.clip_grad_norm_(self._weights.values(), self.max_grad_norm)
+        nn.utils.clip_grad_norm_(self._weights.values(), self.settings.max_grad_norm)
         self._optimizer.step()
         self._optimizer.zero_grad()
 

@@ -7,7 +7,7 @@ from itertools import combinations, groupby
 import numpy as np
 
 from prefrl.core import Pair, Trajectory
-from prefrl.state import Stateful
+from prefrl.formats.state import Stateful
 
 
 class Siblings(Stateful):

@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from prefrl.core import Messages, Trajectory
 from prefrl.errors import UsageError
+from prefrl.formats.signature import Signature
 from prefrl.sequences import Merged, Turn
-from prefrl.signature import Signature
 
 OWN_ROLES = ("assistant", "completion")
 """`prompt` and `completion` are the roles of plain text, which is continued as it is."""

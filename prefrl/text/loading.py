@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from prefrl.errors import UsageError, missing_extra
-from prefrl.storage import check_finite
+from prefrl.formats.storage import check_finite
 
 POLICY_FOLDER = "policy"
 

@@ -10,10 +10,10 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.buffers import ReplayBuffer
 
 import prefrl
-from prefrl.agents import replay
-from prefrl.agents.off_policy import OffPolicyAgent
 from prefrl.agents.recorder import Recorder
-from prefrl.agents.replay import FrameBuffer
+from prefrl.agents.sb3 import replay
+from prefrl.agents.sb3.off_policy import OffPolicyAgent
+from prefrl.agents.sb3.replay import FrameBuffer
 from prefrl.envs.standard import Standard
 from tests import toys
 

@@ -7,11 +7,11 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from prefrl.agents.on_policy import OnPolicyAgent
-from prefrl.agents.payer import Payer
 from prefrl.agents.recorder import Recorder
+from prefrl.agents.reward_source import RewardSource
+from prefrl.agents.sb3.on_policy import OnPolicyAgent
+from prefrl.compute.randomness import GlobalStream
 from prefrl.envs.standard import Standard
-from prefrl.randomness import GlobalStream
 from prefrl.rewards.true import TrueReward
 from tests import toys
 
@@ -81,8 +81,8 @@ def test_the_rate_falls_over_the_run_and_real_steps_are_reported(train):
 
 
 def test_history_carries_over_from_one_rollout_to_the_next():
-    reward, payer, whole = toys.trainer("transformer", context=12), Payer(), toys.trajectory(12)
-    paid = [payer.pay(reward, [whole.cut(start, start + 4)])[0].paid for start in (0, 4, 8)]
+    reward, source, whole = toys.trainer("transformer", context=12), RewardSource(), toys.trajectory(12)
+    paid = [source.assign(reward, [whole.cut(start, start + 4)])[0].paid for start in (0, 4, 8)]
     np.testing.assert_allclose(np.concatenate(paid), reward.score([whole])[0], atol=1e-5)
 
 

@@ -14,7 +14,7 @@ def test_it_learns(train):
 
 def test_a_thread_changes_nothing(train, monkeypatch):
     threaded = train(toys.Match, {**OVERLAP, "threads": 2}, teacher="skip")
-    monkeypatch.setattr("prefrl.agents.overlapped.ThreadPoolExecutor", lambda *_: None)
+    monkeypatch.setattr("prefrl.agents.sb3.overlapped.ThreadPoolExecutor", lambda *_: None)
     alone = train(toys.Match, {**OVERLAP, "threads": 2}, teacher="skip")
     assert toys.same_weights(alone.agent.policy, threaded.agent.policy)
     assert [x["true_return"] for x in alone.metrics] == [x["true_return"] for x in threaded.metrics]

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from prefrl.hardware import available_cpus
+from prefrl.compute.hardware import available_cpus
 from tests.conftest import TINY
 
 SMALL = "env=cartpole steps=128 labels=4 eval.max_steps=20"

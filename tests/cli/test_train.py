@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from prefrl.settings.compose import options
+from prefrl.config.compose import options
 
 
 def summary(directory):

@@ -4,7 +4,7 @@ from gymnasium import spaces
 
 from prefrl import Comparison, UsageError
 from prefrl.data.dataset import Dataset
-from prefrl.signature import Signature
+from prefrl.formats.signature import Signature
 from tests import toys
 
 NOISE = Signature(spaces.Box(0, 255, (1, 20, 20), np.uint8), spaces.Discrete(2))

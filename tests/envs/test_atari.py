@@ -4,10 +4,10 @@ import pytest
 from ale_py import roms
 
 from prefrl import Fragment, Trajectory, UsageError
-from prefrl.build import build_task
 from prefrl.envs.masks import SCREEN, score_mask
 from prefrl.envs.watch import Watch
-from prefrl.settings.compose import compose
+from prefrl.recipes.agent import build_task
+from tests import toys
 
 # Where each game keeps its score.
 SCORE_RAM = {
@@ -22,9 +22,7 @@ SCORE_RAM = {
 
 
 def task(game="pong", **settings):
-    config = compose({"env": "atari"})
-    config["env"] |= {"game": game, **settings}
-    return build_task({**config, "threads": 1})
+    return build_task(toys.settings({"env": {"game": game, **settings}, "threads": 1}, env="atari"))
 
 
 def overlap(pixels, size):

@@ -6,18 +6,15 @@ import pytest
 
 from prefrl import TrainingError, UsageError
 from prefrl.agents.recorder import Recorder
-from prefrl.build import build_task
 from prefrl.core import Trajectory
 from prefrl.envs.masks import SCREEN, score_mask
-from prefrl.settings.compose import compose
+from prefrl.recipes.agent import build_task
 from tests import toys
 
 
 def filmed(env, steps, replay=True, **settings):
     """The camera, and two rollouts of random play on three environments, two of them with live cameras."""
-    config = compose({"env": env})
-    config["env"] |= settings
-    camera = build_task(config).camera(2, replay)
+    camera = build_task(toys.settings({"env": settings}, env=env)).camera(2, replay)
     with closing(Recorder(camera.make(3), 0, True)) as recorder:
         recorder.action_space.seed(0)
         recorder.reset()

@@ -5,9 +5,8 @@ from gymnasium import spaces
 
 import prefrl
 from prefrl import TrainingError, UsageError
-from prefrl.build import build_task
 from prefrl.data.sources import open_comparisons
-from prefrl.settings.compose import compose
+from prefrl.recipes.agent import build_task
 from tests import toys
 
 IMAGE = spaces.Box(0, 255, (20, 33, 3), np.uint8)
@@ -16,9 +15,7 @@ SEALS = [name for name in gym.registry if name.startswith("seals/")]
 
 
 def play(steps, **settings):
-    config = compose({"env": "gym"})
-    config["env"] |= settings
-    env = build_task(config).make(1, "train")
+    env = build_task(toys.settings({"env": settings})).make(1, "train")
     env.reset(seed=0)
     results = [env.step(np.zeros(1, int)) for _ in range(steps)]
     shown = [info["final_obs"][0] if "final_obs" in info else obs[0] for obs, *_, info in results]
@@ -126,3 +123,69 @@ def test_an_id_may_name_the_module_that_registers_it(train, tmp_path, monkeypatc
     (tmp_path / "own_envs.py").write_text("import gymnasium\ngymnasium.register('Own-v0', 'tests.toys:Counter')")
     monkeypatch.syspath_prepend(tmp_path)
     assert train("own_envs:Own-v0").summary["true_return"] == 3
+
+
+class Odd(toys.Counter):
+    """Departs from Gymnasium's interface in one way."""
+
+    def __init__(self, fault):
+        super().__init__(horizon=8)
+        self.fault = fault
+
+    def reset(self, **options):
+        return super().reset(**options)[0] if self.fault == "bare reset" else super().reset(**options)
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = super().step(action)
+        return {
+            "array reward": (obs, np.array([reward]), np.array([terminated]), truncated, info),
+            "two rewards": (obs, np.ones(2), terminated, truncated, info),
+            "no reward": (obs, None, terminated, truncated, info),
+            "four results": (obs, reward, truncated, info),
+            "wide observation": (np.zeros(3), reward, terminated, truncated, info),
+        }[self.fault]
+
+
+def test_a_reward_and_flags_of_one_element_are_taken_as_numbers(train):
+    assert train(lambda: Odd("array reward")).summary["true_return"] == 8
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("two rewards", "reward must be one number"),
+        ("no reward", "reward must be one number"),
+        ("four results", "must return five results.*not 4"),
+        ("bare reset", "an observation and an info"),
+        ("wide observation", r"has the shape \(3,\)"),
+    ],
+)
+def test_a_departure_from_the_interface_is_named_before_the_run_starts(fault, message, wrapped, train, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        train(lambda: gym.wrappers.TimeLimit(Odd(fault), 8) if wrapped else Odd(fault), {"env.horizon": 8})
+    assert not list(tmp_path.iterdir())
+
+
+GRID = spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -1]])
+SCALAR = spaces.Box(-1, 1, (), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "agent"),
+    [
+        (GRID, GRID, "ppo"),
+        (spaces.MultiBinary([2, 3]), spaces.MultiBinary([2, 2]), "ppo"),
+        (spaces.Dict(height=SCALAR, speed=VECTOR, grid=GRID), VECTOR, "sac"),
+        (spaces.Dict(height=SCALAR, mode=spaces.Discrete(3)), spaces.Discrete(2), "dqn"),
+        (SCALAR, SCALAR, "sac"),
+        (VECTOR, spaces.Box(-1, 1, (2, 2), np.float32), "sac"),
+    ],
+)
+def test_arrays_of_discrete_values_and_scalars_train_with_every_agent(observations, actions, agent, train):
+    config = {"agent.n_steps": 16} if agent == "ppo" else {"agent.learning_starts": 0, "agent.gradient_steps": 1}
+    result = train(lambda: toys.Noise(observations, actions), {**config, "agent.batch_size": 16}, agent=agent)
+    assert result.metrics[-1]["learned_reward"] is not None
+    env = prefrl.LearnedReward(toys.Noise(observations, actions), result.run_dir)
+    env.reset(seed=0)
+    assert np.isfinite(env.step(actions.sample())[1])

@@ -12,10 +12,8 @@ from safetensors import safe_open
 
 import prefrl
 from prefrl import UsageError
-from prefrl.build import build
 from prefrl.data.episodes import read_episodes
 from prefrl.data.sources import checked, open_comparisons
-from prefrl.runs.directory import read_config
 
 
 @pytest.fixture(autouse=True)
@@ -24,11 +22,6 @@ def _copied_and_without_pickle(tmp_path, monkeypatch):
     for name in ("load", "loads"):
         monkeypatch.setattr(pickle, name, pytest.fail)
     monkeypatch.setattr("torch.load", pytest.fail)
-
-
-def resume(run_dir, **arguments):
-    with build({**read_config(Path(run_dir)), **arguments}) as built:
-        return built.run.execute()
 
 
 def test_models_give_the_numbers_that_they_gave():
@@ -48,9 +41,10 @@ def test_episodes_open_whole():
 
 
 @pytest.mark.parametrize(("run_dir", "rounds"), [("finished", 4), ("stopped", 2)])
-def test_checkpoints_resume(run_dir, rounds):
+def test_checkpoints_resume(run_dir, rounds, cli):
     before = Path(run_dir, "metrics.jsonl").read_text().splitlines()
-    summary = resume(run_dir, steps=128, labels=8)
+    assert cli(f"resume {run_dir} steps=128 labels=8")[0] == 0
+    summary = json.loads(Path(run_dir, "summary.json").read_text())
     assert Path(run_dir, "metrics.jsonl").read_text().splitlines()[:rounds] == before
     assert summary["steps"] >= 128
     assert summary["labels"] == len(list(open_comparisons(run_dir))) == 8

@@ -7,7 +7,7 @@ import pytest
 from prefrl import UsageError
 from prefrl.data.episodes import read_episodes
 from prefrl.data.sources import open_comparisons
-from prefrl.signature import Signature
+from prefrl.formats.signature import Signature
 from tests import toys
 
 

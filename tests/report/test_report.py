@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
+from prefrl.config.compose import compose
 from prefrl.report.groups import grouped, read_runs
 from prefrl.report.statistics import aggregates, interquartile_mean, mean_with_interval
 from prefrl.runs.directory import RUN_FORMAT
-from prefrl.settings.compose import compose
 from tests import toys
 from tests.browser import page_at, until
 
@@ -19,7 +19,7 @@ def stored(final, start=0.0, seed=0, settings=None, **choices):
     """A finished run, without the training."""
     folder = Path("sweep", str(len(list(Path().glob("sweep/*")))))
     folder.mkdir(parents=True)
-    OmegaConf.save({**RUN_FORMAT, **compose(choices), "seed": seed, **(settings or {})}, folder / "config.yaml")
+    OmegaConf.save({**RUN_FORMAT, **compose(choices).values, "seed": seed, **(settings or {})}, folder / "config.yaml")
     lines = [{"steps": 10, "labels": 5, "true_return": start}, {"steps": 20, "labels": 9, "true_return": final}]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     (folder / "summary.json").write_text(json.dumps({**RUN_FORMAT, **lines[-1]}))

@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 
 from prefrl import TrainingError, UsageError
+from prefrl.compute.hardware import Hardware
 from prefrl.data.dataset import Dataset
-from prefrl.hardware import Hardware
-from prefrl.signature import Signature
+from prefrl.formats.signature import Signature
 from tests import toys
 
 FRAMES = Signature(spaces.Box(0, 255, (1, 16, 12), np.uint8), spaces.Discrete(2))

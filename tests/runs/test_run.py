@@ -86,7 +86,7 @@ def test_a_failure_names_its_cause_and_keeps_labels_and_models(failure, expected
 
 
 def test_jobs_of_the_same_second_get_their_own_directories():
-    first, second = (choose_directory({"run_dir": None}, "x") for _ in range(2))
+    first, second = (choose_directory(None, "x") for _ in range(2))
     assert first != second
 
 

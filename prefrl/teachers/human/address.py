@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from prefrl.errors import UsageError, missing_extra
-from prefrl.storage import check_format, replacing
+from prefrl.formats.storage import check_format, replacing
 
 logger = logging.getLogger(__name__)
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prefrl.core import Fragment
 from prefrl.envs.camera import Camera
 from prefrl.errors import UsageError
-from prefrl.storage import write_text
+from prefrl.formats.storage import write_text
 from prefrl.video import clip_rate, write_video
 
 SIDES = ("first", "second")
@@ -57,5 +58,6 @@ class Clips:
         """Removes what a killed run had drawn but not yet posted."""
         self.folder.mkdir(exist_ok=True)
         for path in self.folder.iterdir():
-            if path.name.partition("-")[0] not in keys:
+            ours = re.fullmatch(r"(?:\.partial-\w{8}\.)?[0-9a-f]{24}-(?:first|second)\.\w+", path.name)
+            if ours and path.name.partition("-")[0] not in keys:
                 path.unlink()

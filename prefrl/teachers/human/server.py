@@ -20,8 +20,8 @@ from starlette.routing import Route
 from prefrl.errors import TrainingError, UsageError
 from prefrl.teachers.human.address import Address
 from prefrl.teachers.human.clips import MEDIA_TYPES
-from prefrl.teachers.human.desk import CHOICES, Desk, Refusal, Ticket
 from prefrl.teachers.human.guard import Guard, refuse
+from prefrl.teachers.human.query_queue import CHOICES, QueryQueue, Refusal, Ticket
 
 MAX_BODY_BYTES = 4096
 _PLACES = ("left", "right")
@@ -35,9 +35,9 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
 
 
 @contextmanager
-def serving(desk: Desk, address: Address, status: Callable[[], Mapping[str, Any]]) -> Iterator[None]:
-    """Serves from a thread. `status` adds what the run knows to the desk's figures."""
-    app = Guard(_Api(desk, address.token, status).app, address)
+def serving(queue: QueryQueue, address: Address, status: Callable[[], Mapping[str, Any]]) -> Iterator[None]:
+    """Serves from a thread. `status` adds what the run knows to the queue's figures."""
+    app = Guard(_Api(queue, address.token, status).app, address)
     options: dict[str, Any] = {"lifespan": "off", "ws": "none", "http": "h11", "proxy_headers": False}
     config = uvicorn.Config(
         app, log_config=None, log_level="error", headers=_HEADERS, timeout_graceful_shutdown=2, **options
@@ -54,8 +54,8 @@ def serving(desk: Desk, address: Address, status: Callable[[], Mapping[str, Any]
 
 
 class _Api:
-    def __init__(self, desk: Desk, token: str, status: Callable[[], Mapping[str, Any]]) -> None:
-        self._desk, self._token, self._run = desk, token, status
+    def __init__(self, queue: QueryQueue, token: str, status: Callable[[], Mapping[str, Any]]) -> None:
+        self._queue, self._token, self._run = queue, token, status
         page = _page()
         self.app = Starlette(
             routes=[
@@ -77,17 +77,17 @@ class _Api:
         return Route(path, endpoint, methods=["POST"])
 
     def _status(self) -> dict[str, Any]:
-        return {**self._run(), **self._desk.figures()}
+        return {**self._run(), **self._queue.figures()}
 
     def _next(self, author: str, holding: tuple[str, ...] = ()) -> dict[str, Any]:
-        ticket = self._desk.lease(author, holding)
+        ticket = self._queue.lease(author, holding)
         return {"pair": ticket and self._pair(ticket)}
 
     def _answer(self, author: str, id: str, choice: str) -> dict[str, Any]:
-        return {"repeated": not self._desk.answer(id, author, choice)}
+        return {"repeated": not self._queue.answer(id, author, choice)}
 
     def _undo(self, author: str, id: str | None = None) -> dict[str, Any]:
-        return {"pair": self._pair(self._desk.undo(author, id))}
+        return {"pair": self._pair(self._queue.undo(author, id))}
 
     def _pair(self, ticket: Ticket) -> dict[str, str]:
         return {"id": str(ticket), **{x: f"/api/clips/{ticket}/{x}?token={self._token}" for x in _PLACES}}
@@ -95,7 +95,7 @@ class _Api:
     def _clip(self, request: Request) -> Response:
         if request.path_params["place"] not in _PLACES:
             raise Refusal(404, "A pair has a left and a right clip.")
-        path = self._desk.clip(request.path_params["id"], request.path_params["place"])
+        path = self._queue.clip(request.path_params["id"], request.path_params["place"])
         return FileResponse(path, media_type=MEDIA_TYPES[path.suffix])
 
 

@@ -1,4 +1,4 @@
-"""The desk in the teacher's role."""
+"""The queue in the teacher's role."""
 
 import threading
 import time
@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from prefrl.config.parts import HumanSettings
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.teachers.human.clips import SIDES, key_of
-from prefrl.teachers.human.desk import Desk
+from prefrl.teachers.human.query_queue import QueryQueue
 
 _AHEAD = 2
 _GRACE_SECONDS = 5
@@ -38,24 +39,19 @@ class Training(Protocol):
 class Human:
     """The settings are documented in `configs/teacher/human.yaml`. Nothing works before `attach`."""
 
-    instructions: str
-    lead: float | None
-    overlap: float
-    lease_seconds: float
-    host: str
-    port: int | None
-    replay: bool
-    cameras: int
+    settings: HumanSettings
 
-    def attach(self, desk: Desk, illustrator: Illustrator, training: Training, on_pause: Callable[[], None]) -> None:
-        self._desk, self._illustrator, self._training, self._on_pause = desk, illustrator, training, on_pause
+    def attach(
+        self, queue: QueryQueue, illustrator: Illustrator, training: Training, on_pause: Callable[[], None]
+    ) -> None:
+        self._queue, self._illustrator, self._training, self._on_pause = queue, illustrator, training, on_pause
         self._thread = ThreadPoolExecutor(1, "clips")
         self._drawing: deque[Future[None]] = deque()
         self._closing = threading.Event()
         self._remind_at = 0.0
 
     def ask(self, queries: Sequence[Query]) -> None:
-        self._drawing.extend(self._thread.submit(self._post, query) for query in queries if query not in self._desk)
+        self._drawing.extend(self._thread.submit(self._post, query) for query in queries if query not in self._queue)
 
     def answers(self) -> list[Comparison]:
         """They are in the archive already. While training is too far ahead, this waits for one."""
@@ -63,7 +59,7 @@ class Human:
             while self._drawing and self._drawing[0].done():
                 self._drawing.popleft().result()
             waiting, answers = self._training.must_wait(), []
-            for change in self._desk.changes(0.2 if waiting else 0):
+            for change in self._queue.changes(0.2 if waiting else 0):
                 self._training.reopen(change.query if isinstance(change, Comparison) else change)
                 answers += [change] if isinstance(change, Comparison) else []
             if answers or not self._training.must_wait():
@@ -81,8 +77,8 @@ class Human:
 
     def _post(self, query: Query) -> None:
         # Drawing slows training, so while that runs, only a few pairs are drawn before anyone asks for them.
-        while self._desk.unclaimed() >= _AHEAD and not (self._training.must_wait() or self._closing.wait(0.1)):
+        while self._queue.unclaimed() >= _AHEAD and not (self._training.must_wait() or self._closing.wait(0.1)):
             pass
         for side in SIDES:
-            self._illustrator.draw(getattr(query, side), self._desk.clips.stem(key_of(query.id), side))
-        self._desk.post(query)
+            self._illustrator.draw(getattr(query, side), self._queue.clips.stem(key_of(query.id), side))
+        self._queue.post(query)

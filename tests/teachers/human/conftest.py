@@ -12,7 +12,7 @@ import pytest
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.teachers.human.address import Address
 from prefrl.teachers.human.clips import key_of
-from prefrl.teachers.human.desk import Desk
+from prefrl.teachers.human.query_queue import QueryQueue
 from prefrl.teachers.human.server import serving
 from prefrl.video import write_video
 from tests import toys
@@ -20,12 +20,12 @@ from tests import toys
 
 @pytest.fixture
 def office(tmp_path):
-    """Serves a desk of queries whose first clip is white and whose second is black."""
+    """Serves a queue of queries whose first clip is white and whose second is black."""
     stack = ExitStack()
 
     def open_with(count, overlap=0.0, lease_seconds=60, messages=None):
         archive = Archive.create(tmp_path / ARCHIVE_FILE, toys.VECTORS)
-        desk = Desk(archive, overlap, lease_seconds)
+        queue = QueryQueue(archive, overlap, lease_seconds)
         for side, shade in (("first", 255), ("second", 0)):
             write_video(tmp_path / f"{side}.mp4", np.full((6, 32, 48, 3), shade, np.uint8), 10)
             (tmp_path / f"{side}.json").write_text(json.dumps({"messages": messages}))
@@ -35,15 +35,15 @@ def office(tmp_path):
             query = type(query)(query.first, query.second, f"query {number}")
             for side in ("first", "second"):
                 source = tmp_path / f"{side}.{'json' if messages else 'mp4'}"
-                os.link(source, desk.clips.stem(key_of(query.id), side).with_suffix(source.suffix))
-            desk.post(query)
+                os.link(source, queue.clips.stem(key_of(query.id), side).with_suffix(source.suffix))
+            queue.post(query)
 
         for number in range(count):
             post(number)
         address = stack.enter_context(closing(Address(tmp_path, "127.0.0.1", 0, "port")))
         status = {"instructions": "Prefer <b>white</b>.", "state": "training", "budget": 99}
-        stack.enter_context(serving(desk, address, lambda: status))
-        return SimpleNamespace(desk=desk, archive=archive, link=address.link, address=address, post=post)
+        stack.enter_context(serving(queue, address, lambda: status))
+        return SimpleNamespace(queue=queue, archive=archive, link=address.link, address=address, post=post)
 
     with stack:
         yield open_with

@@ -67,7 +67,7 @@ def test_clips_loop_in_step_and_undo_replay_and_speed_work(office):
 def test_a_phone_waits_for_a_pair_and_shows_names_and_conversations_as_text(office):
     markup = "<img src=x onerror=alert(1)>"
     own = office(1, messages=[{"role": "user", "content": "Hi" * 200}, {"role": "assistant", "content": markup}])
-    own.desk.answer(str(own.desk.lease(markup, ())), markup, "tie")
+    own.queue.answer(str(own.queue.lease(markup, ())), markup, "tie")
     with page_at(own.link, viewport={"width": 360, "height": 700}, has_touch=True, is_mobile=True) as page:
         expect(page.locator("#notice")).to_contain_text("No pair is waiting")
         expect(page.locator("h1")).to_have_text("Prefer <b>white</b>.")

@@ -1,0 +1,38 @@
+"""Turns fresh play into the rewards that the agent is trained on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from prefrl.core import RewardModel, Trajectory
+from prefrl.formats.state import Stateful
+
+
+class RewardSource(Stateful):
+    """Scores a rollout in one call, and remembers how each episode's last one ended.
+
+    A reward that depends on history then does not notice where one rollout stops.
+    """
+
+    _STATE = ("_tails",)
+
+    def __init__(self) -> None:
+        self._tails: dict[int, Trajectory] = {}
+
+    def assign(self, reward: RewardModel, pieces: Sequence[Trajectory]) -> list[Trajectory]:
+        """`pieces` with `paid` set to the mean over members."""
+        extended = [
+            Trajectory.stitch([self._tails[piece.episode], piece]) if piece.episode in self._tails else piece
+            for piece in pieces
+        ]
+        history = reward.context - 1
+        self._tails = {x.episode: x.cut(max(len(x) - history, 0), len(x)) for x in extended} if history else {}
+        rewards = reward.score(extended).mean(axis=0)
+        stops = np.cumsum([len(x) for x in extended])
+        return [replace(x, paid=rewards[stop - len(x) : stop]) for x, stop in zip(pieces, stops, strict=True)]
+
+
+def rewards_by_step(pieces: Sequence[Trajectory], num_envs: int) -> np.ndarray:
+    """(steps, envs), as buffers hold rewards, from a rollout's pieces in the recorder's order."""
+    return np.concatenate([piece.paid for piece in pieces]).reshape(num_envs, -1).T

@@ -1,0 +1,1 @@
+"""The algorithms of stable-baselines3 in the role of the agent. Only `internals` touches their private names."""

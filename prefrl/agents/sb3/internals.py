@@ -1,0 +1,89 @@
+"""The only file that touches stable-baselines3's private names, and so the first to check after an upgrade."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
+
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
+
+from prefrl.formats.state import capture, restore
+
+_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_current_progress_remaining", "exploration_rate")
+DEFER_SETUP = "_init_setup_model"
+"""The constructor's argument that, when false, leaves the networks to `set_up`."""
+
+
+def set_up(model: BaseAlgorithm) -> None:
+    model._setup_model()
+
+
+def start_learning(model: BaseAlgorithm) -> BaseCallback:
+    """Does what `learn()` does before its loop, which includes resetting the environments."""
+    if not model._custom_logger:
+        model.set_logger(Logger(None, []))  # The default one leaves a folder in /tmp.
+    return model._setup_learn(0)[1]
+
+
+@contextmanager
+def on_environment(model: BaseAlgorithm, env: VecEnv) -> Iterator[None]:
+    """Puts a model on `env`, and afterwards back on its own environment with its own logger."""
+    own_env, own_logger = model.env, model._custom_logger
+    model.env, model._last_obs = env, None
+    try:
+        yield
+    finally:
+        model.env, model._last_obs, model._custom_logger = own_env, None, own_logger
+
+
+def last_observations(model: BaseAlgorithm) -> Any:
+    return model._last_obs
+
+
+def episode_starts(model: BaseAlgorithm) -> Any:
+    return model._last_episode_starts
+
+
+def continue_from(model: BaseAlgorithm, observations: Any, starts: Any = None) -> None:
+    model._last_obs = observations
+    if starts is not None:
+        model._last_episode_starts = starts
+
+
+def set_progress(model: BaseAlgorithm, done: int, total: int) -> None:
+    """Tells the schedules of an on-policy model how far the run has come."""
+    model._update_current_progress_remaining(done, total)
+
+
+def set_total_steps(model: BaseAlgorithm, total: Any) -> None:
+    """Tells an off-policy model, whose schedules move at each step, how long the run is."""
+    model._total_timesteps = total
+
+
+def likeliest_actions(policy: Any, observations: Any) -> torch.Tensor:
+    """Unlike `predict`, this keeps the gradient, and leaves squashed actions between -1 and 1."""
+    return policy._predict(observations, True)
+
+
+def model_state(model: BaseAlgorithm) -> dict[str, Any]:
+    """Returns all that the model needs to go on, as plain arrays and numbers."""
+    modules, tensors = model._get_torch_save_params()
+    return {
+        "modules": {name: capture(attrgetter(name)(model)) for name in modules},
+        "tensors": {name: attrgetter(name)(model) for name in tensors},
+        "counters": {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)},
+        "random": capture(model.action_space.np_random),
+    }
+
+
+def load_model_state(model: BaseAlgorithm, state: Mapping[str, Any]) -> None:
+    for name, own in state["modules"].items():
+        restore(attrgetter(name)(model), own)
+    for name, tensor in state["tensors"].items():
+        attrgetter(name)(model).data.copy_(tensor)
+    vars(model).update(state["counters"])
+    restore(model.action_space.np_random, state["random"])

@@ -1,0 +1,157 @@
+"""stable-baselines3 models from settings, or from the user's hands."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+from gymnasium import Space, spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+from torch.distributions import Distribution
+
+from prefrl.agents.recorder import Recorder
+from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.replay import buffer_class
+from prefrl.compute.encoders import Encoder, place
+from prefrl.compute.hardware import Hardware
+from prefrl.compute.randomness import GlobalStream
+from prefrl.config.parts import Sb3Settings
+from prefrl.errors import UsageError
+from prefrl.formats.signature import column_spaces, is_image
+from prefrl.formats.storage import check_finite
+from prefrl.targets import call, locate
+
+OWN_KEYS = ("_target_", "anneal", "overlap", "memory", "encoder", "policy_kwargs")
+_BYTES_PER_STEP = 64
+"""What a rollout holds for each step besides the observation."""
+
+
+@dataclass(frozen=True)
+class Annealed:
+    """A rate that falls linearly to zero."""
+
+    initial: float
+
+    def __call__(self, progress_remaining: float) -> float:
+        return self.initial * progress_remaining
+
+
+def make_model(
+    algorithm: type[BaseAlgorithm], own: Sb3Settings, env: Recorder, hardware: Hardware, seed: int
+) -> BaseAlgorithm:
+    """Builds the algorithm with our encoder. Every setting but prefrl's own goes to its constructor."""
+    settings = {key: value for key, value in own.as_dict().items() if key not in OWN_KEYS}
+    memory = own.memory
+    if memory > 1 and not (isinstance(env.observation_space, spaces.Box) and env.observation_space.shape):
+        raise UsageError(
+            f"agent.memory={memory} stacks Box observations, not {env.observation_space}. "
+            "Try env.wrappers=[gymnasium.wrappers.FlattenObservation]."
+        )
+    seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
+    policy = {
+        "features_extractor_class": Encoder,
+        "features_extractor_kwargs": own.encoder.as_dict() if own.encoder else {},
+        "normalize_images": False,
+    }
+    policy = {} if "features_extractor_class" in (own.policy_kwargs or {}) else policy
+    for name, value in (own.policy_kwargs or {}).items():
+        policy[name] = locate(value) if isinstance(value, str) and name.endswith(("_class", "_fn")) else value
+    if own.anneal:
+        if "learning_rate" not in settings:
+            raise UsageError("agent.anneal=true needs a rate to start from. Add +agent.learning_rate=RATE.")
+        settings["learning_rate"] = Annealed(settings["learning_rate"])
+    if settings.get("policy") is None:
+        kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
+        settings["policy"] = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
+    plain_replay = settings.get("n_steps", 1) == 1 and not settings.get("optimize_memory_usage")
+    if issubclass(algorithm, OffPolicyAlgorithm) and plain_replay and (buffer := buffer_class(env.observation_space)):
+        settings.setdefault("replay_buffer_class", buffer)
+    _require_room(algorithm, settings, seen)
+    try:
+        with GlobalStream(seed, hardware.device).active():
+            model = call(algorithm, "agent", {**settings, "policy_kwargs": policy}, env=seen, device=hardware.device)
+    except UsageError:
+        raise
+    except (AssertionError, TypeError, ValueError, MemoryError) as error:
+        if "supports" in str(error) and "action spaces" in str(error):
+            others = {spaces.Box: " or agent=sac", spaces.Discrete: " or agent=dqn"}.get(type(env.action_space), "")
+            raise UsageError(
+                f"{algorithm.__name__} cannot take actions of {env.action_space}. Add agent=ppo{others}."
+            ) from None
+        raise UsageError(f"{algorithm.__name__} refuses these settings: {error}") from error
+    place(model.policy, hardware)
+    return model
+
+
+def _require_room(algorithm: type[BaseAlgorithm], settings: Mapping[str, Any], env: VecEnv) -> None:
+    """Refuses a rollout that cannot fit into memory. A replay buffer may be larger, since a run need not fill it."""
+    if issubclass(algorithm, OffPolicyAlgorithm) or not (n_steps := settings.get("n_steps")):
+        return
+    parts = column_spaces(env.observation_space).values()
+    step_bytes = _BYTES_PER_STEP + 2 * sum(math.prod(part.shape) * part.dtype.itemsize for part in parts)
+    if (needed := n_steps * env.num_envs * step_bytes) > (memory := psutil.virtual_memory().total):
+        raise UsageError(
+            f"A rollout of agent.n_steps={n_steps} in env.num_envs={env.num_envs} needs about {needed / 1e9:,.0f} GB, "
+            f"over the limit of this machine's {memory / 1e9:,.0f} GB. Lower one of them."
+        )
+
+
+@contextmanager
+def borrowed(model: BaseAlgorithm, env: Recorder) -> Iterator[None]:
+    """Puts a user's model on our environments, and back on its own afterwards."""
+    if model.get_vec_normalize_env() is not None:
+        raise UsageError("The agent was built on VecNormalize, whose statistics would be lost. Build it without.")
+    for name in ("observation_space", "action_space"):
+        if getattr(model, name) != getattr(env, name):
+            raise UsageError(
+                f"The agent's {name} is {getattr(model, name)}, but the environment's is {getattr(env, name)}."
+            )
+    with internals.on_environment(model, env):
+        yield
+
+
+def with_memory(env: Recorder, seen: Space) -> VecEnv:
+    """`env` as a policy with the observation space `seen` takes it."""
+    own, wanted = env.observation_space.shape, seen.shape
+    return VecFrameStack(env, wanted[0] // own[0], channels_order="first") if own and wanted and own != wanted else env
+
+
+def resume_play(env: VecEnv, recorder: Recorder, state: Mapping[str, Any], seen: Any) -> tuple[Any, bool]:
+    """Returns the observations to act on, and whether the episodes go on from `seen` rather than start again."""
+    if not recorder.resume(state):
+        return env.reset(), False
+    if isinstance(env, VecFrameStack):
+        env.stacked_obs.stacked_obs = seen.copy()
+    return seen, True
+
+
+@contextmanager
+def updating(policy: torch.nn.Module) -> Iterator[None]:
+    """Checks the weights for NaN once, afterwards, in place of torch's checks of every distribution."""
+    validating = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    take_bytes(policy)
+    try:
+        yield
+    finally:
+        vars(policy).pop("extract_features", None)
+        Distribution.set_default_validate_args(validating)
+        check_finite(policy.state_dict(), "agent")
+
+
+def take_bytes(policy: Any) -> None:
+    """Hands images to our encoder as they are. stable-baselines3 would first turn them into floats."""
+    if (
+        isinstance(policy, ActorCriticPolicy)
+        and isinstance(policy.features_extractor, Encoder)
+        and policy.share_features_extractor
+        and is_image(policy.observation_space)
+        and not policy.normalize_images
+    ):
+        vars(policy)["extract_features"] = lambda observations, *_: policy.features_extractor(observations)

@@ -1,0 +1,93 @@
+"""PPO, or any other on-policy algorithm of stable-baselines3, on a learned reward."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from prefrl.agents.recorder import Recorder
+from prefrl.agents.reward_source import RewardSource, rewards_by_step
+from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.models import resume_play, updating
+from prefrl.agents.sb3.saved import Sb3Policy
+from prefrl.compute.hardware import torch_threads
+from prefrl.compute.randomness import GlobalStream
+from prefrl.core import RewardModel, Trajectory
+
+
+class OnPolicyAgent:
+    """Calls the two halves of `learn()` itself, so that schedules span the run and not one round."""
+
+    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int) -> None:
+        self.model = self._player = model
+        self.policy = Sb3Policy(model)
+        self.rollout_steps = model.n_steps * model.n_envs
+        self._recorder = recorder
+        self._env: Any = model.env  # The recorder, or a frame stack on top of it.
+        self._source = RewardSource()
+        self._stream = GlobalStream(seed, model.device)
+        self._callback: Any = None
+
+    def collect(self, steps: int) -> list[Trajectory]:
+        with self._stream.active():
+            return [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout()["pieces"]]
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        model, played = self.model, []
+        with self._stream.active():
+            for before in range(done, done + steps, self.rollout_steps):
+                rollout = self._rollout()
+                pieces = self._source.assign(reward, rollout["pieces"])
+                # Added, not assigned: the time-limit bootstrap is already in there.
+                model.rollout_buffer.rewards += rewards_by_step(pieces, model.n_envs)
+                self._estimate_advantages(rollout)
+                internals.set_progress(model, before, total)
+                with updating(model.policy):
+                    model.train()
+                played += pieces
+        return played
+
+    def forget_reward(self) -> None:
+        """There is nothing to do: the values are fitted to each rollout anew."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": internals.model_state(self.model),
+            "recorder": self._recorder.state_dict(),
+            "seen": internals.last_observations(self._player),
+            "starts": internals.episode_starts(self._player),
+            "payer": self._source.state_dict(),
+            "stream": self._stream.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._callback = internals.start_learning(self._player)
+        internals.load_model_state(self.model, state["model"])
+        seen, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
+        internals.continue_from(self._player, seen, state["starts"] if continued else None)
+        self._source.load_state_dict(state["payer"])
+        self._stream.load_state_dict(state["stream"])
+
+    def _rollout(self) -> dict[str, Any]:
+        """Fills the model's buffer, but for rewards and advantages. Returns the pieces, last values and dones."""
+        return self._play()
+
+    def _estimate_advantages(self, rollout: Mapping[str, Any]) -> None:
+        self.model.rollout_buffer.compute_returns_and_advantage(rollout["last_values"], rollout["dones"])
+
+    def _play(self) -> dict[str, Any]:
+        player, buffer, end = self._player, self._player.rollout_buffer, dict[str, Any]()
+        self._callback = self._callback or internals.start_learning(player)
+        # Advantages must wait for the rewards. Intercepting the instance works for every buffer
+        # class, and leaves a stock model behind.
+        vars(buffer)["compute_returns_and_advantage"] = lambda last_values, dones: end.update(
+            last_values=last_values, dones=dones
+        )
+        try:
+            # Acting is too little work to share, and torch's idle threads would spin against ALE's.
+            with torch_threads(1):
+                player.collect_rollouts(self._env, self._callback, buffer, player.n_steps)
+        finally:
+            del vars(buffer)["compute_returns_and_advantage"]
+        return {"pieces": self._recorder.take(), **end}

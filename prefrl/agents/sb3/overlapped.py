@@ -1,0 +1,141 @@
+"""An on-policy agent that plays its next rollout while it learns from the last."""
+
+import copy
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.utils import obs_as_tensor
+from torch import Tensor
+
+from prefrl.agents.recorder import Recorder
+from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.models import take_bytes, updating
+from prefrl.agents.sb3.on_policy import OnPolicyAgent
+from prefrl.compute.hardware import torch_threads
+from prefrl.core import RewardModel, Trajectory
+from prefrl.envs.watch import Scoreboard
+from prefrl.formats.state import capture, restore
+
+_COLUMNS = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs")
+_MAX_WEIGHT = 2.0
+"""Of a step whose action the newest policy likes more than the player did."""
+
+
+def can_overlap(model: BaseAlgorithm) -> bool:
+    return (
+        type(model.policy).forward is ActorCriticPolicy.forward
+        and bool(model.policy.share_features_extractor)
+        and isinstance(model.action_space, spaces.Discrete)
+    )
+
+
+class OverlappedAgent(OnPolicyAgent):
+    """A copy of the policy plays, one update behind, as in Cleanba (Huang et al. 2023).
+
+    The lag is the same whatever the timing, and without a thread too, so runs repeat exactly.
+    The player writes to `scoreboard`; the one for others to read is `self.scoreboard`.
+    """
+
+    def __init__(
+        self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int, scoreboard: Scoreboard, threads: int
+    ) -> None:
+        super().__init__(model, recorder, seed)
+        model.set_logger(Logger(None, []))
+        self._player = copy.copy(model)
+        self._player.policy = copy.deepcopy(model.policy)
+        self._player.rollout_buffer = copy.copy(model.rollout_buffer)
+        vars(self._player.policy)["forward"] = self._act
+        take_bytes(self._player.policy)
+        self.scoreboard, self._players_scoreboard = Scoreboard(model.n_envs), scoreboard
+        self._rng = np.random.default_rng(seed)
+        self._thread = ThreadPoolExecutor(1, "player", torch.set_num_threads, (1,)) if threads > 1 else None
+        self._own_threads = max(1, threads // 2)
+        self._ahead: Future[dict[str, Any]] | None = None
+
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        """On half of the threads. The reward's fit gets them all, as the player is soon waiting by then."""
+        with torch_threads(self._own_threads):
+            return super().train(reward, steps, done, total)
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown()
+
+    def state_dict(self) -> dict[str, Any]:
+        ahead = self._ahead.result() if self._ahead else None
+        return {**super().state_dict(), "ahead": ahead, "tally": capture(self.scoreboard), "rng": capture(self._rng)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        restore(self.scoreboard, state["tally"])
+        restore(self._rng, state["rng"])
+        self._ahead = _finished(state["ahead"]) if state["ahead"] else None
+
+    def _rollout(self) -> dict[str, Any]:
+        rollout = (self._ahead or self._start()).result()
+        self._ahead = self._start()
+        buffer = self.model.rollout_buffer
+        buffer.reset()
+        vars(buffer).update(rollout["columns"], pos=buffer.buffer_size, full=True)
+        self.model.num_timesteps += self.rollout_steps
+        self.scoreboard.take_over([rollout["scores"]])
+        return rollout
+
+    @torch.no_grad()
+    def _estimate_advantages(self, rollout: Mapping[str, Any]) -> None:
+        """With the newest weights, around which the update then clips: decoupled PPO (Hilton et al. 2022).
+
+        Clipping around the player's would leave each update only what the last had not used up.
+        """
+        model, buffer = self.model, self.model.rollout_buffer
+        seen = buffer.observations
+        flat = {k: _flat(x) for k, x in seen.items()} if isinstance(seen, dict) else _flat(seen)
+        with updating(model.policy):
+            actions = torch.as_tensor(buffer.actions.ravel(), device=model.device)
+            values, log_probs, _ = model.policy.evaluate_actions(obs_as_tensor(flat, model.device), actions)
+            last_values = model.policy.predict_values(obs_as_tensor(rollout["seen"], model.device))
+        played = buffer.log_probs
+        buffer.values, buffer.log_probs = (x.numpy(force=True).reshape(played.shape) for x in (values, log_probs))
+        buffer.compute_returns_and_advantage(last_values, rollout["dones"])
+        buffer.advantages *= np.minimum(np.exp(buffer.log_probs - played), _MAX_WEIGHT)
+
+    def _start(self) -> Future[dict[str, Any]]:
+        self._player.policy.load_state_dict(self.model.policy.state_dict())
+        return self._thread.submit(self._play) if self._thread else _finished(self._play())
+
+    def _play(self) -> dict[str, Any]:
+        rollout = super()._play()
+        # The next rollout begins with new arrays, so these need no copy.
+        columns = {name: getattr(self._player.rollout_buffer, name) for name in _COLUMNS}
+        return {
+            **rollout,
+            "columns": columns,
+            "seen": internals.last_observations(self._player),
+            "scores": self._players_scoreboard.hand_over(),
+        }
+
+    def _act(self, observations: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """The policy's `forward`, but not sampling from torch's global stream, which the learner uses meanwhile."""
+        policy: Any = self._player.policy
+        for_actions, for_values = policy.mlp_extractor(policy.extract_features(observations))
+        log_p = policy.action_net(for_actions).log_softmax(1)
+        actions = (log_p + torch.from_numpy(self._rng.gumbel(size=log_p.shape)).to(log_p)).argmax(1)
+        return actions, policy.value_net(for_values), log_p.gather(1, actions[:, None])[:, 0]
+
+
+def _flat(column: np.ndarray) -> np.ndarray:
+    return column.reshape(-1, *column.shape[2:])
+
+
+def _finished(rollout: dict[str, Any]) -> Future[dict[str, Any]]:
+    future: Future[dict[str, Any]] = Future()
+    future.set_result(rollout)
+    return future

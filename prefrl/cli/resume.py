@@ -1,0 +1,61 @@
+"""`prefrl resume`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra.errors import HydraException
+
+from prefrl.cli import fit, train
+from prefrl.config.keys import GROUPS, assign
+from prefrl.config.overrides import for_hydra, key_of, parsed, typed_keys
+from prefrl.config.request import Request
+from prefrl.config.sections import FitSettings
+from prefrl.errors import UsageError
+from prefrl.runs.directory import read_run
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("prefrl resume", description="Goes on with a run, under its own settings.")
+    parser.add_argument("run_dir", type=lambda text: Path(text).expanduser())
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="key=value",
+        help="another steps or labels, or what does not touch learning: eval.*, wandb.*, progress, device, threads",
+    )
+    args = parser.parse_args(arguments)
+    settings, origin = read_run(args.run_dir)
+    overrides, values = [for_hydra(override, sweep=False) for override in args.overrides], settings.as_dict()
+    for override in overrides:
+        assign(values, key_of(override), _value(override))
+
+    # Relative paths and the user's modules are found from where the run was started, if that folder still exists.
+    here, run_dir = Path.cwd(), args.run_dir.resolve()
+    home = (run_dir / origin.working_dir).resolve() if origin and origin.working_dir else here
+    home = home if home.is_dir() else here
+    values["run_dir"] = str(args.run_dir if home == here else run_dir)
+    command = "fit" if isinstance(settings, FitSettings) else "train"
+    request = Request(command, values, {}, frozenset(), frozenset({"run_dir", *typed_keys(overrides)}))
+    os.chdir(home)
+    sys.path.append(str(home))
+    try:
+        (fit.job if command == "fit" else train.job)(request, None)
+    finally:
+        sys.path.remove(str(home))
+        os.chdir(here)
+
+
+def _value(override: str) -> object:
+    key = key_of(override)
+    try:
+        own = parsed(override)
+    except HydraException:
+        raise UsageError(
+            f"Cannot read '{override}'. Write key=value, and quote values with special characters."
+        ) from None
+    if key == "run_dir" or own.is_sweep_override() or (key in GROUPS and not isinstance(own.value(), dict)):
+        raise UsageError(f"A resumed run keeps its directory and its parts, so it cannot take {override}.")
+    return own.value()

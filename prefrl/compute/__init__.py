@@ -1,0 +1,1 @@
+"""What this process computes with: its hardware, its random streams, and the encoders of inputs."""

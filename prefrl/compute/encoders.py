@@ -1,0 +1,133 @@
+"""Observations and actions to feature vectors, for policies and reward networks alike."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, linear
+
+from prefrl.compute.hardware import Hardware
+from prefrl.formats.signature import is_image
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Pixels(nn.Module):
+    """Convolutions, each given as (filters, kernel, stride), then one dense layer.
+
+    Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], convs: Sequence[Sequence[int]], units: int, gain: float, norm: bool
+    ) -> None:
+        super().__init__()
+        self.shape = (1, *shape)[-3:]
+        channels, height, width = self.shape
+        layers = []
+        for filters, kernel, stride in convs:
+            size = min(kernel, height), min(kernel, width)
+            layers.append(nn.Conv2d(channels, filters, size, stride))
+            channels, height, width = (
+                filters,
+                (height - size[0]) // stride + 1,
+                (width - size[1]) // stride + 1,
+            )
+        self.convs: Any = nn.ModuleList(layers)
+        self.dense: Any = nn.Sequential(
+            nn.Linear(channels * height * width, units), nn.LayerNorm(units) if norm else nn.Identity(), nn.ReLU()
+        )
+        self.scale = gain / 255
+        self.features_dim = units
+        self.narrow = False  # Whether passes that need a gradient run in bfloat16.
+
+    def forward(self, images: Tensor) -> Tensor:
+        dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
+        maps = _channels_last(images.reshape(-1, *self.shape), dtype)
+        for depth, conv in enumerate(self.convs):
+            # The first layer's weights are far fewer than the pixels, so they take the scale.
+            weight = conv.weight if depth else conv.weight * self.scale
+            maps = conv2d(maps, weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
+        # In this order, flattening channels-last maps copies nothing.
+        flat, (layer, norm, activation) = maps.permute(0, 2, 3, 1).flatten(1), self.dense
+        return activation(norm(linear(flat, layer.weight.to(dtype), layer.bias.to(dtype)).float()))
+
+
+def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
+    if images.device.type != "cpu" or images.shape[1] > 4:
+        return images.to(dtype, memory_format=torch.channels_last)
+    # Plane by plane, the CPU's inner loop runs over pixels rather than over a few channels.
+    return torch.stack(images.unbind(1), dim=3).to(dtype).permute(0, 3, 1, 2)
+
+
+class Vector(nn.Module):
+    """Flattens, stretches narrow bounded ranges, and compresses large values with asinh.
+
+    Unlike running statistics this has no state, so an input means the same throughout a run.
+    """
+
+    stretch: Tensor
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.features_dim = spaces.flatdim(space)
+        reach = np.ones(self.features_dim)
+        if isinstance(space, spaces.Box):
+            reach = np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float))).ravel()
+        stretch = 1 / np.where(reach > 0, np.minimum(reach, 1), 1)
+        self.register_buffer("stretch", torch.tensor(stretch, dtype=torch.float32), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.asinh(values.reshape(-1, self.features_dim) * self.stretch)
+
+
+class Encoder(nn.Module):
+    """Any supported space to (batch, features_dim); discrete inputs must already be one-hot.
+
+    It doubles as a stable-baselines3 features extractor. Without `convs`, images count as vectors.
+    """
+
+    def __init__(
+        self, space: Space, convs: Sequence[Sequence[int]] = (), units: int = 0, gain: float = 1.0, norm: bool = False
+    ) -> None:
+        super().__init__()
+        parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
+        self.keys = sorted(parts) if isinstance(space, spaces.Dict) else None
+        encoders = [
+            Pixels(part.shape or (), convs, units, gain, norm) if convs and is_image(part) else Vector(part)
+            for _, part in sorted(parts.items())
+        ]
+        self.parts = nn.ModuleList(encoders)
+        self.features_dim = sum(encoder.features_dim for encoder in encoders)
+
+    def forward(self, value: Any) -> Tensor:
+        if self.keys is None:
+            return self.parts[0](value)
+        return torch.cat([part(value[key]) for key, part in zip(self.keys, self.parts, strict=True)], dim=1)
+
+
+def one_hot(value: Any, space: Space) -> Any:
+    """Expands the discrete parts of a batch, and leaves the rest as it is."""
+    if isinstance(space, spaces.Dict):
+        return {key: one_hot(value[key], part) for key, part in space.spaces.items()}
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return value
+    sizes = [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.ravel().tolist()
+    columns = value.reshape(-1, len(sizes)).long().unbind(1)
+    return torch.cat([nn.functional.one_hot(x, n) for x, n in zip(columns, sizes, strict=True)], 1).float()
+
+
+def place(module: Module, hardware: Hardware) -> Module:
+    """Moves an initialised module to the device, and gives our convolutions their fast layout.
+
+    The order matters: orthogonal initialisation fails on channels-last weights.
+    """
+    module.to(hardware.device)
+    for part in module.modules():
+        if isinstance(part, Pixels):
+            part.convs.to(memory_format=torch.channels_last)
+            part.narrow = hardware.bfloat16
+    return module

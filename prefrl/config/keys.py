@@ -1,0 +1,70 @@
+"""Nested settings, addressed by dotted keys."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from prefrl.errors import UsageError, suggestion
+
+GROUPS = ("agent", "reward", "teacher", "queries", "rollouts", "preset", "env", "method")
+INPUT_KEYS = ("data", "demos", "labels_from", "queries_from", "env.prompts", "reward.path")
+"""The keys that name the files that a run reads."""
+TEXT_KEYS = (
+    *INPUT_KEYS,
+    *("run_dir", "env.model", "env.classifier", "env.success", "reward.network.model"),
+    *("teacher.instructions", "wandb.project", "wandb.entity"),
+)
+"""The keys whose values are text even if they look like a number, a list or an interpolation."""
+
+
+def leaves(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns the values by dotted key."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        flat |= leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return flat
+
+
+def within(key: str, prefixes: Iterable[str]) -> bool:
+    """Returns whether `key` is one of `prefixes`, or lies below one."""
+    return any(f"{key}.".startswith(f"{prefix}.") for prefix in prefixes)
+
+
+def assign(config: dict[str, Any], key: str, value: Any) -> None:
+    """Sets a dotted key. A mapping is merged into one that is there. Unknown names are refused by validation."""
+    *parents, name = key.split(".")
+    node = config
+    for parent in parents:
+        if node.get(parent) is None:
+            node[parent] = {}
+        if not isinstance(node[parent], dict):
+            raise unknown_key(key, config)
+        node = node[parent]
+    if isinstance(value, Mapping) and isinstance(node.get(name), dict):
+        for inner, item in value.items():
+            assign(node[name], inner, item)
+    else:
+        node[name] = value
+
+
+def without(config: Mapping[str, Any], keys: Iterable[str], prefix: str = "") -> dict[str, Any]:
+    """Returns a copy that lacks these dotted keys."""
+    keys = set(keys)
+    return {
+        name: without(value, keys, f"{prefix}{name}.") if isinstance(value, Mapping) else value
+        for name, value in config.items()
+        if f"{prefix}{name}" not in keys
+    }
+
+
+def unknown_key(key: str, config: Mapping[str, Any], advice: str = "") -> UsageError:
+    known = [name for name in _dotted_keys(config) if not within(name, [key])]
+    moved = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    hint = f" Did you mean '{' or '.join(moved)}'?" if moved else suggestion(key, [*known, *GROUPS])
+    return UsageError(f"There is no setting '{key}'.{hint}{advice}")
+
+
+def _dotted_keys(config: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in config.items():
+        yield f"{prefix}{name}"
+        if isinstance(value, Mapping):
+            yield from _dotted_keys(value, f"{prefix}{name}.")

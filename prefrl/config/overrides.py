@@ -1,0 +1,71 @@
+"""Reads the overrides of a command line, and makes them safe for Hydra's grammar."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import grammar_parser
+from omegaconf.errors import GrammarParseError
+
+from prefrl.config.compose import escaped, options
+from prefrl.config.keys import GROUPS, TEXT_KEYS, leaves
+
+
+@cache
+def parsed(override: str) -> Override:
+    return OverridesParser.create().parse_override(override)
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_group(key: str, config_dir: Path | None) -> bool:
+    name = key.partition("@")[0]
+    return name in GROUPS or name.startswith("hydra/") or bool(options(name, config_dir))
+
+
+def for_hydra(override: str, sweep: bool) -> str:
+    """Quotes what Hydra would refuse or misread: a path with accents or brackets, a name of digits, `reward=true`."""
+    left, equals, value = override.partition("=")
+    if left == "reward":
+        return re.sub(r"(?<=[=,(])true(?=$|[,)])", "'true'", override, flags=re.IGNORECASE)
+    is_text = key_of(override) in TEXT_KEYS
+    if not equals or value in ("null", "") or re.fullmatch(r"'.*'|\".*\"", value, re.DOTALL):
+        return override
+    if _parses(override) and (not is_text or (sweep and value.endswith(")") and parsed(override).is_sweep_override())):
+        return override
+    if not is_text and (value[0] in "[{" or re.match(r"\w+\(", value)):
+        return override  # It is a mistake in a list, a mapping or a function, which Hydra will name.
+    values = value.split(",") if sweep else [value]
+    return f"{left}={','.join(x if x == 'null' else _quoted(x) for x in values)}"
+
+
+def typed_keys(overrides: Iterable[str]) -> set[str]:
+    """Returns the dotted keys that the overrides set. Those of a mapping are listed one by one."""
+    keys: set[str] = set()
+    for override in map(parsed, overrides):
+        value: Any = override.value()
+        keys |= leaves({override.key_or_group: value}).keys()
+    return keys
+
+
+def _parses(override: str) -> bool:
+    try:
+        parsed(override)
+    except HydraException:
+        return False
+    return True
+
+
+def _quoted(text: str) -> str:
+    try:
+        grammar_parser.parse(text)
+    except GrammarParseError:
+        text = escaped(text)
+    return QuotedString(text, Quote.single).with_quotes()

@@ -1,0 +1,205 @@
+"""The typed settings of the parts that ship with prefrl. Each key is explained in its file under `configs/`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from prefrl.config import fields as f
+from prefrl.config.fields import Kind, Part, Section
+from prefrl.formats.moves import present_path
+
+
+def _typed(value: Any) -> Any:
+    """Gives a part the section of its `_target_`. A class that is not listed is checked when it is built."""
+    if not isinstance(value, Mapping):
+        return value
+    return SECTIONS.get(present_path(str(value.get("_target_"))), Part).model_validate(value)
+
+
+AnyPart = Annotated[Part, BeforeValidator(_typed)]
+
+
+class TaskSettings(Part):
+    num_envs: Annotated[int, f.whole(1, 4_096)]
+    kwargs: dict[str, Any]
+    wrappers: f.Items
+    has_reward: f.Flag
+
+
+class ControlSettings(TaskSettings):
+    horizon: f.Steps | None
+    on_end: Annotated[str, f.one_of("absorb", "reset")]
+    allow_variable_horizon: f.Flag
+    success: f.Text | None = None
+
+
+class GymSettings(ControlSettings):
+    id: f.Text | None
+    factory: Any
+
+
+class AtariSettings(ControlSettings):
+    game: f.Text | None
+    size: f.Few
+    stack: f.Few
+    subtract_background: f.Flag
+
+
+class TextSettings(TaskSettings):
+    name: f.Text
+    model: f.Location
+    prompts: f.Location | None
+    reply_tokens: f.Length
+
+
+class SentimentSettings(TextSettings):
+    classifier: f.Location
+
+
+class DialogueSettings(TextSettings):
+    turns: f.Few
+
+
+class Sparse(Part):
+    """A section whose keys are optional. It checks those that are present, and adds none."""
+
+    def as_dict(self) -> dict[str, Any]:
+        given = {"_target_", *self.model_fields_set}
+        return {key: value for key, value in super().as_dict().items() if key in given}
+
+
+class EncoderSettings(Section):
+    convs: f.Convs
+    units: f.Width
+    gain: f.Positive
+    norm: f.Flag = False
+
+
+class Sb3Settings(Sparse):
+    """The first five keys are prefrl's own. All others go to the constructor of the algorithm."""
+
+    anneal: f.Flag = False
+    overlap: f.Flag = False
+    memory: f.Few = 1
+    encoder: EncoderSettings | None = None
+    policy_kwargs: dict[str, Any] | None = None
+
+    n_steps: f.Length | None = None
+    n_epochs: Annotated[int, f.whole(1, 10_000)] | None = None
+    batch_size: Annotated[int, f.whole(2, 1_000_000)] | None = None
+    buffer_size: Annotated[int, f.whole(1, 100_000_000)] | None = None
+    learning_starts: Annotated[int, f.whole(0, 2**63)] | None = None
+    train_freq: f.Length | None = None
+    gradient_steps: Annotated[int, f.whole(-1, 1_000_000)] | None = None
+    learning_rate: f.Positive | None = None
+    gamma: f.Share | None = None
+    gae_lambda: f.Share | None = None
+    tau: f.Share | None = None
+    clip_range: f.Positive | None = None
+    max_grad_norm: f.Positive | None = None
+    vf_coef: f.NotNegative | None = None
+    ent_coef: Annotated[Any, f.either(f.NOT_NEGATIVE, Kind("auto for SAC", lambda x: str(x)[:4] == "auto"))] = None
+
+
+class RlooSettings(Part):
+    forks: Annotated[int, f.whole(2, 1_024)]
+    learning_rate: f.Positive
+    anneal: f.Flag
+    max_grad_norm: f.Positive
+    layers: f.Size | None
+    kl_penalty: f.NotNegative
+    kl_target: f.Positive | None
+    top_p: f.Share
+    repetition_penalty: f.NotNegative
+
+
+class NetworkSettings(Part):
+    inputs: f.Inputs
+    bound: f.Positive | None
+    encoder: EncoderSettings
+
+
+class MlpSettings(NetworkSettings):
+    hidden: f.Layers
+
+
+class TransformerSettings(NetworkSettings):
+    width: f.Width
+    layers: f.Few
+    heads: f.Few
+    importance: f.Flag
+
+
+class TokenRewardSettings(Part):
+    model: f.Location | None
+    frozen: f.Flag
+
+
+class TrainerSettings(Part):
+    network: AnyPart
+    loss: AnyPart = Field({"_target_": "prefrl.losses.BradleyTerry"}, validate_default=True)
+    members: f.Few
+    learning_rate: f.Positive
+    weight_decay: f.NotNegative
+    batch_pairs: f.Size
+    micro_batch_steps: f.Size
+    updates_per_label: Annotated[float, f.positive(100_000)]
+    teacher_error: f.BelowOne
+    output_penalty: f.NotNegative
+    discount: f.Share
+    scale: f.Positive | None
+
+
+class TrueRewardSettings(Part):
+    clip: f.Positive | None
+
+
+class FrozenSettings(Part):
+    path: f.Location | None
+
+
+class SimulatedSettings(Part):
+    beta: f.NotNegative | None
+    mistake: f.Share
+    discount: f.Share
+    skip: f.NotNegative | None
+    equal: f.NotNegative
+
+
+class HumanSettings(Part):
+    instructions: f.Text
+    lead: f.Share | None
+    overlap: f.Share
+    lease_seconds: f.Positive
+    host: f.Text
+    port: Annotated[int, Kind("a port from 0 to 65535", lambda x: type(x) is int and 0 <= x < 65536)] | None
+    replay: f.Flag
+    cameras: Annotated[int, f.whole(1, 4_096)]
+
+
+class OversampledSettings(Part):
+    oversample: Annotated[int, f.whole(1, 10_000)]
+
+
+SECTIONS: dict[str, type[Part]] = {
+    "prefrl.envs.gym.GymTask": GymSettings,
+    "prefrl.envs.atari.AtariTask": AtariSettings,
+    "prefrl.text.tasks.TextTask": TextSettings,
+    "prefrl.text.tasks.Sentiment": SentimentSettings,
+    "prefrl.text.tasks.Dialogue": DialogueSettings,
+    **{f"stable_baselines3.{name}": Sb3Settings for name in ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3")},
+    "prefrl.text.agent.Rloo": RlooSettings,
+    "prefrl.rewards.trainer.Trainer": TrainerSettings,
+    "prefrl.rewards.true.TrueReward": TrueRewardSettings,
+    "prefrl.rewards.saved.frozen": FrozenSettings,
+    "prefrl.rewards.networks.Mlp": MlpSettings,
+    "prefrl.rewards.networks.Cnn": MlpSettings,
+    "prefrl.rewards.transformer.Transformer": TransformerSettings,
+    "prefrl.text.network.TokenReward": TokenRewardSettings,
+    "prefrl.teachers.simulated.Simulated": SimulatedSettings,
+    "prefrl.teachers.human.Human": HumanSettings,
+    "prefrl.queries.selectors.Entropy": OversampledSettings,
+    "prefrl.queries.selectors.Disagreement": OversampledSettings,
+}
+"""The sections by `_target_`, so that a wrong value is refused before torch is imported."""

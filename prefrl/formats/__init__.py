@@ -1,0 +1,1 @@
+"""Everything that is stored: encodings, versions, and the migrations that keep old files opening."""

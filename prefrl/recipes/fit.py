@@ -1,0 +1,100 @@
+"""The recipe of `prefrl fit`: a reward model learns from stored comparisons, with no environment."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prefrl.compute.hardware import choose_hardware, tuned_for
+from prefrl.compute.randomness import derive_seed
+from prefrl.config.compose import compose
+from prefrl.config.keys import leaves
+from prefrl.config.sections import FitSettings, validated
+from prefrl.data.dataset import Dataset
+from prefrl.data.sources import checked, is_table
+from prefrl.errors import UsageError
+from prefrl.formats.signature import has_image, is_text
+from prefrl.recipes.inheritance import without_inherited
+from prefrl.recipes.reward import build_reward
+from prefrl.recipes.unused import warn_of_unused_in_fit
+from prefrl.rewards.diagnostics import accuracy, calibration_error
+from prefrl.rewards.roles import BatchLearner, Measured, Saveable
+from prefrl.rewards.trainer import RewardContext
+from prefrl.runs.directory import CONFIG_FILE, claimed, read_settings, write_config, write_summary
+from prefrl.runs.planning import Plan
+from prefrl.runs.provenance import commit, peak_rss, versions
+from prefrl.text.loading import load
+from prefrl.text.model import max_tokens_of
+from prefrl.text.sources import open_labels
+
+
+def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
+    """Writes the model to the plan's directory, and returns the summary."""
+    started = time.monotonic()
+    if not (data := plan.settings.data):
+        raise UsageError("Name the comparisons, as in data=RUN_DIR, data=FILE.npz or data=FILE.jsonl.")
+    plan, model = _with_language_model(without_inherited(plan))
+    settings = plan.settings
+    hardware = choose_hardware(settings.device, settings.precision)
+    source = open_labels(data, model, settings.max_tokens, overflow=settings.overflow, bad_rows=settings.bad_rows)
+    stored = list(checked(source))
+    answered = [c for c in stored if c.p_first is not None]
+    if not answered:
+        raise UsageError(f"{source.path} has no answered comparisons.")
+    order = np.random.default_rng(derive_seed(settings.seed, "holdout")).permutation(len(answered))
+    held_out, training = ([answered[i] for i in x] for x in np.split(order, [int(settings.holdout * len(order))]))
+    dataset = Dataset(len(training), max_bytes=2**62)
+    dataset.extend(training)
+
+    text = is_text(source.signature)
+    longest = max(len(side) for c in answered for side in (c.query.first, c.query.second))
+    context = RewardContext(
+        signature=source.signature,
+        hardware=hardware,
+        seed=derive_seed(settings.seed, "reward"),
+        context=max_tokens_of(load("AutoConfig", model)) if text and model else longest,
+        centre=settings.centre,
+        method=settings.method,
+    )
+    with tuned_for(text or has_image(source.signature.observation_space), settings.threads, cpus):
+        reward = build_reward(settings.reward, context)
+        if reward.version or not isinstance(reward, Saveable):
+            raise UsageError(
+                "fit needs a reward that learns and can be saved, such as mlp, cnn, transformer or custom."
+            )
+        warn_of_unused_in_fit(plan, source.signature, reward, is_table(source.path))
+        with claimed(plan.directory):
+            write_config(plan.directory, settings, plan.origin)
+            (reward.fit_all if isinstance(reward, BatchLearner) else reward.fit)(dataset)
+            reward.save(plan.directory)
+            parts = (held_out[first : first + 64] for first in range(0, len(held_out), 64))
+            predicted = np.concatenate([[], *(reward.prefer([c.query.open() for c in x]).mean(axis=0) for x in parts)])
+            guesses = predicted, np.array([c.p_first for c in held_out], float)
+            summary = {
+                "run_dir": str(plan.directory),
+                "labels": len(training),
+                "held_out": len(held_out),
+                "skipped": len(stored) - len(answered),
+                **getattr(source, "counts", {}),
+                "reward_accuracy": accuracy(*guesses),
+                "reward_calibration_error": calibration_error(*guesses),
+                **(reward.figures() if isinstance(reward, Measured) else {}),
+                "wall_s": time.monotonic() - started,
+                "peak_rss_bytes": peak_rss(),
+                "versions": versions(),
+                "commit": commit(),
+            }
+            return write_summary(plan.directory, summary)
+
+
+def _with_language_model(plan: Plan[FitSettings]) -> tuple[Plan[FitSettings], str | None]:
+    """Where the network needs a model and none is named, takes that of the data's run, or the text tasks' own."""
+    values, data = plan.settings.as_dict(), Path(str(plan.settings.data)).expanduser()
+    network = values["reward"].get("network", {})
+    if network.get("model", "") is not None:
+        return plan, network.get("model")
+    theirs = leaves(read_settings(data).as_dict()) if (data / CONFIG_FILE).is_file() else {}
+    network["model"] = theirs.get("env.model") or compose({"env": "prompts"}).values["env"]["model"]
+    return replace(plan, settings=validated(FitSettings, values)), network["model"]

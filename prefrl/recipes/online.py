@@ -1,0 +1,175 @@
+"""The recipe of `prefrl train`: an agent plays, a teacher answers, and the reward model and the agent learn."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prefrl.compute.hardware import choose_hardware
+from prefrl.compute.randomness import derive_seed
+from prefrl.config.sections import TrainSettings
+from prefrl.core import Comparison, RewardModel
+from prefrl.errors import UsageError
+from prefrl.loop import Budget, Progress, rounds
+from prefrl.queries.schedule import Schedule
+from prefrl.recipes.candidates import build_candidates
+from prefrl.recipes.control import ControlSetup
+from prefrl.recipes.inheritance import without_inherited
+from prefrl.recipes.parts import build_callbacks, build_selector, build_teacher, require_true_reward
+from prefrl.recipes.people import Page
+from prefrl.recipes.reward import build_reward
+from prefrl.recipes.setup import TaskSetup
+from prefrl.recipes.store import Store
+from prefrl.recipes.text import TextSetup
+from prefrl.recipes.unused import warn_of_unused_in_training
+from prefrl.rewards.roles import Baseline, Saveable, SemiSupervised
+from prefrl.rewards.trainer import RewardContext
+from prefrl.runs.directory import CONFIG_FILE, claimed, retire_summary, write_config
+from prefrl.runs.display import Display
+from prefrl.runs.eviction import EvictionAlarm
+from prefrl.runs.hacking import HackingAlarm
+from prefrl.runs.logs import require_loggers
+from prefrl.runs.metrics import Meter
+from prefrl.runs.planning import Plan, require_objects
+from prefrl.runs.run import Alarm, Learning, Observers, Run
+from prefrl.runs.signals import Signals
+from prefrl.teachers.roles import PageTeacher, Simulating
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run]:
+    """Yields a run that is ready to start or to go on. Whatever can be refused is refused before anything is written.
+
+    `cpus` is this job's share of the machine, where several run at once.
+    """
+    started = time.monotonic()
+    require_objects(plan)
+    plan = without_inherited(plan)
+    settings, objects, signals = plan.settings, plan.request.objects, Signals(plan.settings.checkpoint.grace_seconds)
+    hardware = choose_hardware(settings.device, settings.precision)
+    require_loggers(settings.wandb)
+
+    # A signal takes its course only once the directory is free for the requeued job.
+    with ExitStack() as outer, ExitStack() as stack:
+        setup: TaskSetup = (TextSetup if settings.plays_text else ControlSetup)(
+            settings, hardware, stack, given=objects.get("agent"), cpus=cpus
+        )
+        context = RewardContext(
+            signature=setup.signature,
+            hardware=hardware,
+            seed=derive_seed(settings.seed, "reward"),
+            context=setup.lengths[1],
+            centre=setup.centre,
+            method=settings.method,
+            module=objects.get("reward"),
+        )
+        reward = build_reward(settings.reward, context, settings.env.as_dict().get("model"))
+        learns, baseline = not reward.version, isinstance(reward, Baseline) and reward.reads_true_reward
+        labels = settings.labels if learns else 0
+        teacher = build_teacher(settings, objects.get("teacher"), lambda: setup.scoreboard.mean_reward())
+        simulated = labels > 0 and isinstance(teacher, Simulating) and teacher.needs_true_reward
+        require_true_reward(settings, setup.has_reward, by_reward=baseline, by_teacher=simulated)
+        page = Page(teacher, plan, stack, learns=learns) if isinstance(teacher, PageTeacher) else None
+        setup.start(asks=learns, fixed_horizon=not baseline, page=page.teacher.settings if page else None)
+
+        store = Store(settings, plan.directory, setup.signature)
+        candidates, demos = build_candidates(settings, setup, simulated, store.add_demos)
+        if learns and not (labels or store.imported or (demos and settings.demo.preferred)):
+            raise UsageError("With labels=0 there is nothing to learn from. Give labels_from=RUN, or use reward=true.")
+        if isinstance(reward, SemiSupervised):
+            reward.draw_from(candidates)
+        selector = build_selector(settings, reward, asks=labels > 0, is_module="reward" in objects)
+        budget, progress = _budget(settings, labels, setup), Progress()
+        agent, rng = setup.agent(budget.steps, demos), np.random.default_rng(derive_seed(settings.seed, "queries"))
+        warn_of_unused_in_training(plan, setup, reward)
+
+        def record(answers: Sequence[Comparison]) -> None:
+            if not page:  # The page archives people's answers as they arrive.
+                with signals.held():
+                    store.archive.record(answers)
+
+        alarms: dict[str, Alarm] = {} if baseline else {"alarm": HackingAlarm(reward, budget.steps)}
+        returns = setup.scoreboard.returns if setup.has_reward else None
+        run = Run(
+            directory=plan.directory,
+            settings=settings,
+            learning=Learning(
+                rounds=rounds(
+                    agent, teacher, reward, selector, candidates, store.dataset, record, budget, progress, rng
+                ),
+                budget=budget,
+                progress=progress,
+                dataset=store.dataset,
+                reward=reward,
+                save_reward=partial(_save_reward, reward),
+                parts={"agent": agent, "teacher": teacher, "selector": selector, "rng": rng, "play": setup.play},
+            ),
+            outcome=setup,
+            observers=Observers(
+                meter=Meter(reward, store.dataset, returns, started, setup.figures),
+                alarms={**alarms, "eviction": EvictionAlarm(store.dataset, progress)},
+                callbacks=build_callbacks(settings, objects.get("callbacks", ())),
+                display=Display(budget.steps, labels, settings.progress, plan.directory.name if cpus else None),
+            ),
+            signals=signals,
+            facts={
+                "imported_labels": store.imported,
+                "seed": settings.seed,
+                "device": str(hardware.device),
+                "threads": setup.threads,
+            },
+        )
+        if not plan.summary:
+            stack.enter_context(claimed(plan.directory))
+            _open(run, plan, store, undoable=page is not None)
+            store.catch_up(progress, candidates, rng)
+            outer.enter_context(signals.deferred())
+            if page and setup.illustrator:
+                page.open(run, store.archive, setup.illustrator)
+        yield run
+
+
+def train(plan: Plan[TrainSettings], cpus: int | None = None) -> dict[str, Any]:
+    """Carries out the plan, and returns the summary."""
+    with assemble(plan, cpus) as run:
+        return run.execute()
+
+
+def _open(run: Run, plan: Plan[TrainSettings], store: Store, undoable: bool) -> None:
+    """Loads what the directory holds, and only then records the settings with which the run goes on."""
+    directory, progress, budget = plan.directory, run.learning.progress, run.learning.budget
+    if not (directory / CONFIG_FILE).exists():
+        write_config(directory, plan.settings, plan.origin)
+    if checkpoint := run.checkpoints.load():
+        run.restore(checkpoint)
+    store.open(progress, undoable)
+    if progress.steps > budget.steps + budget.round_steps:
+        logger.warning("The run has played %d steps, more than steps=%d. It ends there.", progress.steps, budget.steps)
+    write_config(directory, plan.settings, plan.origin)
+    retire_summary(directory)
+
+
+def _save_reward(reward: RewardModel, directory: Path) -> None:
+    if isinstance(reward, Saveable) and reward.version:
+        reward.save(directory)
+
+
+def _budget(settings: TrainSettings, labels: int, setup: TaskSetup) -> Budget:
+    """Rounds to whole rollouts. A short run keeps most of its steps, and at least a rollout, for learning."""
+
+    def whole(steps: int) -> int:
+        return math.ceil(steps / setup.rollout_steps) * setup.rollout_steps
+
+    warmup = whole(max(min(settings.warmup_steps, settings.steps // 4), setup.first_steps))
+    steps = max(whole(settings.steps), warmup + setup.rollout_steps)
+    round_steps = whole(min(settings.round_steps, max(steps // 4, 1)))
+    schedule = Schedule(labels, steps, warmup, **settings.schedule.as_dict())
+    return Budget(steps, warmup, round_steps, schedule, settings.max_pending)

@@ -1,0 +1,89 @@
+"""Warns of each setting that the user typed and that the run has no use for."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+from prefrl.config.keys import leaves, within
+from prefrl.config.request import Request
+from prefrl.config.sections import FitSettings, RunSettings, TrainSettings
+from prefrl.core import RewardModel
+from prefrl.formats.signature import Signature, has_image, is_text
+from prefrl.recipes.setup import TaskSetup
+from prefrl.rewards.roles import SemiSupervised
+from prefrl.runs.planning import Plan, replaced_keys
+from prefrl.targets import parameters, target_of
+
+logger = logging.getLogger(__name__)
+
+Rule = tuple[object, str, str]
+"""Whether it applies, the keys that then have no effect, and the reason."""
+
+
+def warn_of_unused_in_training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) -> None:
+    _warn(plan.request, [*_training(plan, setup, reward), *_learning(plan.settings, setup.signature, reward)])
+
+
+def warn_of_unused_in_fit(plan: Plan[FitSettings], signature: Signature, reward: RewardModel, is_table: bool) -> None:
+    budgets = TrainSettings.model_fields.keys() - FitSettings.model_fields.keys()
+    rules = [
+        (True, " ".join(budgets), "fit trains no agent"),
+        (
+            True,
+            "method.pretrain method.explore method.bonus method.pseudo_labels method.confidence",
+            "fit plays nothing",
+        ),
+        (not is_table, "max_tokens overflow bad_rows", "the data is not a file of text"),
+    ]
+    _warn(plan.request, [*rules, *_learning(plan.settings, signature, reward)])
+
+
+def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) -> Iterator[Rule]:
+    own, env, request = plan.settings, plan.settings.env.as_dict(), plan.request
+    for key, role in replaced_keys(request).items():
+        yield True, key, f"the {role} was given as an object"
+    yield hasattr(request.objects.get("agent"), "n_envs"), "env.num_envs", "the agent has its own number"
+    asking = "teacher queries schedule max_pending"
+    fitting = "labels labels_from queries_from dataset fragment_length window warmup_steps demo.share demo.preferred"
+    yield reward.version, f"{asking} {fitting} method.pretrain", "a true or frozen reward learns nothing"
+    yield not own.labels, asking, "labels=0 asks nothing"
+    yield not own.demos, "demo", "there are no demos"
+    yield own.queries_from, "window", "fragments are cut from queries_from"
+    yield not own.method.pseudo_labels, "method.confidence", "method.pseudo_labels is 0"
+    yield not own.wandb.project, "wandb.entity wandb.mode", "there is no wandb.project"
+    yield not own.rollouts.workers, "rollouts", "the rollouts are local"
+    yield own.rollouts.workers, "agent.overlap", "the rollouts are on Ray"
+    yield "id" in env and not env.get("horizon"), "env.on_end", "there is no env.horizon"
+    yield not own.eval.episodes, "eval.deterministic eval.every", "eval.episodes is 0"
+    yield not (setup.has_reward or env.get("success")), "eval.every", "the task has no reward to evaluate"
+    yield own.plays_text, "eval.max_steps teacher.cameras teacher.replay", "the task is text"
+    yield not has_image(setup.signature.observation_space), " ".join(_pixels("agent")), "there are no images"
+
+
+def _learning(own: RunSettings, signature: Signature, reward: RewardModel) -> Iterator[Rule]:
+    settings = own.reward.as_dict()
+    parts = "method.crop method.filter method.pseudo_labels method.confidence"
+    yield not isinstance(reward, SemiSupervised), parts, "this reward model has no such part"
+    takes = parameters(target_of(settings, "reward"))
+    for key in {"members", "teacher_error"} - takes.keys() if "settings" not in takes else ():
+        yield True, f"reward.{key}", "this reward model does not take it"
+    if "loss" in settings and "teacher_error" not in parameters(target_of(settings["loss"], "reward.loss")):
+        yield True, "reward.teacher_error", "reward.loss does not take it"
+    plain = not has_image(signature.observation_space)
+    yield plain, " ".join(_pixels("reward.network")), "there are no images"
+    yield plain and not is_text(signature) and own.precision == "bfloat16", "precision", "there are no images or text"
+
+
+def _pixels(role: str) -> list[str]:
+    return [f"{role}.encoder.{name}" for name in ("convs", "units", "gain", "norm")]
+
+
+def _warn(request: Request, rules: Iterable[Rule]) -> None:
+    typed = {key: key for key in leaves(request.values) if request.typed(key)}
+    typed |= {group: f"{group}={request.choices.get(group)}" for group in request.typed_groups & {"teacher", "queries"}}
+    typed |= {role: f"{role}=" for role in request.objects.keys() & {"teacher"}}
+    by_reason: dict[str, list[str]] = {}
+    for applies, keys, reason in rules:
+        for key in [key for key in typed if applies and within(key, keys.split())]:
+            by_reason.setdefault(reason, []).append(typed.pop(key))
+    for reason, names in by_reason.items():
+        logger.warning("%s %s no effect, because %s.", ", ".join(names), "have" if names[1:] else "has", reason)

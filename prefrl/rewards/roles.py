@@ -1,0 +1,52 @@
+"""What a reward model may offer beyond `core.RewardModel`. A recipe asks for a role, and never for a class."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from prefrl.core import Candidates, Comparisons, RewardModel
+
+
+@runtime_checkable
+class Saveable(Protocol):
+    """A reward model that can be used without the run that made it."""
+
+    def scorer(self) -> RewardModel:
+        """Returns the part that scores, without what only training needs. The user gets it back as the reward."""
+
+    def save(self, directory: Path) -> None: ...
+
+
+@runtime_checkable
+class Measured(Protocol):
+    def figures(self) -> Mapping[str, float | None]:
+        """Returns the metrics of the last fit."""
+
+
+@runtime_checkable
+class Ensembled(Protocol):
+    members: int
+    """The number of rows that `score` returns."""
+
+
+@runtime_checkable
+class SemiSupervised(Protocol):
+    def draw_from(self, candidates: Candidates) -> None:
+        """Is told, before the first fit, where it can find unlabelled pairs."""
+
+
+@runtime_checkable
+class BatchLearner(Protocol):
+    def fit_all(self, dataset: Comparisons) -> None:
+        """Learns from a fixed set of comparisons. `prefrl fit` calls this in place of `fit`, where a model has it."""
+
+
+@runtime_checkable
+class Baseline(Protocol):
+    """A stand-in for a reward model, with which the length of an episode leaks nothing."""
+
+    reads_true_reward: bool
+
+
+def scorer_of(reward: RewardModel) -> RewardModel:
+    return reward.scorer() if isinstance(reward, Saveable) else reward

@@ -1,0 +1,191 @@
+"""Decides what a request means for its directory: a new run, one that goes on, or one that has finished.
+
+A run is defined by its own `config.yaml`. When it is resumed, only what the user types now is laid over that file.
+"""
+
+import inspect
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic, NoReturn, TypeVar
+
+from prefrl.config.keys import assign, leaves, within, without
+from prefrl.config.request import Request
+from prefrl.config.sections import RunSettings, TrainSettings
+from prefrl.errors import UsageError
+from prefrl.formats.first_release import contradicted_choice, given_objects
+from prefrl.runs.directory import (
+    CONFIG_FILE,
+    Origin,
+    choose_directory,
+    read_run,
+    read_summary,
+    settings_of,
+    task_name,
+)
+from prefrl.runs.inputs import check_inputs, fingerprints
+from prefrl.targets import plain
+
+logger = logging.getLogger(__name__)
+
+Settings = TypeVar("Settings", bound=RunSettings, covariant=True)
+
+INCIDENTAL = (
+    *("run_dir", "device", "precision", "threads", "progress", "checkpoint", "rollouts.address"),
+    *(
+        f"teacher.{x}"
+        for x in ("instructions", "lead", "overlap", "lease_seconds", "host", "port", "replay", "cameras")
+    ),
+)
+"""These say where and how a run is carried out. They do not make it another experiment."""
+_MEASURING = ("eval", "wandb", "callbacks", "env.success", "rollouts.timeout")
+_BUDGETS = ("steps", "labels")
+_REPLACED = {"agent": ("agent",), "teacher": ("teacher",), "reward": ("reward.network", "reward.members")}
+"""By role, the settings that an object from Python stands in for."""
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Settings]):
+    settings: Settings
+    directory: Path
+    origin: Origin
+    request: Request
+    age: str = "new"
+    """One of `new`, `stored`, and `first release` for a stored run that has no origin."""
+    summary: dict[str, Any] | None = None
+    """The summary of a run that has finished and stays so."""
+
+
+def plan(request: Request) -> Plan[Any]:
+    """Returns the settings with which to run, or refuses the request. Nothing is written."""
+    fresh = settings_of(_with_objects(request.values, request), request.command)
+    directory = choose_directory(fresh.run_dir, task_name(fresh.as_dict()))
+    if (directory / CONFIG_FILE).exists():
+        return _resumed(request, fresh, directory)
+    started_in = os.path.relpath(Path.cwd(), directory.resolve())
+    origin = Origin(dict(request.choices), fingerprints(fresh), _unrebuildable(request), started_in)
+    return Plan(fresh, directory, origin, request)
+
+
+def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]:
+    saved, origin = read_run(directory)
+    if type(saved) is not type(fresh):
+        _refuse(directory, f"it comes from prefrl {'train' if isinstance(saved, TrainSettings) else 'fit'}")
+    today, before = leaves(fresh.as_dict()), leaves(plain(saved))
+    untyped = [key for key in _differing(before, plain(today)) if not request.typed(key) and key in before]
+    _require_same_choices(request, directory, origin, before, plain(today))
+
+    values = without(saved.as_dict(), [key for key in request.typed_keys if key not in today])
+    for key in filter(request.typed, today):
+        assign(values, key, today[key])
+    settings = settings_of(_with_objects(values, request), request.command)
+    after = leaves(plain(settings))
+    changed = _differing(before, after)
+    if refused := [key for key in changed if not within(key, (*INCIDENTAL, *_MEASURING, *_BUDGETS))]:
+        _refuse(directory, _listed([f"{key} was {before.get(key)} and is now {after.get(key)}" for key in refused]))
+    if kept := [key for key in untyped if not within(key, INCIDENTAL)]:
+        differences = _listed([f"{key}={before[key]} (now {plain(today.get(key))})" for key in kept])
+        logger.warning("%s keeps its own settings where a new run would differ: %s.", directory, differences)
+
+    summary = read_summary(directory)
+    if summary and _reopens(directory, before, after, changed):
+        summary = None
+    resumed = Plan(
+        settings,
+        directory,
+        origin or Origin(objects=given_objects(before)),
+        request,
+        "stored" if origin else "first release",
+        summary,
+    )
+    inputs = check_inputs(settings, directory, resumed.origin.inputs)
+    return replace(resumed, origin=replace(resumed.origin, inputs=inputs))
+
+
+def _reopens(directory: Path, before: Mapping[str, Any], after: Mapping[str, Any], changed: list[str]) -> bool:
+    """Returns whether the user has given a finished run a larger budget."""
+    larger = [key for key in _BUDGETS if key in changed and after[key] > before[key]]
+    if larger == ["labels"]:
+        raise UsageError(f"The run in {directory} has played all its steps. To use more labels, raise steps too.")
+    if not larger and (idle := [key for key in changed if not within(key, INCIDENTAL)]):
+        logger.warning(
+            "%s has finished, so the new %s has no effect. A larger steps= extends the run, and `prefrl eval` "
+            "evaluates it again.",
+            directory,
+            " and ".join(idle),
+        )
+    return bool(larger)
+
+
+def _require_same_choices(
+    request: Request, directory: Path, origin: Origin | None, before: Mapping[str, Any], today: Mapping[str, Any]
+) -> None:
+    """Refuses a group's option that the user types now, unless the run has it."""
+    if all(within(key, (*INCIDENTAL, *_MEASURING, *_BUDGETS)) for key in _differing(before, today)):
+        return
+    for group in sorted(request.typed_groups):
+        option = request.choices.get(group)
+        if origin and origin.choices:
+            if origin.choices.get(group) != option:
+                _refuse(directory, f"it has {group}={origin.choices.get(group)}, not {group}={option}")
+        elif (key := contradicted_choice(group, before, today)) and not request.typed(key):
+            _refuse(directory, f"it has {key}={before.get(key)}, unlike {group}={option}")
+
+
+def _with_objects(values: dict[str, Any], request: Request) -> dict[str, Any]:
+    """The saved config names the caller's objects, and not the defaults that they replace."""
+    named = {role: {"_target_": plain(part)} for role, part in request.objects.items() if role in _REPLACED}
+    if "reward" in named:
+        named["reward"] = {**values["reward"], "network": named["reward"], "members": 1}
+    return {**values, **named}
+
+
+def replaced_keys(request: Request) -> dict[str, str]:
+    """Returns the typed keys that a Python object stands in for, each with that object's role."""
+    roles = request.objects.keys() & _REPLACED.keys()
+    return {key: role for role in roles for key in request.typed_keys if within(key, _REPLACED[role])}
+
+
+def _unrebuildable(request: Request) -> list[str]:
+    def importable(value: Any) -> bool:
+        if isinstance(value, list | tuple | Mapping):
+            return all(map(importable, value.values() if isinstance(value, Mapping) else value))
+        if inspect.isclass(value) or inspect.isfunction(value):
+            return value.__module__ != "__main__" and "<" not in value.__qualname__
+        return value is None or isinstance(value, bool | int | float | str | os.PathLike) or hasattr(value, "tolist")
+
+    typed = {key: value for key, value in leaves(request.values).items() if request.typed(key)}
+    given = {**typed, **request.objects}
+    return sorted(key for key in given if not importable(given[key]) or key in request.objects.keys() & {"callbacks"})
+
+
+def require_objects(resumed: Plan[Any]) -> None:
+    """Refuses to go on without a Python object that the run was started with."""
+    request = resumed.request
+    for key in resumed.origin.objects:
+        if key in request.objects or request.typed(key):
+            continue
+        if key != "callbacks":
+            raise UsageError(
+                f"The run in {resumed.directory} was given its {key} as a Python object, which its config cannot "
+                "rebuild. Resume it with the call of prefrl.train that started it."
+            )
+        if not resumed.summary:
+            logger.warning(
+                "%s was started with callbacks from Python, and now goes on without them.", resumed.directory
+            )
+
+
+def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
+
+
+def _listed(items: list[str]) -> str:
+    return "; ".join(items[:3]) + (f"; and {len(items) - 3} more" if items[3:] else "")
+
+
+def _refuse(path: Path, reason: str) -> NoReturn:
+    reuse = f" To train with its labels, add labels_from={path}." if (path / "labels.sqlite").exists() else ""
+    raise UsageError(f"run_dir={path} holds another run: {reason}. Choose a new run_dir.{reuse}")

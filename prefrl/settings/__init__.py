@@ -1,1 +1,0 @@
-"""Finds, composes and checks configs, without importing torch."""
