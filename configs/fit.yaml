@@ -1,8 +1,10 @@
 defaults:
   - _self_
   - reward: mlp
+  - learner: robust
   - preset: generic  # for its reward network: atari suits the labels of a game
   - optional preset@reward: ${preset}/${reward}
+  - optional learner@reward: ${learner}/${preset}_${reward}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -14,7 +16,10 @@ holdout: 0.1  # share of the comparisons that is kept back to measure accuracy
 centre: false  # subtract the mean reward, which is safe only at a fixed horizon; reward=frozen decides anew
 method:  # as in method/plain.yaml
   crop: 1.0
+  crops: 1
   filter: false
+  filter_each_epoch: false
+  bootstrap: false
 
 seed: 0
 device: auto

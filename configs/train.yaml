@@ -3,14 +3,18 @@ defaults:
   - _self_
   - agent: ppo
   - reward: mlp
+  - learner: robust
   - teacher: oracle
   - queries: uniform
   - rollouts: local
   - preset: generic  # budgets; each env picks its own
   - env: ???
   - method: plain
+  - optional method@agent: ${method}/${agent}
+  - optional method@reward: ${method}/${reward}
   - optional preset@agent: ${preset}/${agent}  # tunings apply only to the option they were made for
   - optional preset@reward: ${preset}/${reward}
+  - optional learner@reward: ${learner}/${preset}_${reward}
   - optional preset@teacher: ${preset}/${teacher}
   - optional preset@_global_: ${preset}/${agent}_budget
   - override hydra/job_logging: none
@@ -34,7 +38,7 @@ max_pending: 128  # unanswered queries
 schedule:
   initial: 0.2  # share of the labels that is asked after the warm-up
   until: 0.7  # share of the run by which all are asked
-  shape: constant  # the rate in between: also hyperbolic, inverse_quadratic, or a function's import path
+  shape: constant  # the rate in between: also hyperbolic, steep_hyperbolic, inverse_quadratic, or a function's import path
 
 dataset:  # the oldest pairs leave once either limit is reached
   max_pairs: 5_000

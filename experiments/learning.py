@@ -4,7 +4,8 @@ Finished runs stay under runs/experiments and are not repeated. Delete that fold
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,18 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from experiments.record import preset, train, write
+from experiments.record import preset, write
+from prefrl import cli
 from prefrl.compute.hardware import available_cpus
 from prefrl.config.compose import options
 from prefrl.envs.watch import Watch
 from prefrl.recipes.agent import build_task
 from prefrl.report.statistics import stratified_iqm
+from prefrl.runs.directory import read_summary
 
 
 @dataclass(frozen=True)
 class Study:
     settings: list[str]
-    seeds: int
+    seeds: range
+    """Seeds from 100 up are for tuning."""
     baseline: str | None = None
     """Beginning with env=NAME. Returns are also given from 0, a random policy, to 1, its mean."""
 
@@ -32,37 +36,54 @@ def on_pendulum(*settings: str) -> list[str]:
     return [f"env=pendulum {setting}" for setting in settings]
 
 
-QBERT = "env=qbert steps=409600 agent.ent_coef=0.02 eval.deterministic=false eval.episodes=100"
+QBERT = "env=qbert steps=409600 agent.ent_coef=0.02 eval.deterministic=false eval.episodes=100 learner=classic"
+SHORT = "steps=51200 eval.episodes=25"
+SHORT_SAC = "steps=12000 eval.episodes=25"
+SIMULATED = [name for name in options("teacher") if name != "human"]
 STUDIES = {
-    "pendulum": Study(["env=pendulum"], 3),
-    "pong": Study(["env=pong"], 3),
-    "pong_1000": Study(["env=pong labels=1000 fragment_length=50 reward.updates_per_label=1.5"], 3),
-    "qbert": Study([QBERT], 3, f"{QBERT} reward=true"),
-    "sentiment": Study(["env=sentiment"], 1),
-    "dialogue": Study(["env=dialogue"], 1),
-    "pebble": Study(on_pendulum("method=pebble labels=100"), 3),
-    "halfcheetah": Study(["env=halfcheetah"], 3, "env=halfcheetah reward=true"),
+    "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(20)),
+    "cartpole": Study(["env=cartpole labels=100 steps=24000"], range(10), "env=cartpole steps=24000 reward=true"),
+    "pong": Study(["env=pong teacher=mistake", "env=pong"], range(10, 12)),
+    "pong_1000": Study(
+        ["env=pong labels=1000 fragment_length=50 reward.updates_per_label=1.5 learner=classic"], range(3)
+    ),
+    "qbert": Study([QBERT], range(3), f"{QBERT} reward=true"),
+    "sentiment": Study(["env=sentiment"], range(1)),
+    "dialogue": Study(["env=dialogue"], range(1)),
+    "halfcheetah": Study(["env=halfcheetah labels=500 teacher=mistake"], range(5), "env=halfcheetah reward=true"),
     "teachers": Study(
-        on_pendulum(*(f"labels=100 teacher={name}" for name in options("teacher"))), 5, "env=pendulum reward=true"
+        on_pendulum(*(f"{SHORT} labels=100 teacher={name}" for name in SIMULATED)),
+        range(10),
+        f"env=pendulum {SHORT} reward=true",
     ),
     "methods": Study(
         on_pendulum(
-            *(f"labels=20 {x}" for x in ("agent=ppo", "method=christiano", "method=prefppo", "agent=sac")),
-            *(f"labels=20 method={name}" for name in ("pebble", "surf", "rune")),
-            *(f"teacher=mistake teacher.mistake=0.25 method={name}" for name in ("pebble", "rime")),
+            *(
+                f"{SHORT} labels=20 {x}"
+                for x in ("learner=robust", "learner=classic", "method=christiano", "method=prefppo")
+            ),
+            *(f"{SHORT_SAC} labels=20 method={name}" for name in ("pebble", "surf", "rune", "qpa")),
+            *(f"{SHORT_SAC} teacher=mistake teacher.mistake=0.25 method={name}" for name in ("pebble", "rime")),
         ),
-        3,
-        "env=pendulum reward=true",
+        range(10),
+        f"env=pendulum {SHORT} reward=true",
     ),
 }
-KEYS = ("true_return", "steps", "labels", "wall_s", "threads", "reward_hacking_at", "commit")
+KEYS = (
+    *("true_return", "steps", "labels", "teacher_error_estimate", "wall_s", "threads"),
+    *("reward_hacking_at", "reward_failing_at", "commit"),
+)
 TEXT_KEYS = ("starting_return", "kl", "distinct_bigrams", "starting_distinct_bigrams", "samples")
 
 
 def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
     folder = Path("runs/experiments", setting.replace(" ", "-").replace("=", "_"), str(seed))
-    limit = [f"threads={max(1, available_cpus() // jobs)}"] if jobs > 1 else []
-    return train([*setting.split(), f"seed={seed}", *limit], folder)[0]
+    if not read_summary(folder):
+        threads = max(1, available_cpus() // jobs) if jobs > 1 else "null"
+        cli.main(
+            ["train", *setting.split(), f"seed={seed}", f"threads={threads}", f"run_dir={folder}", "progress=false"]
+        )
+    return read_summary(folder) or {}
 
 
 def random_return(name: str) -> float:
@@ -83,9 +104,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; times mean something only at 1")
     args = parser.parse_args()
     study = STUDIES[args.study]
-    with ThreadPoolExecutor(args.jobs) as pool:
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         settings = [*study.settings, *filter(None, [study.baseline])]
-        jobs = {x: [pool.submit(run, x, seed, args.jobs) for seed in range(study.seeds)] for x in settings}
+        jobs = {x: [pool.submit(run, x, seed, args.jobs) for seed in study.seeds] for x in settings}
     keys = [key for key in (*KEYS, *TEXT_KEYS) if key in jobs[settings[0]][0].result()]
     figures: dict[str, Any] = {x: {key: [job.result()[key] for job in jobs[x]] for key in keys} for x in settings}
     if study.baseline:
@@ -94,7 +115,7 @@ def main() -> None:
         for setting in study.settings:
             scores = (np.array(figures[setting]["true_return"]) - low) / (high - low)
             figures[setting]["normalised_iqm"], *figures[setting]["bootstrap_95"] = stratified_iqm([scores])
-    write(args.study, {**figures, "jobs": args.jobs})
+    write(args.study, {"seeds": list(study.seeds), **figures, "jobs": args.jobs})
 
 
 if __name__ == "__main__":

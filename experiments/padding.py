@@ -12,7 +12,7 @@ from prefrl.compute.hardware import CPU, keep_freed_memory
 from prefrl.core import Comparison, Fragment, Query, Trajectory
 from prefrl.recipes.agent import build_task
 from prefrl.recipes.reward import build_reward
-from prefrl.rewards.trainer import RewardContext
+from prefrl.rewards.context import RewardContext
 from prefrl.sequences import Packing
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -184,6 +184,8 @@ class Comparisons(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Comparison: ...
+
+    def __iter__(self) -> Iterator[Comparison]: ...
 
 
 class RewardModel(Protocol):

@@ -11,7 +11,7 @@ from prefrl.config.compose import compose
 from prefrl.core import Comparison, Fragment, Query, Trajectory
 from prefrl.formats.signature import Signature
 from prefrl.recipes.reward import build_reward
-from prefrl.rewards.trainer import RewardContext
+from prefrl.rewards.context import RewardContext
 from prefrl.runs.directory import settings_of
 
 VECTORS = Signature(spaces.Box(-9, 9, (3,), np.float32), spaces.Discrete(2))

@@ -2,6 +2,7 @@
 # The keys below are for stable-baselines3 alone.
 _target_: null
 anneal: false  # lower learning_rate linearly to zero over the run
+standardise: true  # the policy also sees each number in deviations from its mean, and starts in the middle of its actions
 memory: 1  # observations stacked for the policy alone; the reward model sees them one by one
 encoder:  # for the images among the observations
   convs: [[16, 4, 2], [32, 4, 2], [32, 3, 2]]  # filters, kernel, stride

@@ -5,11 +5,14 @@ defaults:
   - _self_
   - override /agent: ppo
   - override /queries: disagreement
+  - override /learner: classic
 
+method:
+  bootstrap: true
 reward:
   members: 3
   teacher_error: 0.1
 schedule:
   initial: 0.25
   until: 1.0
-  shape: hyperbolic
+  shape: steep_hyperbolic

@@ -4,3 +4,6 @@ defaults:
   - prefppo
   - _self_
   - override /agent: sac
+
+method:
+  reset_updates: 100

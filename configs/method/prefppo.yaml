@@ -5,8 +5,10 @@ defaults:
   - _self_
   - override /agent: ppo
   - override /queries: disagreement
+  - override /learner: classic
 
 method:
   pretrain: true
+  reset_values: true
 reward:
   members: 3

@@ -1,6 +1,8 @@
 # @package _global_
-# Cheng et al. (2024), without the warm start of the reward model.
+# Cheng et al. (2024).
 defaults: [pebble, _self_]
 
 method:
   filter: true
+  filter_each_epoch: true
+  warm_start: true

@@ -3,4 +3,4 @@
 defaults: [pebble, _self_]
 
 method:
-  bonus: 0.5
+  bonus: 0.05

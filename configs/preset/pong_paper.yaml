@@ -4,6 +4,7 @@
 defaults:
   - _self_
   - override /reward: cnn
+  - override /learner: classic
 
 steps: 50_000_000
 labels: 5_500

@@ -2,6 +2,7 @@
 defaults:
   - _self_
   - override /reward: transformer
+  - override /learner: classic
 
 steps: 40_960
 labels: 2_000

@@ -4,6 +4,7 @@ defaults:
   - _self_
   - override /agent: rloo
   - override /reward: tokens
+  - override /learner: classic
 
 steps: 36_000
 labels: 1_000

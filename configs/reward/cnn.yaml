@@ -6,5 +6,6 @@ network:
   hidden: []
   bound: 3.0
 members: 1
+basis: false
 batch_pairs: 16
 updates_per_label: 1.0

@@ -3,14 +3,17 @@ _target_: prefrl.rewards.trainer.Trainer
 network:
   _target_: null
 loss:  # called as loss(first, second, p_first) on the predicted returns and the labels; it returns a loss per pair
-  _target_: prefrl.losses.BradleyTerry
+  _target_: prefrl.losses.RaoKupper
 members: 1  # of the ensemble; the agent learns from their mean
 learning_rate: 2.0e-3
 weight_decay: 0.01
 batch_pairs: 32
 micro_batch_steps: 4_096  # the most that one forward pass holds; the gradient is the same
 updates_per_label: 2.0
-teacher_error: 0.0  # assumed share of random answers; it slows the learning of rare events
+teacher_error: null  # the share of answers that is taken to be random, and so half wrong; null estimates it
+basis: false  # put Bayesian basis functions beside the network; for reward=mlp, without images
+standardise: true  # show our networks each number in deviations from its mean too
+priority: 0.0  # from 0, which draws batches evenly, towards 1, which draws only the pairs that still surprise the network
 output_penalty: 0.0  # times the mean absolute reward; it suits sparse rewards
 discount: 1.0  # per step, within a fragment
 scale: 0.2  # the deviation that rewards are scaled to; null leaves them raw

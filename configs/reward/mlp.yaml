@@ -10,3 +10,4 @@ network:
     units: 32
     gain: 1.0  # the value of a white pixel
 members: 3
+basis: true

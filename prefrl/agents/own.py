@@ -16,6 +16,7 @@ from prefrl.agents.reward_source import RewardSource
 from prefrl.agents.roles import Learner
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
+from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory
 from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.signature import Signature
@@ -97,7 +98,7 @@ class OwnAgent:
                 played += pieces
         return played
 
-    def forget_reward(self) -> None:
+    def forget_reward(self, method: MethodSettings) -> None:
         """A learner is not told when its reward changes."""
 
     def state_dict(self) -> dict[str, Any]:

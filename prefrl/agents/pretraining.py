@@ -1,7 +1,7 @@
 """Seeking new states until there is a reward to learn from (Lee et al. 2021, PEBBLE)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -10,9 +10,10 @@ import torch
 from gymnasium import Space
 
 from prefrl.agents.roles import ControlAgent
-from prefrl.compute.encoders import Encoder, one_hot
+from prefrl.compute.encoders import Encoder, observe, one_hot
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
+from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory, from_columns
 from prefrl.formats.state import Stateful
 from prefrl.sequences import join
@@ -28,22 +29,24 @@ class StateEntropy(Stateful):
     Images are compared through a random, fixed network (Seo et al. 2021, RE3).
     """
 
-    _STATE = ("version", "_rng", "_visited", "_keys", "_unit")
+    _STATE = ("version", "_rng", "_visited", "_keys", "_unit", "_encoder")
 
     context = 1
 
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Space, seed: int, standardise: bool = False) -> None:
         self.version = 0
         self._space = space
         self._rng = np.random.default_rng(seed)
         with GlobalStream(seed, CPU.device).active():
-            self._encoder = Encoder(space, [[16, 6, 4], [16, 4, 2]], 64)
+            self._encoder = Encoder(space, [[16, 6, 4], [16, 4, 2]], 64, standardise=standardise)
         self._visited = torch.empty(0, self._encoder.features_dim)
         self._keys = np.empty(0)
         self._unit = 1.0
 
     def visit(self, trajectories: Sequence[Trajectory]) -> None:
         """Keeps an even sample of all states so far: those that drew the lowest random keys."""
+        if not self.version:  # Later play would move the states that have been visited.
+            observe(self._encoder, [x.observations for x in trajectories])
         features = self._features(trajectories)
         keys = np.concatenate([self._keys, self._rng.random(len(features))])
         kept = np.argsort(keys)[:_REMEMBERED]
@@ -67,12 +70,23 @@ class StateEntropy(Stateful):
 
 
 class Pretraining(Stateful):
-    """An agent whose `collect` trains on state entropy. `total` is the run's steps."""
+    """An agent whose `collect` trains on state entropy. `total` is the run's steps.
+
+    `warm_start` is shown the play with its intrinsic rewards, so that a reward model can begin as a copy of those.
+    """
 
     _STATE = ("_agent", "_entropy", "_done", "_pretrained")
 
-    def __init__(self, agent: ControlAgent, entropy: StateEntropy, total: int) -> None:
+    def __init__(
+        self,
+        agent: ControlAgent,
+        entropy: StateEntropy,
+        total: int,
+        method: MethodSettings,
+        warm_start: Callable[[Sequence[Trajectory]], None] | None,
+    ) -> None:
         self._agent, self._entropy, self._total = agent, entropy, total
+        self._method, self._warm_start = method, warm_start
         self._done = 0
         self._pretrained = False
 
@@ -84,6 +98,8 @@ class Pretraining(Stateful):
             if self._entropy.version:
                 pieces = self._agent.train(cast(RewardModel, self._entropy), length, self._done, self._total)
                 self._pretrained = True
+                if self._warm_start:
+                    self._warm_start(pieces)
             else:
                 pieces = self._agent.collect(length)
             self._entropy.visit(pieces)
@@ -93,6 +109,6 @@ class Pretraining(Stateful):
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         if self._pretrained:
-            self._agent.forget_reward()
+            self._agent.forget_reward(self._method)
             self._pretrained = False
         return self._agent.train(reward, steps, done, total)

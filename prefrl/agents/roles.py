@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from prefrl.agents.recorder import Recorder
+from prefrl.config.sections import MethodSettings
 from prefrl.core import Agent, Trajectory
 from prefrl.formats.signature import Signature
 from prefrl.formats.state import Checkpointed
@@ -47,5 +48,5 @@ class ControlAgent(Agent, Protocol):
     @property
     def policy(self) -> Policy: ...
 
-    def forget_reward(self) -> None:
+    def forget_reward(self, method: MethodSettings) -> None:
         """Drops what it has learned about the value of states, as the reward is about to be replaced."""

@@ -22,7 +22,12 @@ def main(arguments: Sequence[str]) -> None:
     given = dict(argument.partition("=")[::2] for argument in arguments)
     data = given.get("data", "").strip("'\"")
     text = "reward" not in given and data and any(map(_holds_text, (data, data.split(",")[0])))
-    launch(job, "fit", arguments, implied=["reward=tokens"] if text else [])
+    launch(
+        job,
+        "fit",
+        arguments,
+        implied=["reward=tokens", *["learner=classic"] * ("learner" not in given)] if text else [],
+    )
 
 
 def _holds_text(location: str) -> bool:

@@ -64,24 +64,58 @@ def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class Vector(nn.Module):
-    """Flattens, stretches narrow bounded ranges, and compresses large values with asinh.
-
-    Unlike running statistics this has no state, so an input means the same throughout a run.
-    """
+    """Flattens the input, stretches narrow bounded ranges, and compresses large values with asinh."""
 
     stretch: Tensor
 
     def __init__(self, space: Space) -> None:
         super().__init__()
-        self.features_dim = spaces.flatdim(space)
-        reach = np.ones(self.features_dim)
+        self.size = self.features_dim = spaces.flatdim(space)
+        reach = np.ones(self.size)
         if isinstance(space, spaces.Box):
             reach = np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float))).ravel()
         stretch = 1 / np.where(reach > 0, np.minimum(reach, 1), 1)
         self.register_buffer("stretch", torch.tensor(stretch, dtype=torch.float32), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        return torch.asinh(values.reshape(-1, self.features_dim) * self.stretch)
+        return torch.asinh(values.reshape(-1, self.size) * self.stretch)
+
+
+class Standardised(Vector):
+    """Shows each number twice: in deviations from its mean, and compressed as by `Vector`.
+
+    The first view makes any offset and unit usable. The second keeps the detail near zero, which the first loses where
+    bad play runs far away, as a cart does. The statistics are saved with the weights, and move only in `observe`.
+    """
+
+    moments: Tensor
+    centre: Tensor
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.features_dim = 2 * self.size
+        self.register_buffer("moments", torch.zeros(3, self.size, dtype=torch.float64))  # Count, mean and variance.
+        for name in ("centre", "gain", "offset"):
+            self.register_buffer(name, torch.zeros(self.size))
+
+    def observe(self, values: np.ndarray) -> None:
+        """Adds (steps, ...) values to the statistics. A policy with memory reads several steps side by side."""
+        own = torch.as_tensor(values.reshape(len(values), -1)).to(self.moments)
+        variance, mean = (x.repeat(self.size // own.shape[1]) for x in torch.var_mean(own, dim=0, correction=0))
+        count, old_mean, old_variance = self.moments
+        share, shift = len(own) / (count + len(own)), mean - old_mean
+        variance = old_variance.lerp(variance, share) + share * (1 - share) * shift.square()
+        self.moments.copy_(torch.stack([count + len(own), old_mean + share * shift, variance]))
+        mean, spread = self.moments[1], variance.sqrt()
+        self.centre.copy_(mean)
+        self.gain.copy_(torch.where(spread > 1e-7 * mean.abs() + 1e-30, 1 / spread, 0))
+        self.offset.copy_(torch.where(mean.abs() > 3 * spread, torch.asinh(mean * self.stretch), 0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        scores = (values.reshape(-1, self.size) - self.centre) * self.gain
+        return torch.cat([torch.asinh(scores), super().forward(values) - self.offset], dim=1)
 
 
 class Encoder(nn.Module):
@@ -91,13 +125,21 @@ class Encoder(nn.Module):
     """
 
     def __init__(
-        self, space: Space, convs: Sequence[Sequence[int]] = (), units: int = 0, gain: float = 1.0, norm: bool = False
+        self,
+        space: Space,
+        convs: Sequence[Sequence[int]] = (),
+        units: int = 0,
+        gain: float = 1.0,
+        norm: bool = False,
+        standardise: bool = False,
     ) -> None:
         super().__init__()
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = sorted(parts) if isinstance(space, spaces.Dict) else None
         encoders = [
-            Pixels(part.shape or (), convs, units, gain, norm) if convs and is_image(part) else Vector(part)
+            Pixels(part.shape or (), convs, units, gain, norm)
+            if convs and is_image(part)
+            else (Standardised if standardise and isinstance(part, spaces.Box) else Vector)(part)
             for _, part in sorted(parts.items())
         ]
         self.parts = nn.ModuleList(encoders)
@@ -107,6 +149,20 @@ class Encoder(nn.Module):
         if self.keys is None:
             return self.parts[0](value)
         return torch.cat([part(value[key]) for key, part in zip(self.keys, self.parts, strict=True)], dim=1)
+
+
+def observe(encoder: Encoder, columns: Sequence[Any]) -> None:
+    """Adds batches of the encoder's inputs to the statistics of those of its parts that keep any."""
+    for key, part in zip(encoder.keys or [None], encoder.parts, strict=True):
+        if isinstance(part, Standardised):
+            part.observe(np.concatenate([column if key is None else column[key] for column in columns]))
+
+
+def flat(value: Any, space: Space) -> Tensor:
+    """Returns a batch as (batch, numbers), with its discrete parts one-hot."""
+    expanded = one_hot(value, space)
+    parts = [expanded[key] for key in sorted(expanded)] if isinstance(space, spaces.Dict) else [expanded]
+    return torch.cat([part.reshape(len(part), -1).float() for part in parts], dim=1)
 
 
 def one_hot(value: Any, space: Space) -> Any:

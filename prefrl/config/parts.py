@@ -77,10 +77,11 @@ class EncoderSettings(Section):
 
 
 class Sb3Settings(Sparse):
-    """The first five keys are prefrl's own. All others go to the constructor of the algorithm."""
+    """The first six keys are prefrl's own. All others go to the constructor of the algorithm."""
 
     anneal: f.Flag = False
     overlap: f.Flag = False
+    standardise: f.Flag = False
     memory: f.Few = 1
     encoder: EncoderSettings | None = None
     policy_kwargs: dict[str, Any] | None = None
@@ -145,10 +146,13 @@ class TrainerSettings(Part):
     batch_pairs: f.Size
     micro_batch_steps: f.Size
     updates_per_label: Annotated[float, f.positive(100_000)]
-    teacher_error: f.BelowOne
+    teacher_error: f.BelowOne | None
     output_penalty: f.NotNegative
     discount: f.Share
     scale: f.Positive | None
+    basis: f.Flag = False
+    standardise: f.Flag = False
+    priority: Annotated[float, Kind("a number from 0 to 0.99", lambda x: f.is_number(x) and 0 <= x <= 0.99)] = 0.0
 
 
 class TrueRewardSettings(Part):

@@ -67,6 +67,14 @@ class MethodSettings(Section):
     confidence: f.Share = 0.99
     bonus: f.NotNegative = 0.0
     filter: f.Flag = False
+    filter_each_epoch: f.Flag = False
+    warm_start: f.Flag = False
+    reset_values: f.Flag = False
+    reset_updates: Annotated[int, f.whole(0, 1_000_000)] = 0
+    bootstrap: f.Flag = False
+    crops: f.Few = 1
+    recent_episodes: f.Length | None = None
+    recent_share: f.Share = 0.0
 
 
 class RunSettings(Section):

@@ -1,7 +1,7 @@
 """The window of comparisons that the reward model trains on."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from prefrl.core import Comparison, Query
@@ -25,6 +25,9 @@ class Dataset:
 
     def __getitem__(self, index: int) -> Comparison:
         return self._comparisons[index]
+
+    def __iter__(self) -> Iterator[Comparison]:
+        return iter(self._comparisons)
 
     def extend(self, comparisons: Iterable[Comparison]) -> None:
         for comparison in comparisons:

@@ -5,8 +5,9 @@ from typing import Protocol
 from torch import Tensor
 
 from prefrl.losses.bradley_terry import BradleyTerry
+from prefrl.losses.rao_kupper import RaoKupper
 
-__all__ = ["BradleyTerry", "Loss"]
+__all__ = ["BradleyTerry", "Loss", "RaoKupper"]
 
 
 class Loss(Protocol):

@@ -15,6 +15,7 @@ Shape = Callable[[float], float]
 _SHAPES: dict[str, Shape] = {
     "constant": lambda t: 1.0,
     "hyperbolic": lambda t: 1 / (1 + t),
+    "steep_hyperbolic": lambda t: 1 / (1 + 10 * t),
     "inverse_quadratic": lambda t: 1 / (1 + t**2),
 }
 _GRID = np.linspace(0, 1, 1025)

@@ -12,17 +12,19 @@ from prefrl.agents.pretraining import Pretraining, StateEntropy
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3.cloning import clone
 from prefrl.agents.sb3.exploring import Exploring
+from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.compute.hardware import Hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import HumanSettings
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Agent, Candidates, Trajectory
+from prefrl.core import Agent, Candidates, RewardModel, Trajectory
 from prefrl.envs.watch import Watch, require_fixed_horizon
 from prefrl.formats.signature import has_image
 from prefrl.queries.candidates import FilmedPlay, RecentPlay
 from prefrl.recipes.agent import build_agent, build_task, require_sb3
 from prefrl.recipes.candidates import fragment_lengths, require_room
 from prefrl.recipes.on_ray import build_on_ray
+from prefrl.rewards.roles import WarmStarting
 from prefrl.runs.evaluation import evaluate
 from prefrl.teachers.human.clips import Videos
 from prefrl.teachers.human.teacher import Illustrator
@@ -56,7 +58,8 @@ class ControlSetup:
         self.illustrator: Illustrator | None = Videos(self._camera) if self._camera else None
 
         num_envs = getattr(self._given, "n_envs", task.num_envs)  # A stable-baselines3 model has its own number.
-        window = max(settings.window, 2 * num_envs * self.lengths[1])
+        recent = (settings.method.recent_episodes or 0) * max(self._episodes, default=0)
+        self._window = window = max(recent or settings.window, 2 * num_envs * self.lengths[1])
         self._pool = None
         self.play: Candidates
         if settings.rollouts.workers:
@@ -83,12 +86,16 @@ class ControlSetup:
     def model(self) -> Any:
         return self._learner.policy.model
 
-    def agent(self, total_steps: int, demos: Sequence[Trajectory]) -> Agent:
+    def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:
         settings, method, seed = self._settings, self._settings.method, self._settings.seed
         agent: Agent = self._learner
         if method.pretrain:
-            entropy = StateEntropy(self.signature.observation_space, derive_seed(seed, "entropy"))
-            agent = Pretraining(self._learner, entropy, total_steps)
+            standardise = bool(settings.agent.as_dict().get("standardise"))
+            entropy = StateEntropy(self.signature.observation_space, derive_seed(seed, "entropy"), standardise)
+            warm_start = reward.imitate if method.warm_start and isinstance(reward, WarmStarting) else None
+            agent = Pretraining(self._learner, entropy, total_steps, method, warm_start)
+        if method.recent_share and isinstance(self._learner, OffPolicyAgent):
+            self._learner.favour_recent(method.recent_share, self._window)
         if method.bonus:
             agent = Curious(agent, method.bonus)
         if method.explore:

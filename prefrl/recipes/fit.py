@@ -1,5 +1,6 @@
 """The recipe of `prefrl fit`: a reward model learns from stored comparisons, with no environment."""
 
+import logging
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -19,15 +20,18 @@ from prefrl.formats.signature import has_image, is_text
 from prefrl.recipes.inheritance import without_inherited
 from prefrl.recipes.reward import build_reward
 from prefrl.recipes.unused import warn_of_unused_in_fit
+from prefrl.rewards.context import RewardContext
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.rewards.roles import BatchLearner, Measured, Saveable
-from prefrl.rewards.trainer import RewardContext
 from prefrl.runs.directory import CONFIG_FILE, claimed, read_settings, write_config, write_summary
+from prefrl.runs.failing import diagnosis
 from prefrl.runs.planning import Plan
 from prefrl.runs.provenance import commit, peak_rss, versions
 from prefrl.text.loading import load
 from prefrl.text.model import max_tokens_of
 from prefrl.text.sources import open_labels
+
+logger = logging.getLogger(__name__)
 
 
 def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
@@ -86,6 +90,9 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
                 "versions": versions(),
                 "commit": commit(),
             }
+            decided = sum(c.p_first != 0.5 for c in held_out)
+            if warning := diagnosis(accuracy(*guesses), decided, summary.get("teacher_error_estimate")):  # type: ignore[arg-type]
+                logger.warning("%s", warning)
             return write_summary(plan.directory, summary)
 
 

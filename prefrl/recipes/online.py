@@ -28,11 +28,12 @@ from prefrl.recipes.setup import TaskSetup
 from prefrl.recipes.store import Store
 from prefrl.recipes.text import TextSetup
 from prefrl.recipes.unused import warn_of_unused_in_training
+from prefrl.rewards.context import RewardContext
 from prefrl.rewards.roles import Baseline, Saveable, SemiSupervised
-from prefrl.rewards.trainer import RewardContext
 from prefrl.runs.directory import CONFIG_FILE, claimed, retire_summary, write_config
 from prefrl.runs.display import Display
 from prefrl.runs.eviction import EvictionAlarm
+from prefrl.runs.failing import FailureAlarm
 from prefrl.runs.hacking import HackingAlarm
 from prefrl.runs.logs import require_loggers
 from prefrl.runs.metrics import Meter
@@ -76,8 +77,8 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
         labels = settings.labels if learns else 0
         teacher = build_teacher(settings, objects.get("teacher"), lambda: setup.scoreboard.mean_reward())
         simulated = labels > 0 and isinstance(teacher, Simulating) and teacher.needs_true_reward
-        require_true_reward(settings, setup.has_reward, by_reward=baseline, by_teacher=simulated)
         page = Page(teacher, plan, stack, learns=learns) if isinstance(teacher, PageTeacher) else None
+        require_true_reward(settings, setup.has_reward, by_reward=baseline, by_teacher=simulated)
         setup.start(asks=learns, fixed_horizon=not baseline, page=page.teacher.settings if page else None)
 
         store = Store(settings, plan.directory, setup.signature)
@@ -88,7 +89,10 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
             reward.draw_from(candidates)
         selector = build_selector(settings, reward, asks=labels > 0, is_module="reward" in objects)
         budget, progress = _budget(settings, labels, setup), Progress()
-        agent, rng = setup.agent(budget.steps, demos), np.random.default_rng(derive_seed(settings.seed, "queries"))
+        agent, rng = (
+            setup.agent(budget.steps, demos, reward),
+            np.random.default_rng(derive_seed(settings.seed, "queries")),
+        )
         warn_of_unused_in_training(plan, setup, reward)
 
         def record(answers: Sequence[Comparison]) -> None:
@@ -98,6 +102,7 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
 
         alarms: dict[str, Alarm] = {} if baseline else {"alarm": HackingAlarm(reward, budget.steps)}
         returns = setup.scoreboard.returns if setup.has_reward else None
+        meter = Meter(reward, store.dataset, returns, started, setup.figures)
         run = Run(
             directory=plan.directory,
             settings=settings,
@@ -114,8 +119,8 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
             ),
             outcome=setup,
             observers=Observers(
-                meter=Meter(reward, store.dataset, returns, started, setup.figures),
-                alarms={**alarms, "eviction": EvictionAlarm(store.dataset, progress)},
+                meter=meter,
+                alarms={**alarms, "failure": FailureAlarm(meter), "eviction": EvictionAlarm(store.dataset, progress)},
                 callbacks=build_callbacks(settings, objects.get("callbacks", ())),
                 display=Display(budget.steps, labels, settings.progress, plan.directory.name if cpus else None),
             ),

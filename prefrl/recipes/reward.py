@@ -9,14 +9,14 @@ from prefrl.config.fields import Part
 from prefrl.core import RewardModel
 from prefrl.errors import UsageError
 from prefrl.formats.signature import is_text
+from prefrl.rewards.context import RewardContext
 from prefrl.rewards.roles import Baseline, Ensembled
-from prefrl.rewards.trainer import RewardContext
 from prefrl.targets import call, plain, require_role, section_of, target_of
 from prefrl.text.chat import Chat
 from prefrl.text.loading import load
 
-_SET_BY_METHODS = ("members", "teacher_error")
-"""A method sets these for whichever reward it meets, so a reward that does not take them is not refused."""
+SET_FOR_ANY_REWARD = ("members", "teacher_error", "loss", "basis", "standardise", "priority")
+"""A method or a learner sets these for whichever reward it meets. One that does not take them is not refused."""
 
 
 def build_reward(settings: Part, run: RewardContext, language_model: str | None = None) -> RewardModel:
@@ -27,7 +27,7 @@ def build_reward(settings: Part, run: RewardContext, language_model: str | None 
         raise UsageError(f"{plain(target)} is a network. Use reward=custom reward.network._target_={plain(target)}.")
     if is_text(run.signature) and "network" in given and not run.module:
         given["network"] = _for_text(given["network"], run, language_model)
-    offered = {name: given.pop(name) for name in _SET_BY_METHODS if name in given and not section_of(target)}
+    offered = {name: given.pop(name) for name in SET_FOR_ANY_REWARD if name in given and not section_of(target)}
     offered |= {"signature": run.signature, "hardware": run.hardware, "seed": run.seed, "centre": run.centre}
     reward = call(target, "reward", given, **offered, run=run)
     require_role(reward, "reward", RewardModel)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from prefrl.config.parts import HumanSettings
-from prefrl.core import Agent, Candidates, Trajectory
+from prefrl.core import Agent, Candidates, RewardModel, Trajectory
 from prefrl.envs.watch import Scoreboard
 from prefrl.formats.signature import Signature
 from prefrl.runs.run import Outcome
@@ -32,7 +32,7 @@ class TaskSetup(Outcome, Protocol):
     def start(self, *, asks: bool, fixed_horizon: bool, page: HumanSettings | None) -> None:
         """`asks` says whether fragments will be cut, and `page` whether people must be able to see them."""
 
-    def agent(self, total_steps: int, demos: Sequence[Trajectory]) -> Agent:
+    def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:
         """Returns the agent with the parts of its method, ready for the loop."""
 
     def figures(self) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ from prefrl.compute.hardware import Hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import HumanSettings, TextSettings
 from prefrl.config.sections import TrainSettings, validated
-from prefrl.core import Agent, Candidates, Trajectory
+from prefrl.core import Agent, Candidates, RewardModel, Trajectory
 from prefrl.envs.task import wrap
 from prefrl.errors import UsageError
 from prefrl.recipes.agent import is_sb3
@@ -63,7 +63,7 @@ class TextSetup:
     def start(self, *, asks: bool, fixed_horizon: bool, page: HumanSettings | None) -> None:
         """A conversation is compared whole and can always be shown, so nothing depends on these."""
 
-    def agent(self, total_steps: int, demos: Sequence[Trajectory]) -> Agent:
+    def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:
         return self._agent
 
     def figures(self) -> dict[str, float | None]:

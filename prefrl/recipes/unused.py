@@ -1,20 +1,27 @@
 """Warns of each setting that the user typed and that the run has no use for."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from prefrl.config.keys import leaves, within
 from prefrl.config.request import Request
-from prefrl.config.sections import FitSettings, RunSettings, TrainSettings
+from prefrl.config.sections import FitSettings, MethodSettings, RunSettings, TrainSettings
 from prefrl.core import RewardModel
 from prefrl.formats.signature import Signature, has_image, is_text
+from prefrl.losses.rao_kupper import TeacherModel
+from prefrl.recipes.reward import SET_FOR_ANY_REWARD
 from prefrl.recipes.setup import TaskSetup
+from prefrl.rewards.basis.model import suits
 from prefrl.rewards.roles import SemiSupervised
 from prefrl.runs.planning import Plan, replaced_keys
 from prefrl.targets import parameters, target_of
 
 logger = logging.getLogger(__name__)
 
+_FIT_PARTS = {"crop", "crops", "filter", "filter_each_epoch", "bootstrap"}
 Rule = tuple[object, str, str]
 """Whether it applies, the keys that then have no effect, and the reason."""
 
@@ -29,7 +36,7 @@ def warn_of_unused_in_fit(plan: Plan[FitSettings], signature: Signature, reward:
         (True, " ".join(budgets), "fit trains no agent"),
         (
             True,
-            "method.pretrain method.explore method.bonus method.pseudo_labels method.confidence",
+            " ".join(f"method.{x}" for x in MethodSettings.model_fields.keys() - _FIT_PARTS),
             "fit plays nothing",
         ),
         (not is_table, "max_tokens overflow bad_rows", "the data is not a file of text"),
@@ -49,6 +56,16 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     yield not own.demos, "demo", "there are no demos"
     yield own.queries_from, "window", "fragments are cut from queries_from"
     yield not own.method.pseudo_labels, "method.confidence", "method.pseudo_labels is 0"
+    yield (
+        not own.method.pretrain,
+        "method.warm_start method.reset_values method.reset_updates",
+        "method.pretrain is off",
+    )
+    yield own.method.warm_start, "method.reset_values method.reset_updates", "method.warm_start keeps the values"
+    replays = isinstance(setup.model, OffPolicyAlgorithm)
+    yield not replays, "method.recent_share method.reset_updates", "the agent has no replay buffer"
+    yield replays, "method.reset_values", "the critics of an off-policy agent are always reset"
+    yield own.method.recent_episodes and "id" in env, "window", "method.recent_episodes sets it"
     yield not own.wandb.project, "wandb.entity wandb.mode", "there is no wandb.project"
     yield not own.rollouts.workers, "rollouts", "the rollouts are local"
     yield own.rollouts.workers, "agent.overlap", "the rollouts are on Ray"
@@ -61,16 +78,26 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
 
 def _learning(own: RunSettings, signature: Signature, reward: RewardModel) -> Iterator[Rule]:
     settings = own.reward.as_dict()
-    parts = "method.crop method.filter method.pseudo_labels method.confidence"
+    parts = "method.crop method.crops method.filter method.bootstrap method.pseudo_labels method.confidence"
     yield not isinstance(reward, SemiSupervised), parts, "this reward model has no such part"
     takes = parameters(target_of(settings, "reward"))
-    for key in {"members", "teacher_error"} - takes.keys() if "settings" not in takes else ():
+    for key in set(SET_FOR_ANY_REWARD) - takes.keys() if "settings" not in takes else ():
         yield True, f"reward.{key}", "this reward model does not take it"
-    if "loss" in settings and "teacher_error" not in parameters(target_of(settings["loss"], "reward.loss")):
+    if "loss" in settings and not _models_errors(target_of(settings["loss"], "reward.loss")):
         yield True, "reward.teacher_error", "reward.loss does not take it"
+    network = settings.get("network", {})
+    ours = str(network.get("_target_")).startswith("prefrl.rewards.")
+    yield not ours, "reward.standardise", "the network is your own"
+    yield not (ours and "hidden" in network and suits(signature)), "reward.basis", "it needs reward=mlp and few inputs"
+    yield not own.method.filter, "method.filter_each_epoch", "method.filter is off"
+    yield own.method.crop == 1, "method.crops", "method.crop is 1"
     plain = not has_image(signature.observation_space)
     yield plain, " ".join(_pixels("reward.network")), "there are no images"
     yield plain and not is_text(signature) and own.precision == "bfloat16", "precision", "there are no images or text"
+
+
+def _models_errors(loss: Callable[..., Any]) -> bool:
+    return "teacher_error" in parameters(loss) or (isinstance(loss, type) and issubclass(loss, TeacherModel))
 
 
 def _pixels(role: str) -> list[str]:

@@ -36,7 +36,7 @@ class Worker:
         agent, env = self._parts = self._parts or self._make()
         started, model = time.perf_counter(), agent.model
         model.policy.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
-        pieces = iter(agent.collect(agent.rollout_steps))
+        pieces = iter(agent.play_rollout())
         shard = {name: getattr(model.rollout_buffer, name).swapaxes(0, 1).copy() for name in STEP_COLUMNS}
         shard["play"] = np.empty(model.n_envs, object)
         for row in range(model.n_envs):

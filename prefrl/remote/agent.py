@@ -15,9 +15,12 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from prefrl.agents.reward_source import rewards_by_step
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import updating
+from prefrl.agents.sb3.on_policy import reset_values
 from prefrl.agents.sb3.saved import Sb3Policy
+from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
+from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory, to_columns
 from prefrl.remote.actors import STEP_COLUMNS
 from prefrl.remote.pool import Pool
@@ -38,7 +41,9 @@ class RemoteAgent:
         model.set_logger(Logger(None, []))
 
     def collect(self, steps: int) -> list[Trajectory]:
-        return [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout(None)]
+        played = [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout(None)]
+        standardise_by(self.model, played)
+        return played
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         if reward.version != self._version:
@@ -49,10 +54,15 @@ class RemoteAgent:
             internals.set_progress(self.model, before, total)
             with self._stream.active(), updating(self.model.policy):
                 self.model.train()
+        if done + steps < total:
+            standardise_by(self.model, played)
         return played
 
-    def forget_reward(self) -> None:
+    def forget_reward(self, method: MethodSettings) -> None:
         self._version = None
+        if method.reset_values and not method.warm_start:
+            with self._stream.active():
+                reset_values(self.model)
 
     def state_dict(self) -> dict[str, Any]:
         return {"model": internals.model_state(self.model), "stream": self._stream.state_dict()}

@@ -21,6 +21,7 @@ _METRICS = {
     "success_rate": ("Success rate, %", 100.0),
     "learned_reward": ("Learned return per step", 1.0),
     "reward_accuracy": ("Accuracy on new labels, %", 100.0),
+    "teacher_error_estimate": ("Estimated share of wrong labels, %", 100.0),
     "kl": ("KL to the starting model, nats", 1.0),
     "labels": ("Labels", 1.0),
     "rss_bytes": ("Memory, MB", 1e-6),

@@ -46,17 +46,18 @@ class Batch:
             arrays = {key: join(column) for key, column in columns.items()}
             self._extra = {}
             self._shape = (sum(self.lengths),)
-        self._inputs = []
+        self.inputs = []
+        """The observations, the actions and the next observations."""
         for name in INPUTS:
             own = {k.split("/", 1)[1]: _tensor(arrays[k], device) for k in columns if k.startswith(f"{name}/")}
-            self._inputs.append(own.get("") if name == "action" or not own else from_columns(own))
+            self.inputs.append(own.get("") if name == "action" or not own else from_columns(own))
 
     def run(self, network: nn.Module) -> tuple[Tensor, Tensor]:
         """Twice (steps,): the rewards, and what each step adds to its fragment's return.
 
         They differ only if the network returns importance weights beside its rewards.
         """
-        output = network(*self._inputs, **self._extra)
+        output = network(*self.inputs, **self._extra)
         if isinstance(output, tuple):
             rewards, weights = map(self._flat, output)
             return rewards, rewards * weights

@@ -84,16 +84,26 @@ class Ensemble:
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         """(members, steps), normalised."""
         windows = [window for trajectory in trajectories for window in self._windows(trajectory)]
-        outputs = [torch.empty(len(self.networks), 0, device=self.device)]
-        for group in micro_batches(windows, lambda window: len(window[0]), self.micro_batch_steps):
-            batch = self.batch([view for view, _ in group])
-            outputs.append(torch.stack([batch.run(network)[0] for network in self.networks]))
-        rewards = self._normalise(torch.cat(outputs, dim=1)).cpu().numpy()
+        rewards = self._normalise(self._outputs([view for view, _ in windows])).cpu().numpy()
         if not np.isfinite(rewards).all():
             raise TrainingError("The reward model returned NaN or infinity. Try a lower reward.learning_rate.")
         if self.context > 1 and windows:
             rewards = rewards[:, np.concatenate([np.arange(len(view)) >= lead for view, lead in windows])]
         return rewards
+
+    @torch.no_grad()
+    def normalise_by(self, trajectories: Sequence[Trajectory]) -> None:
+        """Gives the members one scale, that of their mean reward over these steps, and each its own centre."""
+        outputs = self._outputs(trajectories).double()
+        centres, variance = outputs.mean(dim=1), outputs.mean(dim=0).var(correction=0)
+        self.moments.copy_(torch.stack([torch.ones_like(centres), centres, centres.square() + variance], dim=1))
+
+    def _outputs(self, trajectories: Sequence[Trajectory]) -> Tensor:
+        outputs = [torch.empty(len(self.networks), 0, device=self.device)]
+        for group in micro_batches(trajectories, len, self.micro_batch_steps):
+            batch = self.batch(group)
+            outputs.append(torch.stack([batch.run(network)[0] for network in self.networks]))
+        return torch.cat(outputs, dim=1)
 
     @torch.no_grad()
     def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prefrl.core import Comparison, Comparisons
+from prefrl.core import Comparison
 from prefrl.formats.state import Stateful
 from prefrl.rewards.ensemble import Ensemble
 
@@ -22,9 +22,9 @@ class NoiseFilter(Stateful):
     def __init__(self) -> None:
         self._trusted: set[str] = set()
 
-    def __call__(self, dataset: Comparisons, ensemble: Ensemble) -> Sequence[Comparison]:
+    def __call__(self, dataset: Sequence[Comparison], ensemble: Ensemble) -> Sequence[Comparison]:
         """The trusted comparisons, and those that are surely wrong with their labels flipped."""
-        comparisons = [dataset[index] for index in range(len(dataset))]
+        comparisons = list(dataset)
         labels = np.array([c.p_first for c in comparisons], float)
         divergence = _divergence(labels, ensemble.predict(comparisons))
         known = [c.query.id in self._trusted for c in comparisons]

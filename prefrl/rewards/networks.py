@@ -22,7 +22,8 @@ class StepFeatures(nn.Module):
         super().__init__()
         self.spaces = {name: action_space if name == "action" else observation_space for name in inputs}
         self.observe = Encoder(observation_space, **encoder)
-        self.act = Encoder(action_space)
+        self.standardises = bool(encoder.get("standardise"))
+        self.act = Encoder(action_space, standardise=self.standardises)
         self.features_dim = sum(self._encoder(name).features_dim for name in self.spaces)
 
     def forward(self, obs: Any, action: Any, next_obs: Any) -> Tensor:

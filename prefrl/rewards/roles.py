@@ -1,10 +1,10 @@
 """What a reward model may offer beyond `core.RewardModel`. A recipe asks for a role, and never for a class."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from prefrl.core import Candidates, Comparisons, RewardModel
+from prefrl.core import Candidates, Comparisons, RewardModel, Trajectory
 
 
 @runtime_checkable
@@ -33,6 +33,12 @@ class Ensembled(Protocol):
 class SemiSupervised(Protocol):
     def draw_from(self, candidates: Candidates) -> None:
         """Is told, before the first fit, where it can find unlabelled pairs."""
+
+
+@runtime_checkable
+class WarmStarting(Protocol):
+    def imitate(self, trajectories: Sequence[Trajectory]) -> None:
+        """Learns, before there are any labels, to predict the rewards in the trajectories' `paid`."""
 
 
 @runtime_checkable

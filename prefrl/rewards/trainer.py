@@ -1,59 +1,48 @@
-"""Fits an ensemble to comparisons."""
+"""The reward model that learns from comparisons."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from prefrl.compute.hardware import Hardware
+from prefrl.compute.encoders import observe
 from prefrl.compute.randomness import GlobalStream, derive_seed
-from prefrl.config.parts import TrainerSettings
-from prefrl.config.sections import MethodSettings
+from prefrl.config.parts import MlpSettings, NetworkSettings, TrainerSettings
 from prefrl.core import Candidates, Comparison, Comparisons, Pair, Trajectory
 from prefrl.errors import UsageError
-from prefrl.formats.signature import Signature
 from prefrl.formats.state import Checkpointed, Stateful
 from prefrl.formats.storage import check_finite
 from prefrl.losses import Loss
-from prefrl.losses.bradley_terry import fragment_returns
-from prefrl.rewards.augmentation import PseudoLabels, crop
+from prefrl.losses.rao_kupper import TeacherModel
+from prefrl.rewards.augmentation import PseudoLabels
+from prefrl.rewards.basis.inference import Sites
+from prefrl.rewards.basis.model import BasisFit, Blend, suits
 from prefrl.rewards.batch import micro_batches, steps_of
+from prefrl.rewards.context import RewardContext
+from prefrl.rewards.descent import Descent
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.filtering import NoiseFilter
+from prefrl.rewards.networks import StepFeatures
 from prefrl.rewards.saved import make_network
-from prefrl.targets import build_callable
+from prefrl.rewards.teacher_error import REMEMBERED, TeacherEstimate
+from prefrl.targets import build_callable, path_of
 
-# The normalisation follows the last 20 or so batches: enough to be steady when rewards are sparse.
-_MOMENT_DECAY = 0.95
-
-
-@dataclass(frozen=True, kw_only=True)
-class RewardContext:
-    """What a reward model that learns is told about its task and its run."""
-
-    signature: Signature
-    hardware: Hardware
-    seed: int
-    context: int
-    """The length of the longest fragment."""
-    centre: bool
-    """Whether the mean reward may be subtracted, which is safe only at a fixed horizon."""
-    method: MethodSettings
-    module: nn.Module | None = None
-    """A finished network that takes the place of `reward.network`."""
+_PARTS = 10
+"""A fixed set of comparisons is learned in this many parts."""
+_SCALING_PAIRS = 128
+"""The rewards of the basis functions are normalised over this many of the latest comparisons."""
 
 
 @dataclass(kw_only=True)
 class Trainer(Stateful):
-    """An ensemble of networks, trained by gradient descent. `configs/reward/custom.yaml` explains the settings."""
+    """`configs/reward/custom.yaml` explains the settings, and `docs/reward-learning.md` the method."""
 
     _STATE: ClassVar[tuple[str, ...]] = (
-        *("ensemble", "loss", "noise_filter", "_labels", "_rng", "_dropout", "_optimizer", "_learned_loss"),
+        *("ensemble", "loss", "noise_filter", "teacher", "_labels", "_basis", "_learned_loss"),
     )
 
     settings: TrainerSettings
@@ -63,32 +52,30 @@ class Trainer(Stateful):
         settings, run = self.settings, self.run
         with GlobalStream(run.seed, run.hardware.device).active():
             self.ensemble = self._build_ensemble()
-            self.criterion: Loss = build_callable(settings.loss, "reward.loss", 3, teacher_error=settings.teacher_error)
+            told = settings.teacher_error or 0.0
+            self.criterion: Loss = build_callable(settings.loss, "reward.loss", 3, teacher_error=told)
         if not callable(self.criterion):
             raise UsageError(
                 f"reward.loss must be callable as loss(first, second, p_first), unlike {self.criterion!r}."
             )
         self.context, self.members = self.ensemble.context, self.ensemble.members
         self.loss: float | None = None
-        """The mean loss of the last fit, per member."""
+        """The networks' mean loss in the last fit."""
         self.noise_filter = NoiseFilter() if run.method.filter else None
-        self.pseudo_labels: PseudoLabels | None = None
-        self._labels = 0
-        seed = derive_seed(run.seed, "batches")
-        self._rng = np.random.default_rng(seed)
-        self._dropout = GlobalStream(seed, self.ensemble.device)
+        self.teacher = TeacherEstimate()
+        self.descent = Descent(self.ensemble, self.criterion, settings, run.method, derive_seed(run.seed, "batches"))
+        blended = isinstance(self.ensemble.networks[0], Blend)
+        self._basis = BasisFit(self.ensemble, derive_seed(run.seed, "basis")) if blended else None
         self._learned_loss = self.criterion if isinstance(self.criterion, Checkpointed) else None
-        own = self.criterion.to(self.ensemble.device).parameters() if isinstance(self.criterion, nn.Module) else ()
-        self._optimizer = torch.optim.AdamW(
-            [*self.ensemble.networks.parameters(), *own],
-            settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            fused=self.ensemble.device.type in ("cpu", "cuda"),
-        )
+        self._labels = 0
 
     def _build_ensemble(self) -> Ensemble:
         settings, run = self.settings, self.run
         recipe = settings.network.as_dict()
+        if settings.standardise and isinstance(settings.network, NetworkSettings):
+            recipe["encoder"] = {**recipe["encoder"], "standardise": True}
+        if settings.basis and isinstance(settings.network, MlpSettings) and suits(run.signature):
+            recipe["_target_"] = path_of(Blend) if recipe["_target_"].endswith("Mlp") else recipe["_target_"]
         copies = range(settings.members)
         return Ensemble(
             [run.module] if run.module else [make_network(recipe, run.signature, run.context) for _ in copies],
@@ -102,19 +89,6 @@ class Trainer(Stateful):
             micro_batch_steps=settings.micro_batch_steps,
         )
 
-    def draw_from(self, candidates: Candidates) -> None:
-        if self.run.method.pseudo_labels:
-            self.pseudo_labels = PseudoLabels(candidates, self.run.method.pseudo_labels, self.run.method.confidence)
-
-    def scorer(self) -> Ensemble:
-        return self.ensemble
-
-    def save(self, directory: Path) -> None:
-        self.ensemble.save(directory)
-
-    def figures(self) -> dict[str, float | None]:
-        return {"reward_loss": self.loss}
-
     @property
     def version(self) -> int:
         return self.ensemble.version
@@ -125,73 +99,95 @@ class Trainer(Stateful):
     def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
         return self.ensemble.prefer(pairs)
 
+    def scorer(self) -> Ensemble:
+        return self.ensemble
+
+    def save(self, directory: Path) -> None:
+        self.ensemble.save(directory)
+
+    def figures(self) -> dict[str, float | None]:
+        return {"reward_loss": self.loss, "teacher_error_estimate": self.teacher.flip_rate if self.version else None}
+
+    def draw_from(self, candidates: Candidates) -> None:
+        if ratio := self.run.method.pseudo_labels:
+            self.descent.pseudo_labels = PseudoLabels(candidates, ratio, self.run.method.confidence)
+
+    def imitate(self, trajectories: Sequence[Trajectory]) -> None:
+        self._standardise_by(trajectories)
+        self.descent.imitate(trajectories)
+
     def fit(self, dataset: Comparisons) -> None:
         """Trains on the whole dataset, for a time proportional to what is new in it."""
-        self.learn(dataset, min(dataset.added - self._labels, len(dataset)))
-        self._labels = dataset.added
+        pool, new = list(dataset), min(dataset.added - self._labels, len(dataset))
+        self._meet(pool[len(pool) - new :])
+        self._conclude(self._train_networks(pool, new), dataset.added)
 
     def fit_all(self, dataset: Comparisons) -> None:
-        """Learns in ten parts, so that a filter can judge the labels by what was learned so far."""
-        for _ in range(10):
-            self.learn(dataset, len(dataset) / 10)
+        """Learns a fixed set in parts. The first parts leave some comparisons unseen, to judge the teacher by."""
+        pool, seen = list(dataset), 0
+        judging = self._basis or isinstance(self.criterion, TeacherModel)
+        for part in range(1, _PARTS + 1):
+            known = math.ceil(len(pool) * min(1, (part + 2) / (_PARTS - 2))) if judging else len(pool)
+            self._meet(pool[seen:known])
+            trusted = self._train_networks(pool[:known], len(pool) / _PARTS)
+            seen = known
+            if part < _PARTS:
+                self.ensemble.version += 1
+        self._conclude(trusted, dataset.added)
 
-    def learn(self, dataset: Comparisons, labels: float) -> None:
-        """Takes `ceil(updates_per_label * labels)` gradient steps."""
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), **self.descent.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.descent.load_state_dict(state)
+
+    def _meet(self, new: Sequence[Comparison]) -> None:
+        """Learns what can be learned from comparisons only before they are trained on."""
+        latest = new[-REMEMBERED:]
+        self.teacher.note_labels([c.p_first for c in latest])
+        if self.version and self._basis:
+            self._basis.foresee(new)
+        elif self.version and (decided := [c for c in latest if c.p_first != 0.5]):
+            self.teacher.note_forecasts(self.ensemble.predict(decided), np.array([c.p_first for c in decided], float))
+        self._inform_loss()
+        for group in micro_batches(new if self._standardisers() else (), steps_of, self.ensemble.micro_batch_steps):
+            self._standardise_by([side for c in group for side in c.query.open()])
+
+    def _train_networks(self, pool: list[Comparison], labels: float) -> Sequence[Comparison]:
+        """Takes `ceil(updates_per_label * labels)` gradient steps, and returns the comparisons that it trusted."""
         updates = max(1, math.ceil(self.settings.updates_per_label * labels))
+        refilters = self.noise_filter and self.run.method.filter_each_epoch
+        stint = math.ceil(len(pool) / self.settings.batch_pairs) if refilters else updates
         total = torch.zeros((), device=self.ensemble.device)
-        pool: Any = self.noise_filter(dataset, self.ensemble) if self.noise_filter else dataset
-        self.ensemble.networks.train()
-        with self._dropout.active():
-            for _ in range(updates):
-                chosen = self._rng.choice(len(pool), min(self.settings.batch_pairs, len(pool)), replace=False)
-                self._optimizer.zero_grad()
-                total += self.backward([pool[index] for index in chosen])
-                if self.pseudo_labels and self.version:
-                    self._backward_guesses(self.pseudo_labels, len(chosen))
-                self._optimizer.step()
-        self.ensemble.networks.eval()
+        for done in range(0, updates, stint):
+            trusted = self.noise_filter(pool, self.ensemble) if self.noise_filter else pool
+            total += self.descent.run(trusted, min(stint, updates - done))
+        self.loss = total.item() / updates / self.members
         check_finite(self.ensemble.state_dict(), "reward model")
+        return trusted
+
+    def _conclude(self, pool: Sequence[Comparison], added: int) -> None:
+        if self._basis:
+            if self._basis.due(added):
+                self._basis.fit(pool, added, self.criterion, self._judge_teacher)
+            self.ensemble.normalise_by([side for c in pool[-_SCALING_PAIRS:] for side in c.query.open()])
         self.ensemble.version += 1
-        self.loss = total.item() / updates / len(self.ensemble.networks)
+        self._labels = added
 
-    def backward(self, comparisons: Sequence[Comparison]) -> Tensor:
-        """Accumulates the gradient of one batch, which its micro-batches do not change."""
-        steps = sum(map(steps_of, comparisons))
-        total = torch.zeros((), device=self.ensemble.device)
-        self.ensemble.moments *= _MOMENT_DECAY
-        for group in micro_batches(comparisons, steps_of, self.ensemble.micro_batch_steps):
-            examples = [(c.query.open(), c.p_first) for c in group]
-            total += self._accumulate(examples, 1 / len(comparisons), self.settings.output_penalty / steps)
-        return total
+    def _judge_teacher(self, sites: Sites) -> None:
+        self.teacher.judge_by(sites.forecasts.numpy(force=True), sites.p_first.numpy(force=True))
+        self._inform_loss()
 
-    def _backward_guesses(self, pseudo_labels: PseudoLabels, count: int) -> None:
-        self.ensemble.networks.eval()
-        guesses = pseudo_labels.draw(count, self.ensemble, self._rng)
-        self.ensemble.networks.train()
-        for group in micro_batches(guesses, lambda guess: sum(map(len, guess[0])), self.ensemble.micro_batch_steps):
-            self._accumulate(group, 1 / (pseudo_labels.ratio * count), 0.0)
+    def _inform_loss(self) -> None:
+        if isinstance(self.criterion, TeacherModel):
+            told = self.settings.teacher_error
+            self.criterion.assume(self.teacher.flip_rate if told is None else told / 2, self.teacher.tie_share)
 
-    def _accumulate(self, examples: Sequence[tuple[Pair, float | None]], per_pair: float, per_step: float) -> Tensor:
-        """Makes one forward and backward pass per member, with these weights on the loss and on the rewards' size."""
-        ensemble = self.ensemble
-        batch = ensemble.batch([side for pair, _ in examples for side in crop(pair, self.run.method.crop, self._rng)])
-        p_first = torch.tensor([label for _, label in examples], dtype=torch.float32, device=ensemble.device)
-        total = torch.zeros((), device=ensemble.device)
-        for network, moments in zip(ensemble.networks, ensemble.moments, strict=True):
-            rewards, terms = batch.run(network)
-            loss = per_pair * self._losses(*fragment_returns(terms, batch.lengths, ensemble.discount), p_first).sum()
-            (loss + per_step * rewards.abs().sum() if per_step else loss).backward()
-            total += loss.detach()
-            seen = rewards.detach().double()
-            moments += torch.stack([seen.new_tensor(len(seen)), seen.sum(), seen.square().sum()])
-        return total
+    def _standardisers(self) -> list[StepFeatures]:
+        return [x for x in self.ensemble.networks.modules() if isinstance(x, StepFeatures) and x.standardises]
 
-    def _losses(self, first: Tensor, second: Tensor, p_first: Tensor) -> Tensor:
-        losses = self.criterion(first, second, p_first)
-        if not (isinstance(losses, Tensor) and losses.shape == p_first.shape and losses.requires_grad):
-            found = f"the shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
-            raise UsageError(
-                f"reward.loss must return a differentiable tensor with a loss per pair, here of shape "
-                f"{tuple(p_first.shape)}; it returned {found}."
-            )
-        return losses
+    def _standardise_by(self, trajectories: Sequence[Trajectory]) -> None:
+        for features in self._standardisers():
+            observe(features.observe, [x.observations for x in trajectories])
+            observe(features.act, [x.actions for x in trajectories])

@@ -23,7 +23,7 @@ _RECENT = 100
 class Meter(Stateful):
     """`returns` is a live view of the true returns of recent episodes; None if there are none."""
 
-    _STATE = ("peak_rss", "_guesses", "_tied", "_skipped", "_mistaken")
+    _STATE = ("peak_rss", "foreseen", "_guesses", "_tied", "_skipped", "_mistaken")
 
     def __init__(
         self,
@@ -35,6 +35,8 @@ class Meter(Stateful):
     ) -> None:
         self._reward, self._dataset, self._returns, self._further = reward, dataset, returns, further
         self.started, self.peak_rss = started, 0
+        self.foreseen = 0, 0
+        """Over the whole run, how many answers the model predicted before it saw them, and out of how many."""
         self._previous = 0, time.monotonic()
         self._guesses: deque[tuple[float, float]] = deque(maxlen=_RECENT)
         self._tied: deque[bool] = deque(maxlen=_RECENT)
@@ -89,6 +91,7 @@ class Meter(Stateful):
         for query, first_won in decided[-_RECENT:]:
             if self._reward.version:
                 self._guesses.append((self._reward.prefer([query.open()]).mean(), float(first_won)))
+                self.foreseen = self.foreseen[0] + int((self._guesses[-1][0] > 0.5) == first_won), self.foreseen[1] + 1
             first, second = query.first.true_rewards, query.second.true_rewards
             if first is not None and second is not None and (gap := math.fsum(first) - math.fsum(second)):
                 self._mistaken.append((gap > 0) != first_won)

@@ -136,6 +136,7 @@ class Run:
             "true_return": _mean_return(evaluation),
             **evaluation,
             "reward_accuracy": self.last["reward_accuracy"],
+            "teacher_error_estimate": self.last.get("teacher_error_estimate"),
             "reward_hacking_at": None,
             **{key: value for alarm in self.observers.alarms.values() for key, value in alarm.summary().items()},
             "stopped_by_callback": stopped_early,

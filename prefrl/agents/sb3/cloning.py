@@ -11,6 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.nn.functional import cross_entropy, mse_loss
 
 from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.randomness import GlobalStream
 from prefrl.core import Trajectory, from_columns
 from prefrl.errors import UsageError
@@ -28,6 +29,7 @@ def clone(model: BaseAlgorithm, demos: Sequence[Trajectory], updates: int, seed:
     stacked = "obs" in states and states["obs"].shape[1:] != model.observation_space.shape
     if stacked or hasattr(policy, "lstm_actor"):
         raise UsageError("A policy with memory cannot be cloned from single steps. Add demo.clone_updates=0.")
+    standardise_by(model, demos)
     optimizer = torch.optim.Adam(policy.parameters(), _LEARNING_RATE)
     policy.set_training_mode(True)
     with GlobalStream(seed, model.device).active():

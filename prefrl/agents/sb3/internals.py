@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
@@ -67,6 +69,22 @@ def set_total_steps(model: BaseAlgorithm, total: Any) -> None:
 def likeliest_actions(policy: Any, observations: Any) -> torch.Tensor:
     """Unlike `predict`, this keeps the gradient, and leaves squashed actions between -1 and 1."""
     return policy._predict(observations, True)
+
+
+@contextmanager
+def favouring_recent(buffer: ReplayBuffer, share: float, rows: int) -> Iterator[None]:
+    """Within the block, `share` of each sample comes from the buffer's latest `rows` rows."""
+
+    def sample(batch_size: int, env: Any = None) -> Any:
+        recent = np.arange(batch_size) < share * batch_size
+        ages = np.random.randint(np.where(recent, min(rows, buffer.size()), buffer.size()))
+        return buffer._get_samples((buffer.pos - 1 - ages) % buffer.buffer_size, env)
+
+    vars(buffer)["sample"] = sample
+    try:
+        yield
+    finally:
+        del vars(buffer)["sample"]
 
 
 def model_state(model: BaseAlgorithm) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """stable-baselines3 models from settings, or from the user's hands."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import torch
 from gymnasium import Space, spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 from torch.distributions import Distribution
@@ -18,6 +20,7 @@ from torch.distributions import Distribution
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.replay import buffer_class
+from prefrl.agents.sb3.units import SCALED, needs_scaling
 from prefrl.compute.encoders import Encoder, place
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
@@ -27,7 +30,9 @@ from prefrl.formats.signature import column_spaces, is_image
 from prefrl.formats.storage import check_finite
 from prefrl.targets import call, locate
 
-OWN_KEYS = ("_target_", "anneal", "overlap", "memory", "encoder", "policy_kwargs")
+logger = logging.getLogger(__name__)
+
+OWN_KEYS = ("_target_", "anneal", "overlap", "standardise", "memory", "encoder", "policy_kwargs")
 _BYTES_PER_STEP = 64
 """What a rollout holds for each step besides the observation."""
 
@@ -54,9 +59,10 @@ def make_model(
             "Try env.wrappers=[gymnasium.wrappers.FlattenObservation]."
         )
     seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
+    standardising = {"standardise": True} if own.standardise else {}
     policy = {
         "features_extractor_class": Encoder,
-        "features_extractor_kwargs": own.encoder.as_dict() if own.encoder else {},
+        "features_extractor_kwargs": {**(own.encoder.as_dict() if own.encoder else {}), **standardising},
         "normalize_images": False,
     }
     policy = {} if "features_extractor_class" in (own.policy_kwargs or {}) else policy
@@ -69,6 +75,11 @@ def make_model(
     if settings.get("policy") is None:
         kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
         settings["policy"] = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
+    if own.standardise and issubclass(algorithm, OnPolicyAlgorithm) and needs_scaling(env.action_space):
+        stock: Any = algorithm.policy_aliases.get(settings["policy"])
+        settings["policy"] = SCALED.get(stock, settings["policy"])
+        if stock not in SCALED:
+            logger.warning("This policy starts around the action 0, whatever the range. Try a RescaleAction wrapper.")
     plain_replay = settings.get("n_steps", 1) == 1 and not settings.get("optimize_memory_usage")
     if issubclass(algorithm, OffPolicyAlgorithm) and plain_replay and (buffer := buffer_class(env.observation_space)):
         settings.setdefault("replay_buffer_class", buffer)

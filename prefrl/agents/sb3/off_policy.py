@@ -1,7 +1,9 @@
 """SAC, DQN, or any other off-policy algorithm of stable-baselines3, on a learned reward."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -17,8 +19,10 @@ from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import resume_play, updating
 from prefrl.agents.sb3.replay import load_replay_state, relabel, replay_state
 from prefrl.agents.sb3.saved import Sb3Policy
+from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import torch_threads
 from prefrl.compute.randomness import GlobalStream
+from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory
 from prefrl.errors import UsageError
 
@@ -48,11 +52,15 @@ class OffPolicyAgent:
         self._stream = GlobalStream(seed, model.device)
         self._callback: Any = None
         self._version: int | None = None
+        self._owed_updates = 0
+        self._sampling: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def collect(self, steps: int) -> list[Trajectory]:
         self._version = None
         with self._stream.active():
-            return [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout(math.inf)]
+            played = [x for _ in range(math.ceil(steps / self.rollout_steps)) for x in self._rollout(math.inf)]
+        standardise_by(self.model, played)
+        return played
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         model, buffer, played = self.model, self._buffer, []
@@ -60,7 +68,10 @@ class OffPolicyAgent:
             relabel(model, reward)
             self._version = reward.version
         updates = model.gradient_steps if model.gradient_steps >= 0 else self.rollout_steps
-        with self._stream.active(), updating(model.policy):
+        with self._stream.active(), updating(model.policy), self._sampling():
+            if self._owed_updates:
+                model.train(batch_size=model.batch_size, gradient_steps=self._owed_updates)
+                self._owed_updates = 0
             for _ in range(math.ceil(steps / self.rollout_steps)):
                 pieces = self._source.assign(reward, self._rollout(total))
                 rows = np.arange(buffer.pos - self._frequency.frequency, buffer.pos)
@@ -68,15 +79,22 @@ class OffPolicyAgent:
                 played += pieces
                 if updates and model.num_timesteps > model.learning_starts:
                     model.train(batch_size=model.batch_size, gradient_steps=updates)
+        if done + steps < total:  # The final policy keeps the statistics that it was trained with.
+            standardise_by(model, played)
         return played
 
-    def forget_reward(self) -> None:
+    def favour_recent(self, share: float, steps: int) -> None:
+        """From now on, draws `share` of each batch from the latest `steps` steps (Hu et al. 2024, QPA)."""
+        self._sampling = partial(internals.favouring_recent, self._buffer, share, math.ceil(steps / self.model.n_envs))
+
+    def forget_reward(self, method: MethodSettings) -> None:
         """Starts the critics afresh, as PEBBLE does after pre-training. An actor keeps what it learned."""
         policy: Any = self.model.policy
         name = next((name for name in ("critic", "q_net", "quantile_net") if hasattr(policy, name)), None)
         self._version = None
-        if name is None:
+        if name is None or method.warm_start:  # A reward model that began as the old reward leaves the values valid.
             return
+        self._owed_updates = method.reset_updates
         critic = getattr(policy, name)
         encoder = set(critic.features_extractor.modules())
         with self._stream.active():

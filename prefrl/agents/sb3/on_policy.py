@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -11,9 +12,20 @@ from prefrl.agents.reward_source import RewardSource, rewards_by_step
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import resume_play, updating
 from prefrl.agents.sb3.saved import Sb3Policy
+from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import torch_threads
 from prefrl.compute.randomness import GlobalStream
+from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory
+
+
+def reset_values(model: OnPolicyAlgorithm) -> None:
+    """Starts the value head afresh, as PrefPPO does after pre-training. The actor keeps what it has learned."""
+    policy = model.policy
+    for network, gain in ((policy.mlp_extractor.value_net, math.sqrt(2)), (policy.value_net, 1.0)):
+        network.apply(partial(policy.init_weights, gain=gain))
+        for weight in network.parameters():
+            policy.optimizer.state.pop(weight, None)
 
 
 class OnPolicyAgent:
@@ -30,8 +42,14 @@ class OnPolicyAgent:
         self._callback: Any = None
 
     def collect(self, steps: int) -> list[Trajectory]:
+        played = [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self.play_rollout()]
+        standardise_by(self.model, played)
+        return played
+
+    def play_rollout(self) -> list[Trajectory]:
+        """Fills the model's buffer, and changes nothing in its policy."""
         with self._stream.active():
-            return [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self._rollout()["pieces"]]
+            return self._rollout()["pieces"]
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         model, played = self.model, []
@@ -46,10 +64,14 @@ class OnPolicyAgent:
                 with updating(model.policy):
                     model.train()
                 played += pieces
+        if done + steps < total:  # The final policy keeps the statistics that it was trained with.
+            standardise_by(model, played)
         return played
 
-    def forget_reward(self) -> None:
-        """There is nothing to do: the values are fitted to each rollout anew."""
+    def forget_reward(self, method: MethodSettings) -> None:
+        if method.reset_values and not method.warm_start:
+            with self._stream.active():
+                reset_values(self.model)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,1 @@
+"""A bench for reward learners on recorded play: python -m experiments.bench."""

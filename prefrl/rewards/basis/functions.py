@@ -1,0 +1,88 @@
+"""The basis functions of a step's inputs. They come in groups, each of which the prior can turn on or off."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+_REACH = 3.0
+"""Beyond about this many deviations, an input grows only logarithmically."""
+_CURVE_WAVES, SURFACE_WAVES, _RANDOM_WAVES = 12, 7, 128
+_NEAR_ZERO = (0.01, 0.1, 1.0)
+"""The widths, in deviations, of the functions that single out an input's zero."""
+
+
+class Basis(nn.Module):
+    """Standardises the inputs, and sums weighted basis functions of them.
+
+    The first `levels` inputs are observations and actions. The others are the changes of the observations over the
+    step, which get only lines and parabolas. The families `line`, `parabola`, `curve` and `notch` have a group per
+    input, `surface` has one per pair of inputs, and `field` is a single group over all of them.
+    """
+
+    centre: Tensor
+    spread: Tensor
+    frequencies: Tensor
+    phases: Tensor
+    pairs: Tensor
+
+    def __init__(self, levels: int, changes: int, max_pairs: int) -> None:
+        super().__init__()
+        self.levels, self.size = levels, levels + changes
+        self.register_buffer("centre", torch.zeros(self.size))
+        self.register_buffer("spread", torch.ones(self.size))
+        # Frequencies with heavy tails approximate a Matérn kernel (Rahimi and Recht 2007).
+        tails = torch.randn(5, _RANDOM_WAVES).square().mean(dim=0).sqrt()
+        self.register_buffer("frequencies", torch.randn(levels, _RANDOM_WAVES) / tails / (0.7 * math.sqrt(levels)))
+        self.register_buffer("phases", 2 * math.pi * torch.rand(_RANDOM_WAVES))
+        self.register_buffer("pairs", torch.zeros(max_pairs, 2, dtype=torch.int64))
+        for name, values in self.expand(torch.zeros(1, 1, self.size), torch.ones(1, 1), self.pairs).items():
+            self.register_buffer(f"{name}_weights", torch.zeros(values.shape[1:]))
+
+    def standardise_by(self, inputs: Tensor) -> None:
+        """Takes the statistics from (steps, size) inputs. An input that is constant among them is ignored."""
+        spread, centre = torch.std_mean(inputs.double(), dim=0, correction=0)
+        self.centre.copy_(centre)
+        self.spread.copy_(torch.where(spread > 1e-7 * centre.abs() + 1e-30, spread, torch.inf))
+
+    def expand(self, inputs: Tensor, weights: Tensor, pairs: Tensor) -> dict[str, Tensor]:
+        """Returns, by family, the (fragments, groups, functions) sums over the steps of each fragment.
+
+        `inputs` has the shape (fragments, steps, size), and `weights` (fragments, steps). `pairs` is (pairs, 2), and
+        names the inputs of each surface.
+        """
+        scores = _REACH * torch.asinh((inputs - self.centre) / (_REACH * self.spread))
+        levels = scores[..., : self.levels]
+        places = (0.5 + 0.575 * torch.tanh(levels / 2)).clamp(0, 1)
+        orders = torch.arange(_CURVE_WAVES + 1, device=inputs.device)
+        waves = torch.cos(places[..., None] * (math.pi * orders))
+        sizes = (inputs / self.spread)[..., : self.levels, None].abs()
+        per_step = {
+            "line": scores[..., None],
+            "parabola": torch.stack([scores, scores.square()], dim=-1),
+            "curve": waves[..., 1:],
+            "notch": 1 / (1 + (sizes / inputs.new_tensor(_NEAR_ZERO)).square()),
+            "field": torch.cos(levels @ self.frequencies + self.phases)[:, :, None],
+        }
+        sums = {name: (weights[:, None] @ x.flatten(2)).view(len(x), *x.shape[2:]) for name, x in per_step.items()}
+        sums["curve"] = sums["curve"] / orders[1:]
+        used, place = pairs.unique(return_inverse=True)
+        factors = waves[:, :, used, :SURFACE_WAVES].flatten(2)
+        products = ((factors * weights[..., None]).mT @ factors).view(len(inputs), *(len(used), SURFACE_WAVES) * 2)
+        return {**sums, "surface": products.transpose(2, 3)[:, place[:, 0], place[:, 1]].flatten(2)}
+
+    def set_weights(self, weights: Mapping[str, Tensor]) -> None:
+        for name, values in weights.items():
+            self.get_buffer(f"{name}_weights").copy_(values)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Returns the (steps,) rewards of (steps, size) inputs."""
+        sums = self.expand(inputs[:, None], inputs.new_ones(len(inputs), 1), self.pairs[:0])
+        del sums["surface"]
+        rewards = sum(x.flatten(1) @ self.get_buffer(f"{name}_weights").flatten() for name, x in sums.items())
+        # The curves hold the waves already, and a bilinear form spares building each surface's products.
+        orders = torch.arange(1, SURFACE_WAVES, device=inputs.device)
+        waves = nn.functional.pad(sums["curve"][..., : SURFACE_WAVES - 1] * orders, (1, 0), value=1.0)
+        forms = self.get_buffer("surface_weights").view(-1, SURFACE_WAVES, SURFACE_WAVES)
+        return rewards + torch.einsum("spa,pab,spb->s", waves[:, self.pairs[:, 0]], forms, waves[:, self.pairs[:, 1]])

@@ -1,0 +1,186 @@
+"""A network with the basis functions beside it, and the fit of their weights."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, groupby
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from prefrl.compute.encoders import flat
+from prefrl.core import Comparison
+from prefrl.formats.signature import Signature, has_image
+from prefrl.formats.state import Stateful
+from prefrl.losses import Loss
+from prefrl.rewards.basis.functions import Basis
+from prefrl.rewards.basis.inference import Sites, fit_weights
+from prefrl.rewards.basis.search import Group, Search, Structure, normalised
+from prefrl.rewards.batch import micro_batches, steps_of
+from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.networks import Mlp, bounded
+
+MAX_INPUTS = 512
+"""With more numbers than this in an observation and an action, the network learns alone."""
+MAX_PAIRS = 4_096
+"""The weights are fitted to at most this many comparisons. The network sees them all."""
+_SEARCHED_PAIRS, _SEARCHED_INPUTS, _SURFACES = 320, 24, 6
+_FIRST_STEPS, _LATER_STEPS = 60, 20
+_GROWTH = 0.05
+"""The weights are fitted again once the comparisons have grown by this share, so that time grows with the labels."""
+
+
+def suits(signature: Signature) -> bool:
+    size = spaces.flatdim(signature.observation_space) + spaces.flatdim(signature.action_space)
+    return size <= MAX_INPUTS and not has_image(signature.observation_space)
+
+
+class Blend(nn.Module):
+    """Adds the basis functions to a share of an `Mlp`, whose settings it takes.
+
+    In training mode it is the network alone, so that gradient descent teaches that as if nothing stood beside it.
+    """
+
+    share: Tensor
+
+    def __init__(self, observation_space: Space, action_space: Space, **settings: Any) -> None:
+        super().__init__()
+        self.network = Mlp(observation_space, action_space, **settings)
+        self.inputs, self._spaces = self.network.inputs, self.network.features.spaces
+        observed = sum(name != "action" for name in self._spaces)
+        size, actions = spaces.flatdim(observation_space), spaces.flatdim(action_space) * ("action" in self.inputs)
+        self.basis = Basis(size * (observed > 0) + actions, size * (observed > 1), _SURFACES)
+        self.register_buffer("share", torch.ones(()))
+
+    def basis_inputs(self, obs: Any, action: Any, next_obs: Any) -> Tensor:
+        """Returns (steps, size): the latest observation that is read, the action, and the observation's change."""
+        given = {"obs": obs, "action": action, "next_obs": next_obs}
+        own = {name: flat(given[name], space) for name, space in self._spaces.items()}
+        changes = own["next_obs"] - own["obs"] if {"obs", "next_obs"} <= own.keys() else None
+        columns = own.get("next_obs", own.get("obs")), own.get("action"), changes
+        return torch.cat([column for column in columns if column is not None], dim=1)
+
+    def forward(self, obs: Any, action: Any, next_obs: Any) -> Tensor:
+        rewards = self.network(obs, action, next_obs)
+        if self.training:
+            return rewards
+        return bounded(self.share * rewards + self.basis(self.basis_inputs(obs, action, next_obs)), self.network.bound)
+
+
+class BasisFit(Stateful):
+    """Fits the basis functions of an ensemble of `Blend`s. Each member becomes a draw from their posterior."""
+
+    _STATE = ("_structure", "_forecasts", "_fitted", "_rng")
+
+    def __init__(self, ensemble: Ensemble, seed: int) -> None:
+        self._ensemble, self._members = ensemble, [x for x in ensemble.networks if isinstance(x, Blend)]
+        self._basis = self._members[0].basis
+        self._structure, self._rng = Structure(), np.random.default_rng(seed)
+        self._forecasts: dict[str, float] = {}
+        """By query, the gap that the networks predicted before they were trained on its answer."""
+        self._fitted = 0
+
+    @torch.no_grad()
+    def foresee(self, comparisons: Sequence[Comparison]) -> None:
+        """Notes the networks' predictions for new comparisons. Only these can show what share the networks deserve."""
+        for group, inputs, weights in self._batches(comparisons):
+            rewards = torch.stack([member.network(*inputs) for member in self._members]).mean(dim=0)
+            returns = (rewards.view_as(weights) * weights).sum(dim=1)
+            self._forecasts |= dict(
+                zip((c.query.id for c in group), (returns[::2] - returns[1::2]).tolist(), strict=True)
+            )
+
+    def due(self, added: int) -> bool:
+        return added >= self._fitted * (1 + _GROWTH)
+
+    @torch.no_grad()
+    def fit(self, pool: Sequence[Comparison], added: int, loss: Loss, judge: Callable[[Sites], None]) -> None:
+        """`judge` is shown what the other answers say of each, and may then change the loss."""
+        self._forecasts = {c.query.id: self._forecasts[c.query.id] for c in pool if c.query.id in self._forecasts}
+        chosen = sorted(self._sample(pool, MAX_PAIRS), key=steps_of)
+        blocks = [(self._members[0].basis_inputs(*inputs), weights) for _, inputs, weights in self._batches(chosen)]
+        self._basis.standardise_by(torch.cat([inputs for inputs, _ in blocks]))
+        labels = torch.tensor([c.p_first for c in chosen], dtype=torch.float64, device=self._ensemble.device)
+        gaps = labels.new_tensor([self._forecasts.get(c.query.id, 0.0) for c in chosen])
+
+        rows = torch.tensor(sorted(self._sample(range(len(chosen)), _SEARCHED_PAIRS)), device=labels.device)
+        features, _, groups = self._features(blocks, self._candidate_pairs(), rows)
+        search = Search(
+            self._structure,
+            features,
+            groups,
+            levels=self._basis.levels,
+            network_gaps=gaps[rows],
+            sites=Sites(loss, labels[rows]),
+            rng=self._rng,
+        )
+        search.run(_LATER_STEPS if self._fitted else _FIRST_STEPS, judge)
+        sites = Sites(loss, labels)
+        self._fit_weights(blocks, self._structure.mean_share * gaps, sites)
+        judge(sites)
+        self._fitted = added
+
+    def _fit_weights(self, blocks: list[tuple[Tensor, Tensor]], offset: Tensor, sites: Sites) -> None:
+        strengths = self._structure.strengths
+        found = sorted((group for group in strengths if group[0] == "surface"), key=strengths.__getitem__, reverse=True)
+        pairs = [*(inputs for _, inputs in found), *[(0, 0)] * _SURFACES][:_SURFACES]
+        features, deviations, groups = self._features(blocks, pairs, None)
+        prior = {k: x.to(offset.device) for k, x in self._structure.average_prior(groups, self._basis.levels).items()}
+        used = {name: own > 0 for name, own in prior.items()}
+        matrix = torch.cat([(features[k] * prior[k][:, None])[:, used[k]].flatten(1) for k in prior], dim=1).double()
+        noise = matrix.new_tensor(self._rng.standard_normal((matrix.shape[1], len(self._members))))
+        mean, draws = fit_weights(matrix, offset, sites, noise, sweeps=7)
+        # The draws are centred, so that the members' mean, from which the agent learns, is the posterior mean.
+        columns = (mean[:, None] + draws - draws.mean(dim=1, keepdim=True)).float()
+        self._basis.pairs.copy_(torch.tensor(pairs))
+        for member, column in zip(self._members, columns.T, strict=True):
+            member.basis.load_state_dict(self._basis.state_dict())
+            member.share.fill_(self._structure.mean_share)
+            for name, own in zip(
+                prior, column.split([int(used[k].sum()) * features[k].shape[2] for k in prior]), strict=True
+            ):
+                weights = torch.zeros_like(deviations[name])
+                weights[used[name]] = own.view(-1, weights.shape[1])
+                member.basis.set_weights({name: weights * deviations[name] * prior[name][:, None]})
+
+    def _features(
+        self, blocks: list[tuple[Tensor, Tensor]], pairs: Sequence[tuple[int, ...]], rows: Tensor | None
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str, list[Group]]]:
+        """Returns, by family, the scaled differences between the sides of these rows, their scales, and the groups."""
+        indices = torch.tensor(pairs, dtype=torch.int64, device=self._ensemble.device).view(-1, 2)
+        parts, first = [], 0
+        for inputs, weights in blocks:
+            count = len(weights) // 2
+            own = slice(None) if rows is None else rows[(rows >= first) & (rows < first + count)] - first
+            sides = inputs.view(count, 2, weights.shape[1], -1)[own], weights.view(count, 2, -1)[own]
+            if len(sides[0]):
+                sums = self._basis.expand(sides[0].flatten(0, 1), sides[1].flatten(0, 1), indices)
+                parts.append({name: x[::2] - x[1::2] for name, x in sums.items()})
+            first += count
+        differences = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        deviations = normalised(differences, self._basis.levels)
+        groups: dict[str, list[Group]] = {k: [(k, (i,)) for i in range(x.shape[1])] for k, x in differences.items()}
+        groups["surface"] = [("surface", pair) for pair in pairs]
+        return {name: x * deviations[name] for name, x in differences.items()}, deviations, groups
+
+    def _candidate_pairs(self) -> list[tuple[int, ...]]:
+        """Returns all pairs among some inputs: those in the slots, then those that have mattered, then others."""
+        keys = self._rng.gumbel(size=self._basis.size)
+        for (_, inputs), strength in self._structure.strengths.items():
+            keys[list(inputs)] += 5 * min(strength, 1)
+        for (_, inputs), _ in filter(None, self._structure.slots):
+            keys[list(inputs)] = np.inf
+        return list(combinations(sorted(np.argsort(-keys[: self._basis.levels])[:_SEARCHED_INPUTS].tolist()), 2))
+
+    def _batches(self, comparisons: Sequence[Comparison]) -> Iterator[tuple[list[Comparison], list[Any], Tensor]]:
+        """Yields equally long comparisons, the networks' inputs, and the (fragments, steps) weights in a return."""
+        ensemble = self._ensemble
+        for _, same in groupby(sorted(comparisons, key=steps_of), steps_of):
+            for group in micro_batches(same, steps_of, ensemble.micro_batch_steps):
+                batch = ensemble.batch([side for c in group for side in c.query.open()])
+                weights = ensemble.discount ** torch.arange(batch.lengths[0], device=ensemble.device).float()
+                yield group, batch.inputs, weights.expand(2 * len(group), -1).contiguous()
+
+    def _sample(self, items: Sequence[Any], count: int) -> list[Any]:
+        return [items[place] for place in sorted(self._rng.permutation(len(items))[:count].tolist())]

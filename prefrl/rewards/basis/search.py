@@ -1,0 +1,182 @@
+"""Finds out which groups of basis functions the reward is made of, by Gibbs sampling of the prior.
+
+The prior is a sum. A few *slots* each hold one group or nothing, as in SuSiE (Wang et al. 2020), which suits a reward
+that depends on few inputs. Beside them, four *blankets* spread a little variance over all inputs, which suits one that
+depends on many. The network's share is sampled too.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prefrl.formats.state import Stateful
+from prefrl.rewards.basis.functions import SURFACE_WAVES
+from prefrl.rewards.basis.inference import Posterior, Sites
+
+SLOTS = 5
+_AMPLITUDE = 6.0
+"""The typical gap, in log-odds, that a group of strength 1 makes between two fragments."""
+_STRENGTHS = (0.5, 1.0, 2.0)
+_SLOT_PRIOR = {"line": 0.25, "parabola": 0.1, "curve": 0.1, "notch": 0.05, "surface": 0.2}
+"""A slot is empty with the remaining probability."""
+_BLANKETS = {"line": 0.5, "parabola": 0.3, "curve": 0.3, "field": 0.3}
+_BLANKET_STRENGTHS = (0.05, 0.5, 1.0, 2.0)
+_CHANGES = 0.4
+"""In a blanket, the strength of an observation's change relative to that of its level."""
+_NETWORK_SHARES = (0.02, 0.1, 0.25, 0.5, 1.0)
+_ROUGHNESS = 0.5
+_CANDIDATES = 64
+"""The most groups of one family that a step compares."""
+
+Group = tuple[str, tuple[int, ...]]
+"""A family, and the inputs that the group reads."""
+
+
+def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tensor]:
+    """Returns, by family, (groups, functions) prior deviations with which each group makes gaps of the usual size."""
+    orders = torch.arange(SURFACE_WAVES, device=differences["line"].device).square()
+    spectrum = (1 + (orders[:, None] + orders) / 4).flatten() ** -_ROUGHNESS
+    deviations = {}
+    for name, own in differences.items():
+        shape = spectrum if name == "surface" else own.new_ones(own.shape[2])
+        sizes = (own * shape).square().sum(dim=2).mean(dim=0).sqrt()
+        # A group that hardly varies between fragments must not be blown up, as it may vary much from step to step.
+        least = sizes[:levels].median() if name in ("line", "parabola", "curve", "notch") else 0.0
+        deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
+    return deviations
+
+
+@dataclass
+class Structure(Stateful):
+    """The state of the chain, which goes on from one fit to the next, and its recent averages."""
+
+    _STATE = ("slots", "blankets", "share", "strengths", "mean_blankets", "mean_share")
+
+    slots: list[tuple[Group, float] | None] = field(default_factory=lambda: [None] * SLOTS)
+    blankets: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_BLANKETS, 1.0))
+    share: float = _NETWORK_SHARES[0]
+    strengths: dict[Group, float] = field(default_factory=dict)
+    mean_blankets: dict[str, float] = field(default_factory=dict)
+    mean_share: float = 0.0
+
+    def note(self, weight: float) -> None:
+        """Moves the averages by `weight` towards the present state."""
+        kept = {group: (1 - weight) * own for group, own in self.strengths.items() if (1 - weight) * own > 1e-3}
+        for group, strength in filter(None, self.slots):
+            kept[group] = kept.get(group, 0.0) + weight * strength
+        self.strengths = kept
+        self.mean_blankets = {
+            k: (1 - weight) * self.mean_blankets.get(k, x) + weight * x for k, x in self.blankets.items()
+        }
+        self.mean_share += weight * (self.share - self.mean_share)
+
+    def average_prior(self, groups: Mapping[str, list[Group]], levels: int) -> dict[str, Tensor]:
+        """Returns, by family, the (groups,) strengths under which the final weights are fitted."""
+        prior = {}
+        for name, own in groups.items():
+            sparse = torch.tensor([self.strengths.get(group, 0.0) for group in own])
+            prior[name] = sparse.hypot(self.mean_blankets.get(name, 0.0) * _blanket(name, len(own), levels))
+        return prior
+
+
+def _blanket(name: str, count: int, levels: int) -> Tensor:
+    strengths = torch.where(torch.arange(count) < levels, 1.0, _CHANGES if name == "line" else 0.0)
+    return _BLANKETS.get(name, 0.0) * strengths / strengths.norm().clamp(min=1)
+
+
+class Search:
+    """`features` holds, by family, the (pairs, groups, functions) differences, scaled by their prior deviations."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        features: Mapping[str, Tensor],
+        groups: Mapping[str, list[Group]],
+        *,
+        levels: int,
+        network_gaps: Tensor,
+        sites: Sites,
+        rng: np.random.Generator,
+    ) -> None:
+        self._structure, self._features, self._groups = structure, features, groups
+        self._gaps, self._sites, self._rng = network_gaps, sites, rng
+        self._places = {group: place for own in groups.values() for place, group in enumerate(own)}
+        self._blankets = {
+            name: _gram(features[name] * _blanket(name, len(groups[name]), levels).to(network_gaps.device)[:, None])
+            for name in _BLANKETS
+        }
+        self._kernel = sum(structure.blankets[name] ** 2 * own for name, own in self._blankets.items())
+        self._kernel = self._kernel + sum(map(self._slot_kernel, structure.slots))
+
+    def run(self, steps: int, judge_teacher: Callable[[Sites], None]) -> None:
+        """Samples for so many steps, and leaves the averages over the last three quarters of them in the structure."""
+        earlier = steps // 2 if self._structure.mean_blankets else 0  # The last fit's averages count as so many steps.
+        for step in range(-3, steps):
+            posterior = self._posterior(self._kernel)
+            self._sites.refine(posterior.mean, posterior.variance())
+            if step < 0:  # The sites start flat, and need a few sweeps before they can judge a group.
+                continue
+            if step % 4 == 0:
+                judge_teacher(self._sites)
+            if step % 2 == 0:
+                self._sample_blanket(list(_BLANKETS)[step // 2 % len(_BLANKETS)])
+            self._sample_slot(step % SLOTS)
+            if step >= steps // 4:
+                self._structure.note(1 / (step - steps // 4 + 1 + earlier))
+
+    def _posterior(self, kernel: Tensor) -> Posterior:
+        return Posterior(self._sites, self._structure.share * self._gaps, kernel)
+
+    def _sample_blanket(self, name: str) -> None:
+        structure, own = self._structure, self._blankets[name]
+        rest = self._kernel - structure.blankets[name] ** 2 * own
+        posteriors = [self._posterior(rest + strength**2 * own) for strength in _BLANKET_STRENGTHS]
+        choice = self._choose(torch.stack([posterior.log_evidence for posterior in posteriors]))
+        structure.blankets[name] = _BLANKET_STRENGTHS[choice]
+        self._kernel = rest + structure.blankets[name] ** 2 * own
+        if self._gaps.any():
+            evidence = [posteriors[choice].given(share * self._gaps)[1] for share in _NETWORK_SHARES]
+            structure.share = _NETWORK_SHARES[self._choose(torch.stack(evidence))]
+
+    def _sample_slot(self, number: int) -> None:
+        held = self._structure.slots[number]
+        rest = self._kernel - self._slot_kernel(held)
+        posterior, strengths = self._posterior(rest), rest.new_tensor(_STRENGTHS, dtype=torch.float32)
+        options: list[tuple[Group, float] | None] = [None]
+        scores = [strengths.new_tensor([math.log(1 - sum(_SLOT_PRIOR.values()))])]
+        for name, prior in _SLOT_PRIOR.items():
+            places = self._rng.permutation(len(self._groups[name]))[:_CANDIDATES].tolist()
+            if held and held[0][0] == name and self._places[held[0]] not in places:
+                places[0] = self._places[held[0]]
+            if places:
+                gains = _gains(posterior, self._features[name][:, places], strengths)
+                scores.append(gains.flatten() + math.log(prior / gains.numel()))
+                options += [(self._groups[name][place], strength) for strength in _STRENGTHS for place in places]
+        self._structure.slots[number] = options[self._choose(torch.cat(scores))]
+        self._kernel = rest + self._slot_kernel(self._structure.slots[number])
+
+    def _slot_kernel(self, slot: tuple[Group, float] | None) -> Tensor | float:
+        return slot[1] ** 2 * _gram(self._features[slot[0][0]][:, self._places[slot[0]]]) if slot else 0.0
+
+    def _choose(self, log_p: Tensor) -> int:
+        return int(np.argmax(log_p.numpy(force=True) + self._rng.gumbel(size=len(log_p))))
+
+
+def _gains(posterior: Posterior, features: Tensor, strengths: Tensor) -> Tensor:
+    """Returns the (strengths, groups) log-evidence that adding each of (pairs, groups, functions) groups would gain."""
+    whitened = posterior.whiten(features.flatten(1)).view_as(features).transpose(0, 1)
+    scale = strengths[:, None, None, None]
+    identity = torch.eye(features.shape[2], device=features.device)
+    factor, failed = torch.linalg.cholesky_ex(identity + scale.square() * (whitened.mT @ whitened))
+    pulls = torch.einsum("p,pgf->gf", posterior.pull.float(), features)[..., None]
+    fit = torch.linalg.solve_triangular(factor, scale * pulls, upper=False).square().sum(dim=(2, 3))
+    return torch.where(failed > 0, -torch.inf, fit / 2 - factor.diagonal(dim1=2, dim2=3).log().sum(dim=2))
+
+
+def _gram(features: Tensor) -> Tensor:
+    flat = features.flatten(1).double()
+    return flat @ flat.T

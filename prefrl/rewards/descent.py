@@ -1,0 +1,153 @@
+"""Gradient descent on an ensemble's networks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prefrl.compute.randomness import GlobalStream
+from prefrl.config.parts import TrainerSettings
+from prefrl.config.sections import MethodSettings
+from prefrl.core import Comparison, Pair, Trajectory
+from prefrl.errors import UsageError
+from prefrl.formats.state import Stateful
+from prefrl.losses import Loss
+from prefrl.losses.bradley_terry import fragment_returns
+from prefrl.rewards.augmentation import PseudoLabels, crop, cropped_returns
+from prefrl.rewards.batch import micro_batches, steps_of
+from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.sampling import Bootstrap, Priorities
+
+# The normalisation follows the last 20 or so batches, which is enough to be steady when rewards are sparse.
+_MOMENT_DECAY = 0.95
+_VALIDATED_PAIRS = 256
+_IMITATION_UPDATES, _IMITATION_PIECES = 30, 8
+
+
+class Descent(Stateful):
+    _STATE = ("_rng", "_dropout", "_optimizer", "_priorities", "_bootstrap")
+
+    def __init__(
+        self, ensemble: Ensemble, loss: Loss, settings: TrainerSettings, method: MethodSettings, seed: int
+    ) -> None:
+        self._ensemble, self._loss, self._settings, self._method = ensemble, loss, settings, method
+        self.pseudo_labels: PseudoLabels | None = None
+        self._rng, self._dropout = np.random.default_rng(seed), GlobalStream(seed, ensemble.device)
+        self._priorities = Priorities(settings.priority) if settings.priority else None
+        self._bootstrap = Bootstrap(ensemble.members, seed + 1) if method.bootstrap else None
+        own = loss.to(ensemble.device).parameters() if isinstance(loss, nn.Module) else ()
+        self._optimizer = torch.optim.AdamW(
+            [*ensemble.networks.parameters(), *own],
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            fused=ensemble.device.type in ("cpu", "cuda"),
+        )
+
+    def run(self, pool: Sequence[Comparison], updates: int) -> Tensor:
+        """Takes so many steps on batches from `pool`, and returns the sum of their losses over all members."""
+        for record in filter(None, (self._priorities, self._bootstrap)):
+            record.keep_only(pool)
+        total = torch.zeros((), device=self._ensemble.device)
+        self._ensemble.networks.train()
+        with self._dropout.active():
+            for _ in range(updates):
+                batch = self._draw(pool)
+                self._optimizer.zero_grad()
+                total += self.backward(batch)
+                if self.pseudo_labels and self._ensemble.version:
+                    self._backward_guesses(self.pseudo_labels, len(batch))
+                self._optimizer.step()
+        self._ensemble.networks.eval()
+        if self._bootstrap:
+            group, latest = self._optimizer.param_groups[0], pool[-_VALIDATED_PAIRS:]
+            predicted = np.concatenate([self._ensemble.prefer([c.query.open()]) for c in latest], axis=1)
+            group["weight_decay"] = self._bootstrap.adapted(group["weight_decay"], latest, predicted)
+        return total
+
+    def imitate(self, trajectories: Sequence[Trajectory]) -> None:
+        """Regresses the networks on the trajectories' `paid`, scaled to lie mostly between -1 and 1."""
+        known: Any = np.concatenate([x.paid for x in trajectories])
+        centre, reach = known.mean(), 3 * known.std() + 1e-8
+        self._ensemble.networks.train()
+        with self._dropout.active():
+            for _ in range(_IMITATION_UPDATES):
+                pieces = [trajectories[i] for i in self._rng.integers(len(trajectories), size=_IMITATION_PIECES)]
+                targets = torch.tensor((np.concatenate([x.paid for x in pieces]) - centre) / reach)
+                batch = self._ensemble.batch(pieces)
+                self._optimizer.zero_grad()
+                for network in self._ensemble.networks:
+                    rewards = batch.run(network)[0]
+                    (rewards - targets.to(rewards)).square().mean().backward()
+                self._optimizer.step()
+        self._ensemble.networks.eval()
+
+    def backward(self, comparisons: Sequence[Comparison]) -> Tensor:
+        """Accumulates the gradient of one batch, which its micro-batches do not change."""
+        per_step = self._settings.output_penalty / sum(map(steps_of, comparisons))
+        total = torch.zeros((), device=self._ensemble.device)
+        self._ensemble.moments *= _MOMENT_DECAY
+        for group in micro_batches(comparisons, steps_of, self._ensemble.micro_batch_steps):
+            examples = [(c.query.open(), c.p_first) for c in group]
+            total += self._accumulate(examples, 1 / len(comparisons), per_step, group)
+        return total
+
+    def _draw(self, pool: Sequence[Comparison]) -> list[Comparison]:
+        if self._priorities:
+            return self._priorities.draw(pool, self._settings.batch_pairs, self._rng)
+        return [pool[i] for i in self._rng.choice(len(pool), min(self._settings.batch_pairs, len(pool)), replace=False)]
+
+    def _backward_guesses(self, pseudo_labels: PseudoLabels, count: int) -> None:
+        self._ensemble.networks.eval()
+        guesses = pseudo_labels.draw(count, self._ensemble, self._rng)
+        self._ensemble.networks.train()
+        for group in micro_batches(guesses, lambda guess: sum(map(len, guess[0])), self._ensemble.micro_batch_steps):
+            self._accumulate(group, 1 / (pseudo_labels.ratio * count), 0.0, [])
+
+    def _accumulate(
+        self,
+        examples: Sequence[tuple[Pair, float | None]],
+        per_pair: float,
+        per_step: float,
+        stored: Sequence[Comparison],
+    ) -> Tensor:
+        """Makes one forward and backward pass per member, with these weights on the loss and on the rewards' size.
+
+        `stored` are the comparisons behind the examples. Pseudo-labels have none.
+        """
+        ensemble, method = self._ensemble, self._method
+        share = method.crop if method.crops == 1 else 1  # Several crops are masks over one pass of the whole pair.
+        batch = ensemble.batch([side for pair, _ in examples for side in crop(pair, share, self._rng)])
+        p_first = torch.tensor([label for _, label in examples], dtype=torch.float32, device=ensemble.device)
+        counts = p_first.new_tensor(self._bootstrap.counts(stored)) if self._bootstrap and stored else None
+        total, slopes = torch.zeros((), device=ensemble.device), torch.zeros_like(p_first)
+        for member, (network, moments) in enumerate(zip(ensemble.networks, ensemble.moments, strict=True)):
+            rewards, terms = batch.run(network)
+            if method.crops == 1:
+                first, second = fragment_returns(terms, batch.lengths, ensemble.discount)
+            else:
+                first, second = cropped_returns(terms, batch.lengths, ensemble.discount, method, self._rng)
+            losses = self._losses(first, second, p_first.repeat(method.crops))
+            if self._priorities:
+                slope = torch.autograd.grad(losses.sum(), first, retain_graph=True)[0]
+                slopes += slope.abs().view(method.crops, -1).mean(dim=0) / ensemble.members
+            losses = losses.view(method.crops, -1).mean(dim=0) if method.crops > 1 else losses
+            loss = per_pair * (losses if counts is None else counts[member] * losses).sum()
+            (loss + per_step * rewards.abs().sum() if per_step else loss).backward()
+            total += loss.detach()
+            seen = rewards.detach().double()
+            moments += torch.stack([seen.new_tensor(len(seen)), seen.sum(), seen.square().sum()])
+        if self._priorities and stored:
+            self._priorities.note(stored, slopes.tolist())
+        return total
+
+    def _losses(self, first: Tensor, second: Tensor, p_first: Tensor) -> Tensor:
+        losses = self._loss(first, second, p_first)
+        if not (isinstance(losses, Tensor) and losses.shape == p_first.shape and losses.requires_grad):
+            found = f"the shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
+            raise UsageError(
+                f"reward.loss must return a differentiable tensor with a loss per pair, here of shape "
+                f"{tuple(p_first.shape)}; it returned {found}."
+            )
+        return losses

@@ -1,0 +1,72 @@
+"""Which comparisons the networks are trained on, and with what weight."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from prefrl.core import Comparison
+from prefrl.formats.state import Stateful
+
+
+class Priorities(Stateful):
+    """Favours the comparisons that still surprise the networks, as those of a rare event do for a long time.
+
+    The surprise is the slope of the loss. An answer that the loss has written off as a flip has none.
+    """
+
+    _STATE = ("_surprises",)
+
+    def __init__(self, priority: float) -> None:
+        self._priority = priority
+        self._surprises: dict[str, float] = {}
+
+    def draw(self, pool: Sequence[Comparison], size: int, rng: np.random.Generator) -> list[Comparison]:
+        """Draws by rejection, which takes a time that does not grow with the pool."""
+        chosen = dict(enumerate(pool)) if len(pool) <= size else {}
+        while len(chosen) < min(size, len(pool)):
+            for place, bar in zip(rng.integers(len(pool), size=size).tolist(), rng.random(size).tolist(), strict=True):
+                if bar < 1 - self._priority + self._priority * self._surprises.get(pool[place].query.id, 1.0):
+                    chosen[place] = pool[place]
+        return list(chosen.values())[:size]
+
+    def note(self, comparisons: Sequence[Comparison], slopes: Sequence[float]) -> None:
+        self._surprises |= {c.query.id: min(slope, 1.0) for c, slope in zip(comparisons, slopes, strict=True)}
+
+    def keep_only(self, pool: Sequence[Comparison]) -> None:
+        self._surprises = {c.query.id: self._surprises.get(c.query.id, 1.0) for c in pool}
+
+
+class Bootstrap(Stateful):
+    """Gives each member its own resample of the comparisons (Christiano et al. 2017, section 2.2.3).
+
+    A member sees each comparison a Poisson number of times, so 1/e of them are held out from it. The weight decay is
+    adapted to keep the loss on those between 1.1 and 1.5 times the loss on the others.
+    """
+
+    _STATE = ("_counts", "_rng")
+
+    def __init__(self, members: int, seed: int) -> None:
+        self._members, self._rng = members, np.random.default_rng(seed)
+        self._counts: dict[str, list[int]] = {}
+
+    def keep_only(self, pool: Sequence[Comparison]) -> None:
+        """Also draws the counts of the comparisons that are new."""
+        known = self._counts
+        self._counts = {
+            c.query.id: known.get(c.query.id) or self._rng.poisson(size=self._members).tolist() for c in pool
+        }
+
+    def counts(self, comparisons: Sequence[Comparison]) -> np.ndarray:
+        """Returns how often each member sees each comparison, as (members, pairs)."""
+        return np.array([self._counts[c.query.id] for c in comparisons]).T
+
+    def adapted(self, weight_decay: float, comparisons: Sequence[Comparison], p_first: np.ndarray) -> float:
+        """Returns the next weight decay, given the members' (members, pairs) predictions."""
+        labels, seen = np.array([c.p_first for c in comparisons], float), self.counts(comparisons) > 0
+        if seen.all() or not seen.any():
+            return weight_decay
+        p_first = p_first.clip(1e-6, 1 - 1e-6)
+        losses = -labels * np.log(p_first) - (1 - labels) * np.log1p(-p_first)
+        ratio = losses[~seen].mean() / losses[seen].mean()
+        return float(np.clip(weight_decay * math.pow(2, int(ratio > 1.5) - int(ratio < 1.1)), 1e-4, 10.0))

@@ -1,0 +1,61 @@
+"""Estimates how often the teacher errs, from predictions that were made without knowing the answers."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from prefrl.formats.state import Stateful
+
+_RATES = np.linspace(0.0025, 0.4975, 100)
+_LOG_PRIOR = 8 * np.log1p(-_RATES)
+"""A Beta(1, 9) prior, whose mean is 10%."""
+_SHARPNESSES = 2.0 ** np.arange(-1.0, 2.1, 0.5)
+REMEMBERED = 500
+"""The teacher is judged by this many of the latest answers."""
+
+
+def flip_rate(agreement: np.ndarray) -> float:
+    """Returns the posterior mean of the share of flipped answers.
+
+    `agreement` has the shape (hypotheses, answers). It holds the probability that a model gave to each answer, had the
+    teacher made no mistakes, under each of several equally plausible hypotheses. A flip is as likely where the model
+    is sure as where it is not, and that is what tells it from the model's own errors.
+    """
+    rates = _RATES[:, None, None]
+    log_p = np.log((1 - rates) * agreement + rates * (1 - agreement)).sum(axis=2) + _LOG_PRIOR[:, None]
+    weights = np.exp(log_p - log_p.max()).sum(axis=1)
+    return float(weights @ _RATES / weights.sum())
+
+
+def agreement(forecasts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns the probability that (pairs,) forecasts of `p_first` gave to the answers. Ties are left out."""
+    return np.where(labels > 0.5, forecasts, 1 - forecasts)[labels != 0.5]
+
+
+class TeacherEstimate(Stateful):
+    """The share of the teacher's answers that are ties, and the share of the others that are flipped."""
+
+    _STATE = ("flip_rate", "_agreement", "_ties")
+
+    def __init__(self) -> None:
+        self.flip_rate = flip_rate(np.empty((1, 0)))
+        self._agreement: deque[float] = deque(maxlen=REMEMBERED)
+        self._ties: deque[bool] = deque(maxlen=REMEMBERED)
+
+    @property
+    def tie_share(self) -> float:
+        return sum(self._ties) / max(len(self._ties), 1)
+
+    def note_labels(self, labels: Sequence[float | None]) -> None:
+        self._ties.extend(label == 0.5 for label in labels)
+
+    def note_forecasts(self, forecasts: np.ndarray, labels: np.ndarray) -> None:
+        """Adds a network's forecasts for new answers. They are seldom calibrated, so several sharpnesses are tried."""
+        self._agreement.extend(agreement(forecasts, labels).clip(1e-9, 1 - 1e-9).tolist())
+        known = np.array(self._agreement)
+        self.flip_rate = flip_rate((1 + np.tanh(_SHARPNESSES[:, None] * np.log(known / (1 - known)) / 2)) / 2)
+
+    def judge_by(self, forecasts: np.ndarray, labels: np.ndarray) -> None:
+        """Takes calibrated forecasts for all answers, each made from the other answers alone."""
+        self.flip_rate = flip_rate(agreement(forecasts, labels)[None])
