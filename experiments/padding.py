@@ -37,7 +37,7 @@ def compare(env: str, batches: int) -> dict[str, Any]:
     data = [[Comparison(Query(fragment(n), fragment(n)), 1.0) for n in batch] for batch in lengths]
 
     def epoch() -> float:
-        return sum(trainer.backward(batch).item() for batch in data)
+        return sum(trainer.descent.backward(batch).item() for batch in data)
 
     packed, padded = [], []
     for _ in range(5):

@@ -7,7 +7,9 @@ defaults:
   - override /queries: disagreement
   - override /learner: classic
 
+window: 100_000
 method:
+  window_bytes: 100_000_000
   bootstrap: true
 reward:
   members: 3

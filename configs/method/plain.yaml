@@ -14,3 +14,4 @@ filter_each_epoch: false  # rather than once in each fit
 bootstrap: false  # give each member its own resample, and adapt the weight decay on what it leaves out (Christiano)
 recent_episodes: null  # cut fragments from this many of the latest episodes, in place of `window` (QPA)
 recent_share: 0.0  # of each replay batch comes from the steps that fragments are cut from (QPA)
+window_bytes: null  # shorten `window` to the observations that fit in this many bytes, so that a long one suits images too

@@ -57,8 +57,8 @@ def answers(pairs: Sequence[Pair], noise: str, usual_gap: float, rng: np.random.
 def door(folder: Path, rng: np.random.Generator) -> tuple[Signature, list[Comparison], list[Comparison]]:
     """Returns the crowd's comparisons among two thirds of the episodes, and those among the other third.
 
-    A pair with steps on both sides of that split is left out. A fragment may run over an episode's end, as it did when
-    it was shown.
+    A pair with a fragment on each side of that split is left out. So is one with a fragment that runs over the end of
+    an episode, since that belongs to no one episode.
     """
     with np.load(folder / "steps.npz") as file:
         observations, actions, ends = file["observations"], file["actions"], file["terminals"] | file["timeouts"]
@@ -69,7 +69,7 @@ def door(folder: Path, rng: np.random.Generator) -> tuple[Signature, list[Compar
     with (folder / "labels.csv").open(newline="") as table:
         for row in csv.DictReader(table):
             rows = [np.arange(int(row[side]), int(row[side]) + _DOOR_STEPS) for side in ("first", "second")]
-            if np.max(rows) < len(actions) and len(set(held_out[np.concatenate(rows)])) == 1:
+            if all(episode[x[0]] == episode[x[-1]] for x in rows) and held_out[rows[0][0]] == held_out[rows[1][0]]:
                 first, second = (Trajectory({"obs": observations[x[0] : x[-1] + 2]}, actions[x]) for x in rows)
                 sides[int(held_out[rows[0][0]])].append(
                     Comparison(*to_queries([(first, second)]), float(row["p_first"]))

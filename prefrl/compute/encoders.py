@@ -153,9 +153,9 @@ class Encoder(nn.Module):
 
 def observe(encoder: Encoder, columns: Sequence[Any]) -> None:
     """Adds batches of the encoder's inputs to the statistics of those of its parts that keep any."""
-    for key, part in zip(encoder.keys or [None], encoder.parts, strict=True):
+    for key, part in zip(encoder.keys or [""], encoder.parts, strict=True):
         if isinstance(part, Standardised):
-            part.observe(np.concatenate([column if key is None else column[key] for column in columns]))
+            part.observe(np.concatenate([column[key] if encoder.keys else column for column in columns]))
 
 
 def flat(value: Any, space: Space) -> Tensor:

@@ -75,6 +75,7 @@ class MethodSettings(Section):
     crops: f.Few = 1
     recent_episodes: f.Length | None = None
     recent_share: f.Share = 0.0
+    window_bytes: f.Size | None = None
 
 
 class RunSettings(Section):

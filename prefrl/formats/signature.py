@@ -1,5 +1,6 @@
 """What labels and models were made for: the spaces, and the preprocessing behind them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,6 +69,12 @@ class Signature:
 def column_spaces(space: Space) -> dict[str, Any]:
     """The space of each column that observations of `space` are stored in."""
     return to_columns(space.spaces if isinstance(space, spaces.Dict) else space)
+
+
+def steps_within(size: int, signature: Signature) -> int:
+    """Returns how many observations fit in `size` bytes."""
+    parts = column_spaces(signature.observation_space).values()
+    return size // sum(math.prod(part.shape) * part.dtype.itemsize for part in parts)
 
 
 def is_image(space: Space) -> bool:

@@ -19,7 +19,7 @@ from prefrl.config.parts import HumanSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Agent, Candidates, RewardModel, Trajectory
 from prefrl.envs.watch import Watch, require_fixed_horizon
-from prefrl.formats.signature import has_image
+from prefrl.formats.signature import has_image, steps_within
 from prefrl.queries.candidates import FilmedPlay, RecentPlay
 from prefrl.recipes.agent import build_agent, build_task, require_sb3
 from prefrl.recipes.candidates import fragment_lengths, require_room
@@ -58,8 +58,7 @@ class ControlSetup:
         self.illustrator: Illustrator | None = Videos(self._camera) if self._camera else None
 
         num_envs = getattr(self._given, "n_envs", task.num_envs)  # A stable-baselines3 model has its own number.
-        recent = (settings.method.recent_episodes or 0) * max(self._episodes, default=0)
-        self._window = window = max(recent or settings.window, 2 * num_envs * self.lengths[1])
+        self._window = window = max(self._wanted_window(), 2 * num_envs * self.lengths[1])
         self._pool = None
         self.play: Candidates
         if settings.rollouts.workers:
@@ -120,6 +119,11 @@ class ControlSetup:
     def evaluate(self) -> dict[str, Any]:
         seed = derive_seed(self._settings.seed, "eval")
         return evaluate(self._learner.policy, self._task, seed, self._settings.eval)
+
+    def _wanted_window(self) -> int:
+        method = self._settings.method
+        steps = (method.recent_episodes or 0) * max(self._episodes, default=0) or self._settings.window
+        return min(steps, steps_within(method.window_bytes, self.signature)) if method.window_bytes else steps
 
     def _make(self, num_envs: int) -> Watch:
         env = self._camera.make(num_envs) if self._camera else self._task.make(num_envs, "train")

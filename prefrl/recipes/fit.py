@@ -91,7 +91,7 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
                 "commit": commit(),
             }
             decided = sum(c.p_first != 0.5 for c in held_out)
-            if warning := diagnosis(accuracy(*guesses), decided, summary.get("teacher_error_estimate")):  # type: ignore[arg-type]
+            if warning := diagnosis(accuracy(*guesses), decided, summary.get("teacher_error_estimate")):
                 logger.warning("%s", warning)
             return write_summary(plan.directory, summary)
 

@@ -10,7 +10,7 @@ from prefrl.config.keys import leaves, within
 from prefrl.config.request import Request
 from prefrl.config.sections import FitSettings, MethodSettings, RunSettings, TrainSettings
 from prefrl.core import RewardModel
-from prefrl.formats.signature import Signature, has_image, is_text
+from prefrl.formats.signature import Signature, has_image, is_text, steps_within
 from prefrl.losses.rao_kupper import TeacherModel
 from prefrl.recipes.reward import SET_FOR_ANY_REWARD
 from prefrl.recipes.setup import TaskSetup
@@ -66,6 +66,8 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     yield not replays, "method.recent_share method.reset_updates", "the agent has no replay buffer"
     yield replays, "method.reset_values", "the critics of an off-policy agent are always reset"
     yield own.method.recent_episodes and "id" in env, "window", "method.recent_episodes sets it"
+    room = steps_within(own.method.window_bytes, setup.signature) if own.method.window_bytes else own.window
+    yield room < own.window, "window", f"method.window_bytes holds only {room:,} steps"
     yield not own.wandb.project, "wandb.entity wandb.mode", "there is no wandb.project"
     yield not own.rollouts.workers, "rollouts", "the rollouts are local"
     yield own.rollouts.workers, "agent.overlap", "the rollouts are on Ray"

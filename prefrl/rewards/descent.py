@@ -47,8 +47,10 @@ class Descent(Stateful):
 
     def run(self, pool: Sequence[Comparison], updates: int) -> Tensor:
         """Takes so many steps on batches from `pool`, and returns the sum of their losses over all members."""
-        for record in filter(None, (self._priorities, self._bootstrap)):
-            record.keep_only(pool)
+        if self._priorities:
+            self._priorities.keep_only(pool)
+        if self._bootstrap:
+            self._bootstrap.keep_only(pool)
         total = torch.zeros((), device=self._ensemble.device)
         self._ensemble.networks.train()
         with self._dropout.active():

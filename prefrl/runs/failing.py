@@ -21,9 +21,10 @@ def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None)
     """Returns a warning, if one is due after `accuracy` on so many answers that the model had not seen."""
     if accuracy is None or answers < _ENOUGH:
         return None
-    if accuracy < 0.5 + 0.5 / math.sqrt(answers):  # That is one standard error above chance.
+    # The model must beat chance by one standard error at first, and by two once there are enough answers for that.
+    if accuracy < 0.5 + min(answers / _ENOUGH, 2) * 0.5 / math.sqrt(answers):
         return (
-            f"The reward model is no better than chance: it foresaw {accuracy:.0%} of {answers} new answers. Check "
+            f"The reward model seems no better than chance: it foresaw {accuracy:.0%} of {answers} new answers. Check "
             "that the observations show what the teacher judges, and that the teacher is consistent. Then try more "
             "labels, another fragment_length, or reward=transformer if the reward depends on history."
         )

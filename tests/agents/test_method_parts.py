@@ -3,9 +3,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 
 from prefrl.agents.bonus import Curious
 from prefrl.agents.pretraining import StateEntropy
+from prefrl.agents.sb3.internals import favouring_recent
 from prefrl.core import Trajectory
 from prefrl.data.sources import open_comparisons
 from tests import toys
@@ -61,3 +63,38 @@ def test_exploratory_play_counts_as_steps_and_reaches_only_the_teacher(train):
 def test_exploration_combines_with_other_parts(config, train):
     result = train(lambda: toys.Counter(8), {"method.explore": 0.2, **config})
     assert result.agent.num_timesteps == pytest.approx(0.8 * result.summary["steps"], abs=1)
+
+
+def test_half_of_a_replay_batch_comes_from_the_latest_steps():
+    buffer, space = ReplayBuffer(100, spaces.Box(0, 999, (1,)), spaces.Discrete(2), "cpu"), np.zeros(1)
+    for step in range(130):
+        buffer.add(space + step, space, space, space, space, [{}])
+    with favouring_recent(buffer, 0.5, 10):
+        steps = buffer.sample(2000).observations
+    assert steps.min() == 30 and (steps >= 120).float().mean() == pytest.approx(0.55, abs=0.03)
+
+
+@pytest.mark.parametrize(("method", "resets"), [("prefppo", True), ("plain", False)])
+def test_prefppo_starts_the_value_head_afresh_after_pretraining(method, resets, train):
+    def mark(run):
+        seen.append(run.agent.policy.value_net.bias.item())
+        run.agent.policy.value_net.bias.data.fill_(50)
+
+    seen = []
+    train("pendulum", {"method": method, "method.pretrain": True}, callbacks=[mark])
+    assert [bias > 40 for bias in seen[1:3]] == [not resets, True]
+
+
+@pytest.mark.parametrize(("method", "extra"), [("pebble", 100), ("rime", 0)])
+def test_updates_follow_a_reset_of_the_critic_and_a_warm_start_needs_none(method, extra, train):
+    config = {"method": method, "agent.learning_starts": 0, "agent.gradient_steps": 1, "agent.batch_size": 8}
+    updates = []
+    train("pendulum", config, agent="sac", callbacks=[lambda run: updates.append(run.agent._n_updates)])
+    assert np.diff(updates).tolist() == [8 + extra, 8, 8]
+
+
+def test_a_long_window_is_held_to_its_bytes(train, caplog):
+    result = train(lambda: toys.Counter(1000), {"method.window_bytes": 4 * 64, "window": 5000, "fragment_length": 2})
+    last = list(open_comparisons(result.run_dir))[-1].query
+    assert min(last.first.observations.min(), last.second.observations.min()) >= 64
+    assert "method.window_bytes holds only 64 steps" in caplog.text

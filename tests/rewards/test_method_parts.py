@@ -1,13 +1,18 @@
+from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
+from prefrl.config.sections import MethodSettings
 from prefrl.core import Comparison
 from prefrl.data.dataset import Dataset
 from prefrl.queries.candidates import RecentPlay
-from prefrl.rewards.augmentation import PseudoLabels, crop
+from prefrl.rewards.augmentation import PseudoLabels, crop, cropped_returns
 from prefrl.rewards.filtering import NoiseFilter
+from prefrl.rewards.sampling import Bootstrap, Priorities
 from tests import toys
 
 
@@ -47,3 +52,34 @@ def test_the_filter_drops_doubtful_labels_and_flips_absurd_ones():
     ensemble, keep = SimpleNamespace(version=60, predict=lambda x: predicted[: len(x)]), NoiseFilter()
     assert keep(given[:40], ensemble) == given[:40]
     assert keep(given, ensemble) == [*given[:41], Comparison(given[42].query, 0.0)]
+
+
+def test_several_crops_are_masks_over_one_pass():
+    method, rewards = MethodSettings(crop=0.5, crops=200), 2.0 ** torch.arange(8)
+    first, second = cropped_returns(rewards, [4, 4], 1.0, method, np.random.default_rng(0))
+    assert set(first.tolist()) == set((second / 16).tolist()) == {3, 6, 12, 7, 14, 15}
+    assert [int(x).bit_count() for x in first] == [int(x).bit_count() for x in second]
+
+
+def test_each_member_keeps_its_own_resample_and_overfitting_raises_the_decay():
+    pool, bootstrap = [Comparison(c.query, 1.0) for c in toys.comparisons(300, 1)], Bootstrap(3, seed=0)
+    bootstrap.keep_only(pool[:200])
+    earlier = bootstrap.counts(pool[:200])
+    bootstrap.keep_only(pool)
+    counts = bootstrap.counts(pool)
+    assert np.array_equal(counts[:, :200], earlier) and not np.array_equal(*counts[:2])
+    assert (counts == 0).mean() == pytest.approx(1 / np.e, abs=0.05)
+    assert [bootstrap.adapted(1.0, pool, np.where(counts, 0.8, unseen)) for unseen in (0.5, 0.75, 0.8)] == [2, 1, 0.5]
+
+
+def test_pairs_that_still_surprise_are_drawn_more_often():
+    pool, priorities, rng = toys.comparisons(50, 1), Priorities(0.9), np.random.default_rng(0)
+    priorities.note(pool, [1.0] + [0.0] * 49)
+    drawn = Counter(c.query.id for _ in range(400) for c in priorities.draw(pool, 2, rng))
+    assert drawn.pop(pool[0].query.id) > 3 * max(drawn.values())
+
+
+def test_a_warm_start_makes_the_model_a_copy_of_the_intrinsic_reward():
+    reward, play = toys.trainer(basis=False), [toys.trajectory(50, seed) for seed in range(9)]
+    reward.imitate([replace(x, paid=x.states["obs"][1:, 1]) for x in play[1:]])
+    assert np.corrcoef(reward.score(play[:1]).mean(axis=0), play[0].states["obs"][1:, 1])[0, 1] > 0.9

@@ -33,7 +33,7 @@ def test_micro_batches_give_the_gradient_of_the_whole_batch():
     for limit in (6000, 700):
         reward = toys.trainer("cnn", FRAMES, micro_batch_steps=limit, output_penalty=0.2, teacher_error=0.1)
         reward.ensemble.networks[0].register_forward_hook(lambda module, inputs, output: passes.append(len(output)))
-        reward.backward(batch)
+        reward.descent.backward(batch)
         gradients.append([weight.grad for weight in reward.ensemble.networks.parameters()])
     assert passes == [6000] + [600] * 10
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
@@ -65,7 +65,7 @@ def test_images_reach_the_network_as_bytes():
 def test_no_tensor_is_made_on_another_device(option):
     meta = Hardware(torch.device("meta"))
     reward = toys.trainer(option, FRAMES, hardware=meta, discount=0.9, teacher_error=0.1, output_penalty=0.1)
-    assert reward.backward(toys.comparisons(3, [2, 5], FRAMES)).is_meta
+    assert reward.descent.backward(toys.comparisons(3, [2, 5], FRAMES)).is_meta
 
 
 def test_scores_are_normalised_and_scoring_moves_no_statistics():

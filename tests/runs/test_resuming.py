@@ -82,7 +82,9 @@ def labels_of(run_dir):
         ("halfcheetah", {"eval.max_steps": 5}),
         ("recall", {"fragment_length": [5, 30], "teacher": "stochastic", "method.explore": 0.2}),
         ("pendulum", {**SAC, "method": "rune", "method.filter": True, "method.pseudo_labels": 1, "teacher": "skip"}),
-        (Pictures, {"env.kwargs.horizon": 7, "reward": "cnn"}),
+        ("pendulum", {**SAC, "method": "qpa", "method.reset_updates": 3, "learner": "robust"}),
+        ("pendulum", {"method": "christiano"}),
+        (Pictures, {"env.kwargs.horizon": 7, "reward": "cnn", "reward.priority": 0.9}),
         (Pictures, {**SAC, "agent": "dqn", "env.kwargs.horizon": 7, "agent.buffer_size": 100}),
     ],
 )

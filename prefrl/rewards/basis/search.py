@@ -109,8 +109,8 @@ class Search:
             name: _gram(features[name] * _blanket(name, len(groups[name]), levels).to(network_gaps.device)[:, None])
             for name in _BLANKETS
         }
-        self._kernel = sum(structure.blankets[name] ** 2 * own for name, own in self._blankets.items())
-        self._kernel = self._kernel + sum(map(self._slot_kernel, structure.slots))
+        blankets = [structure.blankets[name] ** 2 * own for name, own in self._blankets.items()]
+        self._kernel = torch.stack(blankets).sum(dim=0) + sum(map(self._slot_kernel, structure.slots))
 
     def run(self, steps: int, judge_teacher: Callable[[Sites], None]) -> None:
         """Samples for so many steps, and leaves the averages over the last three quarters of them in the structure."""
