@@ -43,7 +43,7 @@ SIMULATED = [name for name in options("teacher") if name != "human"]
 STUDIES = {
     "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(20)),
     "cartpole": Study(["env=cartpole labels=100 steps=24000"], range(10), "env=cartpole steps=24000 reward=true"),
-    "pong": Study(["env=pong teacher=mistake", "env=pong"], range(10, 12)),
+    "pong": Study(["env=pong teacher=mistake", "env=pong"], range(11, 13)),
     "pong_1000": Study(
         ["env=pong labels=1000 fragment_length=50 reward.updates_per_label=1.5 learner=classic"], range(3)
     ),

@@ -2,6 +2,7 @@ defaults: [custom, _self_]
 
 _target_: stable_baselines3.PPO
 anneal: true
+anneal_entropy: false  # lower ent_coef linearly to zero over the run
 overlap: false  # play the next rollout during the update, one update behind; for Discrete actions
 n_steps: 128  # per environment and rollout
 batch_size: 256

@@ -77,9 +77,10 @@ class EncoderSettings(Section):
 
 
 class Sb3Settings(Sparse):
-    """The first six keys are prefrl's own. All others go to the constructor of the algorithm."""
+    """The first seven keys are prefrl's own. All others go to the constructor of the algorithm."""
 
     anneal: f.Flag = False
+    anneal_entropy: f.Flag = False
     overlap: f.Flag = False
     standardise: f.Flag = False
     memory: f.Few = 1

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from prefrl.agents.bonus import Curious
 from prefrl.agents.pretraining import Pretraining, StateEntropy
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3.cloning import clone
+from prefrl.agents.sb3.entropy import FadingEntropy
 from prefrl.agents.sb3.exploring import Exploring
 from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.compute.hardware import Hardware, tuned_for
@@ -95,6 +97,8 @@ class ControlSetup:
             agent = Pretraining(self._learner, entropy, total_steps, method, warm_start)
         if method.recent_share and isinstance(self._learner, OffPolicyAgent):
             self._learner.favour_recent(method.recent_share, self._window)
+        if settings.agent.as_dict().get("anneal_entropy") and isinstance(self.model, OnPolicyAlgorithm):
+            agent = FadingEntropy(agent, self.model)
         if method.bonus:
             agent = Curious(agent, method.bonus)
         if method.explore:

@@ -89,3 +89,10 @@ def test_history_carries_over_from_one_rollout_to_the_next():
 def test_memory_is_the_policys_alone(train):
     result = train(lambda: toys.Counter(8), {"agent.memory": 3})
     assert (result.agent.observation_space.shape, result.reward.signature.observation_space.shape) == ((3,), (1,))
+
+
+def test_the_entropy_bonus_can_fall_over_the_run(train, monkeypatch):
+    seen = []
+    monkeypatch.setattr(PPO, "train", lambda model: seen.append(model.ent_coef))
+    result = train(toys.Match, {"agent.ent_coef": 0.4, "agent.anneal_entropy": True})
+    assert (seen[::2], result.agent.ent_coef) == (pytest.approx([0.3, 0.2, 0.1]), 0.4)
