@@ -16,7 +16,7 @@ from prefrl.sequences import join
 
 Columns = Mapping[str, np.ndarray]
 Messages = list[dict[str, str]]
-"""Each has a `role` and a `content`."""
+"""A conversation. Each message has a `role` and a `content`."""
 OBS = "obs"
 """The observation's column. The parts of a Dict observation are named `obs.KEY`."""
 
@@ -36,20 +36,20 @@ class Trajectory:
     """Consecutive steps of one episode. Its arrays may be views of a whole rollout."""
 
     states: Columns
-    """One row more than there are steps, so that each next observation is stored once."""
+    """The observations. They have one row more than there are steps, so that each next observation is stored once."""
     actions: np.ndarray
-    """As the environment received them."""
+    """The actions, as the environment received them."""
     privileged: Columns = field(default_factory=dict)
-    """For teachers and evaluation only: `true_reward`. Batching never reads it."""
+    """The column `true_reward`, which only teachers and evaluation may read. Batching never does."""
     episode: int = 0
     start: int = 0
-    """With `episode`, says where these steps belong, so that pieces can be stitched."""
+    """The place of the first step within `episode`, by which pieces can be stitched."""
     paid: np.ndarray | None = None
     """The rewards that the agent was trained on, if it was."""
     shots: np.ndarray | None = None
-    """For people only: an object per step, from which a camera can draw it. They are never stored."""
+    """For each step, the state that is needed to render it later. Only teachers use it, and it is never stored."""
     messages: Messages | None = None
-    """Of a whole conversation: its text, which the tokens alone do not divide into turns."""
+    """The text of a whole conversation, which the tokens alone do not divide into turns."""
 
     def __post_init__(self) -> None:
         for extra, columns in ((1, self.states), (0, self.privileged)):
@@ -64,11 +64,11 @@ class Trajectory:
 
     @property
     def observations(self) -> Any:
-        """(steps + 1, ...), or a dict of such arrays."""
+        """The observations as (steps + 1, ...), or a dict of such arrays."""
         return from_columns(self.states)
 
     def cut(self, start: int, stop: int) -> Trajectory:
-        """A view of steps `start` to `stop - 1`. Wrap it in a `Fragment` to keep it."""
+        """Returns a view of steps `start` to `stop - 1`. Wrap it in a `Fragment` to keep it."""
         if not 0 <= start < stop <= len(self):
             raise UsageError(f"Cannot cut steps {start} to {stop} from a trajectory of {len(self)}.")
         return Trajectory(
@@ -82,7 +82,7 @@ class Trajectory:
 
     @staticmethod
     def from_arrays(arrays: Columns) -> Trajectory:
-        """From the named arrays in which steps are stored."""
+        """Builds a trajectory from the named arrays in which steps are stored."""
         states = {name: array for name, array in arrays.items() if name not in ("action", "true_reward", "messages")}
         privileged = {"true_reward": arrays["true_reward"]} if "true_reward" in arrays else {}
         messages = json.loads(arrays["messages"].tobytes()) if "messages" in arrays else None
@@ -129,7 +129,7 @@ class Fragment:
         return self.steps
 
     def open(self) -> Trajectory:
-        """The observations and actions, without anything privileged."""
+        """Returns the observations and actions, without anything privileged."""
         return Trajectory.from_arrays(codec.decode(self.public))
 
     @property
@@ -142,12 +142,12 @@ class Fragment:
 
     @property
     def messages(self) -> Messages | None:
-        """None unless the task is text."""
+        """The conversation, or None unless the task is text."""
         return self.open().messages
 
     @property
     def true_rewards(self) -> np.ndarray | None:
-        """None if the task has no reward, and once the fragment is in the dataset."""
+        """The true reward of each step. It is None if the task has none, and once the fragment is in the dataset."""
         return None if self.privileged is None else codec.decode(self.privileged)["true_reward"]
 
 
@@ -165,7 +165,7 @@ class Query:
 class Comparison:
     query: Query
     p_first: float | None
-    """1 if the first fragment is better, 0 if the second is, 0.5 for a tie, None if skipped."""
+    """The label: 1 if the first fragment is better, 0 if the second is, 0.5 for a tie, and None for a skip."""
 
     def __post_init__(self) -> None:
         if self.p_first is not None and not 0 <= self.p_first <= 1:
@@ -190,21 +190,21 @@ class Comparisons(Protocol):
 
 class RewardModel(Protocol):
     version: int
-    """Rises with each fit. At 0 the model knows nothing yet."""
+    """A number that rises with each fit. At 0 the model knows nothing yet."""
     context: int
     """How many steps, the scored one included, a reward may depend on."""
 
     def fit(self, dataset: Comparisons) -> None: ...
 
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
-        """(members, steps): the rewards of all the trajectories, end to end."""
+        """Returns the rewards of all the trajectories, end to end, as (members, steps)."""
 
     def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
-        """(members, pairs): the probability that the first is better."""
+        """Returns the probability that the first of each pair is better, as (members, pairs)."""
 
 
 class Agent(Protocol):
-    """Both verbs play at least `steps` steps and return them, so queries cost no extra play."""
+    """Both methods play at least `steps` steps and return them, so queries cost no extra play."""
 
     def collect(self, steps: int) -> list[Trajectory]:
         """Plays while there is no reward to learn from."""
@@ -218,14 +218,14 @@ class Teacher(Protocol):
         """Returns at once."""
 
     def answers(self) -> Sequence[Comparison]:
-        """Whatever was answered since the last call."""
+        """Returns whatever was answered since the last call."""
 
 
 class Candidates(Protocol):
     def add(self, trajectories: Sequence[Trajectory]) -> None: ...
 
     def pairs(self, count: int, rng: np.random.Generator) -> Sequence[Pair]:
-        """Random pairs of equally long views; none if nothing is long enough yet."""
+        """Returns random pairs of equally long views; none if nothing is long enough yet."""
 
 
 class Selector(Protocol):
@@ -237,4 +237,4 @@ class Selector(Protocol):
         dataset: Comparisons,
         rng: np.random.Generator,
     ) -> Sequence[Query]:
-        """At most `count` queries."""
+        """Returns at most `count` queries."""

@@ -13,7 +13,7 @@ class TrainingError(RuntimeError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """' Did you mean ...?' for the closest known word, or nothing."""
+    """Returns a sentence that suggests the closest known word, or an empty string."""
     spellings = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), spellings, n=1)
     return f" Did you mean '{spellings[close[0]]}'?" if close else ""

@@ -14,7 +14,7 @@ from prefrl.formats.state import Stateful
 class Budget:
     steps: int
     warmup_steps: int
-    """Played before the first queries."""
+    """The steps that are played before the first queries."""
     round_steps: int
     labels_due: Callable[[int], int]
     """How many queries should have been asked once so many steps are played."""

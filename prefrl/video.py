@@ -53,7 +53,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
 
 
 def clip_rate(steps: int, fps: float) -> float:
-    """The environment's own rate, slowed if the clip would be over before it can be judged."""
+    """Returns the environment's own rate, slowed if the clip would be over before it can be judged."""
     return min(fps, steps / _SHORTEST_CLIP_SECONDS)
 
 

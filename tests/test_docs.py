@@ -33,7 +33,7 @@ def shrunk(command):
     settings = {}
     if verb == "train":
         settings = {**TINY, "steps": 128, "labels": 4, "eval.max_steps": 10, "run_dir": "run"}
-        if re.search("agent=(sac|dqn|custom)|method=(pebble|surf|rune|rime)|env=(sentiment|prompts)", command):
+        if re.search("agent=(sac|dqn|custom)|method=(pebble|surf|rune|rime|qpa)|env=(sentiment|prompts)", command):
             settings = {key: value for key, value in settings.items() if not key.startswith("agent.")}
         if re.search("env=demo|teacher=human", command):
             settings |= {"teacher.lead": "null", "teacher.port": 0}
@@ -43,6 +43,8 @@ def shrunk(command):
         if "env=sentiment" in command:
             settings |= {"env.classifier": tiny.save_classifier("judge")}
         words = [word for word in words if not re.match("steps=|labels=", word)]
+    elif verb == "resume":
+        words = [re.sub("^steps=.*", "steps=320", word) for word in words]
     elif ".jsonl" in command and verb == "fit":
         settings = {"reward.network.model": tiny.save("model")}
     return [verb, *(f"{key}={value}" for key, value in settings.items()), *words]
@@ -62,6 +64,8 @@ def test_a_pages_commands_run_in_order(page, train, capsys):
         if command.startswith("train"):
             made = re.search(r"run_dir=(\S+)|$", command)[1] or "run"
             assert list(Path(made).glob("**/summary.json")) or "fragment_length" in output, command
+        elif command.startswith("resume"):
+            assert list(Path(command.split()[1]).glob("summary-*.json"))
         else:
             assert re.search("Wrote|Fitted|Accuracy", output), command
 

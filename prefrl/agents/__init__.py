@@ -1,1 +1,1 @@
-"""stable-baselines3 algorithms in the role of the agent."""
+"""The agents: stable-baselines3's algorithms, a user's own, and the parts that methods wrap around them."""

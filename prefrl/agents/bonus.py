@@ -15,7 +15,7 @@ _STAGES = 10
 
 @dataclass
 class Curious(Stateful):
-    """An agent that is also paid `bonus` times the members' deviation, falling to zero over the run."""
+    """An agent whose reward also has `bonus` times the members' deviation. The bonus falls to zero over the run."""
 
     _STATE = ("agent",)
 

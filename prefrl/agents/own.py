@@ -43,7 +43,7 @@ class OwnPolicy:
     device: torch.device
 
     def play(self, recorder: Recorder, seed: int, deterministic: bool) -> Generator[None, None, None]:
-        """A copy plays, so that the learner's own random stream stays where it is."""
+        """Plays with a copy of the learner, so that its own random stream stays where it is."""
         player = copy.deepcopy(self.model)
         with GlobalStream(seed, self.device).active():
             observations = recorder.reset()
@@ -99,7 +99,7 @@ class OwnAgent:
         return played
 
     def forget_reward(self, method: MethodSettings) -> None:
-        """A learner is not told when its reward changes."""
+        """Does nothing, since a learner is not told when its reward changes."""
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"learner": self._learner, "recorder": self._recorder, "source": self._source, "stream": self._stream}

@@ -1,4 +1,4 @@
-"""The wall between the environment and stable-baselines3."""
+"""Stands between the environment and the agent: it records the play, and keeps the true reward back."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -51,7 +51,7 @@ class Recorder(VecEnv):
         return from_columns(self._states[-1]), np.zeros(self.num_envs, np.float32), ended, infos
 
     def take(self) -> list[Trajectory]:
-        """What was played since the last call: all of the first environment, then the second, ..."""
+        """Returns what was played since the last call: all of the first environment, then the second, ..."""
         states = {key: np.stack([state[key] for state in self._states], axis=1) for key in self._states[0]}
         actions, rewards = np.stack(self._actions, axis=1), np.stack(self._rewards, axis=1)
         pieces = []
@@ -93,7 +93,7 @@ class Recorder(VecEnv):
         }
 
     def resume(self, state: Mapping[str, Any]) -> bool:
-        """Whether the episodes could be replayed to where they were. If not, call `reset`."""
+        """Returns whether the episodes could be replayed to where they were. If not, call `reset`."""
         envs, saved = getattr(self._env.unwrapped, "envs", ()), state["observations"]
         reached = [env.replay(history) for env, history in zip(envs, state["histories"], strict=True)]
         if state["env"]:

@@ -21,7 +21,7 @@ class RewardSource(Stateful):
         self._tails: dict[int, Trajectory] = {}
 
     def assign(self, reward: RewardModel, pieces: Sequence[Trajectory]) -> list[Trajectory]:
-        """`pieces` with `paid` set to the mean over members."""
+        """Returns `pieces` with their learned rewards, the mean over the members, in `paid`."""
         extended = [
             Trajectory.stitch([self._tails[piece.episode], piece]) if piece.episode in self._tails else piece
             for piece in pieces
@@ -34,5 +34,5 @@ class RewardSource(Stateful):
 
 
 def rewards_by_step(pieces: Sequence[Trajectory], num_envs: int) -> np.ndarray:
-    """(steps, envs), as buffers hold rewards, from a rollout's pieces in the recorder's order."""
+    """Returns the learned rewards of a rollout's pieces as (steps, envs), which is how buffers hold them."""
     return np.concatenate([piece.paid for piece in pieces]).reshape(num_envs, -1).T

@@ -14,7 +14,7 @@ from prefrl.formats.storage import AGENT_FILE, load_weights
 def load_policy(
     location: str | Path, hardware: Hardware, trained: bool = True, into: Any = None
 ) -> tuple[Policy, Signature]:
-    """Without `trained`, the policy has the saved shape and fresh weights. `into` is a model that takes the weights."""
+    """Loads a run's policy, into the model `into` if one is given. Without `trained` it gets fresh weights."""
     path = Path(location).expanduser()
     header, weights = load_weights(path if path.is_file() else path / AGENT_FILE, ("agent", own.FORMAT), 1)
     restore = own.restore_policy if "learner" in header else sb3.restore_policy

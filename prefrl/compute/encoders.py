@@ -1,4 +1,4 @@
-"""Observations and actions to feature vectors, for policies and reward networks alike."""
+"""Turns observations and actions into feature vectors, for policies and reward networks alike."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -119,7 +119,7 @@ class Standardised(Vector):
 
 
 class Encoder(nn.Module):
-    """Any supported space to (batch, features_dim); discrete inputs must already be one-hot.
+    """Encodes any supported space as (batch, features_dim). Discrete inputs must already be one-hot.
 
     It doubles as a stable-baselines3 features extractor. Without `convs`, images count as vectors.
     """

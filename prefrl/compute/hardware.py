@@ -44,7 +44,7 @@ def choose_hardware(device: str, precision: str) -> Hardware:
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
-    """The CPUs that affinity and every enclosing cgroup quota leave us."""
+    """Returns the CPUs that affinity and every enclosing cgroup quota leave us."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     quotas = [_read(cgroup / "cpu/cpu.cfs_quota_us") + _read(cgroup / "cpu/cpu.cfs_period_us")]
     group = Path(next((word[4:] for word in _read(own) if word.startswith("0::/")), ""))

@@ -10,7 +10,10 @@ import torch
 
 
 def derive_seed(seed: int, component: str) -> int:
-    """Below 2**30, which leaves ALE's 32-bit seeds room for an offset per environment."""
+    """Returns a component's seed.
+
+    It is below 2**30, which leaves ALE's 32-bit seeds room for an offset per environment.
+    """
     return int(np.random.SeedSequence([seed, zlib.crc32(component.encode())]).generate_state(1)[0] >> 2)
 
 
@@ -40,7 +43,7 @@ class GlobalStream:
         return dict(zip(("numpy", "torch", "cuda"), self._state, strict=True))
 
     def load_state_dict(self, state: Any) -> None:
-        """A state from another kind of device keeps this one's CUDA generator."""
+        """Loads the state. If it comes from another kind of device, the CUDA generator stays as it is."""
         self._state = state["numpy"], state["torch"], self._state[2] if state["cuda"] is None else state["cuda"]
 
     def _swap(self, state: Any) -> Any:

@@ -63,7 +63,7 @@ def _limited(most: float, convert: Callable[[Any], Any]) -> Callable[[Any], Any]
 
 
 def whole(least: int, most: float) -> Kind:
-    """Whole floats, such as 1e6, become integers."""
+    """Returns the kind of a whole number. Whole floats, such as 1e6, become integers."""
     expected = f"a whole number, at least {least}"
     return Kind(expected, lambda x: is_number(x) and x == int(x) and x >= least, _limited(most, int))
 

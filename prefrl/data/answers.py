@@ -66,7 +66,7 @@ class AnswerBook:
 
 
 def read_answers(archive: Archive) -> list[Answer]:
-    """Oldest first. There are none unless people taught."""
+    """Returns the answers, oldest first. There are none unless people taught."""
     with archive.reading() as database:
         if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'answers'").fetchone():
             return []
@@ -74,13 +74,13 @@ def read_answers(archive: Archive) -> list[Answer]:
 
 
 def verdict(labels: list[float | None]) -> float | None:
-    """The mean of the opinions on one query; a skip only if all skipped."""
+    """Returns the mean of the opinions on one query, or a skip if all of them are skips."""
     given = [label for label in labels if label is not None]
     return fmean(given) if given else None
 
 
 def agreement(answers: list[Answer]) -> tuple[int, int]:
-    """Of the queries that two people answered without skipping: on how many they agree, and how many there are."""
+    """Returns on how many of the queries that were answered twice the answers agree, and how many those are."""
     given: dict[str, list[float]] = {}
     for answer in answers:
         if answer.p_first is not None:

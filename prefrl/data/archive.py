@@ -59,7 +59,7 @@ class Archive:
         return Archive(path)
 
     def record(self, comparisons: Iterable[Comparison], origin: Origin = "teacher") -> None:
-        """One transaction, on disk when this returns."""
+        """Stores the comparisons in one transaction. They are on disk when this returns."""
         rows = ((c.query.id, _real(c.p_first), origin, time.time(), *row_of(c.query)) for c in comparisons)
         with self.writing() as database:
             database.executemany("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -73,7 +73,7 @@ class Archive:
             return database.execute("SELECT count(*) FROM comparisons").fetchone()[0]
 
     def __iter__(self) -> Iterator[Comparison]:
-        """Oldest first. Short reads, so that a running job is never locked out of its own archive."""
+        """Yields the comparisons, oldest first. It reads few at a time, so that a running job is never locked out."""
         number = 0
         while True:
             with self.reading() as database:
@@ -95,7 +95,7 @@ class Archive:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """One transaction."""
+        """Yields a connection whose changes form one transaction."""
         try:
             with self._connect() as database, database:
                 yield database
@@ -112,12 +112,12 @@ class Archive:
 
 
 def _real(p_first: float | None) -> float | None:
-    """SQLite would store a NumPy scalar as a blob."""
+    """Converts a label to a Python float, since SQLite would store a NumPy scalar as a blob."""
     return None if p_first is None else float(p_first)
 
 
 def row_of(query: Query) -> list[Any]:
-    """The values of `SIDES`."""
+    """Returns the values of `SIDES`."""
     return [value for x in (query.first, query.second) for value in (x.steps, x.public, x.privileged)]
 
 

@@ -28,7 +28,7 @@ _ROLES = {
 
 
 def read_prompts(location: str | Path) -> list[Messages]:
-    """A `.txt` file has one on each line. In a table, a reply at the end of a conversation is left out."""
+    """Reads a prompt from each line of a `.txt` file, or each row of a table. A final reply is left out."""
     path, columns, prompts = Path(location).expanduser(), (*_PROMPT_COLUMNS, "messages", "text"), []
     if ".txt" in path.name.lower():
         rows: Iterable[tuple[int, Any]] = (x for x in enumerate(map(str.strip, read_text(path).split("\n")), 1) if x[1])
@@ -51,7 +51,7 @@ def read_prompts(location: str | Path) -> list[Messages]:
 
 
 def parse_pair(row: Any) -> tuple[Messages, Messages, Messages]:
-    """The prompt, and what follows it on the chosen and on the rejected side."""
+    """Returns the prompt, and what follows it on the chosen and on the rejected side."""
     if not isinstance(row, Mapping):
         raise UsageError(f"Expected an object with 'chosen' and 'rejected', not {row!r:.40}.")
     for name in ("chosen", "rejected"):
@@ -75,7 +75,7 @@ def parse_pair(row: Any) -> tuple[Messages, Messages, Messages]:
 
 
 def write_pairs(path: Path, comparisons: Iterable[Comparison]) -> Counter[str]:
-    """JSONL with an explicit prompt, as TRL takes it. It has no place for ties and skips, which are counted."""
+    """Writes JSONL with an explicit prompt, as TRL takes it. Ties and skips have no place there, and are counted."""
     counts: Counter[str] = Counter()
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         for comparison in comparisons:
@@ -145,7 +145,7 @@ def _as_chat(messages: Messages) -> Messages:
 
 
 def _split_text(chosen: str, rejected: str) -> tuple[Messages, Messages, Messages]:
-    """The prompt is the whole words that both begin with."""
+    """Splits two texts into a prompt, which is the whole words that both begin with, and their two endings."""
     common = commonprefix([chosen, rejected])  # noqa: RUF071 (these are not paths)
     prompt = common[: max(common.rfind(" "), common.rfind("\n"), 0)]
     first, second = ([{"role": "completion", "content": text[len(prompt) :]}] for text in (chosen, rejected))

@@ -15,7 +15,7 @@ class Dataset:
         self.max_pairs = max_pairs
         self.max_bytes = max_bytes
         self.nbytes = 0
-        """Of the compressed fragments."""
+        """The size of the compressed fragments."""
         self.added = 0
         self.evicted = 0
         self._comparisons: deque[Comparison] = deque()

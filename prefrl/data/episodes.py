@@ -28,7 +28,7 @@ def write_episodes(path: Path, signature: Signature, episodes: Iterable[Trajecto
 
 
 def read_episodes(location: str | Path, signature: Signature) -> list[Trajectory]:
-    """In the form that agents see. A file without a header is of version 1."""
+    """Returns the episodes in the form that agents see. A file without a header is of version 1."""
     path = Path(location).expanduser()
     if not path.is_file():
         raise UsageError(f"There is no file of episodes at {path}.")

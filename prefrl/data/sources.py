@@ -19,14 +19,14 @@ class Source(Protocol):
 
 
 def is_table(path: Path) -> bool:
-    """Whether it is a file other than those that we write, and so presumably text."""
+    """Returns whether it is a file other than those that we write, and so presumably text."""
     return (
         path.is_file() and path.suffix not in (".npz", ".sqlite") and not _head(path).startswith((b"SQLite", b"PK\3"))
     )
 
 
 def open_comparisons(location: str | Path) -> Source:
-    """A run directory, its archive, or an exported file. The content decides, not the name."""
+    """Opens a run directory, its archive, or an exported file. The content decides which it is, and not the name."""
     path = Path(location).expanduser()
     if path.is_dir():
         path = path / ARCHIVE_FILE
@@ -44,7 +44,7 @@ def _head(path: Path) -> bytes:
 
 
 def checked(source: Source) -> Iterator[Comparison]:
-    """The comparisons of `source`, refusing the first that training would trip over later."""
+    """Yields the comparisons of `source`, and refuses the first that training would trip over later."""
     for number, comparison in enumerate(source):
         try:
             first, second = comparison.query.first.open(), comparison.query.second.open()

@@ -43,7 +43,7 @@ def read_text(path: Path) -> str:
 
 
 def read_rows(path: Path, columns: Sequence[str]) -> Rows:
-    """Names come in lower case. A CSV's header is its first row that has one of `columns`."""
+    """Yields the rows with their names in lower case. A CSV's header is its first row that has one of `columns`."""
     text = read_text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
@@ -54,7 +54,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> Rows:
 
 
 def _json_rows(text: str, path: Path) -> Rows:
-    """The items of one array, or else values one after another."""
+    """Yields the items of one array, or else values one after another."""
     decoder, line, counted = json.JSONDecoder(), 1, 0
     listed, place = False, _skip(text, 0)
     if text[place] == "[":

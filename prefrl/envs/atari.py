@@ -92,7 +92,10 @@ class AtariTask(ControlTask):
         return [self.settings.horizon] if self.settings.horizon else []
 
     def emulator(self, num_envs: int, **options: Any) -> AtariVectorEnv:
-        """Single unclipped frames; stacking them ourselves masks each frame once."""
+        """Returns an emulator that gives single, unclipped frames.
+
+        We stack them ourselves, and so mask each only once.
+        """
         settings = {
             "img_height": self.settings.size,
             "img_width": self.settings.size,

@@ -45,7 +45,7 @@ class Ball(gym.Env):
 
 
 def _paint(frame: np.ndarray, centre: Any, radius: float, colour: tuple[int, int, int]) -> None:
-    """A disc with a soft edge."""
+    """Paints a disc with a soft edge."""
     cover = np.clip((radius - np.hypot(_X - centre[0], _Y - centre[1])) * _SIZE / 2, 0, 1)
     inside = cover > 0
     frame[inside] += cover[inside, None] * (np.array(colour) - frame[inside])

@@ -1,8 +1,8 @@
 """Pictures of exactly the steps that were played, for people to judge.
 
-Pairs are chosen after play, and drawing every step would be far slower than playing it. So a step
-leaves a *shot*: where the episode can be replayed, only a note of how to get there; otherwise a
-compressed frame, from a few of the environments.
+Pairs are chosen after play, and drawing every step would be far slower than playing it. Each step therefore keeps the
+state that is needed to render it later, in `Trajectory.shots`. Where the episode can be replayed, that is a note of how
+to get there. Otherwise it is a compressed frame, and only a few of the environments are filmed.
 """
 
 import os
@@ -37,7 +37,7 @@ class Camera:
         self._stage: Replayable | None = None
 
     def frames(self, trajectory: Trajectory) -> Iterator[np.ndarray]:
-        """What each step led to, as (height, width, 3) bytes."""
+        """Yields what each step led to, as (height, width, 3) bytes."""
         assert trajectory.shots is not None
         if self._make_stage is None:
             yield from (codec.decode(shot)["frame"] for shot in trajectory.shots)
@@ -82,7 +82,7 @@ class WithShots(VectorWrapper):
 
 
 def can_replay(played: Replayable, stage: Replayable) -> bool:
-    """Whether a fresh environment repeats the starts of another's episodes, and the last picture.
+    """Returns whether a fresh environment repeats the starts of another's episodes, and the last picture.
 
     Every step is compared, since a replay that has strayed often ends in the right place by chance.
     """

@@ -139,13 +139,13 @@ def _vector(envs: Sequence[gym.Env]) -> SyncVectorEnv:
 
 
 def _mujoco_warning(message: str) -> None:
-    """MuJoCo would print Gymnasium's outdated models for each environment, and write a log file."""
+    """Replaces MuJoCo's own handler, which would complain of Gymnasium's models each time, and write a log file."""
     if "is deprecated" not in message:
         warnings.warn(message, stacklevel=1)
 
 
 def _registered(env_id: str) -> str:
-    """The id without its `module:` prefix, once that module is imported and the id is known."""
+    """Returns the id without its `module:` prefix, once that module is imported and the id is known."""
     module, _, name = env_id.rpartition(":")
     if module:
         try:

@@ -16,7 +16,7 @@ _MISSED = {
 
 
 def score_mask(game: str, height: int, width: int) -> np.ndarray | None:
-    """(height, width): True wherever the resized screen overlaps the score. None if that is unknown."""
+    """Returns (height, width) flags of where the resized screen overlaps the score, or None if that is unknown."""
     name = game.title().replace("_", "")
     if name not in SCORE_REGIONS:
         return None

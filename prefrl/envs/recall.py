@@ -10,11 +10,11 @@ _DELAY = 4
 
 
 class Recall(gym.Env):
-    """Shows one of two symbols each step, and pays 1 for naming the one shown four steps earlier.
+    """Shows one of two symbols each step, and gives a reward of 1 for naming the one shown four steps earlier.
 
     Symbols come in pairs, one of each in random order. Were they independent, an agent that always
     named the same one would earn its count, which a model without memory can add up. The first
-    four steps pay nothing. Episodes never terminate.
+    four steps have no reward. Episodes never terminate.
     """
 
     def __init__(self) -> None:

@@ -24,13 +24,13 @@ class Task(Protocol):
     signature: Signature
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
-        """Fresh environments that reset in the same step in which they end."""
+        """Returns fresh environments that reset in the same step in which they end."""
 
     def camera(self, cameras: int, replay: bool) -> Camera:
         """Refuses a task that cannot be drawn. Without `replay`, or if that fails, `cameras` are filmed live."""
 
     def probe(self, seed: int) -> list[int]:
-        """The lengths of a few episodes of random play. Empty if, by design, they never end."""
+        """Returns the lengths of a few episodes of random play. Empty if, by design, they never end."""
 
 
 class ControlTask:

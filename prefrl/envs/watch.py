@@ -36,10 +36,10 @@ class Scoreboard(Stateful):
         self.steps: deque[int] = deque(maxlen=self.returns.maxlen)
         self.successes: deque[bool] = deque(maxlen=self.returns.maxlen)
         self.under_way = 0.0, 0
-        """All rewards and steps, until the first episode finishes."""
+        """The sum of all rewards and the number of steps, which serve until the first episode finishes."""
 
     def mean_reward(self) -> float:
-        """Per step."""
+        """Returns the mean true reward per step."""
         reward, steps = (sum(self.returns), sum(self.steps)) if self.returns else self.under_way
         return reward / max(steps, 1)
 
@@ -59,7 +59,7 @@ class Scoreboard(Stateful):
 
 
 class Watch(Stateful, VectorWrapper):
-    """`lengths` are those already seen; with None, episodes may vary.
+    """Checks each step. `lengths` are those of the episodes seen so far, or None if episodes may vary.
 
     An episode that reaches `max_steps` plays on, but is scored as finished.
     """
@@ -78,7 +78,7 @@ class Watch(Stateful, VectorWrapper):
         self.finished: dict[int, float] = {}
         """By environment, the true returns of the episodes (Atari: games) that the last step ended."""
         self.succeeded: set[int] = set()
-        """Those of them in whose episode the info `success` was ever true."""
+        """The environments in `finished` in whose episode the info `success` was ever true."""
         self._success, self._success_seen = success, success is None
         self._successes = np.zeros(env.num_envs, bool)
         self._lengths = None if lengths is None else set(lengths)

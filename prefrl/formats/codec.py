@@ -1,4 +1,4 @@
-"""Named arrays to bytes and back: safetensors inside one zstd frame.
+"""Turns named arrays into bytes and back. They are stored as safetensors inside one zstd frame.
 
 Overlapping frame stacks repeat whole frames, which zstd finds without knowing about images.
 """
@@ -24,7 +24,7 @@ def encode(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def decode(blob: bytes) -> dict[str, np.ndarray]:
-    """Read-only arrays."""
+    """Returns the named arrays, which are read-only."""
     try:
         check_size(zstandard.frame_content_size(blob))
         arrays = safetensors.numpy.load(zstandard.decompress(blob))

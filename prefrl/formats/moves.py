@@ -20,7 +20,7 @@ MOVED: dict[str, str] = {
     },
     "prefrl.rewards.loss": "prefrl.losses.bradley_terry",
 }
-"""From the old path of a module or a class to its present one."""
+"""The present path of each module or class that has moved, by its old one."""
 
 
 def present_path(path: str) -> str:

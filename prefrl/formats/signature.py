@@ -67,7 +67,7 @@ class Signature:
 
 
 def column_spaces(space: Space) -> dict[str, Any]:
-    """The space of each column that observations of `space` are stored in."""
+    """Returns the space of each column that observations of `space` are stored in."""
     return to_columns(space.spaces if isinstance(space, spaces.Dict) else space)
 
 
@@ -114,7 +114,10 @@ def _describe(space: Space) -> dict[str, Any]:
 
 
 def _bound(values: np.ndarray) -> list[Any]:
-    """Flat, or one value if all are equal. JSON has no infinity, so that is a string."""
+    """Returns the bounds as a flat list, or as one value if all are equal.
+
+    JSON has no infinity, so that is a string.
+    """
     flat = values.ravel()
     return [x if np.isfinite(x) else str(x) for x in (flat[:1] if (flat == flat[0]).all() else flat).tolist()]
 

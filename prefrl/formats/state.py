@@ -68,7 +68,7 @@ def restore(part: Any, state: Any) -> Any:
 
 
 def _match_layouts(optimizer: Any) -> None:
-    """A fused optimiser walks raw memory, so the moments of channels-last weights must be channels-last."""
+    """Gives an optimiser's moments the memory layout of their weights, since a fused optimiser walks raw memory."""
     for weight, moments in optimizer.state.items():
         for name, moment in moments.items():
             if getattr(moment, "shape", None) == weight.shape:

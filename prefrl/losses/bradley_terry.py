@@ -39,7 +39,7 @@ def preference_loss(logits: Tensor, p_first: Tensor, teacher_error: float) -> Te
 
 @dataclass
 class BradleyTerry:
-    """The default loss. `reward.teacher_error` sets the share of answers that it takes to be random."""
+    """The cross-entropy of most papers. `reward.teacher_error` sets the share of answers that it takes to be random."""
 
     teacher_error: float = 0.0
 

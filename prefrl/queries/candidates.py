@@ -59,7 +59,7 @@ class RecentPlay(Stateful):
         return [Trajectory.stitch(views) for views in self._views(lengths, rng)]
 
     def _views(self, lengths: Sequence[int] | np.ndarray, rng: np.random.Generator) -> list[list[Trajectory]]:
-        """Each step is equally likely to be a fragment's middle, and the fragment is shifted to fit.
+        """Draws fragments. Each step is equally likely to be the middle of one, which is then shifted to fit.
 
         Drawing among the places where it fits would all but hide the ends of episodes, which is
         often where the reward is.
@@ -87,7 +87,7 @@ class FixedPlay(RecentPlay):
 
 
 class FilmedPlay(RecentPlay):
-    """Only the steps that people can be shown. Shots are never stored, so a resumed run starts empty."""
+    """Holds only the steps that can be rendered. What that needs is never stored, so a resumed run starts empty."""
 
     _STATE = ()
 

@@ -10,7 +10,7 @@ from prefrl.errors import UsageError, suggestion
 from prefrl.targets import locate
 
 Shape = Callable[[float], float]
-"""From the share of the schedule that has passed to a rate of asking, in any unit."""
+"""A function from the share of the schedule that has passed to a rate of asking, in any unit."""
 
 _SHAPES: dict[str, Shape] = {
     "constant": lambda t: 1.0,
@@ -23,7 +23,7 @@ _GRID = np.linspace(0, 1, 1025)
 
 @dataclass
 class Schedule:
-    """Steps played to labels due. Being cumulative, it ends on exactly `labels`."""
+    """Says how many labels are due after so many steps. It is cumulative, and so ends on exactly `labels`."""
 
     labels: int
     steps: int

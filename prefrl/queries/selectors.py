@@ -29,7 +29,7 @@ class Uniform:
 
 @dataclass
 class Entropy:
-    """Of `oversample` times as many pairs, those whose outcome the model is least sure of."""
+    """Draws `oversample` times as many pairs, and chooses those whose outcome the model is least sure of."""
 
     oversample: int
 
@@ -43,12 +43,12 @@ class Entropy:
         return to_queries(pairs[index] for index in order[:count])
 
     def doubt(self, p_first: np.ndarray) -> np.ndarray:
-        """From (members, pairs) to (pairs,). This one ranks as the entropy of their mean does."""
+        """Turns (members, pairs) probabilities into (pairs,) scores, which rank as the entropy of their mean does."""
         return -np.abs(p_first.mean(axis=0) - 0.5)
 
 
 class Disagreement(Entropy):
-    """Those on which the members of the ensemble differ most (Christiano et al. 2017)."""
+    """Chooses the pairs on which the members of the ensemble differ most (Christiano et al. 2017)."""
 
     needs_ensemble = True
 

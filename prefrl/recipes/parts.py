@@ -49,7 +49,7 @@ def build_selector(settings: TrainSettings, reward: RewardModel, *, asks: bool, 
 
 
 def build_callbacks(settings: TrainSettings, given: Sequence[Any]) -> list[Callback]:
-    """Each may be a callback, an import path, or a mapping with a `_target_`."""
+    """Builds the callbacks. Each may be given as itself, as an import path, or as a mapping with a `_target_`."""
     callbacks = []
     for own in (*settings.callbacks, *given):
         spec = {"_target_": own} if isinstance(own, str) else own

@@ -61,7 +61,7 @@ class TextSetup:
         self.illustrator: Illustrator | None = Transcripts()
 
     def start(self, *, asks: bool, fixed_horizon: bool, page: HumanSettings | None) -> None:
-        """A conversation is compared whole and can always be shown, so nothing depends on these."""
+        """Does nothing, since a conversation is compared whole and can always be shown."""
 
     def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:
         return self._agent

@@ -18,7 +18,7 @@ from prefrl.queries.candidates import RecentPlay
 from prefrl.sequences import Shards
 
 STEP_COLUMNS = ("actions", "rewards", "episode_starts", "values", "log_probs")
-"""Of the rollout buffer. `rewards` has only the time-limit bootstrap so far."""
+"""The columns of the rollout buffer that a shard carries. `rewards` has only the time-limit bootstrap so far."""
 
 
 class Worker:
@@ -30,7 +30,7 @@ class Worker:
 
     @ray.method(num_returns=2)
     def play(self, weights: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A shard, with a row per environment, and a small report."""
+        """Plays a rollout, and returns a shard with a row per environment, and a small report."""
         torch.set_num_threads(1)
         # Made here, so that a failure reaches the driver as itself and not as a dead worker.
         agent, env = self._parts = self._parts or self._make()

@@ -93,7 +93,7 @@ class RemoteAgent:
 
 
 def _snapshot(reward: RewardModel) -> Any:
-    """What scoring needs, for a CPU."""
+    """Returns a copy of what scoring needs, placed on the CPU."""
     scorer = copy.deepcopy(scorer_of(reward))
     if isinstance(scorer, Ensemble):
         scorer.move(CPU)

@@ -19,7 +19,7 @@ from prefrl.errors import UsageError
 
 @contextmanager
 def confined(folder: Path) -> Iterator[None]:
-    """Ray processes that start in this block listen on loopback only, and contact nothing outside."""
+    """Makes the Ray processes that start in this block listen on loopback only, and contact nothing outside."""
     # Without this file in its home, Ray asks cloud metadata addresses, even with usage reporting off.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     variables = {
@@ -36,13 +36,13 @@ def confined(folder: Path) -> Iterator[None]:
 
 @cache
 def _home() -> tempfile.TemporaryDirectory[str]:
-    """One per process: Ray remembers the token that it wrote there, and the next job of a sweep needs the file."""
+    """Returns the one home of this process. Ray remembers the token there, which the next job of a sweep needs."""
     return tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
 
 
 @contextmanager
 def connected(address: str | None, cpus: int) -> Iterator[None]:
-    """A Ray that the caller has already joined is used, and left running."""
+    """Connects to Ray for the block. A Ray that the caller has already joined is used, and left running."""
     if ray.is_initialized():
         yield
         return

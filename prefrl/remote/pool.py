@@ -24,7 +24,7 @@ _ATTEMPTS = 4
 
 
 class Pool(Stateful):
-    """Also the candidates of the run. `make(number, envs)` builds a worker's agent and environments."""
+    """Holds the actors, and serves as the candidates. `make(number, envs)` builds a worker's agent and environments."""
 
     _STATE = ("_born", "scoreboard", "replaced")
 
@@ -41,7 +41,7 @@ class Pool(Stateful):
         self.scoreboard = Scoreboard(num_envs)
         self.replaced = 0
         self.figures: dict[str, float] = {}
-        """Of the last rollout."""
+        """The metrics of the last rollout."""
         self._make, self._timeout, self._lengths, self._window = make, timeout, lengths, -(-window // consumers)
         self._sizes = [len(share) for share in np.array_split(np.arange(num_envs), workers)]
         self._workers: list[Any] = [None] * workers
@@ -50,7 +50,10 @@ class Pool(Stateful):
         self._born = 0
 
     def rollout(self, weights: Mapping[str, np.ndarray], reward: Any) -> tuple[dict[str, Any], list[np.ndarray] | None]:
-        """All shards joined, and what each piece of their play is paid. `reward` is a reference, or None."""
+        """Returns all shards joined, and the learned rewards of each piece of play.
+
+        `reward` is a reference, or None.
+        """
         for _ in range(_ATTEMPTS):
             try:
                 return self._rollout(ray.put(weights), reward)
@@ -60,7 +63,7 @@ class Pool(Stateful):
         raise TrainingError(f"Shards were lost {_ATTEMPTS} times in a row. Check the cluster, then resume.")
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
-        """The consumers have them already."""
+        """Does nothing, since the consumers have the play already."""
 
     def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
         shortest, longest = self._lengths[0], min(self._lengths[1], self._longest.max())
@@ -123,7 +126,7 @@ class Pool(Stateful):
         return whole, None if reward is None else [paid for result in results for paid in result["paid"]]
 
     def _each(self, actors: list[Any], start: Callable[[int], Any]) -> list[Any]:
-        """The result of one call per actor. Only the calls of the dead are made again."""
+        """Returns the result of one call per actor. Only the calls of actors that have died are made again."""
         results: list[Any] = [None] * len(actors)
         for _ in range(_ATTEMPTS):
             futures = {place: start(place) for place, result in enumerate(results) if result is None}

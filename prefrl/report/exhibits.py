@@ -45,7 +45,7 @@ class Exhibit:
     learned: np.ndarray | None = None
     true: np.ndarray | None = None
     observations: np.ndarray | None = None
-    """(steps, numbers), where there is no picture."""
+    """The observations as (steps, numbers), where there is no picture."""
     remark: str = ""
 
 
@@ -60,7 +60,7 @@ class Exhibition:
 
 
 def exhibit(run: StoredRun) -> Exhibition:
-    """A part that cannot be made leaves a note in its place."""
+    """Collects what there is to show of a run. A part that cannot be made leaves a note in its place."""
     shown, reward = Exhibition(), None
     try:
         folder = run.path if (run.path / REWARD_FILE).exists() else run.config["reward"].get("path")
@@ -144,7 +144,7 @@ def _first_won(comparison: Comparison) -> bool:
 
 
 def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, reward: Ensemble) -> Exhibit:
-    """The clip that people saw or, failing that, what the reward model saw."""
+    """Returns the clip that people saw or, failing that, what the reward model saw."""
     fragment: Fragment = getattr(comparison.query, side)
     steps = fragment.open()
     learned = reward.score([steps]).mean(axis=0)
@@ -164,7 +164,7 @@ def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, rew
 
 
 def _pictures(images: Any) -> np.ndarray:
-    """Three channels are colours. Any other number is a stack of grey frames, of which the last is the newest."""
+    """Turns observations into frames. Three channels are colours, and any other number is a stack of grey frames."""
     images = images.reshape(len(images), -1, *images.shape[-2:])
     colours = images if images.shape[1] == 3 else images[:, -1:].repeat(3, axis=1)
     return (colours * (255 / max(colours.max(), 1))).astype(np.uint8).transpose(0, 2, 3, 1)

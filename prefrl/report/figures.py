@@ -30,13 +30,13 @@ _NOT_FOR_BASELINES = ("learned_reward", "labels")
 
 
 def colours(groups: Sequence[Group]) -> dict[str, str]:
-    """By label, so that a setting looks the same in every task."""
+    """Returns a colour for each label, so that a setting looks the same in every task."""
     labels = dict.fromkeys(x.label for x in groups if x.label != "reward=true")
     return {"reward=true": _GREY, **{label: _PALETTE[i % len(_PALETTE)] for i, label in enumerate(labels)}}
 
 
 def task_figures(groups: Sequence[Group], colour: Mapping[str, str]) -> dict[str, Figure]:
-    """By name, those that have anything to show."""
+    """Returns, by name, the figures that have anything to show."""
     figures = {metric: _over_steps(groups, metric, colour) for metric in _METRICS}
     figures["return_against_labels"] = _over_labels(groups, colour)
     return {name: figure for name, figure in figures.items() if figure.axes[0].lines}
@@ -55,7 +55,7 @@ def aggregate_figure(rows: Sequence[Aggregate]) -> Figure:
 
 
 def encoded(figure: Figure, kind: str, legend: bool = False) -> bytes:
-    """As "svg" or "pdf"."""
+    """Returns the figure as a file of the kind "svg" or "pdf"."""
     axes, file = figure.axes[0], io.BytesIO()
     if legend and axes.get_legend_handles_labels()[0] and not figure.legends:
         figure.legend(loc="outside lower center", frameon=False, fontsize=8)
@@ -78,7 +78,7 @@ def _over_steps(groups: Sequence[Group], metric: str, colour: Mapping[str, str])
 
 
 def _over_labels(groups: Sequence[Group], colour: Mapping[str, str]) -> Figure:
-    """The return during training, and as a dot the final evaluation."""
+    """Plots the return during training against the labels, with the final evaluation as a dot."""
     figure, axes = _blank("True return against labels", "Labels (dots: the final evaluation)")
     for group in groups:
         steps, values = curves(group, "true_return")

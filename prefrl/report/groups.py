@@ -23,7 +23,7 @@ class StoredRun:
     config: dict[str, Any]
     metrics: list[dict[str, Any]]
     summary: dict[str, Any]
-    """Empty until the run has finished."""
+    """The summary, which is empty until the run has finished."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -48,12 +48,12 @@ class Group:
         return self.runs[0].settings["reward"] == "true"
 
     def final(self, key: str) -> list[float]:
-        """Of each run that has finished and measured it."""
+        """Returns the figure of each run that has finished and measured it."""
         return [run.summary[key] for run in self.runs if run.summary.get(key) is not None]
 
 
 def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
-    """A folder that is not a run stands for the runs below it, as a sweep's does."""
+    """Reads the runs. A folder that is not a run stands for the runs below it, as a sweep's does."""
     found: dict[Path, Path] = {}
     for path in paths:
         below = [path] if (path / CONFIG_FILE).is_file() else sorted(x.parent for x in path.rglob(CONFIG_FILE))
@@ -65,7 +65,7 @@ def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
 
 
 def grouped(runs: Sequence[StoredRun]) -> list[Group]:
-    """By task, and within it by settings. Baselines come last."""
+    """Groups the runs by task, and within it by settings. Baselines come last."""
     tasks: dict[str, dict[str, list[StoredRun]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         name = task_name(run.config) if "env" in run.config else f"fit to {Path(run.config['data']).name}"
@@ -79,7 +79,7 @@ def grouped(runs: Sequence[StoredRun]) -> list[Group]:
 
 
 def baseline_of(learned: Group, groups: Sequence[Group]) -> Group | None:
-    """The `reward=true` runs with the same environment, algorithm and steps."""
+    """Returns the `reward=true` runs with the same environment, algorithm and steps."""
 
     def work(of: Group) -> dict[str, Any]:
         return {k: v for k, v in of.runs[0].settings.items() if k in ("agent", "steps") or k.startswith("env.")}
@@ -88,7 +88,7 @@ def baseline_of(learned: Group, groups: Sequence[Group]) -> Group | None:
 
 
 def _label(own: dict[str, Any], everyone: Sequence[dict[str, Any]]) -> str:
-    """What differs. A role's settings are compared only among the runs that have the same class for it."""
+    """Names a setting by what differs. A role's keys are compared only among the runs with the same class for it."""
     baseline = own["reward"] == "true"
     peers = [x for x in everyone if (x["reward"] == "true") == baseline]
     parts = [BASELINE] if baseline else []

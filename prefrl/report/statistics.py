@@ -23,7 +23,7 @@ class Aggregate:
 
 
 def mean_with_interval(values: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, low end and high end over the first axis, which is the seeds'."""
+    """Returns the mean over the first axis, which is that of the seeds, and the two ends of its interval."""
     seeds = len(values)
     weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES) / seeds
     low, high = np.percentile(weights @ np.asarray(values), [2.5, 97.5], axis=0)
@@ -31,13 +31,13 @@ def mean_with_interval(values: Sequence[float] | np.ndarray) -> tuple[np.ndarray
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Along the last axis: the mean without the lowest and highest quarter."""
+    """Returns the mean along the last axis, without the lowest and the highest quarter."""
     cut = values.shape[-1] // 4
     return np.sort(values)[..., cut : values.shape[-1] - cut].mean(axis=-1)
 
 
 def stratified_iqm(scores: Sequence[np.ndarray]) -> tuple[float, float, float]:
-    """The interquartile mean of all scores, and its interval from resampling the seeds of each task."""
+    """Returns the interquartile mean of all scores, and its interval from resampling the seeds of each task."""
     rng = np.random.default_rng(0)
     resampled = np.concatenate([rng.choice(task, (_RESAMPLES, len(task))) for task in scores], axis=1)
     low, high = np.percentile(interquartile_mean(resampled), [2.5, 97.5])
@@ -45,7 +45,7 @@ def stratified_iqm(scores: Sequence[np.ndarray]) -> tuple[float, float, float]:
 
 
 def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """(points,) steps and (seeds, points) values, by default over the steps for which every seed has the metric."""
+    """Returns (points,) steps and (seeds, points) values, by default over the steps that every seed has."""
     known = [[(x["steps"], x[metric]) for x in run.metrics if x.get(metric) is not None] for run in group.runs]
     series = [np.array(points, float).T for points in known if points]
     if not series:
@@ -57,7 +57,7 @@ def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.
 
 
 def aggregates(groups: Sequence[Group]) -> list[Aggregate]:
-    """Per setting. A task's scores run from 0, its baseline's first logged return, to 1, its final one."""
+    """Returns a score per setting. It runs from 0, the baseline's first logged return, to 1, its final one."""
     scores: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     # Named anew, so that a run without a baseline does not rename its task's other settings.
     groups = grouped([run for group in groups if baseline_of(group, groups) for run in group.runs])

@@ -23,7 +23,7 @@ from prefrl.report.statistics import aggregates, mean_with_interval
 def write_report(
     runs: Sequence[StoredRun], path: Path, folder: Path | None, clips: int, say: Callable[[str], None]
 ) -> None:
-    """The first run of up to `clips` groups is shown at play. `folder` gets the figures and the table."""
+    """Writes the report, with clips of up to `clips` settings. `folder` gets the figures and the table."""
     groups = grouped(runs)
     colour, rows = colours(groups), aggregates(groups)
     tasks: dict[str, dict[str, Any]] = {x.task: {"groups": [], "shown": []} for x in groups}
@@ -71,14 +71,14 @@ def _svg(figure: Figure) -> str:
 
 
 def _line(values: np.ndarray, *others: np.ndarray | None) -> str:
-    """The points of a polyline in a box of 100 by 100, on a scale that holds `others` too."""
+    """Returns the points of a polyline in a box of 100 by 100, on a scale that holds `others` too."""
     everything = np.concatenate([values, *(x for x in others if x is not None)])
     heights = (values - everything.min()) / np.ptp(everything) if np.ptp(everything) else np.full(len(values), 0.5)
     return " ".join(f"{100 * (i + 0.5) / len(values):.2f},{95 - 90 * y:.1f}" for i, y in enumerate(heights))
 
 
 def _spread(values: Sequence[float], factor: float = 1.0) -> str:
-    """The mean, and its interval if the seeds differ."""
+    """Returns the mean, and its interval if the seeds differ."""
     if not values:
         return "\N{EN DASH}"
     mean, low, high = (_number(x * factor) for x in mean_with_interval(values))

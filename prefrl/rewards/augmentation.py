@@ -14,7 +14,7 @@ from prefrl.sequences import position_ids, segment_sum
 
 
 def crop(pair: Pair, share: float, rng: np.random.Generator) -> Pair:
-    """Equally long windows of at least `share` of the steps, each from a place of its own."""
+    """Returns equally long windows of at least `share` of the steps, each from a place of its own."""
     if share == 1:
         return pair
     steps = len(pair[0])
@@ -42,7 +42,7 @@ def cropped_returns(
 
 @dataclass
 class PseudoLabels:
-    """For each labelled pair, `ratio` unlabelled ones. Those that the model is sure of get its answer."""
+    """Draws `ratio` unlabelled pairs for each labelled one. Those that the model is sure of get its answer."""
 
     candidates: Candidates
     ratio: int

@@ -53,7 +53,7 @@ class Batch:
             self.inputs.append(own.get("") if name == "action" or not own else from_columns(own))
 
     def run(self, network: nn.Module) -> tuple[Tensor, Tensor]:
-        """Twice (steps,): the rewards, and what each step adds to its fragment's return.
+        """Returns the (steps,) rewards, and what each step adds to its fragment's return.
 
         They differ only if the network returns importance weights beside its rewards.
         """
@@ -75,7 +75,7 @@ class Batch:
 
 
 def micro_batches(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
-    """Consecutive runs whose sizes add up to at most `limit`. A larger item goes alone. Each is read once."""
+    """Yields consecutive runs whose sizes add up to at most `limit`. A larger item goes alone. Each is read once."""
     group: list[Item] = []
     total = 0
     for item in items:
@@ -94,7 +94,7 @@ def steps_of(comparison: Comparison) -> int:
 
 
 def _tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    """Images cross to the device as bytes; other numbers as float32 or int64."""
+    """Moves an array to the device. Images cross as bytes, and other numbers as float32 or int64."""
     if array.dtype != np.uint8:
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
     return torch.from_numpy(array).to(device)

@@ -8,7 +8,7 @@ import numpy as np
 from prefrl.errors import UsageError
 
 RewardFunction = Callable[[Any, Any, Any], np.ndarray]
-"""From batches of obs, action and next_obs to (steps,) rewards."""
+"""A function from batches of obs, action and next_obs to (steps,) rewards."""
 
 
 def epic_distance(
@@ -22,7 +22,7 @@ def epic_distance(
     samples: int = 64,
     seed: int = 0,
 ) -> float:
-    """EPIC (Gleave et al. 2021) over these transitions, from 0 to 1.
+    """Returns EPIC (Gleave et al. 2021) over these transitions, from 0 to 1.
 
     It is 0 between rewards that differ by positive scaling and by potential shaping at `discount`,
     about 0.7 between unrelated ones, and 1 for a negated one. `samples` actions and states,
@@ -49,14 +49,14 @@ def epic_distance(
 
 
 def accuracy(predicted: np.ndarray, labels: np.ndarray) -> float | None:
-    """Of (pairs,) probabilities that the first is better. Ties are left out, and an even guess counts half."""
+    """Returns the accuracy of (pairs,) probabilities. Ties are left out, and an even guess counts half."""
     decided = labels != 0.5
     hits = (1 + np.sign(predicted - 0.5) * np.sign(labels - 0.5))[decided] / 2
     return float(hits.mean()) if decided.any() else None
 
 
 def reliability(predicted: np.ndarray, labels: np.ndarray) -> list[dict[str, float]]:
-    """For each tenth of confidence from 50% up: how sure the model was, and how often right. Ties are left out."""
+    """Returns, for each tenth of confidence, how sure the model was and how often right. Ties are left out."""
     predicted, labels = predicted[labels != 0.5], labels[labels != 0.5]
     confidence, right = np.maximum(predicted, 1 - predicted), np.where(predicted > 0.5, labels, 1 - labels)
     bins = np.minimum(confidence * 10, 9).astype(int)
@@ -67,7 +67,7 @@ def reliability(predicted: np.ndarray, labels: np.ndarray) -> list[dict[str, flo
 
 
 def calibration_error(predicted: np.ndarray, labels: np.ndarray) -> float | None:
-    """The mean gap between confidence and accuracy."""
+    """Returns the mean gap between confidence and accuracy."""
     table = reliability(predicted, labels)
     gaps = [abs(row["confidence"] - row["right"]) for row in table]
     return float(np.average(gaps, weights=[row["pairs"] for row in table])) if table else None

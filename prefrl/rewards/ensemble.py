@@ -82,7 +82,7 @@ class Ensemble:
 
     @torch.no_grad()
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
-        """(members, steps), normalised."""
+        """Returns the normalised rewards of all the trajectories, end to end, as (members, steps)."""
         windows = [window for trajectory in trajectories for window in self._windows(trajectory)]
         rewards = self._normalise(self._outputs([view for view, _ in windows])).cpu().numpy()
         if not np.isfinite(rewards).all():
@@ -107,7 +107,7 @@ class Ensemble:
 
     @torch.no_grad()
     def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
-        """(members, pairs): the probability that the first is better."""
+        """Returns the probability that the first of each pair is better, as (members, pairs)."""
         logits = [torch.empty(len(self.networks), 0, device=self.device)]
         for group in micro_batches(pairs, lambda pair: sum(map(len, pair)), self.micro_batch_steps):
             batch = self.batch([side for pair in group for side in pair])
@@ -116,12 +116,12 @@ class Ensemble:
         return torch.cat(logits, dim=1).double().sigmoid().cpu().numpy()
 
     def predict(self, comparisons: Sequence[Comparison]) -> np.ndarray:
-        """(pairs,): the members' mean probability that the first is better."""
+        """Returns the members' mean probability that the first of each pair is better, as (pairs,)."""
         groups = micro_batches(comparisons, steps_of, self.micro_batch_steps)
         return np.concatenate([[], *(self.prefer([c.query.open() for c in group]).mean(axis=0) for group in groups)])
 
     def __call__(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
-        """(steps,): the rewards that the agent would get for a batch of unrelated transitions."""
+        """Returns the (steps,) rewards that the agent would get for a batch of unrelated transitions."""
         if self.context > 1:
             raise UsageError("This reward depends on earlier steps. Call score([Trajectory(...)]) instead.")
         before, after, action = self._columns(obs), self._columns(next_obs), np.asarray(action)

@@ -23,7 +23,7 @@ class NoiseFilter(Stateful):
         self._trusted: set[str] = set()
 
     def __call__(self, dataset: Sequence[Comparison], ensemble: Ensemble) -> Sequence[Comparison]:
-        """The trusted comparisons, and those that are surely wrong with their labels flipped."""
+        """Returns the trusted comparisons, and those that are surely wrong with their labels flipped."""
         comparisons = list(dataset)
         labels = np.array([c.p_first for c in comparisons], float)
         divergence = _divergence(labels, ensemble.predict(comparisons))

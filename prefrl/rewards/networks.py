@@ -14,7 +14,7 @@ from prefrl.formats.signature import has_image
 
 
 class StepFeatures(nn.Module):
-    """(steps, features_dim): the encodings of those of obs, action and next_obs that `inputs` names."""
+    """Encodes those of obs, action and next_obs that `inputs` names, as (steps, features_dim)."""
 
     def __init__(
         self, observation_space: Space, action_space: Space, inputs: Sequence[str], encoder: Mapping[str, Any]

@@ -51,7 +51,7 @@ class Bootstrap(Stateful):
         self._counts: dict[str, list[int]] = {}
 
     def keep_only(self, pool: Sequence[Comparison]) -> None:
-        """Also draws the counts of the comparisons that are new."""
+        """Forgets the comparisons that have left the pool, and draws the counts of those that are new."""
         known = self._counts
         self._counts = {
             c.query.id: known.get(c.query.id) or self._rng.poisson(size=self._members).tolist() for c in pool

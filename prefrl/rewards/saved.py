@@ -55,7 +55,7 @@ def load_ensemble(location: str | Path, network: nn.Module | None = None, hardwa
 
 
 def frozen(path: str | Path | None, signature: Signature, hardware: Hardware, centre: bool) -> Ensemble:
-    """`reward=frozen`: a saved model, for a task with this signature."""
+    """Loads a saved model for a task with this signature, as `reward=frozen` does."""
     if path is None:
         raise UsageError("reward=frozen needs a model, as in reward.path=RUN_DIR.")
     ensemble = load_ensemble(str(path), hardware=hardware)

@@ -52,7 +52,7 @@ class Transformer(nn.Module):
         self.distance_bias = nn.Parameter(-slopes[:, None] * torch.arange(context) / _BIAS_GAIN)
 
     def forward(self, obs: Any, action: Any, next_obs: Any, position_ids: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        """(rows, width) rewards; with `importance`, also weights that average 1 over each fragment."""
+        """Returns (rows, width) rewards and, with `importance`, weights that average 1 over each fragment."""
         steps = self.features(*(_flatten_rows(x) for x in (obs, action, next_obs)))
         hidden = self.embed(steps).unflatten(0, position_ids.shape)
         index = torch.arange(position_ids.shape[1], device=position_ids.device)

@@ -57,7 +57,7 @@ def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: fl
 
 
 def _transitions(comparisons: list[Comparison]) -> tuple[tuple[Any, Any, Any], np.ndarray]:
-    """Random steps of the fragments, and their true rewards (NaN where there are none)."""
+    """Returns random steps of the fragments, and their true rewards (NaN where there are none)."""
     rng, rows = np.random.default_rng(0), []
     for index in rng.integers(2 * len(comparisons), size=_TRANSITIONS).tolist():
         query = comparisons[index // 2].query

@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def brief(value: Any) -> str:
-    """A return with one decimal, or two if it is a share or the like."""
+    """Returns a return with one decimal, or two if it is a share or the like."""
     return f"{value:.{2 if abs(value) < 1 else 1}f}"
 
 

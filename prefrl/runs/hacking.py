@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 _STAGES = 20
 _SAMPLE_STEPS, _SAMPLE_BYTES = 4_096, 8 << 20
 _PATIENCE = 3
-"""Stages in a row. New labels often correct a brief exploit."""
+"""The stages in a row that must show a symptom, since new labels often correct a brief exploit."""
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Stage(Stateful):
 
     play: list[Fragment] = field(default_factory=list)
     true: float = math.nan
-    """Per step, as is its standard error."""
+    """The mean true reward per step. `error` is its standard error."""
     error: float = 0.0
     accuracy: float = math.nan
 
@@ -77,7 +77,7 @@ class HackingAlarm(Stateful):
             stage.accuracy = metrics["reward_accuracy"]
         self._labels = latest.labels
 
-        # A teacher of one's own may want something that the environment does not pay for.
+        # A teacher of one's own may want something that the environment does not reward.
         symptom = self._symptom(stage, trust_true=(metrics["teacher_error"] or 0) < 0.35)
         self._streak = self._streak + 1 if symptom else 0
         if self._streak >= _PATIENCE and self.raised_at is None:
@@ -110,5 +110,8 @@ class HackingAlarm(Stateful):
         return None
 
     def _learned(self, play: Sequence[Fragment]) -> float:
-        """One at a time, so that checking adds nothing to the run's peak memory."""
+        """Returns the mean learned reward.
+
+        Fragments are opened one at a time, so the run's peak memory stays the same.
+        """
         return float(np.concatenate([self._reward.score([fragment.open()]) for fragment in play], axis=1).mean())

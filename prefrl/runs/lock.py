@@ -62,7 +62,7 @@ def foreign_lock_files(directory: Path) -> list[Path]:
 
 
 def _try_lock(file: IO[str]) -> bool | None:
-    """None where the system has no such locks."""
+    """Returns whether the lock was taken, or None where the system has no such locks."""
     try:
         import fcntl
 

@@ -17,11 +17,11 @@ from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.rewards.roles import Measured
 
 _RECENT = 100
-"""Shares are taken over this many answers: one round's are too few to read."""
+"""The number of answers over which shares are taken, since those of one round are too few to read."""
 
 
 class Meter(Stateful):
-    """`returns` is a live view of the true returns of recent episodes; None if there are none."""
+    """Measures each round. `returns` is a live view of the true returns of recent episodes, if the task has any."""
 
     _STATE = ("peak_rss", "foreseen", "_guesses", "_tied", "_skipped", "_mistaken")
 

@@ -135,7 +135,7 @@ def _require_same_choices(
 
 
 def _with_objects(values: dict[str, Any], request: Request) -> dict[str, Any]:
-    """The saved config names the caller's objects, and not the defaults that they replace."""
+    """Names the caller's objects in the settings, in place of the defaults that they replace."""
     named = {role: {"_target_": plain(part)} for role, part in request.objects.items() if role in _REPLACED}
     if "reward" in named:
         named["reward"] = {**values["reward"], "network": named["reward"], "members": 1}

@@ -32,7 +32,7 @@ def versions() -> dict[str, str]:
 
 
 def commit() -> str | None:
-    """Of prefrl itself: its checkout's, or the one that pip installed from. A wheel has none."""
+    """Returns the commit of prefrl's checkout, or the one that pip installed from. A wheel has none."""
     root = Path(__file__).resolve().parents[2]
     with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
         if (root / ".git").exists() and (root / "configs").is_dir():
@@ -53,7 +53,7 @@ def commit() -> str | None:
 
 
 def peak_rss() -> int:
-    """In bytes. Where the system keeps no peak, the present size."""
+    """Returns the peak memory in bytes or, where the system keeps no peak, the present size."""
     with suppress(OSError, IndexError):
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     memory = psutil.Process().memory_info()

@@ -49,7 +49,7 @@ class Signals:
 
     @contextmanager
     def deferred(self) -> Iterator["Signals"]:
-        """Once the block has ended, or has raised `Stopped`, the signals take their course."""
+        """Defers the signals until the block has ended or has raised `Stopped`. They then take their course."""
         main = threading.current_thread() is threading.main_thread()
         numbers = [getattr(signal, name) for name in _NAMES if main and hasattr(signal, name)]
         previous = {number: signal.signal(number, self._note) for number in numbers}
@@ -86,7 +86,7 @@ class Signals:
 
     @contextmanager
     def _watched(self, numbers: list[int]) -> Iterator[None]:
-        """A thread learns of signals through a socket, as Python's handlers do not run while native code hangs."""
+        """Watches for signals from a thread, since Python's handlers do not run while native code hangs."""
         reader, writer = socket.socketpair()
         writer.setblocking(False)
         previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)

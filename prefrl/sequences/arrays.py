@@ -19,7 +19,7 @@ def is_array(value: object) -> bool:
 
 
 def like(values: np.ndarray, model: Array) -> Array:
-    """`values` in the library, and on the device, of `model`."""
+    """Returns `values` in the library, and on the device, of `model`."""
     return sys.modules["torch"].as_tensor(values, device=model.device) if is_tensor(model) else values
 
 
@@ -28,7 +28,7 @@ def full(shape: tuple[int, ...], value: float, model: Array) -> Array:
 
 
 def as_lengths(lengths: Array) -> np.ndarray:
-    """Checked lengths as a flat int64 array."""
+    """Returns checked lengths as a flat int64 array."""
     result = np.asarray(lengths.cpu() if is_tensor(lengths) else lengths)
     if result.ndim != 1:
         raise ValueError(f"Lengths must be a flat list, not of shape {result.shape}.")

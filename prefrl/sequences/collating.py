@@ -15,7 +15,7 @@ _BLOCK = 1 << 15
 
 
 def gather(packing: Packing, column: Sequence[Any] | Array) -> Array:
-    """A column in packed order, with no padding: (elements, ...).
+    """Returns a column in packed order, with no padding: (elements, ...).
 
     `column` is a list with one array per sequence, or one array of all sequences end to end.
     """
@@ -44,7 +44,7 @@ def gather(packing: Packing, column: Sequence[Any] | Array) -> Array:
 
 
 def collate(packing: Packing, columns: Mapping[str, Any], pad: float | Mapping[str, float] = 0) -> dict[str, Array]:
-    """Each column (see `gather`) as (rows, width, ...), where width is that of the fullest row.
+    """Returns each column (see `gather`) as (rows, width, ...), where width is that of the fullest row.
 
     `pad` is one value, or one per column name. Two columns are added: `position_ids` (0 on
     padding), and `segment_ids`, which index `packing.indices` (-1 on padding).
@@ -91,13 +91,13 @@ def unpack(packing: Packing, rows: Array) -> list[Array]:
 
 
 def _occupied(packing: Packing) -> np.ndarray:
-    """(rows, width): False on padding."""
+    """Returns (rows, width) flags that are false on padding."""
     filled = np.diff(np.concatenate([[0], np.cumsum(packing.seq_lengths)])[packing.row_offsets])
     return np.arange(filled.max(initial=0)) < filled[:, None]
 
 
 def _ranges(begins: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`range(begin, begin + length)` for each pair, end to end."""
+    """Returns `range(begin, begin + length)` for each pair, end to end."""
     index = np.repeat(begins - (np.cumsum(lengths) - lengths), lengths)
     index += np.arange(index.size)
     return index

@@ -17,13 +17,13 @@ class Forkable:
         return self._forked
 
     def fork(self) -> "Forkable":
-        """A second holder of the same memory. Both are marked as forked."""
+        """Returns a second holder of the same memory. Both are marked as forked."""
         child = Forkable(self._array)
         self._forked = child._forked = True
         return child
 
     def read(self) -> Array:
-        """The array, not to be changed. NumPy enforces that; torch cannot."""
+        """Returns the array, which must not be changed. NumPy enforces that, but torch cannot."""
         if is_tensor(self._array):
             return self._array
         view = self._array.view()
@@ -31,7 +31,7 @@ class Forkable:
         return view
 
     def write(self) -> Array:
-        """The array, to be changed in place until the next `fork`. A forked holder copies it first."""
+        """Returns the array, which may be changed in place until the next `fork`. A forked holder copies it first."""
         if self._forked:
             self.set(self._array.clone() if is_tensor(self._array) else self._array.copy())
         return self._array

@@ -20,9 +20,9 @@ class Turn:
     response: Array
     """The token ids as they were sampled, never a second tokenisation of their text."""
     logprobs: Array
-    """One per response token."""
+    """The log-probability of each response token."""
     version: int = 0
-    """Of the weights that sampled the response."""
+    """The version of the weights that sampled the response."""
     truncated: bool = False
     """Whether a length limit cut the response off."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -34,13 +34,13 @@ class Merged:
 
     tokens: np.ndarray
     loss_mask: np.ndarray
-    """1 on responses, 0 on context."""
+    """A mask that is 1 on responses and 0 on context."""
     logprobs: np.ndarray
-    """0 on context."""
+    """The log-probability of each token, which is 0 on context."""
     versions: np.ndarray
-    """-1 on context."""
+    """The version of the weights behind each token, which is -1 on context."""
     metadata: list[dict[str, Any]]
-    """One per merged turn."""
+    """The metadata of each merged turn."""
     truncated: bool
     """Whether the last merged turn was cut off."""
     dropped_turns: int
@@ -99,7 +99,7 @@ def merge(turns: Iterable[Turn]) -> Merged:
 
 
 def _columns(rows: int, *dtypes: Any) -> list[np.ndarray]:
-    """Empty columns in one block. Large separate ones go back to the system, and are paged in anew each time."""
+    """Allocates the columns in one block, since large separate ones would be paged in anew each time."""
     padded = -(-rows // 8) * 8
     edges = list(accumulate((padded * np.dtype(dtype).itemsize for dtype in dtypes), initial=0))
     block = np.empty(edges[-1], np.uint8)

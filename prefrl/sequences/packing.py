@@ -14,12 +14,12 @@ class Packing:
     """Which sequence goes where. Row `r` holds entries `row_offsets[r]:row_offsets[r + 1]`."""
 
     indices: np.ndarray
-    """Each entry's place in the input, row by row. A split sequence has several entries."""
+    """The place of each entry in the input, row by row. A split sequence has several entries."""
     seq_lengths: np.ndarray
-    """Each entry's length."""
+    """The length of each entry."""
     row_offsets: np.ndarray
     starts: np.ndarray
-    """Where each entry begins within its sequence: zero unless that was split."""
+    """The place at which each entry begins within its sequence. It is zero unless that was split."""
     input_lengths: np.ndarray
     """The lengths as given, in input order."""
     overflowed: int
@@ -28,7 +28,7 @@ class Packing:
     """How many elements truncation removed."""
 
     def __len__(self) -> int:
-        """The number of rows."""
+        """Returns the number of rows."""
         return len(self.row_offsets) - 1
 
 
@@ -79,7 +79,7 @@ def pack(lengths: Array, max_length: int, overflow: Literal["error", "truncate",
 
 
 def _first_fit(descending: np.ndarray, max_length: int) -> np.ndarray:
-    """The row of each size.
+    """Returns the row of each size.
 
     Neighbouring rows with the same room are handled as one block, and equal sizes as one batch,
     so the Python loop depends on the number of distinct sizes rather than of sequences.

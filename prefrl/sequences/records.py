@@ -10,7 +10,7 @@ from prefrl.sequences.merging import Turn, token_array
 
 
 def turns_from_records(records: Iterable[Mapping[str, Any]]) -> list[Turn]:
-    """One turn per chat or text completion, each of which carries its whole prompt as token ids.
+    """Returns one turn per chat or text completion, each of which carries its whole prompt as token ids.
 
     A record has `prompt_token_ids` and one entry in `choices`, with `token_ids`, `logprobs` and
     `finish_reason`. Each prompt must begin with the previous prompt and response, id for id.

@@ -6,7 +6,7 @@ from prefrl.sequences.arrays import Array, as_lengths, full, is_tensor, like
 
 
 def cu_seqlens(seq_lengths: Array) -> Array:
-    """The n + 1 boundaries of n sequences, as the int32 that variable-length attention kernels take."""
+    """Returns the n + 1 boundaries of n sequences, as the int32 that variable-length attention kernels take."""
     bounds = np.concatenate([[0], np.cumsum(as_lengths(seq_lengths))])
     if bounds[-1] > np.iinfo(np.int32).max:
         raise ValueError(f"{bounds[-1]} elements overflow int32. Use smaller batches.")
@@ -14,7 +14,7 @@ def cu_seqlens(seq_lengths: Array) -> Array:
 
 
 def position_ids(seq_lengths: Array) -> Array:
-    """One flat int64 array that restarts at 0 with each sequence: [2, 3] gives [0, 1, 0, 1, 2]."""
+    """Returns one flat int64 array that restarts at 0 with each sequence: [2, 3] gives [0, 1, 0, 1, 2]."""
     lengths = as_lengths(seq_lengths)
     lengths = lengths[lengths > 0]
     increments = np.ones(lengths.sum(), np.int64)
@@ -24,7 +24,7 @@ def position_ids(seq_lengths: Array) -> Array:
 
 
 def segment_ids(seq_lengths: Array) -> Array:
-    """Each element's sequence: [2, 0, 3] gives [0, 0, 2, 2, 2]."""
+    """Returns the sequence of each element: [2, 0, 3] gives [0, 0, 2, 2, 2]."""
     lengths = as_lengths(seq_lengths)
     return like(np.repeat(np.arange(lengths.size), lengths), seq_lengths)
 
@@ -47,7 +47,7 @@ def segment_sum(values: Array, seq_lengths: Array) -> Array:
 
 
 def block_causal_mask(position_ids: Array) -> Array:
-    """From (..., width) to (..., width, width): True where step i may attend to step j.
+    """Turns (..., width) positions into a (..., width, width) mask that is true where step i may attend to step j.
 
     That is j <= i within one sequence. Padding has position 0, so it attends to itself alone.
     """
@@ -57,7 +57,7 @@ def block_causal_mask(position_ids: Array) -> Array:
 
 
 def shifted_mask(loss_mask: Array, position_ids: Array) -> Array:
-    """The mask (..., width - 1) of a next-token loss between `logits[:-1]` and `tokens[1:]`.
+    """Returns the mask (..., width - 1) of a next-token loss between `logits[:-1]` and `tokens[1:]`.
 
     It is False wherever the target opens a sequence, as the prediction came from its neighbour.
     """

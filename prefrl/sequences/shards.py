@@ -39,14 +39,14 @@ class Shards:
         self._start, self._stop = Fraction(0), Fraction(self._edges[-1])
 
     def chunk(self, n: int) -> list["Shards"]:
-        """Exactly `n` consecutive parts, some of them empty if rows are few. Fetches nothing."""
+        """Returns exactly `n` consecutive parts, some of them empty if rows are few. It fetches nothing."""
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"The number of chunks must be a positive integer, not {n!r}.")
         step = (self._stop - self._start) / int(n)
         return [self._part(*span) for span in pairwise(self._start + step * i for i in range(n + 1))]
 
     def get(self) -> Any:
-        """The rows of this part, in new memory. Fetches only the futures that it overlaps."""
+        """Returns the rows of this part, in new memory. It fetches only the futures that it overlaps."""
         if not self._futures:
             return np.empty(0)
         places = [p for p in self._overlap(self._start, self._stop) if self._edges[p] < self._edges[p + 1]]

@@ -1,1 +1,1 @@
-"""Who answers the queries."""
+"""The teachers, who answer the queries."""

@@ -19,7 +19,7 @@ class FunctionTeacher:
         self._queries.extend(queries)
 
     def answers(self) -> list[Comparison]:
-        """One at a time, so that each is stored before the function has another chance to fail."""
+        """Answers one query at a time, so that each is stored before the function has another chance to fail."""
         if not self._queries:
             return []
         query = self._queries.popleft()

@@ -23,14 +23,14 @@ from prefrl.text.play import Episode, Player, divergences
 from prefrl.text.samplers import RepetitionPenalty, TopP
 
 _RECENT = 128
-"""Figures are means over this many conversations."""
+"""The number of conversations over which the metrics are means."""
 _MAX_PENALTY = 1e4
 _KL_GAIN = 0.5
 """The logarithm of the penalty moves by at most this per update. Runs have too few updates for less."""
 
 
 def leave_one_out(returns: np.ndarray) -> np.ndarray:
-    """(prompts, forks): each return minus the mean of the other forks of its prompt."""
+    """Returns each of the (prompts, forks) returns minus the mean of the other forks of its prompt."""
     forks = returns.shape[1]
     return (returns - returns.mean(axis=1, keepdims=True)) * forks / (forks - 1)
 
@@ -116,7 +116,7 @@ class Rloo(Stateful):
             weight.data.copy_(state["weights"][name])
 
     def _rollout(self) -> tuple[list[Episode], list[Trajectory]]:
-        """The forks of a prompt share their `episode` number."""
+        """Plays a batch of prompts. The forks of a prompt share their `episode` number."""
         task = self.player.task
         prompts = [task.training[place] for place in self._rng.integers(len(task.training), size=self.prompts)]
         episodes = self.player.play(self.policy, prompts, self.settings.forks, self._rng, self.samplers)
@@ -144,7 +144,7 @@ class Rloo(Stateful):
 
 
 def _unfreeze(module: nn.Module, layers: int | None) -> dict[str, nn.Parameter]:
-    """The weights that learn: all, or those of the last blocks."""
+    """Returns the weights that learn: all, or those of the last blocks."""
     module.requires_grad_(layers is None)
     if layers is not None:
         lists = [part for part in module.modules() if isinstance(part, nn.ModuleList)]

@@ -27,6 +27,6 @@ class Siblings(Stateful):
             steps -= sum(map(len, self._groups.popleft()))
 
     def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
-        """No pair twice in one call, and none whose sides say the same."""
+        """Draws pairs, none of them twice in one call, and none whose sides say the same."""
         pairs = [(a, b) for forks in self._groups for a, b in combinations(forks, 2) if a.messages != b.messages]
         return [pairs[place] for place in rng.permutation(len(pairs))[: max(count, 0)]]

@@ -34,16 +34,16 @@ class Chat:
         self.signature = Signature(spaces.Dict(token=token, reply=spaces.Discrete(2)), token, {"vocabulary": digest})
 
     def adapt(self, messages: Messages) -> Messages:
-        """For a chat model, plain text becomes a user's message and its answer."""
+        """Turns plain text into a user's message and its answer, if the model has a chat template."""
         return [{**x, "role": _CHAT_ROLES.get(x["role"], x["role"])} for x in messages] if self.templated else messages
 
     def opening(self, messages: Messages) -> list[int]:
-        """What comes before the first reply."""
+        """Returns what comes before the first reply."""
         tokens = self.tokenizer.encode(self._render(messages), add_special_tokens=not self.templated, verbose=False)
         return tokens or [self.tokenizer.bos_token_id or self.tokenizer.eos_token_id or 0]
 
     def following(self, before: Messages, reply: Sequence[int], after: Messages) -> list[int]:
-        """What comes between a reply to `before` and the next one."""
+        """Returns what comes between a reply to `before` and the next one."""
         text = self._render([*before, {"role": "assistant", "content": _PLACEHOLDER}, *after])
         if _PLACEHOLDER not in text:
             raise UsageError("This model's chat template drops earlier replies, so its turns cannot be merged.")
@@ -52,7 +52,7 @@ class Chat:
         return tokens[1:] if said else tokens
 
     def ends(self, reply: Sequence[int], before: Messages) -> bool:
-        """Whether a reply is finished. Without a template, a speaker's turn is one line."""
+        """Returns whether a reply is finished. Without a template, a speaker's turn is one line."""
         by_line = not self.templated and before[-1]["role"] != "prompt"
         return reply[-1] in self._ends or (by_line and "\n" in self.text(reply[-1:]))
 
@@ -65,7 +65,7 @@ class Chat:
         return self.tokenizer.decode(tokens, skip_special_tokens=True)
 
     def turns(self, prompt: Messages, rest: Messages) -> list[Turn]:
-        """Of a conversation that is known only as text. The replies in `prompt` count as context."""
+        """Returns the turns of a conversation that is known only as text. The replies in `prompt` count as context."""
         messages, turns, last = [*prompt, *rest], list[Turn](), 0
         for place, message in enumerate(rest, len(prompt)):
             if message["role"] not in OWN_ROLES:
@@ -100,7 +100,7 @@ class Chat:
 
 
 def trajectory_of(sample: Merged, messages: Messages, episode: int = 0) -> Trajectory:
-    """Each token after the first is a step, whoever wrote it. `reply` marks the policy's."""
+    """Makes a trajectory in which each token after the first is a step. `reply` marks those that the policy wrote."""
     tokens = sample.tokens.astype(np.int32)
     return Trajectory(
         {"obs.token": tokens, "obs.reply": sample.loss_mask}, tokens[1:], episode=episode, messages=messages

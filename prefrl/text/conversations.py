@@ -47,7 +47,7 @@ class Conversation:
 
     @property
     def logits(self) -> Tensor:
-        """Of the next token, to change at will. After a fork, the first look takes a private copy."""
+        """The logits of the next token, which may be changed. After a fork, the first look takes a private copy."""
         self._executor.read([self])
         return self._logits.write()
 
@@ -84,7 +84,7 @@ class Executor:
 
     @torch.no_grad()
     def read(self, conversations: Sequence[Conversation]) -> None:
-        """One forward pass over whatever these have not read yet."""
+        """Makes one forward pass over whatever these conversations have not read yet."""
         behind = [x for x in dict.fromkeys(conversations) if len(x._slots) < len(x.tokens)]
         if not behind:
             return

@@ -24,7 +24,7 @@ def evaluate(
     episodes: int,
     deterministic: bool,
 ) -> dict[str, Any]:
-    """Entries for the summary. The samples are simply the first few."""
+    """Returns entries for the summary. The samples are simply the first few."""
     if not episodes:
         return {"true_returns": []}
     prompts = list(islice(cycle(player.task.held_out), episodes))
@@ -71,7 +71,7 @@ def describe(result: Mapping[str, Any]) -> str:
 
 
 def _distinct_bigrams(episodes: Sequence[Episode]) -> float:
-    """Of words, over all replies."""
+    """Returns the share of the word bigrams in all replies that are distinct."""
     replies = [x["content"] for own in episodes for x in own.messages[1 - 2 * len(own.sample.metadata) :: 2]]
     bigrams = [pair for reply in replies for pair in pairwise(reply.lower().split())]
     return len(set(bigrams)) / max(len(bigrams), 1)

@@ -31,7 +31,7 @@ def load(kind: str, name: str | Path, **options: Any) -> Any:
 
 
 def save_policy(model: Any, tokenizer: Any, run_dir: Path) -> None:
-    """For `from_pretrained`. Each file is replaced at once, and only the weights ever change."""
+    """Saves the policy for `from_pretrained`. Each file is replaced at once, and only the weights ever change."""
     check_finite(model.state_dict(), "agent")
     (run_dir / POLICY_FOLDER).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=run_dir) as partial:

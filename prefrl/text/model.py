@@ -14,11 +14,11 @@ from prefrl.sequences import Merged, block_causal_mask, collate, pack, segment_s
 logger = logging.getLogger(__name__)
 
 _ROW_TOKENS = 512
-"""Wider rows would spend more on masked attention than they save."""
+"""The usual width of a packed row. Wider ones would spend more on masked attention than they save."""
 
 
 def max_tokens_of(config: Any) -> int:
-    """Our masks know no sliding window, so a conversation must fit inside one."""
+    """Returns the length of the longest conversation. Our masks know no sliding window, so it must fit inside one."""
     limits = [getattr(config.get_text_config(), name, None) for name in ("max_position_embeddings", "sliding_window")]
     return min(filter(None, limits), default=2048)
 
@@ -43,14 +43,17 @@ class LanguageModel:
             )
 
     def logits(self, tokens: Any, wanted: Any, positions: Any = None, visible: Any = None, cache: Any = None) -> Tensor:
-        """(wanted, vocabulary) at those places of one row. `visible` is (tokens, cached + tokens)."""
+        """Returns the (wanted, vocabulary) logits at those places of one row.
+
+        `visible` is (tokens, cached + tokens).
+        """
         inputs, wanted = self._inputs(tokens, positions, visible, cache), self._tensor(wanted)
         if self._picks_logits:  # The vocabulary is half of a small model's arithmetic.
             return self.module(**inputs, logits_to_keep=wanted).logits[0].float()
         return self.module(**inputs).logits[0, wanted].float()
 
     def logprobs(self, samples: Sequence[Merged]) -> Iterator[tuple[Tensor, Tensor]]:
-        """A packed row at a time: the log-probability of each response token, and the place of its sample."""
+        """Yields, for each packed row, the log-probability of each response token and the place of its sample."""
         for row in self._rows([x.tokens for x in samples], [x.loss_mask for x in samples]):
             before = np.flatnonzero(shifted_mask(row["marked"], row["position_ids"]))
             logits = self.logits(row["tokens"], before, *self._apart(row))
@@ -60,7 +63,7 @@ class LanguageModel:
             yield logprobs, self._tensor(row["owners"][before])
 
     def pooled(self, tokens: Sequence[Any], marked: Sequence[Any], read: Callable[[Any], Tensor]) -> Tensor:
-        """(sequences, features): the mean over marked tokens of what `read` makes of all layers' states."""
+        """Returns, as (sequences, features), the mean over marked tokens of what `read` makes of all layers' states."""
         features, owners = [], []
         for row in self._rows(tokens, marked):
             output = self.module.base_model(**self._inputs(row["tokens"], *self._apart(row)), output_hidden_states=True)
@@ -78,7 +81,7 @@ class LanguageModel:
         return DynamicCache()
 
     def _rows(self, tokens: Sequence[Any], marked: Sequence[Any]) -> Iterator[dict[str, np.ndarray]]:
-        """Without their padding."""
+        """Yields the packed rows, without their padding."""
         everything = range(len(tokens))
         for group in [everything] if self.packs else [[place] for place in everything]:
             lengths = [len(tokens[place]) for place in group]

@@ -21,7 +21,7 @@ _frozen: WeakValueDictionary[str, "_Reader"] = WeakValueDictionary()
 
 
 class TokenReward(nn.Module):
-    """Pays a conversation on its last token. The settings are documented in `configs/reward/tokens.yaml`."""
+    """Rewards a conversation at its last token. The settings are documented in `configs/reward/tokens.yaml`."""
 
     inputs = ("obs", "next_obs")
     spread: Tensor
@@ -56,7 +56,7 @@ class TokenReward(nn.Module):
         return rewards.view(position_ids.shape)
 
     def _standardised(self, features: Tensor) -> Tensor:
-        """A few of a language model's units are a hundred times as large as the rest."""
+        """Standardises the features, since a few of a model's units are a hundred times as large as the rest."""
         if self.training:
             seen = features.detach().double()
             self.spread += torch.stack([torch.ones_like(seen), seen, seen.square()]).sum(dim=1)
@@ -76,7 +76,7 @@ class _Reader:
         self._recent: OrderedDict[bytes, Tensor] = OrderedDict()
 
     def features(self, rows: Sequence[np.ndarray], keep: bool) -> Tensor:
-        """Each row is (2, length): the tokens, and whether they belong to a reply."""
+        """Returns the features of (2, length) rows, which hold the tokens and whether each belongs to a reply."""
         if not self._frozen:
             return self._read(rows)
         keys = [row.tobytes() for row in rows]

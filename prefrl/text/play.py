@@ -16,9 +16,9 @@ from prefrl.text.model import LanguageModel
 from prefrl.text.tasks import TextTask
 
 _CACHE_TOKENS = 4_096
-"""Per executor. Each token's attention runs over the whole cache, masked or not."""
+"""The most tokens in one executor. Each token's attention runs over the whole cache, masked or not."""
 _TURN_ALLOWANCE = 64
-"""Tokens that are kept free for each further message of the other side."""
+"""The tokens that are kept free for each further message of the other side."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Episode:
     true_reward: float | None = None
 
     def trajectory(self, group: int) -> Trajectory:
-        """The true reward falls on the last step."""
+        """Returns the episode as a trajectory whose true reward falls on the last step."""
         steps = trajectory_of(self.sample, self.messages, group)
         if self.true_reward is None:
             return steps
@@ -57,7 +57,7 @@ class Player:
         rng: np.random.Generator,
         samplers: Sequence[Sampler] = (),
     ) -> list[Episode]:
-        """`forks` episodes for each prompt, side by side."""
+        """Plays `forks` episodes for each prompt, side by side."""
         opened = [(own, self.chat.opening(own)) for own in map(self.chat.adapt, prompts)]
         episodes = []
         for group in micro_batches(opened, lambda opening: len(opening[1]) + forks * self._room, _CACHE_TOKENS):
@@ -79,7 +79,7 @@ class Player:
         rng: np.random.Generator,
         samplers: Sequence[Sampler],
     ) -> None:
-        """A reply that is cut off ends its conversation."""
+        """Plays all turns. A reply that is cut off ends its conversation."""
         chat, task, going = self.chat, self.task, list(talks)
         for left in reversed(range(task.turns)):
             turns = executor.reply(
@@ -104,7 +104,10 @@ class Player:
 
 @torch.no_grad()
 def divergences(samples: Sequence[Merged], reference: LanguageModel) -> np.ndarray:
-    """Per sample, in nats: how much likelier its replies were than under `reference`. The mean estimates the KL."""
+    """Returns, in nats, how much likelier each sample's replies were than under `reference`.
+
+    The mean estimates the KL.
+    """
     totals = np.array([sample.logprobs.sum() for sample in samples], float)
     for logprobs, owners in reference.logprobs(samples):
         np.subtract.at(totals, owners.numpy(force=True), logprobs.numpy(force=True))

@@ -69,15 +69,15 @@ class TextTask:
         return self._score is not None
 
     def finished(self, reply: str) -> bool:
-        """Whether a reply may stop here, before the model ends it."""
+        """Returns whether a reply may stop here, before the model ends it."""
         return False
 
     def respond(self, messages: Messages, rng: np.random.Generator) -> str:
-        """The other side's next message."""
+        """Returns the other side's next message."""
         raise UsageError("This task has one turn, as nobody answers the model. Use env=dialogue for several.")
 
     def judge(self, conversations: Sequence[Messages]) -> np.ndarray:
-        """The true reward of each."""
+        """Returns the true reward of each conversation."""
         assert self._score
         scores = [self._score(messages) for messages in conversations]
         for score in scores:
@@ -86,7 +86,7 @@ class TextTask:
         return np.array(scores, float)
 
     def returns(self, rewards: np.ndarray) -> np.ndarray:
-        """What is reported of them as the true return."""
+        """Turns true rewards into what is reported as the true return."""
         return rewards
 
 

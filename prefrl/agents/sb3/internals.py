@@ -67,7 +67,7 @@ def set_total_steps(model: BaseAlgorithm, total: Any) -> None:
 
 
 def likeliest_actions(policy: Any, observations: Any) -> torch.Tensor:
-    """Unlike `predict`, this keeps the gradient, and leaves squashed actions between -1 and 1."""
+    """Returns the likeliest actions with their gradient. Unlike `predict`, it leaves squashed ones between -1 and 1."""
     return policy._predict(observations, True)
 
 

@@ -128,7 +128,7 @@ def borrowed(model: BaseAlgorithm, env: Recorder) -> Iterator[None]:
 
 
 def with_memory(env: Recorder, seen: Space) -> VecEnv:
-    """`env` as a policy with the observation space `seen` takes it."""
+    """Returns `env`, with its observations stacked if a policy with the observation space `seen` needs that."""
     own, wanted = env.observation_space.shape, seen.shape
     return VecFrameStack(env, wanted[0] // own[0], channels_order="first") if own and wanted and own != wanted else env
 

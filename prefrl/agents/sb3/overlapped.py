@@ -26,7 +26,7 @@ from prefrl.formats.state import capture, restore
 
 _COLUMNS = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs")
 _MAX_WEIGHT = 2.0
-"""Of a step whose action the newest policy likes more than the player did."""
+"""The largest importance weight of a step whose action the newest policy likes more than the player did."""
 
 
 def can_overlap(model: BaseAlgorithm) -> bool:
@@ -61,7 +61,7 @@ class OverlappedAgent(OnPolicyAgent):
         self._ahead: Future[dict[str, Any]] | None = None
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
-        """On half of the threads. The reward's fit gets them all, as the player is soon waiting by then."""
+        """Trains on half of the threads. The reward's fit gets them all, as the player is soon waiting by then."""
         with torch_threads(self._own_threads):
             return super().train(reward, steps, done, total)
 
@@ -91,7 +91,7 @@ class OverlappedAgent(OnPolicyAgent):
 
     @torch.no_grad()
     def _estimate_advantages(self, rollout: Mapping[str, Any]) -> None:
-        """With the newest weights, around which the update then clips: decoupled PPO (Hilton et al. 2022).
+        """Estimates advantages with the newest weights, as in decoupled PPO (Hilton et al. 2022).
 
         Clipping around the player's would leave each update only what the last had not used up.
         """
@@ -123,7 +123,7 @@ class OverlappedAgent(OnPolicyAgent):
         }
 
     def _act(self, observations: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """The policy's `forward`, but not sampling from torch's global stream, which the learner uses meanwhile."""
+        """Replaces the policy's `forward`, so as not to sample from torch's global stream while the learner uses it."""
         policy: Any = self._player.policy
         for_actions, for_values = policy.mlp_extractor(policy.extract_features(observations))
         log_p = policy.action_net(for_actions).log_softmax(1)

@@ -46,7 +46,7 @@ def _played(model: OffPolicyAlgorithm, rows: np.ndarray, env: int, episode: int)
 
 
 class ScalarBuffer(ReplayBuffer):
-    """For a scalar observation, which stable-baselines3 can store but cannot sample without an axis of length 1."""
+    """Gives a scalar observation an axis of length 1, without which stable-baselines3 cannot sample it."""
 
     def __init__(self, buffer_size: int, observation_space: spaces.Box, *args: Any, **kwargs: Any) -> None:
         super().__init__(buffer_size, _with_axis(observation_space), *args, **kwargs)
@@ -56,7 +56,7 @@ class ScalarBuffer(ReplayBuffer):
 
 
 class ScalarDictBuffer(DictReplayBuffer):
-    """For a Dict with scalar entries, which need that axis too."""
+    """Gives the scalar entries of a Dict an axis of length 1."""
 
     def __init__(self, buffer_size: int, observation_space: spaces.Dict, *args: Any, **kwargs: Any) -> None:
         self._scalars = {key for key, part in observation_space.items() if is_scalar(part)}
@@ -84,7 +84,7 @@ def _with_axis(space: Any) -> spaces.Box:
 
 
 def replay_state(buffer: ReplayBuffer) -> dict[str, Any]:
-    """The filled rows. Shared frames are saved once, with the index of each use."""
+    """Returns the filled rows. A frame that several stacks share is saved once, with the index of each use."""
     frames: dict[bytes, int] = {}
     columns = {
         name: column.numbered(buffer.size(), frames) if isinstance(column, _Stacks) else column[: buffer.size()]
@@ -111,7 +111,7 @@ def _columns(buffer: ReplayBuffer) -> dict[str, Any]:
 
 
 class FrameBuffer(ReplayBuffer):
-    """For images. A frame appears in up to eight stacks of four, and is stored once."""
+    """A replay buffer for images. A frame appears in up to eight stacks of four, and is stored once."""
 
     def __init__(self, buffer_size: int, observation_space: spaces.Box, *args: Any, **kwargs: Any) -> None:
         super().__init__(buffer_size, spaces.Box(0, 255, (1,), np.uint8), *args, **kwargs)
@@ -123,7 +123,7 @@ class FrameBuffer(ReplayBuffer):
 
 
 class _Stacks:
-    """Indexed by (rows, envs) like the array that it replaces. It holds references to shared frames."""
+    """Holds references to shared frames, and is indexed by (rows, envs) like the array that it replaces."""
 
     def __init__(self, size: tuple[int, int], shape: tuple[int, ...], latest: dict[bytes, bytes]) -> None:
         self.frames = np.empty((*size, shape[0]), object)

@@ -48,7 +48,7 @@ class Clips:
         self.folder = run_dir / "clips"
 
     def stem(self, key: str, side: str) -> Path:
-        """The file's path, without its ending."""
+        """Returns the file's path, without its ending."""
         return self.folder / f"{key}-{side}"
 
     def find(self, key: str, side: str) -> Path | None:

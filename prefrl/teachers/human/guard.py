@@ -46,7 +46,7 @@ class Guard:
         return None
 
     def _is_ours(self, host: str) -> bool:
-        """Any port will do, for tunnels. So will any numeric address: only a name can be rebound by another site."""
+        """Accepts any port, for tunnels, and any numeric address, since only a name can be rebound by another site."""
         try:
             name = urlsplit(f"//{host}").hostname or ""
             return name in self._names or bool(ipaddress.ip_address(name))

@@ -65,7 +65,7 @@ class QueryQueue:
             self._ids[key_of(query.id)] = query.id
 
     def lease(self, author: str, holding: Collection[str]) -> Ticket | None:
-        """The next query for `author`, other than the tickets in `holding`."""
+        """Returns the next query for `author`, other than the tickets in `holding`."""
         with self._lock:
             now, held = time.monotonic(), {text[:-1] for text in holding}
             self._leases = {key: lease for key, lease in self._leases.items() if lease[1] > now}
@@ -82,7 +82,7 @@ class QueryQueue:
             return Ticket(key, zlib.crc32(key_of(key + author).encode()) % 2 == 0)
 
     def answer(self, text: str, author: str, choice: str) -> bool:
-        """On disk when this returns. False if it repeats an answer that was already stored."""
+        """Stores an answer on disk. Returns False if it repeats one that was stored already."""
         with self._lock:
             ticket, p_left = self._ticket(text), CHOICES[choice]
             p_first = p_left if p_left is None or ticket.first_on_left else 1 - p_left
@@ -122,7 +122,7 @@ class QueryQueue:
         raise Refusal(404, f"The clip is missing from {self.clips.folder.name}/ in the run directory.")
 
     def changes(self, wait: float) -> list[Query | Comparison]:
-        """Since the last call: comparisons that are new or revised, and queries that are open again."""
+        """Returns the comparisons that are new or revised since the last call, and the queries that are open again."""
         with self._lock:
             self._lock.wait_for(lambda: self._changed, wait)
             changed, self._changed = self._changed, {}
@@ -130,7 +130,7 @@ class QueryQueue:
             return [Comparison(query, _verdict(given)) if given else query for query, given in queries]
 
     def unclaimed(self) -> int:
-        """How many open queries nobody has leased."""
+        """Returns how many open queries nobody has leased."""
         with self._lock:
             return len(self._ids) - len(self._given) - len(self._leases.keys() - self._given.keys())
 

@@ -122,7 +122,7 @@ async def _fields(request: Request, needed: set[str], optional: set[str]) -> dic
 
 
 def _page() -> HTMLResponse:
-    """One response, so that only it needs the link's token. Nothing else may run in it, or frame it."""
+    """Returns the page as one response, so that only it needs the token. Nothing else may run in it, or frame it."""
     html, style, script = (Path(__file__).with_name(f"page.{x}").read_text("utf-8") for x in ("html", "css", "js"))
     style_hash, script_hash = (base64.b64encode(hashlib.sha256(x.encode()).digest()).decode() for x in (style, script))
     policy = (

@@ -1,4 +1,4 @@
-"""The queue in the teacher's role."""
+"""Puts the people at the labelling page in the role of the teacher."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ from prefrl.teachers.human.query_queue import QueryQueue
 
 _AHEAD = 2
 _GRACE_SECONDS = 5
-"""That a stopping run gives to the clips not yet drawn, so that `prefrl label` has them."""
+"""The time that a stopping run gives to the clips not yet drawn, so that `prefrl label` has them."""
 
 
 class Illustrator(Protocol):
@@ -54,7 +54,7 @@ class Human:
         self._drawing.extend(self._thread.submit(self._post, query) for query in queries if query not in self._queue)
 
     def answers(self) -> list[Comparison]:
-        """They are in the archive already. While training is too far ahead, this waits for one."""
+        """Returns new answers, which are in the archive already. While training is too far ahead, it waits for one."""
         while True:
             while self._drawing and self._drawing[0].done():
                 self._drawing.popleft().result()
