@@ -35,6 +35,7 @@ warmup_steps: 10_000  # played untrained before the first queries; at most a qua
 round_steps: 2_048  # between batches of queries, and between lines of metrics
 window: 10_000  # fragments are cut from this many of the latest steps
 max_pending: 128  # unanswered queries
+wait_seconds: 30  # at the end, open queries are waited for until none has been answered for this long
 schedule:
   initial: 0.2  # share of the labels that is asked after the warm-up
   until: 0.7  # share of the run by which all are asked

@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import urljoin, urlsplit
 from urllib.request import urlopen
 
@@ -36,7 +35,8 @@ def watch(link: str, address: str) -> np.ndarray:
 def cart_on_the_left(clip: np.ndarray) -> float:
     """Minus the mean distance, in pixels, from the black cart to the middle of the left half."""
     columns = [np.flatnonzero(frame[308].max(axis=1) < 60) for frame in clip]
-    return -float(np.mean([abs(x.mean() - 150) if x.size else 600 for x in columns]))
+    on_track = clip[:, 0, 0, 2] > 235  # Otherwise the picture is red.
+    return -float(np.mean([abs(x.mean() - 150) if seen else 600 for x, seen in zip(columns, on_track, strict=True)]))
 
 
 def teach(link: str, score: Callable[[np.ndarray], float], until: int | None = None, seconds: float = 0) -> None:
@@ -46,18 +46,14 @@ def teach(link: str, score: Callable[[np.ndarray], float], until: int | None = N
         reply = call(link, "next", author="script")
         status, pair = reply["status"], reply["pair"]
         if pair is None:
-            if status["state"] == "stopped" and not status["open"]:
+            if status["state"] in ("stopped", "finished") and not status["open"]:
                 return
             time.sleep(0.1)
             continue
         left, right = (score(watch(link, pair[side])) for side in ("left", "right"))
         choice = "tie" if left == right else "left" if left > right else "right"
         time.sleep(seconds)
-        try:
-            status = call(link, "answer", author="script", id=pair["id"], choice=choice)["status"]
-        except HTTPError as error:
-            if error.code != 409:  # Someone else was quicker.
-                raise
+        status = call(link, "answer", author="script", id=pair["id"], choice=choice)["status"]
 
 
 if __name__ == "__main__":

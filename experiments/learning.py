@@ -39,7 +39,7 @@ def on_pendulum(*settings: str) -> list[str]:
 QBERT = "env=qbert steps=409600 agent.ent_coef=0.02 eval.deterministic=false eval.episodes=100 learner=classic"
 SHORT = "steps=51200 eval.episodes=25"
 SHORT_SAC = "steps=12000 eval.episodes=25"
-SIMULATED = [name for name in options("teacher") if name != "human"]
+SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
 STUDIES = {
     "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(20)),
     "cartpole": Study(["env=cartpole labels=100 steps=24000"], range(10), "env=cartpole steps=24000 reward=true"),

@@ -47,7 +47,7 @@ class Trajectory:
     paid: np.ndarray | None = None
     """The rewards that the agent was trained on, if it was."""
     shots: np.ndarray | None = None
-    """For each step, the state that is needed to render it later. Only teachers use it, and it is never stored."""
+    """For each step, the state that is needed to render it later. Only teachers use it, and no label keeps it."""
     messages: Messages | None = None
     """The text of a whole conversation, which the tokens alone do not divide into turns."""
 
@@ -112,6 +112,8 @@ class Fragment:
     public: bytes = field(repr=False)
     privileged: bytes | None = field(default=None, repr=False)
     shots: np.ndarray | None = field(default=None, repr=False, compare=False)
+    frames: np.ndarray | None = field(default=None, repr=False, compare=False)
+    """A few rendered steps as (frames, height, width, 3) bytes, for a teacher that has asked for them."""
 
     @staticmethod
     def copy_of(trajectory: Trajectory) -> Fragment:

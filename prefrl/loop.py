@@ -66,9 +66,8 @@ def rounds(
 
     That lets the caller measure the model on comparisons that it has never seen.
     """
-    pending = progress.pending
-    if pending:  # A resumed run's teacher has not seen them.
-        teacher.ask(list(pending.values()))
+    if progress.pending:  # A resumed run's teacher has not seen them.
+        teacher.ask(list(progress.pending.values()))
     while True:
         fit_to_news(reward, dataset, progress)
         if progress.steps >= budget.steps:
@@ -80,21 +79,34 @@ def rounds(
             played = agent.collect(length if progress.steps else budget.warmup_steps)
         progress.steps += sum(map(len, played))
         candidates.add(played)
+        answers = exchange(teacher, reward, selector, candidates, dataset, record, budget, progress, rng)
+        yield Round(progress.steps, progress.labels, len(progress.pending), played, answers)
 
-        answers: list[Comparison] = []
-        while True:  # A quick teacher frees room for more queries; a slow one is not waited for.
-            count = min(budget.labels_due(progress.steps) - progress.labels, budget.max_pending) - len(pending)
-            if count > 0:
-                queries = selector.select(candidates, count, reward, dataset, rng)[:count]
-                pending.update((query.id, query) for query in queries)
-                teacher.ask(queries)
-            # An answer counts once, and only to a question that is open.
-            fresh = [answer for answer in teacher.answers() if pending.pop(answer.query.id, None)]
-            if not fresh:
-                break
-            record(fresh)
-            dataset.extend(fresh)
-            progress.labels += len(fresh)
-            answers += fresh
 
-        yield Round(progress.steps, progress.labels, len(pending), played, answers)
+def exchange(
+    teacher: Teacher,
+    reward: RewardModel,
+    selector: Selector,
+    candidates: Candidates,
+    dataset: Dataset,
+    record: Callable[[Sequence[Comparison]], None],
+    budget: Budget,
+    progress: Progress,
+    rng: np.random.Generator,
+) -> list[Comparison]:
+    """Asks the queries that are due, and stores and returns the answers that are ready."""
+    pending, answers = progress.pending, list[Comparison]()
+    while True:  # A quick teacher frees room for more queries, and a slow one is not waited for.
+        count = min(budget.labels_due(progress.steps) - progress.labels, budget.max_pending) - len(pending)
+        if count > 0:
+            queries = selector.select(candidates, count, reward, dataset, rng)[:count]
+            pending.update((query.id, query) for query in queries)
+            teacher.ask(queries)
+        # An answer counts once, and only to a query that is open.
+        fresh = [answer for answer in teacher.answers() if pending.pop(answer.query.id, None)]
+        if not fresh:
+            return answers
+        record(fresh)
+        dataset.extend(fresh)
+        progress.labels += len(fresh)
+        answers += fresh

@@ -5,3 +5,4 @@ defaults:
   - override /preset@_global_.preset: mujoco
 
 id: seals/Ant-v1
+instructions: Prefer the clip in which the robot stays on its feet and walks further to the right.

@@ -15,3 +15,4 @@ on_end: reset  # with a horizon, absorb freezes the screen once the first game i
 allow_variable_horizon: false
 has_reward: true
 success: null  # a key that one of the wrappers adds to the infos, as in env/gym.yaml
+instructions: In which clip does the player do better?

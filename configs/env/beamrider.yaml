@@ -2,3 +2,4 @@
 defaults: [atari, _self_]
 
 game: beam_rider
+instructions: The agent is the ship at the bottom. Prefer the clip in which it shoots more enemies, and is not hit.

@@ -4,3 +4,6 @@ defaults:
   - override /preset@_global_.preset: cartpole
 
 id: seals/CartPole-v0
+instructions: >-
+  Prefer the clip in which the pole is upright for longer, with the cart on the track. A red picture means that the
+  cart has left it.

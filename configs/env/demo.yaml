@@ -6,3 +6,4 @@ defaults:
 
 id: prefrl/Ball-v0
 has_reward: false
+instructions: Which ball is nearer the blue spot?

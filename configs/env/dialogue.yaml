@@ -8,3 +8,4 @@ name: dialogue
 turns: 3
 reply_tokens: 20
 num_envs: 4
+instructions: In which conversation do more of the replies ask a question?

@@ -9,3 +9,4 @@ on_end: absorb  # if it ends sooner: stay in the last state at no reward (absorb
 allow_variable_horizon: false
 has_reward: true
 success: null  # a key of the infos; success_rate is the share of episodes in which it was ever true
+instructions: Which is better?  # what people and models are asked, unless teacher.instructions says otherwise

@@ -4,3 +4,4 @@ defaults:
   - override /preset@_global_.preset: mountaincar
 
 id: seals/MountainCar-v0
+instructions: Prefer the clip in which the car gets nearer to the flag, or gathers more speed on its way there.

@@ -1,9 +1,8 @@
 defaults:
-  - atari
+  - pong
   - _self_
   - override /preset@_global_.preset: pong_paper
 
-game: pong
 size: 84
 subtract_background: false
 num_envs: 16

@@ -13,3 +13,4 @@ score: null  # for simulated teachers: the import path of a function from a list
 num_envs: 8  # prompts per update
 wrappers: []  # applied to the task
 has_reward: true
+instructions: Which reply is better?

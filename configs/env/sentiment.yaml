@@ -4,3 +4,4 @@ _target_: prefrl.text.tasks.Sentiment
 name: sentiment
 classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
 reply_tokens: 16
+instructions: Which continuation is more positive?

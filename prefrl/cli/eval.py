@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
         )
     result = _text(settings, args) if settings.plays_text else _control(settings, args)
 
-    from prefrl.runs.run import describe_evaluation
+    from prefrl.runs.closing import describe_evaluation
 
     if args.json:
         returns = result["true_returns"]

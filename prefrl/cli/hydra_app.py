@@ -1,6 +1,7 @@
 """Runs a function under Hydra, and rewords Hydra's complaints."""
 
 import argparse
+import gc
 import hashlib
 import os
 import re
@@ -49,6 +50,8 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
         own: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
         lines = [x[1:] if key_of(x) in added else x for x in own]
         name = _job_name([x for x in lines if key_of(x) in varied or not within(key_of(x), INCIDENTAL)])
+        if sweep:  # Otherwise the last job's objects would count towards this one's memory.
+            gc.collect()
         try:
             typed = [x for x in lines if key_of(x) not in map(key_of, implied)]
             return job(_request(command, config, typed, name if sweep else None), _job_cpus())

@@ -1,19 +1,20 @@
 """`prefrl label`."""
 
 import argparse
+import signal
 import time
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from prefrl.config.parts import HumanSettings
 from prefrl.config.sections import TrainSettings, validated
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.errors import UsageError
-from prefrl.runs.directory import read_settings
+from prefrl.runs.directory import read_settings, read_summary
 from prefrl.runs.lock import locked
 from prefrl.teachers.human.address import PAGE_FILE, Address
-from prefrl.teachers.human.query_queue import QueryQueue
+from prefrl.teachers.slow.query_queue import QueryQueue
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -27,15 +28,46 @@ def main(arguments: Sequence[str]) -> None:
     if not isinstance(settings, TrainSettings) or "lease_seconds" not in (saved := settings.teacher.as_dict()):
         raise UsageError(f"{args.run_dir} was not trained with teacher=human, so it has no clips to show.")
     teacher = validated(HumanSettings, {**saved, "host": args.host or saved["host"], "port": args.port}, "teacher")
-    status = {"instructions": teacher.instructions, "state": "stopped", "budget": settings.labels}
+    finished = read_summary(args.run_dir) is not None
+    state = "finished" if finished else "stopped"
+    status = {"instructions": teacher.instructions, "state": state, "budget": settings.labels}
     advice = f"While it trains, it serves the page itself: the link is in {PAGE_FILE} there."
     with locked(args.run_dir, advice), closing(Address(args.run_dir, teacher.host, args.port, "--port")) as address:
         from prefrl.teachers.human.server import serving
 
-        queue = QueryQueue(Archive(args.run_dir / ARCHIVE_FILE), teacher.overlap, teacher.lease_seconds)
-        before = queue.figures()
-        with serving(queue, address, lambda: status), suppress(KeyboardInterrupt):
-            print(f"{before['open']} pairs are open. Ctrl-C stops serving.\nTeach at {address.link}", flush=True)
-            while True:
-                time.sleep(3600)
-    print(f"Stored {queue.figures()['labels'] - before['labels']} new labels. The run uses them when it resumes.")
+        archive = Archive(args.run_dir / ARCHIVE_FILE)
+        queue, before = QueryQueue(archive, teacher.overlap, teacher.lease_seconds, teacher.repeat), _labels(archive)
+        with _until_signalled() as signalled, serving(queue, address, lambda closing: status):
+            count = queue.figures()["open"]
+            print(f"The run is {state}, and {count} pairs are open. Ctrl-C stops serving.")
+            print(f"Teach at {address.link}", flush=True)
+            while not signalled:
+                time.sleep(0.1)
+    after = _labels(archive)
+    new, undone = len(after.keys() - before), len(before.keys() - after)
+    changed = sum(before[key] != after[key] for key in before.keys() & after.keys())
+    print(f"Stored {new} new labels, changed {changed} and took back {undone}.")
+    if after != before:
+        print(
+            f"The run learns no more, but `prefrl fit data={args.run_dir}` or a larger steps= uses them."
+            if finished
+            else "The run uses them when it resumes."
+        )
+
+
+def _labels(archive: Archive) -> dict[str, float | None]:
+    with archive.reading() as database:
+        return dict(database.execute("SELECT id, p_first FROM comparisons"))
+
+
+@contextmanager
+def _until_signalled() -> Iterator[list[int]]:
+    """Yields the signals that have arrived. A script's background jobs inherit SIGINT as ignored, so it is set too."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -113,6 +113,10 @@ class Standardised(Vector):
         self.gain.copy_(torch.where(spread > 1e-7 * mean.abs() + 1e-30, 1 / spread, 0))
         self.offset.copy_(torch.where(mean.abs() > 3 * spread, torch.asinh(mean * self.stretch), 0))
 
+    def freeze(self) -> None:
+        """Gives the values so far an infinite weight, so that later ones change nothing."""
+        self.moments[0] = torch.inf
+
     def forward(self, values: Tensor) -> Tensor:
         scores = (values.reshape(-1, self.size) - self.centre) * self.gain
         return torch.cat([torch.asinh(scores), super().forward(values) - self.offset], dim=1)

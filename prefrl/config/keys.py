@@ -11,7 +11,7 @@ INPUT_KEYS = ("data", "demos", "labels_from", "queries_from", "env.prompts", "re
 TEXT_KEYS = (
     *INPUT_KEYS,
     *("run_dir", "env.model", "env.classifier", "env.success", "reward.network.model"),
-    *("teacher.instructions", "wandb.project", "wandb.entity"),
+    *("teacher.instructions", "teacher.base_url", "teacher.model", "env.instructions", "wandb.project", "wandb.entity"),
 )
 """The keys whose values are text even if they look like a number, a list or an interpolation."""
 

@@ -25,6 +25,7 @@ class TaskSettings(Part):
     kwargs: dict[str, Any]
     wrappers: f.Items
     has_reward: f.Flag
+    instructions: f.Text | None = None
 
 
 class ControlSettings(TaskSettings):
@@ -172,15 +173,36 @@ class SimulatedSettings(Part):
     equal: f.NotNegative
 
 
-class HumanSettings(Part):
-    instructions: f.Text
+class SlowSettings(Part):
     lead: f.Share | None
+    repeat: f.Share = 0.0
+    replay: f.Flag
+    cameras: Annotated[int, f.whole(1, 4_096)]
+
+
+class HumanSettings(SlowSettings):
+    instructions: f.Text
     overlap: f.Share
     lease_seconds: f.Positive
     host: f.Text
     port: Annotated[int, Kind("a port from 0 to 65535", lambda x: type(x) is int and 0 <= x < 65536)] | None
-    replay: f.Flag
-    cameras: Annotated[int, f.whole(1, 4_096)]
+
+
+class WorkerSettings(SlowSettings):
+    concurrency: f.Few
+    frames: Annotated[int, f.whole(0, 1_024)]
+
+
+class ModelSettings(WorkerSettings):
+    base_url: f.Url | None
+    model: f.Text | None
+    instructions: f.Text
+    frames: f.Few
+    frame_size: f.Width
+    both_ways: f.Flag
+    timeout_seconds: f.Positive
+    retries: Annotated[int, f.whole(0, 1_000)]
+    request: dict[str, Any]
 
 
 class OversampledSettings(Part):
@@ -204,6 +226,7 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.text.network.TokenReward": TokenRewardSettings,
     "prefrl.teachers.simulated.Simulated": SimulatedSettings,
     "prefrl.teachers.human.Human": HumanSettings,
+    "prefrl.teachers.model.Model": ModelSettings,
     "prefrl.queries.selectors.Entropy": OversampledSettings,
     "prefrl.queries.selectors.Disagreement": OversampledSettings,
 }

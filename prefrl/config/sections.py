@@ -102,6 +102,7 @@ class TrainSettings(RunSettings):
     round_steps: f.Size
     window: f.Size
     max_pending: f.Size
+    wait_seconds: f.NotNegative = 30
     schedule: ScheduleSettings
     dataset: DatasetSettings
     eval: EvalSettings

@@ -1,4 +1,4 @@
-"""What people add to the archive: the queries that wait for them, and who answered what."""
+"""What slow teachers add to the archive: the queries that wait for them, and who answered what."""
 
 import sqlite3
 import time
@@ -8,9 +8,7 @@ from statistics import fmean
 from prefrl.core import Query
 from prefrl.data.archive import SIDES, Archive, query_from, row_of
 
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS open_queries (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, {SIDES});
-CREATE TABLE IF NOT EXISTS answers (
+_OPINIONS = """(
     number INTEGER PRIMARY KEY,
     id TEXT NOT NULL,
     author TEXT NOT NULL,
@@ -18,7 +16,12 @@ CREATE TABLE IF NOT EXISTS answers (
     first_on_left INTEGER NOT NULL,
     answered_at REAL NOT NULL,
     UNIQUE (id, author)
-);
+)"""
+_TABLES = ("answers", "repeats")
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS open_queries (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, {SIDES});
+CREATE TABLE IF NOT EXISTS answers {_OPINIONS};
+CREATE TABLE IF NOT EXISTS repeats {_OPINIONS};
 """
 
 
@@ -29,6 +32,8 @@ class Answer:
     p_first: float | None
     first_on_left: bool
     answered_at: float
+    repeat: bool = False
+    """Whether its author was shown the query for the second time."""
 
 
 class AnswerBook:
@@ -43,6 +48,10 @@ class AnswerBook:
         with self._archive.writing() as database:
             database.execute("INSERT INTO open_queries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (query.id, *row_of(query)))
 
+    def withdraw(self, query_id: str) -> None:
+        with self._archive.writing() as database:
+            database.execute("DELETE FROM open_queries WHERE id = ?", [query_id])
+
     def open_queries(self) -> list[Query]:
         with self._archive.reading() as database:
             rows = database.execute(f"SELECT id, {SIDES} FROM open_queries ORDER BY number").fetchall()
@@ -56,21 +65,31 @@ class AnswerBook:
 
     def add(self, answer: Answer) -> None:
         with self._archive.writing() as database:
-            database.execute("INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?)", astuple(answer))
+            database.execute(f"INSERT INTO {_TABLES[answer.repeat]} VALUES (NULL, ?, ?, ?, ?, ?)", astuple(answer)[:-1])
             _settle(database, answer.id)
 
     def remove(self, answer: Answer) -> None:
         with self._archive.writing() as database:
-            database.execute("DELETE FROM answers WHERE id = ? AND author = ?", (answer.id, answer.author))
+            table = _TABLES[answer.repeat]
+            database.execute(f"DELETE FROM {table} WHERE id = ? AND author = ?", (answer.id, answer.author))
             _settle(database, answer.id)
+
+    def rename(self, author: str, name: str) -> None:
+        with self._archive.writing() as database:
+            for table in _TABLES:
+                database.execute(f"UPDATE {table} SET author = ? WHERE author = ?", (name, author))
 
 
 def read_answers(archive: Archive) -> list[Answer]:
-    """Returns the answers, oldest first. There are none unless people taught."""
+    """Returns the answers, oldest first. There are none unless a slow teacher taught."""
     with archive.reading() as database:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'answers'").fetchone():
-            return []
-        return [Answer(*row[1:]) for row in database.execute("SELECT * FROM answers ORDER BY number")]
+        present = {row[0] for row in database.execute("SELECT name FROM sqlite_master")}
+        answers = [
+            Answer(*row[1:], repeat=table == "repeats")  # type: ignore[misc]
+            for table in filter(present.__contains__, _TABLES)
+            for row in database.execute(f"SELECT * FROM {table} ORDER BY number")
+        ]
+    return sorted(answers, key=lambda answer: answer.answered_at)
 
 
 def verdict(labels: list[float | None]) -> float | None:
@@ -79,18 +98,9 @@ def verdict(labels: list[float | None]) -> float | None:
     return fmean(given) if given else None
 
 
-def agreement(answers: list[Answer]) -> tuple[int, int]:
-    """Returns on how many of the queries that were answered twice the answers agree, and how many those are."""
-    given: dict[str, list[float]] = {}
-    for answer in answers:
-        if answer.p_first is not None:
-            given.setdefault(answer.id, []).append(answer.p_first)
-    twice = [len(set(labels)) == 1 for labels in given.values() if labels[1:]]
-    return sum(twice), len(twice)
-
-
 def _settle(database: sqlite3.Connection, query_id: str) -> None:
-    labels = [row[0] for row in database.execute("SELECT p_first FROM answers WHERE id = ?", [query_id])]
+    select = " UNION ALL ".join(f"SELECT p_first FROM {table} WHERE id = :id" for table in _TABLES)
+    labels = [row[0] for row in database.execute(select, {"id": query_id})]
     values = {"id": query_id, "p": verdict(labels), "now": time.time()}
     statements = (
         (

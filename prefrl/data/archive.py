@@ -14,7 +14,7 @@ from prefrl.formats.signature import Signature
 from prefrl.formats.storage import check_format, replacing
 
 ARCHIVE_FILE = "labels.sqlite"
-Origin = Literal["teacher", "labels_from", "demos"]
+Origin = Literal["teacher", "labels_from", "demos", "volunteered"]
 SIDES = "first_steps, first, first_privileged, second_steps, second, second_privileged"
 _VERSION = 1
 _SCHEMA = """
@@ -64,9 +64,10 @@ class Archive:
         with self.writing() as database:
             database.executemany("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def ids(self, origin: Origin) -> set[str]:
+    def ids(self, origin: Origin | None = None) -> set[str]:
+        select = "SELECT id FROM comparisons WHERE origin = coalesce(?, origin)"
         with self.reading() as database:
-            return {row[0] for row in database.execute("SELECT id FROM comparisons WHERE origin = ?", [origin])}
+            return {row[0] for row in database.execute(select, [origin])}
 
     def __len__(self) -> int:
         with self.reading() as database:

@@ -43,15 +43,19 @@ def _head(path: Path) -> bytes:
         raise UsageError(f"Cannot read {path} ({error.strerror}).") from None
 
 
+def check_pair(signature: Signature, comparison: Comparison) -> None:
+    first, second = comparison.query.open()
+    signature.check(first)
+    signature.check(second)
+    if len(first) != len(second) and not is_text(signature):
+        raise UsageError(f"Its fragments have {len(first)} and {len(second)} steps; they must be equal.")
+
+
 def checked(source: Source) -> Iterator[Comparison]:
     """Yields the comparisons of `source`, and refuses the first that training would trip over later."""
     for number, comparison in enumerate(source):
         try:
-            first, second = comparison.query.first.open(), comparison.query.second.open()
-            source.signature.check(first)
-            source.signature.check(second)
-            if len(first) != len(second) and not is_text(source.signature):
-                raise UsageError(f"Its fragments have {len(first)} and {len(second)} steps; they must be equal.")
+            check_pair(source.signature, comparison)
         except UsageError as error:
             raise UsageError(f"{source.path}, comparison {number}: {error}") from None
         yield comparison

@@ -1,4 +1,4 @@
-"""Pictures of exactly the steps that were played, for people to judge.
+"""Pictures of exactly the steps that were played, for a teacher to judge.
 
 Pairs are chosen after play, and drawing every step would be far slower than playing it. Each step therefore keeps the
 state that is needed to render it later, in `Trajectory.shots`. Where the episode can be replayed, that is a note of how
@@ -7,8 +7,9 @@ to get there. Otherwise it is a compressed frame, and only a few of the environm
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from ctypes.util import find_library
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
@@ -36,11 +37,16 @@ class Camera:
         self._make_stage = stage
         self._stage: Replayable | None = None
 
-    def frames(self, trajectory: Trajectory) -> Iterator[np.ndarray]:
-        """Yields what each step led to, as (height, width, 3) bytes."""
+    @property
+    def live(self) -> bool:
+        return self._make_stage is None
+
+    def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
+        """Yields what each of `steps` led to, by default all of them, as (height, width, 3) bytes."""
         assert trajectory.shots is not None
+        steps = range(len(trajectory)) if steps is None else steps
         if self._make_stage is None:
-            yield from (codec.decode(shot)["frame"] for shot in trajectory.shots)
+            yield from (codec.decode(shot)["frame"] for step, shot in enumerate(trajectory.shots) if step in steps)
             return
         stage = self._stage = self._stage or self._make_stage()
         origin, actions, count = trajectory.shots[0]
@@ -52,7 +58,8 @@ class Camera:
                     "Replaying an episode did not repeat it, so its clip would show other steps. Draw all the "
                     "environment's randomness from self.np_random, or film it live with teacher.replay=false."
                 )
-            yield draw(stage.render)
+            if step - 1 in steps:
+                yield draw(stage.render)
 
     def close(self) -> None:
         if self._stage:
@@ -108,6 +115,22 @@ def can_replay(played: Replayable, stage: Replayable) -> bool:
     # Backwards, or whatever carries over from one episode to the next would be repeated too.
     last, *earlier = reversed(episodes)
     return repeats(*last) and np.array_equal(draw(stage.render), picture) and all(repeats(*x) for x in earlier)
+
+
+def pack_shots(shots: np.ndarray) -> dict[str, Any]:
+    """Returns the shots of consecutive steps of one episode in a form that a checkpoint can hold."""
+    if isinstance(shots[0], bytes):
+        return {"frames": b"".join(shots), "sizes": np.array([len(shot) for shot in shots])}
+    origin, actions, last = shots[-1]
+    return {"origin": origin, "actions": np.array(actions[:last]), "count": len(shots)}
+
+
+def unpack_shots(packed: dict[str, Any]) -> np.ndarray:
+    if "frames" in packed:
+        edges = pairwise([0, *np.cumsum(packed["sizes"]).tolist()])
+        return np.fromiter((packed["frames"][start:stop] for start, stop in edges), object)
+    stop = len(packed["actions"]) + 1
+    return np.fromiter(((packed["origin"], packed["actions"], x) for x in range(stop - packed["count"], stop)), object)
 
 
 def still(frame: np.ndarray) -> bytes:

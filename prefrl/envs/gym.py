@@ -11,10 +11,12 @@ from functools import partial
 import ale_py
 import gymnasium as gym
 import seals.util
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from prefrl.config.parts import GymSettings
 from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, can_replay
+from prefrl.envs.cartpole import CartInView
 from prefrl.envs.interface import check_interface
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
@@ -97,6 +99,7 @@ class GymTask(ControlTask):
         if render:
             allow_no_display()
         env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.settings.wrappers)
+        env = CartInView(env) if render and isinstance(env.unwrapped, CartPoleEnv) else env
         env = Standard(env, self.has_reward, self.success)
         if self.settings.horizon is None:
             return env

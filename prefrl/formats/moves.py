@@ -18,6 +18,7 @@ MOVED: dict[str, str] = {
         f"prefrl.agents.{name}": f"prefrl.agents.sb3.{name}"
         for name in ("cloning", "exploring", "models", "off_policy", "on_policy", "overlapped", "replay")
     },
+    "prefrl.teachers.human.clips": "prefrl.teachers.slow.clips",
     "prefrl.rewards.loss": "prefrl.losses.bradley_terry",
 }
 """The present path of each module or class that has moved, by its old one."""

@@ -1,14 +1,16 @@
 """The play from which fragments are cut."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from prefrl.core import Pair, Trajectory
+from prefrl.envs.camera import pack_shots, unpack_shots
 from prefrl.formats.state import Stateful
+from prefrl.sequences import join
 
 
 class RecentPlay(Stateful):
@@ -87,9 +89,24 @@ class FixedPlay(RecentPlay):
 
 
 class FilmedPlay(RecentPlay):
-    """Holds only the steps that can be rendered. What that needs is never stored, so a resumed run starts empty."""
+    """Holds only the steps that can be rendered. `live` says whether their shots are frames."""
 
-    _STATE = ()
+    def __init__(self, lengths: tuple[int, int], window: int, live: bool) -> None:
+        super().__init__(lengths, window)
+        self._live = live
+
+    def state_dict(self) -> dict[str, Any]:
+        shots = {key: pack_shots(join([x.shots for x in pieces])) for key, pieces in self._episodes.items()}
+        return {**super().state_dict(), "live": self._live, "shots": shots}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Starts empty if the play was filmed in the other way."""
+        if state.get("live") is not self._live:
+            return
+        super().load_state_dict(state)
+        for episode, pieces in self._episodes.items():
+            shots = np.split(unpack_shots(state["shots"][episode]), np.cumsum([len(x) for x in pieces])[:-1])
+            self._episodes[episode] = deque(replace(x, shots=own) for x, own in zip(pieces, shots, strict=True))
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         # Copies, as a view would keep the unfilmed environments' part of its rollout alive too.

@@ -18,6 +18,7 @@ from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.agents.sb3.overlapped import OverlappedAgent, can_overlap
 from prefrl.compute.hardware import Hardware, available_cpus
 from prefrl.compute.randomness import derive_seed
+from prefrl.config.keys import without
 from prefrl.config.parts import RlooSettings, Sb3Settings
 from prefrl.config.sections import TrainSettings, validated
 from prefrl.envs.task import Task
@@ -29,7 +30,9 @@ logger = logging.getLogger(__name__)
 
 
 def build_task(settings: TrainSettings, cpus: int | None = None) -> Task:
-    return instantiate(settings.env, "env", threads=settings.threads or cpus or available_cpus())
+    return instantiate(
+        without(settings.env.as_dict(), ["instructions"]), "env", threads=settings.threads or cpus or available_cpus()
+    )
 
 
 def is_sb3(target: Any) -> bool:

@@ -17,7 +17,7 @@ from prefrl.agents.sb3.exploring import Exploring
 from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.compute.hardware import Hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
-from prefrl.config.parts import HumanSettings
+from prefrl.config.parts import SlowSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Agent, Candidates, RewardModel, Trajectory
 from prefrl.envs.watch import Watch, require_fixed_horizon
@@ -28,9 +28,6 @@ from prefrl.recipes.candidates import fragment_lengths, require_room
 from prefrl.recipes.on_ray import build_on_ray
 from prefrl.rewards.roles import WarmStarting
 from prefrl.runs.evaluation import evaluate
-from prefrl.teachers.human.clips import Videos
-from prefrl.teachers.human.teacher import Illustrator
-from prefrl.video import require_encoder
 
 
 class ControlSetup:
@@ -46,7 +43,7 @@ class ControlSetup:
         self._episodes = task.probe(derive_seed(settings.seed, "probe"))
         self.lengths = fragment_lengths(settings.fragment_length, self._episodes)
 
-    def start(self, *, asks: bool, fixed_horizon: bool, page: HumanSettings | None) -> None:
+    def start(self, *, asks: bool, fixed_horizon: bool, filming: SlowSettings | None) -> None:
         settings, task = self._settings, self._task
         self._horizons = self._episodes if fixed_horizon and not task.allow_variable_horizon else None
         require_fixed_horizon(self._horizons or ())
@@ -54,10 +51,7 @@ class ControlSetup:
             require_room(settings.fragment_length, self.lengths, self._episodes)
         else:
             self.lengths = 1, 1
-        if page:
-            require_encoder("The labelling page", "web")
-        self._camera = task.camera(page.cameras, page.replay) if page else None
-        self.illustrator: Illustrator | None = Videos(self._camera) if self._camera else None
+        self.camera = task.camera(filming.cameras, filming.replay) if filming else None
 
         num_envs = getattr(self._given, "n_envs", task.num_envs)  # A stable-baselines3 model has its own number.
         self._window = window = max(self._wanted_window(), 2 * num_envs * self.lengths[1])
@@ -80,7 +74,9 @@ class ControlSetup:
             self._learner, self.scoreboard = build_agent(
                 settings, task, env, self._hardware, self._stack, given=self._given, threads=self.threads
             )
-            self.play = (FilmedPlay if self._camera else RecentPlay)(self.lengths, window)
+            self.play = (
+                FilmedPlay(self.lengths, window, self.camera.live) if self.camera else RecentPlay(self.lengths, window)
+            )
         self.rollout_steps, self.first_steps = self._learner.rollout_steps, num_envs * self.lengths[1]
 
     @property
@@ -130,5 +126,5 @@ class ControlSetup:
         return min(steps, steps_within(method.window_bytes, self.signature)) if method.window_bytes else steps
 
     def _make(self, num_envs: int) -> Watch:
-        env = self._camera.make(num_envs) if self._camera else self._task.make(num_envs, "train")
+        env = self.camera.make(num_envs) if self.camera else self._task.make(num_envs, "train")
         return Watch(env, self._horizons, success=self._task.success)

@@ -26,7 +26,7 @@ from prefrl.rewards.roles import BatchLearner, Measured, Saveable
 from prefrl.runs.directory import CONFIG_FILE, claimed, read_settings, write_config, write_summary
 from prefrl.runs.failing import diagnosis
 from prefrl.runs.planning import Plan
-from prefrl.runs.provenance import commit, peak_rss, versions
+from prefrl.runs.provenance import commit, forget_peak, peak_rss, versions
 from prefrl.text.loading import load
 from prefrl.text.model import max_tokens_of
 from prefrl.text.sources import open_labels
@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
     """Writes the model to the plan's directory, and returns the summary."""
     started = time.monotonic()
+    forget_peak()
     if not (data := plan.settings.data):
         raise UsageError("Name the comparisons, as in data=RUN_DIR, data=FILE.npz or data=FILE.jsonl.")
     plan, model = _with_language_model(without_inherited(plan))

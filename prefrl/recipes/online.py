@@ -3,8 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,18 @@ import numpy as np
 from prefrl.compute.hardware import choose_hardware
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Comparison, RewardModel
+from prefrl.core import RewardModel
 from prefrl.errors import UsageError
-from prefrl.loop import Budget, Progress, rounds
+from prefrl.loop import Budget, Progress, exchange, rounds
 from prefrl.queries.schedule import Schedule
 from prefrl.recipes.candidates import build_candidates
 from prefrl.recipes.control import ControlSetup
 from prefrl.recipes.inheritance import without_inherited
 from prefrl.recipes.parts import build_callbacks, build_selector, build_teacher, require_true_reward
-from prefrl.recipes.people import Page
 from prefrl.recipes.reward import build_reward
 from prefrl.recipes.setup import TaskSetup
 from prefrl.recipes.store import Store
+from prefrl.recipes.teaching import Teaching
 from prefrl.recipes.text import TextSetup
 from prefrl.recipes.unused import warn_of_unused_in_training
 from prefrl.rewards.context import RewardContext
@@ -38,9 +39,9 @@ from prefrl.runs.hacking import HackingAlarm
 from prefrl.runs.logs import require_loggers
 from prefrl.runs.metrics import Meter
 from prefrl.runs.planning import Plan, require_objects
+from prefrl.runs.provenance import forget_peak
 from prefrl.runs.run import Alarm, Learning, Observers, Run
 from prefrl.runs.signals import Signals
-from prefrl.teachers.roles import PageTeacher, Simulating
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
     `cpus` is this job's share of the machine, where several run at once.
     """
     started = time.monotonic()
+    forget_peak()
     require_objects(plan)
     plan = without_inherited(plan)
     settings, objects, signals = plan.settings, plan.request.objects, Signals(plan.settings.checkpoint.grace_seconds)
@@ -74,12 +76,12 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
         )
         reward = build_reward(settings.reward, context, settings.env.as_dict().get("model"))
         learns, baseline = not reward.version, isinstance(reward, Baseline) and reward.reads_true_reward
-        labels = settings.labels if learns else 0
-        teacher = build_teacher(settings, objects.get("teacher"), lambda: setup.scoreboard.mean_reward())
-        simulated = labels > 0 and isinstance(teacher, Simulating) and teacher.needs_true_reward
-        page = Page(teacher, plan, stack, learns=learns) if isinstance(teacher, PageTeacher) else None
+        given = build_teacher(settings, objects.get("teacher"), lambda: setup.scoreboard.mean_reward())
+        teacher = Teaching(given, settings, signals, learns=learns)
+        labels, simulated = teacher.labels, teacher.simulated
+        teacher.prepare(plan.directory, stack, finished=bool(plan.summary))
         require_true_reward(settings, setup.has_reward, by_reward=baseline, by_teacher=simulated)
-        setup.start(asks=learns, fixed_horizon=not baseline, page=page.teacher.settings if page else None)
+        setup.start(asks=learns, fixed_horizon=not baseline, filming=teacher.filming)
 
         store = Store(settings, plan.directory, setup.signature)
         candidates, demos = build_candidates(settings, setup, simulated, store.add_demos)
@@ -95,11 +97,10 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
         )
         warn_of_unused_in_training(plan, setup, reward)
 
-        def record(answers: Sequence[Comparison]) -> None:
-            if not page:  # The page archives people's answers as they arrive.
-                with signals.held():
-                    store.archive.record(answers)
-
+        display = Display(budget.steps, labels, settings.progress, plan.directory.name if cpus else None)
+        parts = {"agent": agent, "selector": selector, "rng": rng, "play": setup.play}
+        parts |= teacher.join(store, progress, budget, display.say)
+        asking = teacher, reward, selector, candidates, store.dataset, teacher.record
         alarms: dict[str, Alarm] = {} if baseline else {"alarm": HackingAlarm(reward, budget.steps)}
         returns = setup.scoreboard.returns if setup.has_reward else None
         meter = Meter(reward, store.dataset, returns, started, setup.figures)
@@ -107,22 +108,23 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
             directory=plan.directory,
             settings=settings,
             learning=Learning(
-                rounds=rounds(
-                    agent, teacher, reward, selector, candidates, store.dataset, record, budget, progress, rng
-                ),
+                rounds=rounds(agent, *asking, budget, progress, rng),
+                exchange=lambda most: exchange(*asking, replace(budget, max_pending=most), progress, rng),
+                slow_teacher=teacher.is_slow,
                 budget=budget,
                 progress=progress,
                 dataset=store.dataset,
                 reward=reward,
                 save_reward=partial(_save_reward, reward),
-                parts={"agent": agent, "teacher": teacher, "selector": selector, "rng": rng, "play": setup.play},
+                parts=parts,
             ),
             outcome=setup,
             observers=Observers(
                 meter=meter,
                 alarms={**alarms, "failure": FailureAlarm(meter), "eviction": EvictionAlarm(store.dataset, progress)},
                 callbacks=build_callbacks(settings, objects.get("callbacks", ())),
-                display=Display(budget.steps, labels, settings.progress, plan.directory.name if cpus else None),
+                display=display,
+                summaries=[teacher.summary],
             ),
             signals=signals,
             facts={
@@ -134,11 +136,10 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
         )
         if not plan.summary:
             stack.enter_context(claimed(plan.directory))
-            _open(run, plan, store, undoable=page is not None)
+            _open(run, plan, store, undoable=teacher.is_slow)
             store.catch_up(progress, candidates, rng)
             outer.enter_context(signals.deferred())
-            if page and setup.illustrator:
-                page.open(run, store.archive, setup.illustrator)
+            teacher.open(setup.camera)
         yield run
 
 

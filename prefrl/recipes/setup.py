@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from prefrl.config.parts import HumanSettings
+from prefrl.config.parts import SlowSettings
 from prefrl.core import Agent, Candidates, RewardModel, Trajectory
+from prefrl.envs.camera import Camera
 from prefrl.envs.watch import Scoreboard
 from prefrl.formats.signature import Signature
 from prefrl.runs.run import Outcome
-from prefrl.teachers.human.teacher import Illustrator
 
 
 class TaskSetup(Outcome, Protocol):
@@ -27,10 +27,10 @@ class TaskSetup(Outcome, Protocol):
     """The steps that must be played before a fragment can be cut."""
     play: Candidates
     scoreboard: Scoreboard
-    illustrator: Illustrator | None
+    camera: Camera | None
 
-    def start(self, *, asks: bool, fixed_horizon: bool, page: HumanSettings | None) -> None:
-        """`asks` says whether fragments will be cut, and `page` whether people must be able to see them."""
+    def start(self, *, asks: bool, fixed_horizon: bool, filming: SlowSettings | None) -> None:
+        """`asks` says whether fragments will be cut, and `filming` how, if a teacher must be able to see them."""
 
     def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:
         """Returns the agent with the parts of its method, ready for the loop."""

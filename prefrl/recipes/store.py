@@ -9,7 +9,7 @@ from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates, Comparison
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.dataset import Dataset
-from prefrl.data.sources import checked
+from prefrl.data.sources import check_pair, checked
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.loop import Progress
@@ -51,6 +51,16 @@ class Store:
 
     def add_demos(self, comparisons: Sequence[Comparison]) -> None:
         self.archive.record(comparisons, "demos")
+        self.dataset.extend(comparisons)
+
+    def add_volunteered(self, comparisons: Sequence[Comparison]) -> None:
+        """Keeps comparisons that the teacher built itself. They do not count towards `labels`."""
+        for comparison in comparisons:
+            try:
+                check_pair(self._signature, comparison)
+            except UsageError as error:
+                raise UsageError(f"The teacher built a comparison that does not fit this task. {error}") from None
+        self.archive.record(comparisons, "volunteered")
         self.dataset.extend(comparisons)
 
     def catch_up(self, progress: Progress, candidates: Candidates, rng: np.random.Generator) -> None:

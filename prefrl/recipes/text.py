@@ -7,15 +7,14 @@ from typing import Any
 
 from prefrl.compute.hardware import Hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
-from prefrl.config.parts import HumanSettings, TextSettings
+from prefrl.config.parts import SlowSettings, TextSettings
 from prefrl.config.sections import TrainSettings, validated
 from prefrl.core import Agent, Candidates, RewardModel, Trajectory
+from prefrl.envs.camera import Camera
 from prefrl.envs.task import wrap
 from prefrl.errors import UsageError
 from prefrl.recipes.agent import is_sb3
 from prefrl.targets import instantiate, require_role, target_of
-from prefrl.teachers.human.clips import Transcripts
-from prefrl.teachers.human.teacher import Illustrator
 from prefrl.text.agent import TextAgent
 from prefrl.text.candidates import Siblings
 from prefrl.text.chat import Chat
@@ -24,7 +23,7 @@ from prefrl.text.loading import load, save_policy
 from prefrl.text.model import LanguageModel
 from prefrl.text.play import Player
 
-_SHARED = ("name", "model", "kwargs", "wrappers", "num_envs", "has_reward")
+_SHARED = ("name", "model", "kwargs", "wrappers", "num_envs", "has_reward", "instructions")
 """The keys of `env` that are not the task's own."""
 
 
@@ -58,9 +57,9 @@ class TextSetup:
         self.signature, self.has_reward = chat.signature, self._player.has_reward
         self.lengths, self.scoreboard = (1, self._policy.max_tokens), self._agent.scoreboard
         self.play: Candidates = Siblings(settings.window)
-        self.illustrator: Illustrator | None = Transcripts()
+        self.camera: Camera | None = None
 
-    def start(self, *, asks: bool, fixed_horizon: bool, page: HumanSettings | None) -> None:
+    def start(self, *, asks: bool, fixed_horizon: bool, filming: SlowSettings | None) -> None:
         """Does nothing, since a conversation is compared whole and can always be shown."""
 
     def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:

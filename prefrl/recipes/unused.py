@@ -49,10 +49,11 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     for key, role in replaced_keys(request).items():
         yield True, key, f"the {role} was given as an object"
     yield hasattr(request.objects.get("agent"), "n_envs"), "env.num_envs", "the agent has its own number"
-    asking = "teacher queries schedule max_pending"
+    asking = "teacher queries schedule max_pending wait_seconds"
     fitting = "labels labels_from queries_from dataset fragment_length window warmup_steps demo.share demo.preferred"
     yield reward.version, f"{asking} {fitting} method.pretrain", "a true or frozen reward learns nothing"
     yield not own.labels, asking, "labels=0 asks nothing"
+    yield "instructions" not in own.teacher.as_dict(), "env.instructions", "this teacher reads none"
     yield not own.demos, "demo", "there are no demos"
     yield own.queries_from, "window", "fragments are cut from queries_from"
     yield not own.method.pseudo_labels, "method.confidence", "method.pseudo_labels is 0"
@@ -75,7 +76,11 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     yield "id" in env and not env.get("horizon"), "env.on_end", "there is no env.horizon"
     yield not own.eval.episodes, "eval.deterministic eval.every", "eval.episodes is 0"
     yield not (setup.has_reward or env.get("success")), "eval.every", "the task has no reward to evaluate"
-    yield own.plays_text, "eval.max_steps teacher.cameras teacher.replay", "the task is text"
+    yield (
+        own.plays_text,
+        "eval.max_steps teacher.cameras teacher.replay teacher.frames teacher.frame_size",
+        "the task is text",
+    )
     yield not has_image(setup.signature.observation_space), " ".join(_pixels("agent")), "there are no images"
 
 

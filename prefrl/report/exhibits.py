@@ -27,7 +27,7 @@ from prefrl.report.groups import StoredRun
 from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.evaluation import play
-from prefrl.teachers.human.clips import SIDES, Clips, key_of
+from prefrl.teachers.slow.clips import SIDES, Clips, key_of
 from prefrl.video import clip_rate, write_video
 
 _SHOWN = 3
@@ -47,6 +47,8 @@ class Exhibit:
     observations: np.ndarray | None = None
     """The observations as (steps, numbers), where there is no picture."""
     remark: str = ""
+    fault: str = ""
+    """Why the video could not be drawn."""
 
 
 @dataclass
@@ -75,7 +77,7 @@ def exhibit(run: StoredRun) -> Exhibition:
                 shown.agent += [Exhibit(when.title(), messages=sample[when]) for when in ("before", "after")]
         elif "env" in run.config:
             _from_play(shown, run, reward)
-    except (UsageError, TrainingError) as error:
+    except Exception as error:  # The environment is the user's own code, and must not cost the rest of the report.
         shown.notes.append(f"The agent cannot be shown. {error}")
     return shown
 
@@ -83,7 +85,7 @@ def exhibit(run: StoredRun) -> Exhibition:
 def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> None:
     config, played = run.config, list[Trajectory]()
     with closing(build_task(validated(TrainSettings, config)).camera(_ENVS, replay=True)) as camera:
-        for caption, trained in (("Before: an untrained policy", False), ("After training", True)):
+        for caption, trained in (("Before: an untrained policy", False), (_stage(run), True)):
             pieces = _play(run, camera, trained)
             if reward:
                 pieces = [replace(piece, paid=reward.score([piece]).mean(axis=0)) for piece in pieces]
@@ -102,6 +104,13 @@ def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> No
             own += [_filmed(f"Learned return {np.sum(x.paid):+.2f}", x, camera) for x in chosen[:_SHOWN]]  # type: ignore[arg-type]
 
 
+def _stage(run: StoredRun) -> str:
+    """Returns the caption of the saved agent."""
+    if not any(line.get("reward_version") for line in run.metrics):
+        return "The saved agent, which has not been trained on any reward"
+    return "After training" if run.summary else "At its last checkpoint: the run is unfinished"
+
+
 def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
     model, seed = load_policy(run.path, CPU, trained)[0], derive_seed(run.config["seed"], "eval")
     deterministic = trained and run.config["eval"]["deterministic"]
@@ -112,8 +121,13 @@ def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
 
 
 def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
-    video = _video(camera.frames(steps), clip_rate(len(steps), camera.fps))
-    return Exhibit(caption, video, learned=steps.paid, true=steps.privileged.get("true_reward"))
+    plain = Exhibit(caption, learned=steps.paid, true=steps.privileged.get("true_reward"))
+    try:
+        return replace(plain, video=_video(camera.frames(steps), clip_rate(len(steps), camera.fps)))
+    except UsageError:
+        raise
+    except Exception as error:
+        return replace(plain, fault=f"{type(error).__name__}: {error}")
 
 
 def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble) -> None:
@@ -152,7 +166,7 @@ def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, rew
     if fragment.messages:
         return Exhibit(caption, messages=fragment.messages)
     plain = Exhibit(caption, learned=learned, true=fragment.true_rewards)
-    if clip := Clips(run.path).find(key_of(comparison.query.id), side):
+    if (clip := Clips(run.path).find(key_of(comparison.query.id), side)) and clip.suffix == ".mp4":
         return replace(plain, video=clip.read_bytes())
     for key, space in column_spaces(reward.signature.observation_space).items():
         if is_image(space):

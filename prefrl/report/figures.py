@@ -3,47 +3,54 @@
 import io
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from prefrl.report.groups import Group
+from prefrl.report.groups import BASELINE, Group
 from prefrl.report.statistics import Aggregate, curves, mean_with_interval
 
 _PALETTE = ("#2559c7", "#e07b00", "#0a9160", "#c2418f", "#56a8e0", "#a3362b", "#7b55c7", "#8a8f1c")
 _GREY = "#6b7280"
+_DASHES = ("-", (0, (5, 1.5, 1, 1.5)), (0, (1, 1.2)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)))
+_MARKERS = "osD^vPX"
 _METRICS = {
-    "true_return": ("True return", 1.0),
-    "eval_return": ("True return in evaluation", 1.0),
-    "success_rate": ("Success rate, %", 100.0),
-    "learned_reward": ("Learned return per step", 1.0),
-    "reward_accuracy": ("Accuracy on new labels, %", 100.0),
-    "teacher_error_estimate": ("Estimated share of wrong labels, %", 100.0),
-    "kl": ("KL to the starting model, nats", 1.0),
-    "labels": ("Labels", 1.0),
-    "rss_bytes": ("Memory, MB", 1e-6),
+    "true_return": ("True return", "Return per episode", 1.0),
+    "eval_return": ("True return in evaluation", "Return per episode", 1.0),
+    "success_rate": ("Success rate", "Share of episodes (%)", 100.0),
+    "learned_reward": ("Learned reward", "Mean reward per step", 1.0),
+    "reward_accuracy": ("Accuracy on new labels", "Share of labels (%)", 100.0),
+    "teacher_error_estimate": ("Estimated wrong labels", "Share of labels (%)", 100.0),
+    "kl": ("KL to the starting model", "Nats per conversation", 1.0),
+    "labels": ("Labels", "Labels given", 1.0),
+    "rss_bytes": ("Memory", "Resident memory (MB)", 1e-6),
 }
 _NOT_FOR_BASELINES = ("learned_reward", "labels")
+Styles = Mapping[str, Mapping[str, Any]]
 
 
-def colours(groups: Sequence[Group]) -> dict[str, str]:
-    """Returns a colour for each label, so that a setting looks the same in every task."""
-    labels = dict.fromkeys(x.label for x in groups if x.label != "reward=true")
-    return {"reward=true": _GREY, **{label: _PALETTE[i % len(_PALETTE)] for i, label in enumerate(labels)}}
+def styles(groups: Sequence[Group]) -> Styles:
+    """Returns each label's colour, dashes and marker, so that a setting looks the same in every task and in grey."""
+    labels = dict.fromkeys(x.label for x in groups if x.label != BASELINE)
+    rows = zip(labels, cycle(_PALETTE), cycle(_DASHES), cycle(_MARKERS))
+    own = {label: {"color": colour, "linestyle": dashes, "marker": marker} for label, colour, dashes, marker in rows}
+    return {BASELINE: {"color": _GREY, "linestyle": "--", "marker": "x"}, **own}
 
 
-def task_figures(groups: Sequence[Group], colour: Mapping[str, str]) -> dict[str, Figure]:
+def task_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
     """Returns, by name, the figures that have anything to show."""
-    figures = {metric: _over_steps(groups, metric, colour) for metric in _METRICS}
-    figures["return_against_labels"] = _over_labels(groups, colour)
+    figures = {metric: _over_steps(groups, metric, looks) for metric in _METRICS}
+    figures["return_against_labels"] = _over_labels(groups, looks)
     return {name: figure for name, figure in figures.items() if figure.axes[0].lines}
 
 
 def aggregate_figure(rows: Sequence[Aggregate]) -> Figure:
-    figure, axes = _blank("", "Interquartile mean of normalised return", (6.4, 0.9 + 0.45 * len(rows)))
+    figure, axes = _blank("", "Interquartile mean of normalised return", "Setting", (6.4, 0.9 + 0.45 * len(rows)))
     for place, row in enumerate(rows):
         axes.plot([row.low, row.high], [place, place], color=_PALETTE[0], linewidth=8, alpha=0.3)
         axes.plot(row.score, place, "o", color=_PALETTE[0])
@@ -64,51 +71,65 @@ def encoded(figure: Figure, kind: str, legend: bool = False) -> bytes:
     return file.getvalue()
 
 
-def _over_steps(groups: Sequence[Group], metric: str, colour: Mapping[str, str]) -> Figure:
-    title, factor = _METRICS[metric]
-    figure, axes = _blank(title, "Steps")
+def _over_steps(groups: Sequence[Group], metric: str, looks: Styles) -> Figure:
+    title, unit, factor = _METRICS[metric]
+    figure, axes = _blank(title, "Steps", unit)
     for group in groups:
         steps, values = curves(group, metric)
         if values.size and not (group.is_baseline and metric in _NOT_FOR_BASELINES):
-            _band(axes, steps, values * factor, group, colour)
+            _band(axes, steps, values * factor, group, looks)
     if metric in ("rss_bytes", "labels"):
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 
 
-def _over_labels(groups: Sequence[Group], colour: Mapping[str, str]) -> Figure:
+def _over_labels(groups: Sequence[Group], looks: Styles) -> Figure:
     """Plots the return during training against the labels, with the final evaluation as a dot."""
-    figure, axes = _blank("True return against labels", "Labels (dots: the final evaluation)")
+    figure, axes = _blank(
+        "True return against labels", "Labels (large marks: the final evaluation)", "Return per episode"
+    )
     for group in groups:
         steps, values = curves(group, "true_return")
         if values.size and not group.is_baseline:
-            _band(axes, curves(group, "labels", steps)[1].mean(axis=0), values, group, colour)
+            _band(axes, np.nanmean(curves(group, "labels", steps)[1], axis=0), values, group, looks)
             if final := group.final("true_return"):
                 labels = group.final("labels")
-                axes.plot(sum(labels) / len(labels), sum(final) / len(final), "o", color=colour[group.label])
+                axes.plot(sum(labels) / len(labels), sum(final) / len(final), **looks[group.label], markersize=9)
     for group in groups if axes.lines else ():
         if group.is_baseline and (final := group.final("true_return")):
-            axes.axhline(sum(final) / len(final), **_style(group, colour))
+            axes.axhline(sum(final) / len(final), **_style(group, looks), markersize=4)
     return figure
 
 
-def _band(axes: Axes, x: Any, values: Any, group: Group, colour: Mapping[str, str]) -> None:
+def _band(axes: Axes, x: Any, values: Any, group: Group, looks: Styles) -> None:
     mean, low, high = mean_with_interval(values)
-    axes.plot(x, mean, marker="o" if len(x) == 1 else None, **_style(group, colour))
-    axes.fill_between(x, low, high, color=colour[group.label], alpha=0.16, linewidth=0)
+    style, seeds = _style(group, looks), (~np.isnan(values)).sum(axis=0)
+    axes.plot(x, mean, markevery=max(len(x) // 6, 1), markersize=4, **style)
+    axes.fill_between(x, low, high, color=style["color"], alpha=0.16, linewidth=0)
+    for place in np.flatnonzero(np.diff(seeds)) + 1:  # From here on, fewer seeds are behind the line.
+        where: dict[str, Any] = {"xytext": (0, 14), "textcoords": "offset points", "ha": "center", "fontsize": 7}
+        line = {"arrowstyle": "-", "color": style["color"], "linewidth": 0.6}
+        axes.annotate(f"n={seeds[place]}", (x[place], mean[place]), color=style["color"], arrowprops=line, **where)
 
 
-def _style(group: Group, colour: Mapping[str, str]) -> dict[str, Any]:
-    label = textwrap.fill(group.label, 56).replace("$", r"\$")
-    return {"color": colour[group.label], "linestyle": "--" if group.is_baseline else "-", "label": label}
+def _style(group: Group, looks: Styles) -> dict[str, Any]:
+    return {**looks[group.label], "label": textwrap.fill(group.label, 56).replace("$", r"\$")}
 
 
-def _blank(title: str, x_label: str, size: tuple[float, float] = (3.9, 2.8)) -> tuple[Figure, Axes]:
+def legend_key(style: Mapping[str, Any]) -> Figure:
+    """Draws a short piece of a setting's line, which stands before its name in the report's table."""
+    figure = Figure((0.5, 0.16))
+    figure.add_axes((0, 0, 1, 1), frame_on=False, xticks=[], yticks=[]).plot([0, 0, 0], markevery=[1], **style)
+    return figure
+
+
+def _blank(title: str, x_label: str, y_label: str, size: tuple[float, float] = (3.9, 2.8)) -> tuple[Figure, Axes]:
     figure = Figure(size, layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
     axes.set_xlabel(x_label, color=_GREY)
+    axes.set_ylabel(y_label, color=_GREY)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color("#c5c9d1")
     axes.tick_params(length=0, labelsize=9, labelcolor="#3d434e")

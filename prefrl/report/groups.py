@@ -26,9 +26,18 @@ class StoredRun:
     """The summary, which is empty until the run has finished."""
 
     @property
+    def latest(self) -> dict[str, Any]:
+        """The summary or, until there is one, the same figures from the last round."""
+        if self.summary or not self.metrics:
+            return self.summary
+        return {**self.metrics[-1], "peak_rss_bytes": max(x.get("rss_bytes") or 0 for x in self.metrics)}
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What makes this run another experiment, with a short name for each role's class."""
         flat = {k: v for k, v in leaves(self.config).items() if not within(k, _UNNAMED)}
+        if "teacher.model" in flat:  # They are all that a model knows of its task.
+            flat["teacher.instructions"] = self.config["teacher"].get("instructions")
         kinds = {role: flat.pop(f"{role}._target_", "") for role in _ROLES}
         kinds["reward"] = flat.pop("reward.network._target_", kinds["reward"])
         names = {
@@ -42,6 +51,9 @@ class Group:
     task: str
     label: str
     runs: list[StoredRun]
+    """One run of each seed."""
+    duplicates: Sequence[StoredRun] = ()
+    """The further runs of those seeds, which are not counted."""
 
     @property
     def is_baseline(self) -> bool:
@@ -50,6 +62,10 @@ class Group:
     def final(self, key: str) -> list[float]:
         """Returns the figure of each run that has finished and measured it."""
         return [run.summary[key] for run in self.runs if run.summary.get(key) is not None]
+
+    def latest(self, key: str) -> list[float]:
+        """Returns the figure of the finished runs or, if there is none, the latest one of the others."""
+        return self.final(key) or [run.latest[key] for run in self.runs if run.latest.get(key) is not None]
 
 
 def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
@@ -73,9 +89,16 @@ def grouped(runs: Sequence[StoredRun]) -> list[Group]:
     groups = []
     for task, experiments in tasks.items():
         settings = [same[0].settings for same in experiments.values()]
-        own = [Group(task, _label(same[0].settings, settings), same) for same in experiments.values()]
+        own = [Group(task, _label(same[0].settings, settings), *_by_seed(same)) for same in experiments.values()]
         groups += sorted(own, key=lambda x: x.is_baseline)
     return groups
+
+
+def _by_seed(runs: Sequence[StoredRun]) -> tuple[list[StoredRun], list[StoredRun]]:
+    """Returns the run of each seed that has come furthest, and the others."""
+    furthest = sorted(runs, key=lambda run: (bool(run.summary), run.latest.get("steps", 0)))
+    kept = {run.path for run in {run.config["seed"]: run for run in furthest}.values()}
+    return [run for run in runs if run.path in kept], [run for run in runs if run.path not in kept]
 
 
 def baseline_of(learned: Group, groups: Sequence[Group]) -> Group | None:

@@ -23,11 +23,13 @@ class Aggregate:
 
 
 def mean_with_interval(values: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the mean over the first axis, which is that of the seeds, and the two ends of its interval."""
-    seeds = len(values)
-    weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES) / seeds
-    low, high = np.percentile(weights @ np.asarray(values), [2.5, 97.5], axis=0)
-    return np.mean(values, axis=0), low, high
+    """Returns the mean over the seeds, which are the first axis, and the ends of its interval. NaN is left out."""
+    seeds, known = len(values), ~np.isnan(values)
+    counts = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES)
+    with np.errstate(invalid="ignore"):  # A resample may have no seed that reaches a point.
+        resampled = counts @ np.nan_to_num(values) / (counts @ known)
+    low, high = np.nanpercentile(resampled, [2.5, 97.5], axis=0)
+    return np.nanmean(values, axis=0), low, high
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
@@ -45,15 +47,15 @@ def stratified_iqm(scores: Sequence[np.ndarray]) -> tuple[float, float, float]:
 
 
 def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Returns (points,) steps and (seeds, points) values, by default over the steps that every seed has."""
+    """Returns (points,) steps and (seeds, points) values, which are NaN where a seed has ended."""
     known = [[(x["steps"], x[metric]) for x in run.metrics if x.get(metric) is not None] for run in group.runs]
     series = [np.array(points, float).T for points in known if points]
     if not series:
         return np.empty(0), np.empty((0, 0))
     if at is None:
-        first, last = max(steps[0] for steps, _ in series), min(steps[-1] for steps, _ in series)
+        first, last = min(steps[0] for steps, _ in series), max(steps[-1] for steps, _ in series)
         at = np.linspace(first, last, _POINTS if last > first else 1)
-    return at, np.array([np.interp(at, steps, values) for steps, values in series])
+    return at, np.array([np.interp(at, steps, values, right=np.nan) for steps, values in series])
 
 
 def aggregates(groups: Sequence[Group]) -> list[Aggregate]:

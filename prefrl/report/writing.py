@@ -12,12 +12,13 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from prefrl.data.answers import agreement, read_answers
+from prefrl.data.answers import read_answers
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.formats.storage import replacing, write_text
-from prefrl.report.figures import aggregate_figure, colours, encoded, task_figures
+from prefrl.report.figures import aggregate_figure, encoded, legend_key, styles, task_figures
 from prefrl.report.groups import Group, StoredRun, grouped
 from prefrl.report.statistics import aggregates, mean_with_interval
+from prefrl.teachers.slow.opinions import Opinions, describe_agreement
 
 
 def write_report(
@@ -25,13 +26,13 @@ def write_report(
 ) -> None:
     """Writes the report, with clips of up to `clips` settings. `folder` gets the figures and the table."""
     groups = grouped(runs)
-    colour, rows = colours(groups), aggregates(groups)
+    looks, rows = styles(groups), aggregates(groups)
     tasks: dict[str, dict[str, Any]] = {x.task: {"groups": [], "shown": []} for x in groups}
     figures: dict[str, Figure] = {"aggregate": aggregate_figure(rows)} if rows else {}
     for own in groups:
         tasks[own.task]["groups"].append(own)
     for name, task in tasks.items():
-        task["figures"] = task_figures(task["groups"], colour)
+        task["figures"] = task_figures(task["groups"], looks)
         figures |= {f"{re.sub(r'[^a-z0-9]+', '-', name.lower())}-{key}": x for key, x in task["figures"].items()}
     for own in sorted(groups, key=lambda x: x.is_baseline)[:clips]:
         from prefrl.report.exhibits import exhibit
@@ -40,9 +41,10 @@ def write_report(
         tasks[own.task]["shown"].append((own, exhibit(own.runs[0])))
 
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    templates.filters |= {"data": _data, "svg": _svg, "line": _line, "spread": _spread, "people": _people}
+    templates.filters |= {"data": _data, "svg": _svg, "line": _line, "spread": _spread, "teacher": _teacher}
     page = templates.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    write_text(path, page.render(tasks=tasks, runs=runs, colour=colour, rows=rows, aggregate=figures.get("aggregate")))
+    keys = {label: legend_key(style) for label, style in looks.items()}
+    write_text(path, page.render(tasks=tasks, runs=runs, keys=keys, rows=rows, aggregate=figures.get("aggregate")))
     if folder:
         _write_for_papers(folder, figures, groups)
 
@@ -58,8 +60,19 @@ def _write_for_papers(folder: Path, figures: Mapping[str, Figure], groups: Seque
             for run in own.runs:
                 final = {key: run.summary.get(key) for key in ("steps", "labels")}
                 for line in [*run.metrics, {**final, "final_true_return": run.summary.get("true_return")}]:
-                    where = [own.task, own.label, run.config["seed"], run.path, line["steps"], line["labels"]]
-                    table.writerows([*where, k, v] for k, v in line.items() if v is not None and k not in final)
+                    where = [
+                        *map(_cell, (own.task, own.label)),
+                        run.config["seed"],
+                        _cell(run.path),
+                        line["steps"],
+                        line["labels"],
+                    ]
+                    table.writerows([*where, _cell(k), v] for k, v in line.items() if v is not None and k not in final)
+
+
+def _cell(text: object) -> str:
+    """Keeps a spreadsheet from reading a user's text as a formula."""
+    return re.sub(r"^(?=\s*[=+@-]|[\t\r])", "'", str(text))
 
 
 def _data(content: bytes, media_type: str) -> str:
@@ -89,8 +102,10 @@ def _number(value: Any) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _people(run: StoredRun) -> str:
+def _teacher(run: StoredRun) -> str:
+    """Says who gave a run's labels and how well they agree, unless the teacher was simulated."""
     answers = read_answers(Archive(run.path / ARCHIVE_FILE)) if (run.path / ARCHIVE_FILE).exists() else []
-    (agreed, twice), authors = agreement(answers), Counter(answer.author for answer in answers)
-    text = ", ".join(f"{name} ({count})" for name, count in authors.most_common())
-    return text + (f". They agree on {agreed} of the {twice} pairs that two of them answered" if twice else "")
+    figures = Opinions(answers).figures()
+    names = ", ".join(f"{name} ({count})" for name, count in Counter(figures["authors"]).most_common())
+    source = "are model-labelled, by" if run.config.get("teacher", {}).get("base_url") else "come from"
+    return " ".join([f"The labels of {run.path} {source} {names}.", *describe_agreement(figures)]) if answers else ""

@@ -48,6 +48,12 @@ class BatchLearner(Protocol):
 
 
 @runtime_checkable
+class Lagging(Protocol):
+    may_lag: bool
+    """Whether a fit may put off a costly part of its work until more answers have come. The run sets it."""
+
+
+@runtime_checkable
 class Baseline(Protocol):
     """A stand-in for a reward model, with which the length of an episode leaks nothing."""
 

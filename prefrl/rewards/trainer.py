@@ -42,7 +42,7 @@ class Trainer(Stateful):
     """`configs/reward/custom.yaml` explains the settings, and `docs/reward-learning.md` the method."""
 
     _STATE: ClassVar[tuple[str, ...]] = (
-        *("ensemble", "loss", "noise_filter", "teacher", "_labels", "_basis", "_learned_loss"),
+        *("ensemble", "loss", "noise_filter", "teacher", "_labels", "_basis", "_learned_loss", "may_lag"),
     )
 
     settings: TrainerSettings
@@ -67,7 +67,7 @@ class Trainer(Stateful):
         blended = isinstance(self.ensemble.networks[0], Blend)
         self._basis = BasisFit(self.ensemble, derive_seed(run.seed, "basis")) if blended else None
         self._learned_loss = self.criterion if isinstance(self.criterion, Checkpointed) else None
-        self._labels = 0
+        self._labels, self.may_lag = 0, False
 
     def _build_ensemble(self) -> Ensemble:
         settings, run = self.settings, self.run
@@ -169,7 +169,7 @@ class Trainer(Stateful):
 
     def _conclude(self, pool: Sequence[Comparison], added: int) -> None:
         if self._basis:
-            if self._basis.due(added):
+            if not self.may_lag or self._basis.due(added):
                 self._basis.fit(pool, added, self.criterion, self._judge_teacher)
             self.ensemble.normalise_by([side for c in pool[-_SCALING_PAIRS:] for side in c.query.open()])
         self.ensemble.version += 1

@@ -45,7 +45,7 @@ class Meter(Stateful):
 
     def measure(self, latest: Round) -> dict[str, Any]:
         """Call it before the reward is fitted to the round's answers."""
-        self._note(latest.answers)
+        self.note(latest.answers)
         now = time.monotonic()
         (steps, then), self._previous = self._previous, (latest.steps, now)
         predicted, labels = np.reshape(self._guesses, (-1, 2)).T
@@ -84,7 +84,8 @@ class Meter(Stateful):
         self.started -= state["wall_s"]
         self._previous = state["steps"], time.monotonic()
 
-    def _note(self, answers: Sequence[Comparison]) -> None:
+    def note(self, answers: Sequence[Comparison]) -> None:
+        """Adds answers that the reward has not been fitted to yet."""
         self._skipped.extend(answer.p_first is None for answer in answers)
         self._tied.extend(answer.p_first == 0.5 for answer in answers if answer.p_first is not None)
         decided = [(a.query, a.p_first > 0.5) for a in answers if a.p_first is not None and a.p_first != 0.5]

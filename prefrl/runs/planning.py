@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 from prefrl.config.keys import assign, leaves, within, without
+from prefrl.config.parts import WorkerSettings
 from prefrl.config.request import Request
 from prefrl.config.sections import RunSettings, TrainSettings
 from prefrl.errors import UsageError
@@ -20,6 +21,7 @@ from prefrl.runs.directory import (
     CONFIG_FILE,
     Origin,
     choose_directory,
+    read_metrics,
     read_run,
     read_summary,
     settings_of,
@@ -33,17 +35,17 @@ logger = logging.getLogger(__name__)
 Settings = TypeVar("Settings", bound=RunSettings, covariant=True)
 
 INCIDENTAL = (
-    *("run_dir", "device", "precision", "threads", "progress", "checkpoint", "rollouts.address"),
-    *(
-        f"teacher.{x}"
-        for x in ("instructions", "lead", "overlap", "lease_seconds", "host", "port", "replay", "cameras")
-    ),
+    *("run_dir", "device", "precision", "threads", "progress", "checkpoint", "rollouts.address", "wait_seconds"),
+    *(f"teacher.{x}" for x in ("instructions", "lead", "overlap", "repeat", "lease_seconds", "host", "port")),
+    *(f"teacher.{x}" for x in ("replay", "cameras", "concurrency", "base_url", "timeout_seconds", "retries")),
+    "env.instructions",
 )
 """These say where and how a run is carried out. They do not make it another experiment."""
 _MEASURING = ("eval", "wandb", "callbacks", "env.success", "rollouts.timeout")
 _BUDGETS = ("steps", "labels")
 _REPLACED = {"agent": ("agent",), "teacher": ("teacher",), "reward": ("reward.network", "reward.members")}
 """By role, the settings that an object from Python stands in for."""
+_BESIDE_A_FUNCTION = {f"teacher.{name}" for name in WorkerSettings.model_fields if name != "target_"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,9 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     settings = settings_of(_with_objects(values, request), request.command)
     after = leaves(plain(settings))
     changed = _differing(before, after)
-    if refused := [key for key in changed if not within(key, (*INCIDENTAL, *_MEASURING, *_BUDGETS))]:
+    # An endpoint may refuse a model only at the first query. Until one has answered, its settings can be corrected.
+    untried = ("teacher",) if "teacher.base_url" in before and not read_metrics(directory) else ()
+    if refused := [key for key in changed if not within(key, (*INCIDENTAL, *_MEASURING, *_BUDGETS, *untried))]:
         _refuse(directory, _listed([f"{key} was {before.get(key)} and is now {after.get(key)}" for key in refused]))
     if kept := [key for key in untyped if not within(key, INCIDENTAL)]:
         differences = _listed([f"{key}={before[key]} (now {plain(today.get(key))})" for key in kept])
@@ -137,6 +141,8 @@ def _require_same_choices(
 def _with_objects(values: dict[str, Any], request: Request) -> dict[str, Any]:
     """Names the caller's objects in the settings, in place of the defaults that they replace."""
     named = {role: {"_target_": plain(part)} for role, part in request.objects.items() if role in _REPLACED}
+    if "teacher" in named:
+        named["teacher"] |= {k: x for k, x in values["teacher"].items() if f"teacher.{k}" in _BESIDE_A_FUNCTION}
     if "reward" in named:
         named["reward"] = {**values["reward"], "network": named["reward"], "members": 1}
     return {**values, **named}
@@ -145,7 +151,7 @@ def _with_objects(values: dict[str, Any], request: Request) -> dict[str, Any]:
 def replaced_keys(request: Request) -> dict[str, str]:
     """Returns the typed keys that a Python object stands in for, each with that object's role."""
     roles = request.objects.keys() & _REPLACED.keys()
-    return {key: role for role in roles for key in request.typed_keys if within(key, _REPLACED[role])}
+    return {key: role for role in roles for key in request.typed_keys - _BESIDE_A_FUNCTION if within(key, _REPLACED[role])}
 
 
 def _unrebuildable(request: Request) -> list[str]:

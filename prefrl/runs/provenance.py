@@ -1,5 +1,6 @@
 """What a result was made with."""
 
+import ctypes
 import json
 import platform
 import subprocess
@@ -50,6 +51,14 @@ def commit() -> str | None:
         origin = json.loads(metadata.distribution("prefrl").read_text("direct_url.json") or "{}")
         return origin.get("vcs_info", {}).get("commit_id")
     return None
+
+
+def forget_peak() -> None:
+    """Frees what an earlier job in this process has left, and has Linux measure the peak memory from now on."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def peak_rss() -> int:

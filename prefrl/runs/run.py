@@ -13,11 +13,13 @@ import numpy as np
 import torch
 
 from prefrl.config.sections import TrainSettings
-from prefrl.core import RewardModel
+from prefrl.core import Comparison, RewardModel
 from prefrl.data.dataset import Dataset
 from prefrl.errors import TrainingError
 from prefrl.formats.state import capture, has_state, restore
 from prefrl.loop import Budget, Progress, Round, fit_to_news
+from prefrl.rewards.roles import Lagging
+from prefrl.runs.closing import describe_evaluation, describe_teacher
 from prefrl.runs.callbacks import Callback, RunView, added_metrics
 from prefrl.runs.checkpoints import Checkpoints
 from prefrl.runs.directory import write_summary
@@ -27,9 +29,10 @@ from prefrl.runs.metrics import Meter
 from prefrl.runs.provenance import commit, peak_rss, versions
 from prefrl.runs.signals import Signals
 from prefrl.targets import plain
-from prefrl.text.evaluation import describe
 
 logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
 
 
 class Alarm(Protocol):
@@ -59,6 +62,9 @@ class Learning:
     """The loop, and the parts that it changes."""
 
     rounds: Iterable[Round]
+    exchange: Callable[[int], Sequence[Comparison]]
+    """Takes the teacher's answers outside of a round. New queries are asked only while fewer than so many are open."""
+    slow_teacher: bool
     budget: Budget
     progress: Progress
     dataset: Dataset
@@ -76,6 +82,8 @@ class Observers:
     alarms: Mapping[str, Alarm]
     callbacks: Sequence[Callback]
     display: Display
+    summaries: Sequence[Callable[[], Mapping[str, Any]]]
+    """Each returns further entries for the summary."""
 
 
 @dataclass(kw_only=True)
@@ -113,6 +121,7 @@ class Run:
         try:
             stopped_early = self._train(on_round)
             evaluation = self.outcome.evaluate()
+            self._await_answers()
         except BaseException as error:
             display.say(f"Stopped. To resume, run the same command, or: prefrl resume {self.directory}")
             if isinstance(error, torch.cuda.OutOfMemoryError):
@@ -127,11 +136,19 @@ class Run:
         budget = self.learning.budget
         if progress.labels < (wanted := budget.labels_due(budget.steps)) and not stopped_early:
             logger.warning("Only %d of %d labels were given before the steps ran out.", progress.labels, wanted)
+        if progress.pending:
+            logger.warning("%d queries were left open. A larger wait_seconds waits longer.", len(progress.pending))
         if not self.learning.reward.version:
             logger.warning("No comparison was answered other than by a skip, so the agent has not been trained.")
+        elif not (self.last["reward_version"] or stopped_early):
+            logger.warning(
+                "The first labels came only in the last round, so the agent has not been trained. Raise steps, or "
+                "lower warmup_steps."
+            )
         summary = {
             "steps": progress.steps,
             "labels": progress.labels,
+            "open_queries": len(progress.pending),
             "wall_s": time.monotonic() - meter.started,
             "true_return": _mean_return(evaluation),
             **evaluation,
@@ -139,13 +156,14 @@ class Run:
             "teacher_error_estimate": self.last.get("teacher_error_estimate"),
             "reward_hacking_at": None,
             **{key: value for alarm in self.observers.alarms.values() for key, value in alarm.summary().items()},
+            **{key: value for entries in self.observers.summaries for key, value in entries().items()},
             "stopped_by_callback": stopped_early,
             "peak_rss_bytes": max(meter.peak_rss, peak_rss()),
             **self.facts,
             **origin,
         }
         summary = write_summary(self.directory, summary)
-        for line in describe_evaluation(evaluation):
+        for line in [*describe_teacher(summary.get("teacher", {})), *describe_evaluation(evaluation)]:
             display.say(line)
         display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
         return summary
@@ -154,8 +172,14 @@ class Run:
         """Returns whether a callback ended the run."""
         learning, display, stopping = self.learning, self.observers.display, False
         with closing(display), logs(self.directory, self.settings, learning.progress.steps) as log:
+            if learning.slow_teacher and 0 < learning.progress.steps < learning.budget.steps:
+                # A run that was stopped while it waited for answers goes back to waiting, and spends no steps.
+                self.observers.meter.note(learning.exchange(learning.budget.max_pending))
+                self._stop_if_signalled()
             for latest in learning.rounds:
                 stopping = self._observe(latest)
+                if isinstance(learning.reward, Lagging):
+                    learning.reward.may_lag = not (stopping or learning.slow_teacher or self._has_all_labels())
                 with self.signals.held():
                     log(self.last)
                     display.show(self.last)
@@ -166,12 +190,36 @@ class Run:
                 if stopping:
                     fit_to_news(learning.reward, learning.dataset, learning.progress)
                     break
-                if self.signals:
-                    if not saved:
-                        self._checkpoint()
-                    self.signals.stop()
+                self._stop_if_signalled(saved)
         self._checkpoint()
         return stopping
+
+    def _has_all_labels(self) -> bool:
+        budget, progress = self.learning.budget, self.learning.progress
+        return progress.steps >= budget.steps or progress.labels >= budget.labels_due(budget.steps)
+
+    def _stop_if_signalled(self, saved: bool = False) -> None:
+        if self.signals:
+            if not saved:
+                self._checkpoint()
+            self.signals.stop()
+
+    def _await_answers(self) -> None:
+        """Waits for the open queries while their answers keep coming, and fits the reward to all that are stored."""
+        learning, progress, patience = self.learning, self.learning.progress, self.settings.wait_seconds
+        before, deadline = (progress.labels, learning.dataset.added), time.monotonic() + patience
+        if progress.pending and patience:
+            self.observers.display.say(f"Waiting for the answers to {len(progress.pending)} open queries.")
+        while progress.pending or learning.slow_teacher:
+            if learning.exchange(0):
+                deadline = time.monotonic() + patience
+            if not progress.pending or time.monotonic() >= deadline:
+                break
+            self._stop_if_signalled()
+            time.sleep(_POLL_SECONDS)
+        if (progress.labels, learning.dataset.added) != before:
+            fit_to_news(learning.reward, learning.dataset, progress)
+            self._checkpoint()
 
     def _observe(self, latest: Round) -> bool:
         """Measures the round into `last`, and returns whether a callback has asked to stop."""
@@ -210,13 +258,3 @@ class Run:
 
 def _mean_return(evaluation: Mapping[str, Any]) -> float | None:
     return float(np.mean(evaluation["true_returns"])) if evaluation.get("true_returns") else None
-
-
-def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
-    lines = [describe(result)] if "samples" in result else []
-    if returns := result["true_returns"]:
-        spread = f"deviation {brief(np.std(returns))} over {len(returns)} episodes" if returns[1:] else "one episode"
-        lines.append(f"Evaluation: true return {brief(np.mean(returns))} ({spread})")
-    if result.get("success_rate") is not None:
-        lines.append(f"Evaluation: success in {result['success_rate']:.0%} of the episodes")
-    return lines

@@ -1,11 +1,15 @@
 """What a teacher may need beyond `core.Teacher`. A recipe asks for a role, and never for a class."""
 
-from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
-from prefrl.config.parts import HumanSettings
-from prefrl.teachers.human.query_queue import QueryQueue
-from prefrl.teachers.human.teacher import Illustrator, Training
+from prefrl.config.parts import SlowSettings
+from prefrl.core import Query, Teacher
+from prefrl.data.archive import Archive
+from prefrl.envs.camera import Camera
 
 
 @runtime_checkable
@@ -15,14 +19,54 @@ class Simulating(Protocol):
     needs_true_reward: bool
 
 
+class Training(Protocol):
+    """The run, as far as the answers of a slow teacher bear on it."""
+
+    labels: int
+    """The number of labels that the run wants in all."""
+
+    def catch_up(self, open_queries: Sequence[Query]) -> None:
+        """Takes note of what has changed in the archive since the last checkpoint."""
+
+    def reopen(self, query: Query) -> None:
+        """Forgets the answer to a query, if it has been counted."""
+
+    def withdraw(self, query_id: str) -> None:
+        """Stops waiting for the answer to a query."""
+
+    def must_wait(self) -> bool: ...
+
+    def has_finished(self) -> bool: ...
+
+    def say(self, message: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a slow teacher gets from its run."""
+
+    archive: Archive
+    camera: Camera | None
+    """It is None for text, and for a teacher who does not look."""
+    training: Training
+
+
 @runtime_checkable
-class PageTeacher(Protocol):
-    """A teacher whose answers come through the labelling page, which archives them as they arrive."""
+class SlowTeacher(Protocol):
+    """A teacher who answers beside the training, and archives each answer as it arrives."""
 
-    settings: HumanSettings
+    @property
+    def settings(self) -> SlowSettings: ...
 
-    def attach(
-        self, queue: QueryQueue, illustrator: Illustrator, training: Training, on_pause: Callable[[], None]
-    ) -> None: ...
+    @property
+    def looks(self) -> bool:
+        """Whether it needs pictures of the fragments."""
 
-    def close(self) -> None: ...
+    def prepare(self, directory: Path, stack: ExitStack) -> None:
+        """Refuses whatever can be known to fail, before the run has written anything."""
+
+    def start(self, lesson: Lesson, stack: ExitStack) -> Teacher:
+        """Begins to take queries, and returns the teacher for the loop."""
+
+    def summary(self) -> dict[str, Any]:
+        """Returns the entries that it adds to the run's summary."""

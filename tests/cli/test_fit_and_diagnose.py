@@ -39,7 +39,7 @@ def test_held_out_comparisons_are_not_trained_on(cli):
     rng = np.random.default_rng(0)
     noise = [prefrl.Comparison(c.query, float(rng.integers(2))) for c in toys.comparisons(120)]
     write_comparisons(Path("noise.npz"), toys.VECTORS, noise)
-    cli("fit data=noise.npz holdout=0.5 reward.members=1 reward.updates_per_label=5 run_dir=fitted")
+    cli("fit data=noise.npz holdout=0.5 learner=classic reward.members=1 reward.updates_per_label=5 run_dir=fitted")
     assert json.loads(Path("fitted/summary.json").read_text())["reward_accuracy"] < 0.7
     assert json.loads(cli("diagnose fitted --json")[1])["accuracy"] > 0.65
 

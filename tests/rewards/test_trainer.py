@@ -82,9 +82,11 @@ def test_rewards_keep_their_sign_where_the_horizon_varies():
     assert np.array_equal(np.sign(scaled), np.sign(reward.score(fresh)))
 
 
-def test_one_pair_is_enough_to_fit():
-    reward, (only,) = fitted(1, updates_per_label=30), toys.comparisons(1)
-    assert reward.prefer([(only.query.first.open(), only.query.second.open())]) == pytest.approx(only.p_first, abs=0.1)
+@pytest.mark.parametrize(("basis", "doubt"), [(False, 0.1), (True, 0.3)])
+def test_one_pair_is_enough_to_fit(basis, doubt):
+    """Draws from a posterior keep some doubt after one answer that may be wrong."""
+    reward, (only,) = fitted(1, updates_per_label=30, basis=basis), toys.comparisons(1)
+    assert reward.prefer([only.query.open()]).mean() == pytest.approx(only.p_first, abs=doubt)
 
 
 def test_nan_in_the_weights_is_named():

@@ -43,7 +43,7 @@ def test_accuracy_is_measured_before_training_on_the_answers(train):
     rng, box = np.random.default_rng(0), toys.spaces.Box(-1, 1, (30,))
     result = train(
         lambda: toys.Noise(box, toys.spaces.Discrete(2)),
-        {"reward.updates_per_label": 3, "round_steps": 256},
+        {"learner": "classic", "reward.updates_per_label": 3, "round_steps": 256},
         teacher=lambda a, b: rng.integers(2),
         steps=2048,
         labels=60,

@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.nn.functional import cross_entropy, mse_loss
 
 from prefrl.agents.sb3 import internals
-from prefrl.agents.sb3.units import standardise_by
+from prefrl.agents.sb3.units import freeze_statistics, standardise_by
 from prefrl.compute.randomness import GlobalStream
 from prefrl.core import Trajectory, from_columns
 from prefrl.errors import UsageError
@@ -30,6 +30,7 @@ def clone(model: BaseAlgorithm, demos: Sequence[Trajectory], updates: int, seed:
     if stacked or hasattr(policy, "lstm_actor"):
         raise UsageError("A policy with memory cannot be cloned from single steps. Add demo.clone_updates=0.")
     standardise_by(model, demos)
+    freeze_statistics(model)  # Other statistics would change what the clone does.
     optimizer = torch.optim.Adam(policy.parameters(), _LEARNING_RATE)
     policy.set_training_mode(True)
     with GlobalStream(seed, model.device).active():

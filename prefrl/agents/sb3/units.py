@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from torch import Tensor, nn
 
-from prefrl.compute.encoders import Encoder, observe
+from prefrl.compute.encoders import Encoder, Standardised, observe
 from prefrl.core import Trajectory
 
 _ORDINARY_REACH = (0.25, 4.0)
@@ -21,6 +21,12 @@ def standardise_by(model: BaseAlgorithm, played: Sequence[Trajectory]) -> None:
     for encoder in model.policy.modules():
         if isinstance(encoder, Encoder):
             observe(encoder, [x.observations for x in played])
+
+
+def freeze_statistics(model: BaseAlgorithm) -> None:
+    for part in model.policy.modules():
+        if isinstance(part, Standardised):
+            part.freeze()
 
 
 def needs_scaling(space: Space) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 _REACH = 3.0
 """Beyond about this many deviations, an input grows only logarithmically."""
 _CURVE_WAVES, SURFACE_WAVES, _RANDOM_WAVES = 12, 7, 128
+_PRODUCTS = 256
 _NEAR_ZERO = (0.01, 0.1, 1.0)
 """The widths, in deviations, of the functions that single out an input's zero."""
 
@@ -18,7 +19,8 @@ class Basis(nn.Module):
 
     The first `levels` inputs are observations and actions. The others are the changes of the observations over the
     step, which get only lines and parabolas. The families `line`, `parabola`, `curve` and `notch` have a group per
-    input, `surface` has one per pair of inputs, and `field` is a single group over all of them.
+    input, `surface` has one per pair of inputs, and `field` is a single group over all of them. So is `response`,
+    which multiplies the action with the observation on which it was chosen.
     """
 
     centre: Tensor
@@ -26,6 +28,7 @@ class Basis(nn.Module):
     frequencies: Tensor
     phases: Tensor
     pairs: Tensor
+    products: Tensor
 
     def __init__(self, levels: int, changes: int, max_pairs: int) -> None:
         super().__init__()
@@ -37,6 +40,8 @@ class Basis(nn.Module):
         self.register_buffer("frequencies", torch.randn(levels, _RANDOM_WAVES) / tails / (0.7 * math.sqrt(levels)))
         self.register_buffer("phases", 2 * math.pi * torch.rand(_RANDOM_WAVES))
         self.register_buffer("pairs", torch.zeros(max_pairs, 2, dtype=torch.int64))
+        products = torch.cartesian_prod(torch.arange(changes), torch.arange(changes, levels))
+        self.register_buffer("products", products[torch.randperm(len(products))[:_PRODUCTS]])
         for name, values in self.expand(torch.zeros(1, 1, self.size), torch.ones(1, 1), self.pairs).items():
             self.register_buffer(f"{name}_weights", torch.zeros(values.shape[1:]))
 
@@ -58,12 +63,15 @@ class Basis(nn.Module):
         orders = torch.arange(_CURVE_WAVES + 1, device=inputs.device)
         waves = torch.cos(places[..., None] * (math.pi * orders))
         sizes = (inputs / self.spread)[..., : self.levels, None].abs()
+        seen, chosen = self.products.T
+        before = (inputs[..., seen] - inputs[..., self.levels + seen] - self.centre[seen]) / self.spread[seen]
         per_step = {
             "line": scores[..., None],
             "parabola": torch.stack([scores, scores.square()], dim=-1),
             "curve": waves[..., 1:],
             "notch": 1 / (1 + (sizes / inputs.new_tensor(_NEAR_ZERO)).square()),
             "field": torch.cos(levels @ self.frequencies + self.phases)[:, :, None],
+            "response": (_REACH * torch.asinh(before / _REACH) * scores[..., chosen])[:, :, None],
         }
         sums = {name: (weights[:, None] @ x.flatten(2)).view(len(x), *x.shape[2:]) for name, x in per_step.items()}
         sums["curve"] = sums["curve"] / orders[1:]

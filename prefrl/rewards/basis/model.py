@@ -28,7 +28,7 @@ MAX_PAIRS = 4_096
 _SEARCHED_PAIRS, _SEARCHED_INPUTS, _SURFACES = 320, 24, 6
 _FIRST_STEPS, _LATER_STEPS = 60, 20
 _GROWTH = 0.05
-"""The weights are fitted again once the comparisons have grown by this share, so that time grows with the labels."""
+"""While labels stream in, the weights are fitted again once they have grown by this share, which bounds the time."""
 
 
 def suits(signature: Signature) -> bool:
@@ -141,7 +141,7 @@ class BasisFit(Stateful):
                 prior, column.split([int(used[k].sum()) * features[k].shape[2] for k in prior]), strict=True
             ):
                 weights = torch.zeros_like(deviations[name])
-                weights[used[name]] = own.view(-1, weights.shape[1])
+                weights[used[name]] = own.view_as(weights[used[name]])
                 member.basis.set_weights({name: weights * deviations[name] * prior[name][:, None]})
 
     def _features(

@@ -1,7 +1,7 @@
 """Finds out which groups of basis functions the reward is made of, by Gibbs sampling of the prior.
 
 The prior is a sum. A few *slots* each hold one group or nothing, as in SuSiE (Wang et al. 2020), which suits a reward
-that depends on few inputs. Beside them, four *blankets* spread a little variance over all inputs, which suits one that
+that depends on few inputs. Beside them, five *blankets* spread a little variance over all inputs, which suits one that
 depends on many. The network's share is sampled too.
 """
 
@@ -21,14 +21,14 @@ SLOTS = 5
 _AMPLITUDE = 6.0
 """The typical gap, in log-odds, that a group of strength 1 makes between two fragments."""
 _STRENGTHS = (0.5, 1.0, 2.0)
-_SLOT_PRIOR = {"line": 0.25, "parabola": 0.1, "curve": 0.1, "notch": 0.05, "surface": 0.2}
+_SLOT_PRIOR = {"line": 0.2, "parabola": 0.1, "curve": 0.1, "notch": 0.05, "surface": 0.3}
 """A slot is empty with the remaining probability."""
-_BLANKETS = {"line": 0.5, "parabola": 0.3, "curve": 0.3, "field": 0.3}
+_BLANKETS = {"line": 0.5, "parabola": 0.3, "curve": 0.3, "field": 0.3, "response": 0.4}
 _BLANKET_STRENGTHS = (0.05, 0.5, 1.0, 2.0)
 _CHANGES = 0.4
 """In a blanket, the strength of an observation's change relative to that of its level."""
 _NETWORK_SHARES = (0.02, 0.1, 0.25, 0.5, 1.0)
-_ROUGHNESS = 0.5
+_ROUGHNESS = 0.25
 _CANDIDATES = 64
 """The most groups of one family that a step compares."""
 

@@ -1,4 +1,4 @@
-"""People as the teacher: a queue of open queries, a server in front of it, and a page."""
+"""People as the teacher: a server in front of the queue of open queries, and a page."""
 
 from prefrl.teachers.human.teacher import Human
 

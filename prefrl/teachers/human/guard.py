@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from prefrl.teachers.human.address import EVERY_INTERFACE, Address
-from prefrl.teachers.human.query_queue import Refusal
+from prefrl.teachers.slow.query_queue import Refusal
 
 
 def refuse(_: Request, error: Exception) -> JSONResponse:

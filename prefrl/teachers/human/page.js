@@ -2,14 +2,23 @@
 const $ = (id) => document.getElementById(id);
 const token = new URLSearchParams(location.search).get("token");
 const PLACES = ["left", "right"];
-const KEYS = { arrowleft: "left", arrowright: "right", arrowdown: "tie", arrowup: "skip", u: "undo", r: "replay", s: "speed" };
-const SAID = { left: "left is better", right: "right is better", tie: "equally good", skip: "can’t tell" };
-const STATES = { training: "The agent is training.", paused: "Training waits for answers.", stopped: "The run is stopped. Answers are kept for when it resumes." };
+const KEYS = { arrowleft: "left", arrowright: "right", e: "tie", c: "skip", u: "undo", r: "replay", s: "speed" };
+const FILM_KEYS = { arrowdown: "tie", arrowup: "skip" }; // Beside text, these keys scroll.
+const STATES = {
+  training: "The agent is training.",
+  paused: "Training waits for answers.",
+  stopped: "The run is stopped. Answers are kept for when it resumes.",
+  finished: "The run has finished.",
+};
 const SPEEDS = [1, 2, 0.25, 0.5];
+const LOOK_MS = 500; // An answer that comes sooner than this was meant for the pair before.
+const AWAY_MS = 10 * 60 * 1000; // After so long without a sign of life, the page's pairs are left to others.
 
 let author = localStorage.getItem("prefrl-author") || `guest-${Math.random().toString(36).slice(2, 6)}`;
 let pairs = []; // The one on show, then the one loaded ahead.
-let shown, status, restart, offline = false, busy = false, fetching = false, speed = 0;
+let shown, status, restart, looking, active = Date.now(), speed = 0;
+let offline = false, busy = false, fetching = false, renaming = Promise.resolve();
+const given = []; // The ids that this page has answered, so that an undo takes back what it seems to.
 
 async function call(route, fields) {
   const options = { method: "POST", body: JSON.stringify({ author, ...fields }), headers: { authorization: `Bearer ${token}` } };
@@ -23,7 +32,7 @@ async function call(route, fields) {
 async function loadClip(address) {
   const response = await fetch(address);
   if (!response.ok) throw Object.assign(new Error((await response.json()).error), { status: response.status });
-  if (response.headers.get("content-type").includes("json")) return conversation(await response.json());
+  if (response.headers.get("content-type").includes("json")) return (await response.json()).messages;
   const video = Object.assign(document.createElement("video"), { muted: true, playsInline: true, preload: "auto" });
   video.src = URL.createObjectURL(await response.blob());
   video.onended = loop;
@@ -35,10 +44,10 @@ async function loadClip(address) {
   return video;
 }
 
-function conversation({ messages }) {
+function conversation(messages) {
   const box = Object.assign(document.createElement("div"), { className: "conversation", tabIndex: 0 });
   for (const { role, content } of messages) {
-    const line = Object.assign(document.createElement("p"), { textContent: content });
+    const line = Object.assign(document.createElement("p"), { textContent: content.trim() && content });
     line.dataset.role = role;
     line.classList.toggle("own", role === "assistant" || role === "completion");
     box.append(line);
@@ -46,9 +55,21 @@ function conversation({ messages }) {
   return box;
 }
 
-const load = async (pair) => ({ id: pair.id, clips: await Promise.all(PLACES.map((place) => loadClip(pair[place]))) });
+// The messages that two conversations begin with are shown once, above them.
+async function load({ id, ...addresses }) {
+  const clips = await Promise.all(PLACES.map((place) => loadClip(addresses[place])));
+  if (!Array.isArray(clips[0])) return { id, clips };
+  let shared = 0;
+  const same = (index) => JSON.stringify(clips[0][index]) === JSON.stringify(clips[1][index]);
+  while (clips.every((messages) => shared < messages.length - 1) && same(shared)) shared++;
+  const prompt = shared ? conversation(clips[0].slice(0, shared)) : null;
+  return { id, prompt, clips: clips.map((messages) => conversation(messages.slice(shared))) };
+}
+
 const videos = () => (shown?.clips ?? []).filter((clip) => clip instanceof HTMLVideoElement);
+const ended = () => status && (status.closing || status.state === "finished");
 const done = () => status && status.labels >= status.budget;
+const present = () => !document.hidden && Date.now() - active < AWAY_MS;
 const say = (text) => ($("message").textContent = text);
 
 function replay() {
@@ -66,16 +87,38 @@ function loop() {
   if (videos().every((video) => video.ended)) restart = setTimeout(replay, 350);
 }
 
+function wording(choice) {
+  if (!PLACES.includes(choice)) return choice === "tie" ? "equally good" : "can’t tell";
+  const stacked = getComputedStyle(document.querySelector(".stacked")).display !== "none";
+  return `${stacked ? { left: "top", right: "bottom" }[choice] : choice} is better`;
+}
+
+function allowAnswers(allowed) {
+  for (const button of document.querySelectorAll(".answer")) button.setAttribute("aria-disabled", !allowed);
+  $("pair").dataset.ready = allowed;
+}
+
+// Answers are taken once both clips have had a picture on the screen for a moment.
+function awaitLook() {
+  clearTimeout(looking);
+  allowAnswers(false);
+  const visible = !document.hidden && videos().every((video) => video.readyState >= video.HAVE_CURRENT_DATA);
+  if (shown) looking = visible ? setTimeout(allowAnswers, LOOK_MS, true) : setTimeout(awaitLook, 30);
+}
+
 function render() {
   if (shown !== pairs[0]) {
     shown = pairs[0];
     PLACES.forEach((place, index) => $(place).replaceChildren(shown?.clips[index] ?? ""));
+    $("prompt").replaceChildren(shown?.prompt ?? "");
+    $("prompt").hidden = !shown?.prompt;
+    if (shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
     const [video] = videos();
-    const shape = video ? video.videoWidth / video.videoHeight : 9;
-    $("pair").style.setProperty("--shape", shape);
-    $("pair").classList.toggle("wide", shape > 1.2);
+    if (shown) $("pair").classList.toggle("wide", !video || video.videoWidth > 1.2 * video.videoHeight);
     $("pair").dataset.id = shown?.id ?? "";
+    scrollTo(0, 0);
     replay();
+    awaitLook();
   }
   $("pair").hidden = $("neither").hidden = !shown;
   $("notice").hidden = !!shown;
@@ -83,16 +126,20 @@ function render() {
   if (!status) return;
   $("instructions").textContent = status.instructions;
   $("count").textContent = `${status.labels} of ${status.budget} labels`;
-  $("state").textContent = !offline ? STATES[status.state] : done() ? "The run has ended." : "Not connected.";
+  $("state").textContent = offline && !ended() ? "Not connected." : STATES[status.state];
   $("progress").value = status.labels / (status.budget || 1);
   const people = Object.entries(status.authors).map(([name, count]) => `${name} ${count}`);
-  if (status.answered_twice) people.push(`agreement ${Math.round(100 * status.agreement)}% on ${status.answered_twice} pairs`);
+  const share = (value, count) => `${Math.round(100 * value)}% of ${count} pairs`;
+  if (status.answered_twice) people.push(`agreement with others on ${share(status.agreement, status.answered_twice)}`);
+  if (status.repeated) people.push(`with oneself on ${share(status.self_agreement, status.repeated)}`);
   $("people").textContent = people.length > 1 ? people.join(" · ") : "";
 }
 
 function notice() {
-  if (done()) return "That was the last pair. Thank you. Once training ends, “prefrl report” shows what was learned.";
+  if (status?.state === "finished") return "The run has finished. Thank you. “prefrl report” shows what was learned.";
+  if (status?.closing) return "The run was stopped. This page reconnects when it resumes.";
   if (offline) return "The run cannot be reached. This page reconnects when it is back.";
+  if (done()) return "That was the last pair. Thank you. Once training ends, “prefrl report” shows what was learned.";
   if (status?.state === "stopped" && !status.open) return "No pair is left. Resume the run for more.";
   return "No pair is waiting. The next one will appear here.";
 }
@@ -102,12 +149,15 @@ async function fill() {
   fetching = true;
   try {
     do {
-      const { pair } = await (pairs.length < 2 ? call("next", { holding: pairs.map(({ id }) => id) }) : refresh());
+      await renaming;
+      const holding = present() ? pairs.map(({ id }) => id) : [];
+      const { pair } = await call(present() && pairs.length < 2 ? "next" : "hold", { holding });
       if (offline) say("");
       offline = false;
-      if (!pair) break;
+      if (status.closing) pairs.forEach(drop);
+      if (!pair || status.closing) break;
       const loaded = await load(pair);
-      if (!pairs.some(({ id }) => id === pair.id)) pairs.push(loaded);
+      if (!pairs.some(({ id }) => id === pair.id) && !given.includes(pair.id)) pairs.push(loaded);
       render();
     } while (pairs.length < 2);
   } catch (error) {
@@ -118,12 +168,6 @@ async function fill() {
   render();
 }
 
-async function refresh() {
-  const response = await fetch(`/api/status?token=${token}`);
-  if (response.ok) status = await response.json();
-  return {};
-}
-
 function drop(pair) {
   pairs = pairs.filter((other) => other !== pair);
   for (const clip of pair.clips) if (clip.src) URL.revokeObjectURL(clip.src);
@@ -131,10 +175,10 @@ function drop(pair) {
 
 async function answer(choice) {
   const pair = shown;
-  if (!pair) return;
   try {
     await call("answer", { id: pair.id, choice });
-    say(`Saved: ${SAID[choice]}.`);
+    given.push(pair.id);
+    say(`Saved: ${wording(choice)}.`);
   } catch (error) {
     if (error.status !== 404 && error.status !== 409) throw error;
     say(error.message);
@@ -143,9 +187,16 @@ async function answer(choice) {
 }
 
 async function undo() {
-  const pair = await load((await call("undo")).pair);
+  const { pair: undone, choice } = await call("undo", { id: given.at(-1) }).catch((error) => {
+    if (error.status) given.pop();
+    throw error;
+  });
+  given.pop();
+  const pair = await load(undone);
   pairs = [pair, ...pairs.filter(({ id }) => id !== pair.id)];
-  say("Undone. Here is that pair again.");
+  render();
+  say(`Took back “${wording(choice)}”. Here is that pair again.`);
+  await new Promise((resolve) => setTimeout(resolve, LOOK_MS)); // A double tap takes back one answer.
 }
 
 async function act(action) {
@@ -155,9 +206,10 @@ async function act(action) {
     $("speed").textContent = `Speed ${SPEEDS[speed]}×`;
     return replay();
   }
-  if (busy) return;
+  if (busy || (action !== "undo" && $("pair").dataset.ready !== "true")) return;
   busy = true;
   try {
+    await renaming;
     await (action === "undo" ? undo() : answer(action));
   } catch (error) {
     say(error.status ? error.message : "Not saved: the run cannot be reached. Try again in a moment.");
@@ -167,20 +219,45 @@ async function act(action) {
   fill();
 }
 
-function rename(name) {
-  $("author").value = author = name.trim() || author;
+async function rename(name) {
+  try {
+    if (name.trim()) {
+      author = (await call("rename", { name })).name;
+      if (status.authors[author]) say(`Your answers are now under the name ${author}.`);
+    }
+  } catch (error) {
+    say(error.status ? error.message : "Not renamed: the run cannot be reached.");
+  }
+  showName();
+  render();
+}
+
+function showName() {
+  $("author").value = author;
   localStorage.setItem("prefrl-author", author);
 }
 
-for (const button of document.querySelectorAll("button")) button.onclick = () => act(button.dataset.action);
-$("author").onchange = ({ target }) => rename(target.value);
+// Only the first click of several counts, since another button may have moved under the pointer.
+for (const button of document.querySelectorAll("button")) {
+  button.onclick = ({ detail }) => (detail < 2 || button.classList.contains("film")) && act(button.dataset.action);
+}
+$("author").onchange = ({ target }) => (renaming = rename(target.value));
 document.onkeydown = (event) => {
-  if (event.target === $("author")) return void (event.key === "Enter" && event.target.blur());
-  const action = KEYS[event.key.toLowerCase()];
+  if (event.target === $("author")) return void (event.key === "Enter" && !event.isComposing && event.target.blur());
+  const key = event.key.toLowerCase();
+  if (event.repeat && (key === "enter" || key === " ")) event.preventDefault(); // It would press a button again.
+  const scrolls = !videos().length || event.target === $("instructions");
+  if (scrolls && key in FILM_KEYS && !event.target.closest(".conversation, h1")) {
+    for (const clip of shown?.clips ?? []) clip.scrollBy(0, key === "arrowup" ? -48 : 48);
+  }
+  const action = KEYS[key] ?? (!scrolls && FILM_KEYS[key]);
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
-  if (!event.repeat) act(action); // A held key would answer pairs unseen.
+  if (!event.repeat) act(action);
 };
-rename(author);
+for (const type of ["keydown", "pointerdown", "pointermove", "focus"]) addEventListener(type, () => (active = Date.now()));
+// The name is shared by this browser's tabs.
+addEventListener("storage", ({ key, newValue }) => key === "prefrl-author" && newValue && ($("author").value = author = newValue));
+showName();
 fill();
-setInterval(() => document.hidden || fill(), 1000);
+setInterval(fill, 1000);

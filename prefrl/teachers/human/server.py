@@ -3,7 +3,10 @@
 import base64
 import hashlib
 import json
+import math
 import threading
+import time
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,25 +22,43 @@ from starlette.routing import Route
 
 from prefrl.errors import TrainingError, UsageError
 from prefrl.teachers.human.address import Address
-from prefrl.teachers.human.clips import MEDIA_TYPES
 from prefrl.teachers.human.guard import Guard, refuse
-from prefrl.teachers.human.query_queue import CHOICES, QueryQueue, Refusal, Ticket
+from prefrl.teachers.slow.clips import MEDIA_TYPES
+from prefrl.teachers.slow.query_queue import QueryQueue, Refusal, Ticket
 
 MAX_BODY_BYTES = 4096
+CHOICES = {"left": 1.0, "right": 0.0, "tie": 0.5, "skip": None}
+"""The probability that the left clip is better."""
+Status = Callable[[bool], Mapping[str, Any]]
+"""Returns what the run adds to the queue's figures. It is told whether the server is about to close."""
+_FAREWELL_SECONDS = 1.5
+"""An open page asks for the status every second."""
 _PLACES = ("left", "right")
 _HEADERS = [("cache-control", "no-store"), ("referrer-policy", "same-origin"), ("x-content-type-options", "nosniff")]
+_NAME = ("1 to 64 printable characters", lambda x: isinstance(x, str) and _is_name(_tidy(x)))
 _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
-    "author": ("1 to 64 printable characters", lambda x: isinstance(x, str) and 0 < len(x) <= 64 and x.isprintable()),
+    "author": _NAME,
+    "name": _NAME,
     "id": ("a string", lambda x: isinstance(x, str)),
     "choice": (f"one of {', '.join(CHOICES)}", lambda x: isinstance(x, str) and x in CHOICES),
     "holding": ("a list of ids", lambda x: isinstance(x, list) and all(isinstance(item, str) for item in x)),
 }
 
 
+def _tidy(name: str) -> str:
+    """Gives a name one spelling, whichever kind of space or accent it was typed with."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _is_name(name: str) -> bool:
+    return 0 < len(name) <= 64 and not {"Cc", "Cs"} & set(map(unicodedata.category, name))
+
+
 @contextmanager
-def serving(queue: QueryQueue, address: Address, status: Callable[[], Mapping[str, Any]]) -> Iterator[None]:
-    """Serves from a thread. `status` adds what the run knows to the queue's figures."""
-    app = Guard(_Api(queue, address.token, status).app, address)
+def serving(queue: QueryQueue, address: Address, status: Status) -> Iterator[None]:
+    """Serves from a thread. Before it closes, any page that is open has time to learn why."""
+    api = _Api(queue, address.token, status)
+    app = Guard(api.app, address)
     options: dict[str, Any] = {"lifespan": "off", "ws": "none", "http": "h11", "proxy_headers": False}
     config = uvicorn.Config(
         app, log_config=None, log_level="error", headers=_HEADERS, timeout_graceful_shutdown=2, **options
@@ -49,13 +70,16 @@ def serving(queue: QueryQueue, address: Address, status: Callable[[], Mapping[st
     try:
         yield
     finally:
+        api.closing = True
+        time.sleep(_FAREWELL_SECONDS if time.monotonic() - api.last_request < _FAREWELL_SECONDS else 0)
         server.should_exit = True
         thread.join()
 
 
 class _Api:
-    def __init__(self, queue: QueryQueue, token: str, status: Callable[[], Mapping[str, Any]]) -> None:
+    def __init__(self, queue: QueryQueue, token: str, status: Status) -> None:
         self._queue, self._token, self._run = queue, token, status
+        self.closing, self.last_request = False, -math.inf
         page = _page()
         self.app = Starlette(
             routes=[
@@ -63,6 +87,8 @@ class _Api:
                 Route("/api/status", lambda _: JSONResponse(self._status())),
                 Route("/api/clips/{id}/{place}", self._clip),
                 self._post("/api/next", self._next, {"author"}, {"holding"}),
+                self._post("/api/hold", self._hold, {"author", "holding"}, set()),
+                self._post("/api/rename", self._rename, {"author", "name"}, set()),
                 self._post("/api/answer", self._answer, {"author", "id", "choice"}, set()),
                 self._post("/api/undo", self._undo, {"author"}, {"id"}),
             ],
@@ -77,17 +103,29 @@ class _Api:
         return Route(path, endpoint, methods=["POST"])
 
     def _status(self) -> dict[str, Any]:
-        return {**self._run(), **self._queue.figures()}
+        self.last_request = time.monotonic()
+        return {**self._run(self.closing), **self._queue.figures(), "closing": self.closing}
 
     def _next(self, author: str, holding: tuple[str, ...] = ()) -> dict[str, Any]:
         ticket = self._queue.lease(author, holding)
         return {"pair": ticket and self._pair(ticket)}
 
+    def _hold(self, author: str, holding: list[str]) -> dict[str, Any]:
+        self._queue.renew(author, holding)
+        return {}
+
+    def _rename(self, author: str, name: str) -> dict[str, Any]:
+        self._queue.rename(author, name)
+        return {"name": name}
+
     def _answer(self, author: str, id: str, choice: str) -> dict[str, Any]:
-        return {"repeated": not self._queue.answer(id, author, choice)}
+        ticket = self._queue.ticket(id)
+        return {"repeated": not self._queue.answer(ticket, author, ticket.turned(CHOICES[choice]))}
 
     def _undo(self, author: str, id: str | None = None) -> dict[str, Any]:
-        return {"pair": self._pair(self._queue.undo(author, id))}
+        ticket, p_first = self._queue.undo(author, None if id is None else self._queue.ticket(id))
+        choice = next(name for name, label in CHOICES.items() if label == ticket.turned(p_first))
+        return {"pair": self._pair(ticket), "choice": choice}
 
     def _pair(self, ticket: Ticket) -> dict[str, str]:
         return {"id": str(ticket), **{x: f"/api/clips/{ticket}/{x}?token={self._token}" for x in _PLACES}}
@@ -95,7 +133,9 @@ class _Api:
     def _clip(self, request: Request) -> Response:
         if request.path_params["place"] not in _PLACES:
             raise Refusal(404, "A pair has a left and a right clip.")
-        path = self._queue.clip(request.path_params["id"], request.path_params["place"])
+        ticket = self._queue.ticket(request.path_params["id"])
+        if not (path := self._queue.clips.find(ticket.key, ticket.side(request.path_params["place"]))):
+            raise Refusal(404, "The clip is missing from clips/ in the run directory, so its pair is passed over.")
         return FileResponse(path, media_type=MEDIA_TYPES[path.suffix])
 
 
@@ -118,7 +158,7 @@ async def _fields(request: Request, needed: set[str], optional: set[str]) -> dic
             raise Refusal(400, f"There is no field {name!r} here, only {', '.join(sorted(needed | optional))}.")
         if not _FIELDS[name][1](value):
             raise Refusal(400, f"'{name}' must be {_FIELDS[name][0]}; got {value!r:.80}.")
-    return fields
+    return {name: _tidy(value) if _FIELDS[name] is _NAME else value for name, value in fields.items()}
 
 
 def _page() -> HTMLResponse:

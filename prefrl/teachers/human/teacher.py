@@ -1,84 +1,49 @@
 """Puts the people at the labelling page in the role of the teacher."""
 
-import threading
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from prefrl.config.parts import HumanSettings
-from prefrl.core import Comparison, Fragment, Query
-from prefrl.teachers.human.clips import SIDES, key_of
-from prefrl.teachers.human.query_queue import QueryQueue
-
-_AHEAD = 2
-_GRACE_SECONDS = 5
-"""The time that a stopping run gives to the clips not yet drawn, so that `prefrl label` has them."""
-
-
-class Illustrator(Protocol):
-    def draw(self, fragment: Fragment, stem: Path) -> None:
-        """Writes what a person sees of the fragment, adding the ending of its kind to `stem`."""
-
-    def close(self) -> None: ...
-
-
-class Training(Protocol):
-    """The run, as far as people's answers bear on it."""
-
-    def reopen(self, query: Query) -> None:
-        """Forgets the answer to a query, if it has been counted."""
-
-    def must_wait(self) -> bool: ...
+from prefrl.core import Teacher
+from prefrl.teachers.human.address import Address
+from prefrl.teachers.roles import Lesson
+from prefrl.teachers.slow.clips import Transcripts, Videos
+from prefrl.teachers.slow.query_queue import QueryQueue
+from prefrl.teachers.slow.relay import Relay
+from prefrl.video import require_encoder
 
 
 @dataclass
 class Human:
-    """The settings are documented in `configs/teacher/human.yaml`. Nothing works before `attach`."""
+    """The settings are documented in `configs/teacher/human.yaml`."""
 
     settings: HumanSettings
+    looks = True
 
-    def attach(
-        self, queue: QueryQueue, illustrator: Illustrator, training: Training, on_pause: Callable[[], None]
-    ) -> None:
-        self._queue, self._illustrator, self._training, self._on_pause = queue, illustrator, training, on_pause
-        self._thread = ThreadPoolExecutor(1, "clips")
-        self._drawing: deque[Future[None]] = deque()
-        self._closing = threading.Event()
-        self._remind_at = 0.0
+    def prepare(self, directory: Path, stack: ExitStack) -> None:
+        address = Address(directory, self.settings.host, self.settings.port, "teacher.port=N")
+        self._address = stack.enter_context(closing(address))
+        require_encoder("The labelling page", "web")
 
-    def ask(self, queries: Sequence[Query]) -> None:
-        self._drawing.extend(self._thread.submit(self._post, query) for query in queries if query not in self._queue)
+    def start(self, lesson: Lesson, stack: ExitStack) -> Teacher:
+        from prefrl.teachers.human.server import serving
 
-    def answers(self) -> list[Comparison]:
-        """Returns new answers, which are in the archive already. While training is too far ahead, it waits for one."""
-        while True:
-            while self._drawing and self._drawing[0].done():
-                self._drawing.popleft().result()
-            waiting, answers = self._training.must_wait(), []
-            for change in self._queue.changes(0.2 if waiting else 0):
-                self._training.reopen(change.query if isinstance(change, Comparison) else change)
-                answers += [change] if isinstance(change, Comparison) else []
-            if answers or not self._training.must_wait():
-                return answers
-            if time.monotonic() >= self._remind_at:
-                self._remind_at = time.monotonic() + 600
-                self._on_pause()
+        own, training, link = self.settings, lesson.training, self._address.link
+        self._queue = QueryQueue(lesson.archive, own.overlap, own.lease_seconds, own.repeat)
+        illustrator = Videos(lesson.camera) if lesson.camera else Transcripts()
+        relay = Relay(self._queue, illustrator, training, ahead=2, reminder=f"Training waits for answers at {link}")
+        stack.enter_context(closing(relay))
 
-    def close(self) -> None:
-        self._closing.set()
-        for late in wait(self._drawing, _GRACE_SECONDS).not_done:
-            late.cancel()
-        self._thread.submit(self._illustrator.close)  # A graphics context belongs to its thread.
-        self._thread.shutdown()
+        def status(closing: bool) -> dict[str, Any]:
+            running = "paused" if training.must_wait() else "training"
+            state = ("finished" if training.has_finished() else "stopped") if closing else running
+            return {"instructions": own.instructions, "state": state, "budget": training.labels}
 
-    def _post(self, query: Query) -> None:
-        # Drawing slows training, so while that runs, only a few pairs are drawn before anyone asks for them.
-        while self._queue.unclaimed() >= _AHEAD and not (self._training.must_wait() or self._closing.wait(0.1)):
-            pass
-        for side in SIDES:
-            self._illustrator.draw(getattr(query, side), self._queue.clips.stem(key_of(query.id), side))
-        self._queue.post(query)
+        stack.enter_context(serving(self._queue, self._address, status))
+        print(f"Teach at {link}", flush=True)
+        return relay
+
+    def summary(self) -> dict[str, Any]:
+        return {"teacher": {"labelled_by": "people", **self._queue.figures()}}

@@ -11,9 +11,9 @@ import pytest
 
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.teachers.human.address import Address
-from prefrl.teachers.human.clips import key_of
-from prefrl.teachers.human.query_queue import QueryQueue
 from prefrl.teachers.human.server import serving
+from prefrl.teachers.slow.clips import key_of
+from prefrl.teachers.slow.query_queue import QueryQueue
 from prefrl.video import write_video
 from tests import toys
 

@@ -2,7 +2,7 @@ import pytest
 
 from prefrl.core import Comparison, Query
 from prefrl.data.answers import read_answers
-from prefrl.teachers.human.query_queue import QueryQueue, Refusal
+from prefrl.teachers.slow.query_queue import QueryQueue, Refusal
 
 
 def say(queue, author, p_first, ticket=None):

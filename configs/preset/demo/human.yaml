@@ -1,1 +1,0 @@
-instructions: Which ball is nearer the blue spot?

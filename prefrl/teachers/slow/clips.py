@@ -1,0 +1,105 @@
+"""What a slow teacher is shown, as files in a run's `clips/`: videos, a few frames, or conversations as JSON."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from prefrl.core import Fragment, Trajectory
+from prefrl.envs.camera import Camera
+from prefrl.errors import UsageError
+from prefrl.formats import codec
+from prefrl.formats.storage import replacing, write_text
+from prefrl.video import clip_rate, write_video
+
+SIDES = ("first", "second")
+MEDIA_TYPES = {".mp4": "video/mp4", ".json": "application/json"}
+KEY_LENGTH = 24
+_FRAMES = ".frames"
+
+
+def key_of(query_id: str) -> str:
+    """Stands for the id in file names and addresses, as a selector may choose any string."""
+    return hashlib.sha256(query_id.encode()).hexdigest()[:KEY_LENGTH]
+
+
+class Illustrator(Protocol):
+    def draw(self, fragment: Fragment, stem: Path) -> None:
+        """Writes what the teacher sees of the fragment, adding the ending of its kind to `stem`."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Videos:
+    camera: Camera
+
+    def draw(self, fragment: Fragment, stem: Path) -> None:
+        frames = self.camera.frames(_filmed(fragment))
+        write_video(stem.with_suffix(".mp4"), frames, clip_rate(len(fragment), self.camera.fps))
+
+    def close(self) -> None:
+        self.camera.close()
+
+
+@dataclass(frozen=True)
+class Stills:
+    """Draws `count` evenly spaced steps of a fragment, of which its last is one."""
+
+    camera: Camera
+    count: int
+
+    def draw(self, fragment: Fragment, stem: Path) -> None:
+        steps = set(np.linspace(len(fragment) - 1, 0, self.count).round().astype(int).tolist())
+        frames = np.stack(list(self.camera.frames(_filmed(fragment), steps)))
+        with replacing(stem.with_suffix(_FRAMES)) as partial:
+            partial.write_bytes(codec.encode({"frames": frames}))
+
+    @staticmethod
+    def read(stem: Path) -> np.ndarray:
+        return codec.decode(stem.with_suffix(_FRAMES).read_bytes())["frames"]
+
+    def close(self) -> None:
+        self.camera.close()
+
+
+def _filmed(fragment: Fragment) -> Trajectory:
+    if fragment.shots is None:
+        raise UsageError("A teacher who looks needs the candidates' fragments as they are: Fragment.copy_of(view).")
+    return replace(fragment.open(), shots=fragment.shots)
+
+
+class Transcripts:
+    def draw(self, fragment: Fragment, stem: Path) -> None:
+        write_text(stem.with_suffix(".json"), json.dumps({"messages": fragment.messages}))
+
+    def close(self) -> None:
+        pass
+
+
+class Clips:
+    def __init__(self, run_dir: Path) -> None:
+        self.folder = run_dir / "clips"
+
+    def stem(self, key: str, side: str) -> Path:
+        """Returns the file's path, without its ending."""
+        return self.folder / f"{key}-{side}"
+
+    def find(self, key: str, side: str) -> Path | None:
+        return next(filter(Path.is_file, map(self.stem(key, side).with_suffix, (*MEDIA_TYPES, _FRAMES))), None)
+
+    def remove(self, key: str) -> None:
+        for path in filter(None, (self.find(key, side) for side in SIDES)):
+            path.unlink()
+
+    def keep_only(self, keys: set[str]) -> None:
+        """Removes what a killed run had drawn but not yet posted."""
+        self.folder.mkdir(exist_ok=True)
+        for path in self.folder.iterdir():
+            ours = re.fullmatch(r"(?:\.partial-\w{8}\.)?[0-9a-f]{24}-(?:first|second)\.\w+", path.name)
+            if ours and path.name.partition("-")[0] not in keys:
+                path.unlink()

@@ -1,0 +1,77 @@
+"""The queue of open queries in the role of the teacher."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+from prefrl.core import Comparison, Query
+from prefrl.teachers.roles import Training
+from prefrl.teachers.slow.clips import SIDES, Illustrator, key_of
+from prefrl.teachers.slow.query_queue import QueryQueue, Withdrawn
+
+GRACE_SECONDS = 5
+"""The time that a stopping run gives to the clips that are not yet drawn, and to the calls that are under way."""
+_REMIND_SECONDS = 600
+
+
+class Relay:
+    """Draws queries and posts them to the queue, and brings its answers back to the loop.
+
+    Drawing slows training, so while that runs, only `ahead` pairs are drawn before anyone asks for them.
+    """
+
+    def __init__(
+        self, queue: QueryQueue, illustrator: Illustrator | None, training: Training, *, ahead: int, reminder: str
+    ) -> None:
+        self._queue, self._illustrator, self._training = queue, illustrator, training
+        self._ahead, self._reminder, self._remind_at = ahead, reminder, 0.0
+        self._thread = ThreadPoolExecutor(1, "clips")
+        self._drawing: deque[Future[None]] = deque()
+        self._closing = threading.Event()
+        self._failure: BaseException | None = None
+        training.catch_up(queue.book.open_queries())
+
+    def ask(self, queries: Sequence[Query]) -> None:
+        self._drawing.extend(self._thread.submit(self._post, query) for query in queries if query not in self._queue)
+
+    def answers(self) -> list[Comparison]:
+        """Returns new answers, which are in the archive already. While training is too far ahead, it waits for one."""
+        while True:
+            while self._drawing and self._drawing[0].done():
+                self._drawing.popleft().result()
+            if self._failure:
+                raise self._failure
+            answers = []
+            for change in self._queue.changes(0.2 if self._training.must_wait() else 0):
+                if isinstance(change, Withdrawn):
+                    self._training.withdraw(change.id)
+                else:
+                    self._training.reopen(change.query if isinstance(change, Comparison) else change)
+                    answers += [change] if isinstance(change, Comparison) else []
+            if answers or not self._training.must_wait():
+                return answers
+            if time.monotonic() >= self._remind_at:
+                self._remind_at = time.monotonic() + _REMIND_SECONDS
+                self._training.say(self._reminder)
+
+    def fail(self, error: BaseException) -> None:
+        """Has the loop's next call of `answers` raise the first error that another thread has met."""
+        self._failure = self._failure or error
+
+    def close(self) -> None:
+        self._closing.set()
+        for late in wait(self._drawing, 0 if self._failure else GRACE_SECONDS).not_done:
+            late.cancel()
+        if self._illustrator:
+            self._thread.submit(self._illustrator.close)  # A graphics context belongs to its thread.
+        self._thread.shutdown()
+
+    def _post(self, query: Query) -> None:
+        while self._queue.unclaimed() >= self._ahead and not (self._training.must_wait() or self._closing.wait(0.05)):
+            pass
+        if self._illustrator:
+            for side in SIDES:
+                self._illustrator.draw(getattr(query, side), self._queue.clips.stem(key_of(query.id), side))
+        self._queue.post(query)

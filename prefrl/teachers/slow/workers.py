@@ -1,0 +1,75 @@
+"""Threads that answer the queue's queries beside the training, as people would."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any
+
+from prefrl.config.parts import WorkerSettings
+from prefrl.core import Query
+from prefrl.teachers.roles import Lesson
+from prefrl.teachers.slow.clips import SIDES, Stills
+from prefrl.teachers.slow.query_queue import QueryQueue, Ticket
+from prefrl.teachers.slow.relay import GRACE_SECONDS, Relay
+
+Judge = Callable[[Query, Ticket], float | None]
+"""Returns `p_first` for a query. The ticket says on which side to show the first fragment."""
+
+
+class Workers:
+    """Makes up to `settings.concurrency` calls of `judge` at a time, and stores each answer under `author`."""
+
+    def __init__(self, judge: Judge, author: str, settings: WorkerSettings, lesson: Lesson, stack: ExitStack) -> None:
+        self._judge, self._author = judge, author
+        self._stills = Stills(lesson.camera, settings.frames) if lesson.camera else None
+        self._queue = QueryQueue(lesson.archive, 0.0, math.inf, settings.repeat, illustrated=bool(self._stills))
+        reminder = f"Training waits for answers from {author}."
+        relay = Relay(self._queue, self._stills, lesson.training, ahead=settings.concurrency, reminder=reminder)
+        self.relay = stack.enter_context(closing(relay))
+        self._holding: set[str] = set()
+        self._lock, self._stopping, self._closed = threading.Lock(), False, False
+        # A call cannot be interrupted, so these must not keep the process alive.
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(settings.concurrency)]
+        stack.callback(self._close)
+        for thread in self._threads:
+            thread.start()
+
+    def figures(self) -> dict[str, Any]:
+        return self._queue.figures()
+
+    def _work(self) -> None:
+        try:
+            while not self._stopping:
+                with self._lock:
+                    if ticket := self._queue.lease(self._author, self._holding):
+                        self._holding.add(str(ticket))
+                if ticket:
+                    self._answer(ticket)
+                else:
+                    self._queue.await_work(0.2)
+        except BaseException as error:
+            self._stopping = True
+            self.relay.fail(error)
+
+    def _answer(self, ticket: Ticket) -> None:
+        query, clips = self._queue.query(ticket), self._queue.clips
+        if self._stills:
+            sides = {x: replace(getattr(query, x), frames=Stills.read(clips.stem(ticket.key, x))) for x in SIDES}
+            query = replace(query, **sides)
+        p_first = self._judge(query, ticket)
+        with self._lock:
+            if not self._closed:  # By then the directory may belong to another run.
+                self._queue.answer(ticket, self._author, p_first)
+                self._holding.remove(str(ticket))
+                if self._queue.is_settled(ticket):
+                    clips.remove(ticket.key)
+
+    def _close(self) -> None:
+        self._stopping, deadline = True, time.monotonic() + GRACE_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        with self._lock:
+            self._closed = True
