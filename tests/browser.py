@@ -1,21 +1,30 @@
-"""The system's Chromium, for the tests of the page and the report."""
+"""The system's Chromium and Firefox, for the tests of the page and the report."""
 
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+PROGRAMS = {"chromium": ("chromium", "chromium-browser", "google-chrome"), "firefox": ("firefox-esr", "firefox")}
+
 
 @contextmanager
-def page_at(address, **options):
-    """Fails if the page raises an error, or asks for anything from elsewhere."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+def launched(engine):
+    program = next(filter(None, map(shutil.which, PROGRAMS[engine])), None)
     if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed.")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{engine} is not installed.")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program).new_page(**options)
+        channel = {"channel": "moz-firefox"} if engine == "firefox" else {}
+        with closing(getattr(playwright, engine).launch(executable_path=program, **channel)) as browser:
+            yield browser
+
+
+@contextmanager
+def page_at(browser, address, **options):
+    """Fails if the page raises an error, or asks for anything from elsewhere."""
+    with closing(browser.new_page(**options)) as page:
         faults, own = [], ("blob:", "data:", address.partition("?")[0])
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))

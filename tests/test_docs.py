@@ -10,11 +10,18 @@ import pytest
 from prefrl.cli import main
 from tests import tiny
 from tests.conftest import TINY
+from tests.teachers.endpoint import endpoint
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 SNIPPETS = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
+
+
+@pytest.fixture
+def model():
+    with endpoint(lambda request: "Answer: A") as server:
+        yield server
 
 
 def commands(page):
@@ -27,7 +34,7 @@ def test_python_examples_run_and_show_something(code, capsys):
     assert "assert " in code or capsys.readouterr().out
 
 
-def shrunk(command):
+def shrunk(command, url):
     """The command's words, with a tiny budget, tiny models and nobody to wait for."""
     verb, *words = shlex.split(command)
     settings = {}
@@ -36,7 +43,11 @@ def shrunk(command):
         if re.search("agent=(sac|dqn|custom)|method=(pebble|surf|rune|rime|qpa)|env=(sentiment|prompts)", command):
             settings = {key: value for key, value in settings.items() if not key.startswith("agent.")}
         if re.search("env=demo|teacher=human", command):
-            settings |= {"teacher.lead": "null", "teacher.port": 0}
+            settings |= {"teacher.lead": "null", "teacher.port": 0, "wait_seconds": 0}
+        if "teacher=model" in command:
+            words = [word for word in words if not word.startswith(("teacher.base_url=", "teacher.model="))]
+            settings |= {"teacher.base_url": url, "teacher.model": "judge"}
+            settings = {key: value for key, value in settings.items() if key != "teacher.port"}
         if re.search("env=(sentiment|prompts)", command):
             words = [word for word in words if not word.startswith("env.model=")]
             settings |= {"env.model": tiny.save("model")}
@@ -51,7 +62,7 @@ def shrunk(command):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_a_pages_commands_run_in_order(page, train, capsys):
+def test_a_pages_commands_run_in_order(page, train, model, capsys):
     Path("prompts.txt").write_text("One\nTwo\n")
     Path("pairs.jsonl").write_text('{"prompt": "A", "chosen": " b", "rejected": " c"}\n')
     for command in commands(page):
@@ -59,7 +70,7 @@ def test_a_pages_commands_run_in_order(page, train, capsys):
             if not Path(folder).exists():
                 train("pendulum", {"eval.max_steps": 30}, run_dir=folder)
         shutil.rmtree("run", ignore_errors=True)
-        main(shrunk(command) + (["--clips=0"] if re.match("report runs/(pong|sweep|NAME)", command) else []))
+        main(shrunk(command, model.url) + (["--clips=0"] if re.match("report runs/(pong|sweep|NAME)", command) else []))
         output = capsys.readouterr().out
         if command.startswith("train"):
             made = re.search(r"run_dir=(\S+)|$", command)[1] or "run"

@@ -8,11 +8,14 @@ import pytest
 from omegaconf import OmegaConf
 
 from prefrl.config.compose import compose
+from prefrl.report.exhibits import exhibit
+from prefrl.report.figures import styles, task_figures
 from prefrl.report.groups import grouped, read_runs
-from prefrl.report.statistics import aggregates, interquartile_mean, mean_with_interval
+from prefrl.report.statistics import aggregates, curves, interquartile_mean, mean_with_interval
 from prefrl.runs.directory import RUN_FORMAT
 from tests import toys
-from tests.browser import page_at, until
+from tests.browser import launched, page_at, until
+from tests.runs.test_resuming import stop
 
 
 def stored(final, start=0.0, seed=0, settings=None, **choices):
@@ -74,7 +77,8 @@ def test_the_report_stands_alone_and_its_clips_play(train, cli):
     run_dir = train(toys.Corridor, config, teacher=lambda a, b: a.actions.sum() > b.actions.sum()).run_dir
     assert cli(f"report {run_dir} -o alone.html")[0] == 0
     shutil.rmtree(run_dir)
-    with page_at(Path("alone.html").resolve().as_uri(), viewport={"width": 360, "height": 5000}) as page:
+    address, window = Path("alone.html").resolve().as_uri(), {"width": 360, "height": 5000}
+    with launched("chromium") as browser, page_at(browser, address, viewport=window) as page:
         until(page, "[...document.querySelectorAll('video')].filter((video) => video.currentTime > 0).length == 8")
         assert page.locator("h4").all_inner_texts() == [
             "The agent before and after",
@@ -100,3 +104,67 @@ def test_a_task_that_cannot_be_drawn_still_gets_its_curves(train, cli):
 def test_mistakes_are_named(line, cause, cli):
     status, _, error = cli(f"report {line}")
     assert (status, cause in error) == (2, True)
+
+
+class Flickering(toys.Corridor):
+    """Fails to draw once, as pygame does for a thing that is far off the screen."""
+
+    pictures = 0
+
+    def render(self):
+        Flickering.pictures += 1
+        if Flickering.pictures == 5:
+            raise OverflowError("too far")
+        return super().render()
+
+
+def test_a_clip_that_cannot_be_drawn_costs_only_that_clip(train):
+    config = {"env.horizon": 30, "fragment_length": 6, "env.has_reward": False}
+    (run,) = read_runs([train(Flickering, config, teacher=lambda a, b: 1).run_dir])
+    before, after = exhibit(run).agent
+    assert (before.video, before.fault, after.caption) == (None, "OverflowError: too far", "After training")
+    assert after.video
+
+
+def test_curves_go_on_past_a_stopped_seed_and_a_seed_counts_once(cli):
+    for seed, final in ((0, 10), (1, 30), (1, 30)):
+        stored(final, seed=seed, env="pendulum")
+    stored(99, start=6, seed=2, env="pendulum")
+    Path("sweep/3/summary.json").unlink()
+    Path("sweep/3/metrics.jsonl").write_text(Path("sweep/3/metrics.jsonl").read_text().splitlines()[0])
+    (group,) = grouped(read_runs([Path("sweep")]))
+    steps, values = curves(group, "true_return")
+    assert (steps[-1], *mean_with_interval(values)[0][[0, -1]]) == (20, 2, 20)
+    axes = task_figures([group], styles([group]))["true_return"].axes[0]
+    assert [x.get_text() for x in axes.texts] == ["n=2"]
+    assert cli("report sweep --clips 0")[0] == 0
+    assert "repeats seed 1" in Path("sweep/report.html").read_text()
+
+
+@pytest.mark.parametrize(("rounds", "caption"), [(1, "has not been trained"), (2, "the run is unfinished")])
+def test_an_unfinished_run_shows_its_latest_figures_and_says_what_it_is(rounds, caption, train, cli):
+    stop(train, toys.Corridor, {"env.horizon": 8, "fragment_length": 4}, rounds)
+    assert cli("report run")[0] == 0
+    page = Path("run/report.html").read_text()
+    assert caption in page and "so far, in training" in page and f"<td>{64 * rounds}\n" in page
+    assert "After training" not in page
+
+
+def test_figures_have_labelled_axes_and_lines_that_differ_without_colour(sweep):
+    groups = [x for x in sweep if x.task == "Pendulum-v1"]
+    for figure in task_figures(groups, styles(sweep)).values():
+        assert figure.axes[0].get_xlabel() and figure.axes[0].get_ylabel()
+    looks = styles(sweep).values()
+    assert len({str(x["linestyle"]) for x in looks}) == len({x["marker"] for x in looks}) == len(looks)
+
+
+def test_a_name_that_looks_like_a_formula_stays_text(cli):
+    stored(1, env="pendulum")
+    Path("sweep/0").rename("=1+1")
+    assert cli("report =1+1 --clips 0 --figures paper")[0] == 0
+    assert {x["run"] for x in csv.DictReader(Path("paper/metrics.csv").read_text().splitlines())} == {"'=1+1"}
+
+
+def test_a_job_does_not_inherit_the_peak_memory_of_the_last(train):
+    greedy = train(toys.Match, callbacks=[lambda run: {"sum": np.ones(300_000_000, np.uint8).sum()}])
+    assert train(toys.Match).summary["peak_rss_bytes"] < greedy.summary["peak_rss_bytes"] - 200_000_000

@@ -54,14 +54,17 @@ class Stills:
     count: int
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
-        steps = set(np.linspace(len(fragment) - 1, 0, self.count).round().astype(int).tolist())
-        frames = np.stack(list(self.camera.frames(_filmed(fragment), steps)))
+        frames = np.stack(list(self.camera.frames(_filmed(fragment), self._spaced(len(fragment)))))
         with replacing(stem.with_suffix(_FRAMES)) as partial:
             partial.write_bytes(codec.encode({"frames": frames}))
 
-    @staticmethod
-    def read(stem: Path) -> np.ndarray:
-        return codec.decode(stem.with_suffix(_FRAMES).read_bytes())["frames"]
+    def read(self, stem: Path) -> np.ndarray:
+        """Returns at most `count` frames, even if they were drawn before that setting was lowered."""
+        frames = codec.decode(stem.with_suffix(_FRAMES).read_bytes())["frames"]
+        return frames[self._spaced(len(frames))]
+
+    def _spaced(self, length: int) -> list[int]:
+        return np.unique(np.linspace(length - 1, 0, self.count).round().astype(int)).tolist()
 
     def close(self) -> None:
         self.camera.close()

@@ -57,8 +57,8 @@ class Workers:
     def _answer(self, ticket: Ticket) -> None:
         query, clips = self._queue.query(ticket), self._queue.clips
         if self._stills:
-            sides = {x: replace(getattr(query, x), frames=Stills.read(clips.stem(ticket.key, x))) for x in SIDES}
-            query = replace(query, **sides)
+            first, second = (self._stills.read(clips.stem(ticket.key, side)) for side in SIDES)
+            query = Query(replace(query.first, frames=first), replace(query.second, frames=second), query.id)
         p_first = self._judge(query, ticket)
         with self._lock:
             if not self._closed:  # By then the directory may belong to another run.

@@ -19,16 +19,16 @@ from tests import toys
 
 
 @pytest.fixture
-def office(tmp_path):
+def office(tmp_path, monkeypatch):
     """Serves a queue of queries whose first clip is white and whose second is black."""
     stack = ExitStack()
 
-    def open_with(count, overlap=0.0, lease_seconds=60, messages=None):
+    def open_with(count, overlap=0.0, lease_seconds=60, messages=None, repeat=0.0):
         archive = Archive.create(tmp_path / ARCHIVE_FILE, toys.VECTORS)
-        queue = QueryQueue(archive, overlap, lease_seconds)
-        for side, shade in (("first", 255), ("second", 0)):
+        queue = QueryQueue(archive, overlap, lease_seconds, repeat)
+        for side, shade, own in zip(("first", "second"), (255, 0), messages or [None] * 2, strict=True):
             write_video(tmp_path / f"{side}.mp4", np.full((6, 32, 48, 3), shade, np.uint8), 10)
-            (tmp_path / f"{side}.json").write_text(json.dumps({"messages": messages}))
+            (tmp_path / f"{side}.json").write_text(json.dumps({"messages": own}))
 
         def post(number):
             query = toys.comparisons(1, seed=number)[0].query
@@ -42,11 +42,15 @@ def office(tmp_path):
             post(number)
         address = stack.enter_context(closing(Address(tmp_path, "127.0.0.1", 0, "port")))
         status = {"instructions": "Prefer <b>white</b>.", "state": "training", "budget": 99}
-        stack.enter_context(serving(queue, address, lambda: status))
-        return SimpleNamespace(queue=queue, archive=archive, link=address.link, address=address, post=post)
+        server = stack.enter_context(ExitStack())
+        server.enter_context(serving(queue, address, lambda closing: status))
+        return SimpleNamespace(
+            queue=queue, archive=archive, link=address.link, address=address, post=post, status=status, server=server
+        )
 
     with stack:
         yield open_with
+        monkeypatch.setattr("prefrl.teachers.human.server._FAREWELL_SECONDS", 0)
 
 
 @pytest.fixture
@@ -54,10 +58,10 @@ def start():
     """Runs a command in a process of its own, and returns that and the link that it prints."""
     processes = []
 
-    def run(line):
+    def run(line, **options):
         env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[3])}
         process = subprocess.Popen(
-            [sys.executable, "-m", "prefrl", *line.split()], stdout=subprocess.PIPE, text=True, env=env
+            [sys.executable, "-m", "prefrl", *line.split()], stdout=subprocess.PIPE, text=True, env=env, **options
         )
         processes.append(process)
         return process, next(line for line in process.stdout if line.startswith("Teach at")).split()[-1]

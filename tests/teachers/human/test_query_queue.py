@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from prefrl.core import Comparison, Query
@@ -7,12 +9,11 @@ from prefrl.teachers.slow.query_queue import QueryQueue, Refusal
 
 def say(queue, author, p_first, ticket=None):
     ticket = ticket or queue.lease(author, ())
-    choice = {0.5: "tie", None: "skip"}.get(p_first) or ("left" if p_first == ticket.first_on_left else "right")
-    queue.answer(str(ticket), author, choice)
+    queue.answer(ticket, author, p_first)
     return ticket
 
 
-def test_a_query_goes_to_one_person_until_the_lease_ends(office):
+def test_a_query_goes_to_one_person_until_the_lease_ends_and_a_late_answer_is_kept(office):
     queue = office(2).queue
     first, second = queue.lease("a", ()), queue.lease("b", ())
     assert first.key != second.key
@@ -20,8 +21,8 @@ def test_a_query_goes_to_one_person_until_the_lease_ends(office):
     assert queue.lease("a", [str(first)]) is queue.lease("c", ()) is None
     queue._leases[first.key] = "a", 0
     say(queue, "c", 1)
-    with pytest.raises(Refusal, match="stale"):
-        say(queue, "a", 1, first)
+    say(queue, "a", 0, first)
+    assert [c.p_first for c in queue.changes(0)] == [0.5]
 
 
 def test_a_second_opinion_revises_the_comparison_and_counts_towards_agreement(office):
@@ -36,6 +37,7 @@ def test_a_second_opinion_revises_the_comparison_and_counts_towards_agreement(of
     assert [c.p_first for c in own.archive] == [1, 0.5, 1]
     assert [c.p_first for c in own.queue.changes(0)] == [0.5]
     figures = {"labels": 3, "open": 0, "authors": {"a": 3, "b": 3}, "answered_twice": 2, "agreement": 0.5}
+    figures |= {"repeated": 0, "self_agreement": None}
     assert own.queue.figures() == QueryQueue(own.archive, 1.0, 60).figures() == figures
 
 
@@ -53,9 +55,47 @@ def test_undo_reopens_the_query_whole_even_after_a_restart(office):
     first, _ = say(own.queue, "a", 1), say(own.queue, "b", 0)
     assert [type(x) for x in own.queue.changes(0)] == [Comparison, Comparison]
     queue = QueryQueue(own.archive, 0.0, 60)
-    assert queue.undo("a", None) == first
+    assert queue.undo("a", None) == (first, 1)
     assert queue.changes(0) == queue.book.open_queries() == before[:1]
     assert isinstance(before[0], Query)
     assert [c.p_first for c in own.archive] == [x.p_first for x in read_answers(own.archive)] == [0]
     with pytest.raises(Refusal, match="no answer of yours"):
         queue.undo("a", None)
+
+
+def test_a_share_of_pairs_comes_back_later_with_its_sides_swapped(office):
+    own, seen = office(60, repeat=0.3), []
+    while ticket := own.queue.lease("a", ()):
+        seen.append(say(own.queue, "a", float(not ticket.repeat or len(seen) % 2), ticket))
+    repeats = [x for x in seen if x.repeat]
+    assert 5 < len(repeats) < 20
+    for ticket in repeats:
+        first = next(x for x in seen if x.key == ticket.key)
+        assert first.first_on_left != ticket.first_on_left and seen.index(ticket) > seen.index(first) + 20
+    figures = QueryQueue(own.archive, 0, 60, 0.3).figures()
+    assert figures == own.queue.figures() and (figures["labels"], figures["repeated"]) == (60, len(repeats))
+    assert sum(c.p_first == 0.5 for c in own.archive) == round((1 - figures["self_agreement"]) * len(repeats)) > 0
+
+
+def test_a_request_runs_no_more_lines_as_answers_pile_up(office):
+    def lines_run(stored):
+        with own.archive.writing() as database:
+            rows = ((f"{stored} {n}", "a") for n in range(stored))
+            database.executemany("INSERT INTO answers VALUES (NULL, ?, ?, 1, 1, 0)", rows)
+        queue, lines, tracer = QueryQueue(own.archive, 0.5, 60), [], sys.gettrace()
+
+        def trace(*_):
+            lines.append(1)
+            return trace
+
+        sys.settrace(trace)
+        try:
+            say(queue, "a", 1)
+            queue.undo("a", None)
+            queue.figures()
+        finally:
+            sys.settrace(tracer)
+        return len(lines)
+
+    own = office(1)
+    assert lines_run(10) >= lines_run(3000)

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import signal
 import socket
 import threading
@@ -14,9 +16,11 @@ import pytest
 import prefrl
 from examples.scripted import call, teach
 from prefrl import UsageError
+from prefrl.config.compose import compose, options
 from prefrl.data.answers import read_answers
 from prefrl.data.archive import Archive
 from prefrl.runs.directory import read_metrics
+from prefrl.teachers.slow.query_queue import QueryQueue
 from tests import toys
 
 CORRIDOR = (
@@ -50,7 +54,7 @@ def test_a_script_that_sees_only_clips_teaches_over_three_sittings(start):
     process.terminate()
     assert process.wait() == 128 + signal.SIGTERM
 
-    process, same = start("label run")
+    process, same = start("label run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
     assert same == link
     teach(link, rightwards)
     process.send_signal(signal.SIGINT)
@@ -60,6 +64,11 @@ def test_a_script_that_sees_only_clips_teaches_over_three_sittings(start):
     assert same == link
     teach(link, rightwards)
     assert process.wait() == 0
+    process, _ = start("label run")
+    assert call(link, "status")["state"] == "finished"
+    call(link, "answer", author="script", id=call(link, "undo", author="script")["pair"]["id"], choice="skip")
+    process.terminate()
+    assert "Stored 0 new labels, changed 1 and took back 0.\nThe run learns no more" in process.communicate()[0]
     summary = json.loads(Path("run/summary.json").read_text())
     assert (summary["labels"], summary["true_return"], len(Archive(ARCHIVE))) == (36, None, 36)
     agent, env = prefrl.load_agent("run"), gym.wrappers.TimeLimit(toys.Corridor(), 30)
@@ -127,9 +136,10 @@ def test_training_waits_when_ahead_and_an_undone_answer_leaves_the_dataset(train
 
 def test_with_nobody_answering_nothing_piles_up_and_nothing_is_fitted(train):
     config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "teacher.lead": None, "max_pending": 3}
+    config["wait_seconds"] = 0
     result = train(toys.Corridor, config, teacher="human", labels=500, steps=2048)
     assert {(line["pending"], line["reward_version"]) for line in result.metrics} == {(3, 0)}
-    assert len(list(result.run_dir.glob("clips/*"))) == 6
+    assert len(list(result.run_dir.glob("clips/*"))) == 6 == 2 * result.summary["open_queries"]
 
 
 def test_a_busy_port_is_refused_before_anything_is_written(cli):
@@ -155,3 +165,43 @@ def test_settings_that_cannot_work_are_refused(config, cause, train):
 
 def test_label_refuses_a_run_that_people_did_not_teach(train, cli):
     assert "not trained with teacher=human" in cli(f"label {train('pendulum').run_dir}")[2]
+
+
+def test_stopping_while_waiting_spends_no_steps_and_a_corrected_answer_is_fitted(train):
+    def sitting(answers):
+        def person():
+            link = json.loads(wait_for(lambda: page.exists() and page.read_text()))["link"]
+            wait_for(lambda: call(link, "status")["open"])
+            for _ in range(answers):
+                pair = wait_for(lambda: call(link, "next", author="a")["pair"])
+                call(link, "answer", author="a", id=pair["id"], choice="left")
+            wait_for(lambda: (x := call(link, "status"))["state"] == "paused" and x["open"])
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        page = Path("run/page.json")
+        page.unlink(missing_ok=True)
+        with ThreadPoolExecutor(1) as pool, pytest.raises(SystemExit):
+            pool.submit(person)
+            train(toys.Corridor, config, teacher="human", labels=10, steps=512, run_dir="run")
+        return read_metrics(Path("run"))[-1]["steps"]
+
+    config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "schedule.initial": 0.5, "max_pending": 2}
+    assert [sitting(0), sitting(0), sitting(4)] == [128] * 3  # The last needs new pairs from the same play.
+    assert sitting(1) > 128
+
+    def finish(run_dir):
+        quick = {**config, "teacher.lead": None, "wait_seconds": 0}
+        return train(toys.Corridor, quick, teacher="human", labels=10, steps=512, run_dir=run_dir).reward
+
+    shutil.copytree("run", "corrected")
+    queue = QueryQueue(Archive(Path("corrected/labels.sqlite")), 0, 60)
+    ticket, label = queue.undo("a", None)
+    queue.answer(ticket, "a", 1 - label)
+    assert finish("corrected").version == finish("run").version + 1
+
+
+def test_every_preset_has_instructions_of_its_own():
+    presets = [name for name in options("env") if name not in ("gym", "atari", "prompts", "dmc", "metaworld")]
+    said = {name: compose({"env": name, "teacher": "human"}).values["teacher"]["instructions"] for name in presets}
+    assert "green paddle on the right" in said["pong"] and all(len(text) > 25 for text in said.values())
+    assert compose({"env": "gym", "teacher": "human"}).values["teacher"]["instructions"] == "Which is better?"

@@ -20,7 +20,8 @@ def ask(own, path, body=None, token=True, **headers):
 def test_every_route_needs_the_token(office):
     own = office(1)
     pair = call(own.link, "next", author="a")["pair"]
-    for path in ("/", "/api/status", pair["left"].partition("?")[0], "/api/next", "/api/answer", "/api/undo", "/x"):
+    routes = (f"/api/{name}" for name in ("status", "next", "hold", "rename", "answer", "undo"))
+    for path in ("/", "/x", pair["left"].partition("?")[0], *routes):
         for query in ("", "?token=wrong", "?token=%C3%A9"):
             status, text = ask(own, path + query, token=False)
             assert (status, "token is missing or wrong" in text) == (401, True)
@@ -63,5 +64,4 @@ def test_an_answer_is_stored_once_with_its_author_however_often_it_is_sent(offic
     answer = {"author": "a", "id": call(own.link, "next", author="a")["pair"]["id"], "choice": "tie"}
     assert [call(own.link, "answer", **answer)["repeated"] for _ in range(2)] == [False, True]
     assert ask(own, "/api/answer", {**answer, "choice": "left"})[0] == 409
-    assert ask(own, "/api/answer", {**answer, "author": "b"})[0] == 409
     assert [(x.author, x.p_first, x.answered_at > 1e9) for x in read_answers(own.archive)] == [("a", 0.5, True)]
