@@ -241,7 +241,7 @@ function showName() {
 for (const button of document.querySelectorAll("button")) {
   button.onclick = ({ detail }) => (detail < 2 || button.classList.contains("film")) && act(button.dataset.action);
 }
-$("author").onchange = ({ target }) => (renaming = rename(target.value));
+$("author").onblur = ({ target }) => target.value !== author && (renaming = rename(target.value));
 document.onkeydown = (event) => {
   if (event.target === $("author")) return void (event.key === "Enter" && !event.isComposing && event.target.blur());
   const key = event.key.toLowerCase();

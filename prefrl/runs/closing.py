@@ -1,0 +1,33 @@
+"""The lines with which a run or an evaluation closes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from prefrl.runs.display import brief
+from prefrl.teachers.slow.opinions import describe_agreement
+from prefrl.text.evaluation import describe
+
+
+def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
+    lines = [describe(result)] if "samples" in result else []
+    if returns := result["true_returns"]:
+        spread = f"deviation {brief(np.std(returns))} over {len(returns)} episodes" if returns[1:] else "one episode"
+        lines.append(f"Evaluation: true return {brief(np.mean(returns))} ({spread})")
+    if result.get("success_rate") is not None:
+        lines.append(f"Evaluation: success in {result['success_rate']:.0%} of the episodes")
+    return lines
+
+
+def describe_teacher(figures: Mapping[str, Any]) -> list[str]:
+    """`figures` are the summary's `teacher`, which only a slow teacher has."""
+    lines = describe_agreement(figures) if figures else []
+    if "replies" in figures:
+        lines.insert(
+            0,
+            f"The {figures['labels']:,} labels are model-labelled. They took {figures['replies']:,} replies, of which "
+            f"{figures['unreadable_replies']:,} were unreadable, {figures['prompt_tokens']:,} prompt tokens and "
+            f"{figures['completion_tokens']:,} completion tokens.",
+        )
+    return lines
