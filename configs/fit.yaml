@@ -8,9 +8,11 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-data: null  # a run directory, an exported file, or chosen and rejected text, which brings reward=tokens
+data: null  # a run directory, an exported file, chosen and rejected text, or a table of labels that points into `episodes`
+episodes: null  # a Minari dataset's id or folder, D4RL's flat arrays in HDF5 or NPZ, or our own NPZ
+fragment_length: null  # the steps of each fragment of that table
 max_tokens: null  # of one side of a text pair; null is what the model can read
-overflow: error  # for longer ones; or skip, or truncate to keep the end. Either is counted
+overflow: error  # for longer ones, and fragments that run over an episode's end; or skip, truncate, or for fragments keep
 bad_rows: error  # or skip, which names and counts them
 holdout: 0.1  # share of the comparisons that is kept back to measure accuracy
 centre: false  # subtract the mean reward, which is safe only at a fixed horizon; reward=frozen decides anew

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from prefrl.formats.moves import MovedModules
 
 if TYPE_CHECKING:
-    from prefrl.api import load_agent, load_reward, train
+    from prefrl.api import load_agent, load_reward, make_env, train
     from prefrl.core import Comparison, Fragment, Query, Trajectory
     from prefrl.errors import TrainingError, UsageError
     from prefrl.rewards.diagnostics import epic_distance
@@ -30,6 +30,7 @@ __all__ = [
     "epic_distance",
     "load_agent",
     "load_reward",
+    "make_env",
     "train",
 ]
 _HOMES = ("errors", "core", "rewards.diagnostics", "rewards.wrapper", "runs.callbacks", "api")

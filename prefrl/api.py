@@ -15,16 +15,18 @@ from prefrl.compute.hardware import choose_hardware
 from prefrl.config.compose import compose, options, preset_of, unknown_option
 from prefrl.config.keys import GROUPS
 from prefrl.config.request import Request
+from prefrl.config.sections import TrainSettings
 from prefrl.core import Fragment, RewardModel, Teacher
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.state import Checkpointed
 from prefrl.formats.storage import load_weights
+from prefrl.recipes.agent import build_task
 from prefrl.recipes.online import assemble
 from prefrl.rewards.ensemble import FORMAT_VERSION, REWARD_FILE, Ensemble
 from prefrl.rewards.roles import scorer_of
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.callbacks import Callback
-from prefrl.runs.directory import read_metrics
+from prefrl.runs.directory import read_metrics, read_settings
 from prefrl.runs.planning import plan
 from prefrl.runs.run import Run
 from prefrl.text.loading import POLICY_FOLDER, load
@@ -117,6 +119,17 @@ def load_reward(run_dir: str | Path, *, network: nn.Module | None = None, device
     `network` is needed only if the run was handed a finished module. Give one of the same shape.
     """
     return load_ensemble(run_dir, network, choose_hardware(device, "float32"))
+
+
+def make_env(run_dir: str | Path, *, render: bool = False) -> gym.Env:
+    """Returns one environment as a run played it, with its wrappers, its preprocessing and its true reward.
+
+    This is how to get the Atari frames that the run's models read. With `render`, it draws RGB frames.
+    """
+    settings = read_settings(Path(run_dir).expanduser())
+    if not isinstance(settings, TrainSettings) or settings.plays_text or not settings.env.target_:
+        raise UsageError(f"The run in {run_dir} has no Gymnasium environment.")
+    return build_task(settings, cpus=1).make_one(render)
 
 
 def _load_finished(run: Run, steps: int) -> Any:

@@ -57,6 +57,13 @@ def clip_rate(steps: int, fps: float) -> float:
     return min(fps, steps / _SHORTEST_CLIP_SECONDS)
 
 
+def pictures(images: np.ndarray) -> np.ndarray:
+    """Turns observations into frames. Three channels are colours, and any other number is a stack of grey frames."""
+    images = images.reshape(len(images), -1, *images.shape[-2:])
+    colours = images if images.shape[1] == 3 else images[:, -1:].repeat(3, axis=1) * (255 / max(images.max(), 1))
+    return colours.astype(np.uint8).transpose(0, 2, 3, 1)
+
+
 def _even(frame: np.ndarray) -> np.ndarray:
     """Browsers play only even sizes. Repeating an edge leaves the other pixels as they are."""
     height, width, _ = frame.shape

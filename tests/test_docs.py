@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from prefrl.cli import main
@@ -54,6 +55,9 @@ def shrunk(command, url):
         if "env=sentiment" in command:
             settings |= {"env.classifier": tiny.save_classifier("judge")}
         words = [word for word in words if not re.match("steps=|labels=", word)]
+    elif verb == "offline":
+        settings = {"steps": 8, "eval.episodes": 1, "progress": False, "run_dir": "run"}
+        words = [word.replace("labels=500", "labels=4") for word in words]
     elif verb == "resume":
         words = [re.sub("^steps=.*", "steps=320", word) for word in words]
     elif ".jsonl" in command and verb == "fit":
@@ -65,6 +69,9 @@ def shrunk(command, url):
 def test_a_pages_commands_run_in_order(page, train, model, capsys):
     Path("prompts.txt").write_text("One\nTwo\n")
     Path("pairs.jsonl").write_text('{"prompt": "A", "chosen": " b", "rejected": " c"}\n')
+    Path("labels.csv").write_text("first,second,p_first\n0,100,1\n20,130,0\n")
+    steps = {"observations": np.random.default_rng(0).random((200, 3)), "actions": np.zeros((200, 1))}
+    np.savez("steps.npz", **steps, rewards=np.arange(200), timeouts=np.arange(200) == 99)
     for command in commands(page):
         for folder in re.findall(r"(?<!run_dir=)runs/\w+", command):  # The runs that the reader is assumed to have.
             if not Path(folder).exists():
@@ -72,7 +79,7 @@ def test_a_pages_commands_run_in_order(page, train, model, capsys):
         shutil.rmtree("run", ignore_errors=True)
         main(shrunk(command, model.url) + (["--clips=0"] if re.match("report runs/(pong|sweep|NAME)", command) else []))
         output = capsys.readouterr().out
-        if command.startswith("train"):
+        if command.startswith(("train", "offline")):
             made = re.search(r"run_dir=(\S+)|$", command)[1] or "run"
             assert list(Path(made).glob("**/summary.json")) or "fragment_length" in output, command
         elif command.startswith("resume"):

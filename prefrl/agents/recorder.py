@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import VectorEnv
@@ -10,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from prefrl.compute.randomness import derive_seed
 from prefrl.core import Trajectory, from_columns, to_columns
+from prefrl.formats.signature import Signature
 from prefrl.formats.state import capture, restore
 
 
@@ -23,6 +25,15 @@ class Recorder(VecEnv):
         self._has_reward = has_reward
         self._next_episode = first_episode
         self._first_seed = seed
+
+    @staticmethod
+    def without_env(signature: Signature, num_envs: int) -> "Recorder":
+        """Returns one that has only the spaces, for building a model that does not play in this process."""
+        spaces = {
+            "single_observation_space": signature.observation_space,
+            "single_action_space": signature.action_space,
+        }
+        return Recorder(cast(VectorEnv, SimpleNamespace(num_envs=num_envs, **spaces)), 0, False)
 
     def reset(self) -> Any:
         observations, _ = self._env.reset(seed=self._seed)

@@ -11,12 +11,14 @@ from prefrl.errors import TrainingError, UsageError, suggestion
 
 _COMMANDS = {
     "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
+    "offline": "learn from recorded episodes, without playing: prefrl offline episodes=FILE [key=value ...]",
     "resume": "go on with a stopped run, under its own settings: prefrl resume RUN_DIR [key=value ...]",
     "eval": "the true return of a saved agent, and a video: prefrl eval RUN_DIR",
     "label": "the labelling page of a stopped run: prefrl label RUN_DIR",
     "report": "curves and clips as one HTML file: prefrl report RUN_DIR ...",
     "fit": "a reward model from stored comparisons: prefrl fit data=FILE [key=value ...]",
     "diagnose": "a reward model's accuracy, calibration and EPIC distance: prefrl diagnose RUN_DIR",
+    "relabel": "a copy of episodes with a run's learned reward: prefrl relabel RUN_DIR FILE OUT",
     "export": "a run's comparisons as NPZ or JSONL: prefrl export RUN_DIR FILE",
 }
 

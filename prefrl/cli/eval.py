@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from prefrl.config.sections import TrainSettings, validated
+from prefrl.config.sections import TrainSettings
 from prefrl.core import Trajectory
 from prefrl.errors import UsageError
-from prefrl.runs.directory import read_settings
+from prefrl.runs.directory import read_settings, settings_of
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -29,6 +29,10 @@ def main(arguments: Sequence[str]) -> None:
     config = read_settings(args.run_dir).as_dict()
     if "env" not in config:
         raise UsageError(f"{args.run_dir} has a reward model but no agent. Train one with reward=frozen.")
+    if not config["env"]["_target_"]:
+        raise UsageError(
+            f"{args.run_dir} was trained without an environment. Play prefrl.load_agent(RUN_DIR) in yours."
+        )
     if args.record and args.record.suffix != ".npz":
         raise UsageError(f"Episodes are recorded as NPZ. Name the file {args.record.stem}.npz.")
     if args.record and args.record.exists():
@@ -39,7 +43,7 @@ def main(arguments: Sequence[str]) -> None:
         "seed": config["seed"] if args.seed is None else args.seed,
     }
     config["eval"] |= {k: v for k, v in vars(args).items() if k in config["eval"] and v is not None}
-    settings = validated(TrainSettings, config)
+    settings = cast(TrainSettings, settings_of(config))
     if str(config["env"].get("factory")).startswith("__main__") or "<" in str(config["env"].get("factory")):
         raise UsageError(
             f"This run's environment came from {config['env']['factory']}, which cannot be imported. "

@@ -21,7 +21,7 @@ _FATES = {
 def main(arguments: Sequence[str]) -> None:
     given = dict(argument.partition("=")[::2] for argument in arguments)
     data = given.get("data", "").strip("'\"")
-    text = "reward" not in given and data and any(map(_holds_text, (data, data.split(",")[0])))
+    text = not given.keys() & {"reward", "episodes"} and data and any(map(_holds_text, (data, data.split(",")[0])))
     launch(
         job,
         "fit",
@@ -50,5 +50,8 @@ def job(request: Request, cpus: int | None) -> float:
         if summary.get(key):
             print(f"{summary[key]:,} {fate}")
     if summary["reward_accuracy"] is not None:
-        print(f"Accuracy {summary['reward_accuracy']:.0%} on the {summary['held_out']:,} held out, ties aside")
+        which = f"the {summary['held_out']:,} held out"
+        if episodes := summary.get("held_out_episodes"):
+            which = f"{summary['held_out']:,} pairs from {episodes:,} held-out episodes, by a model fitted without them"
+        print(f"Accuracy {summary['reward_accuracy']:.0%} on {which}, ties aside")
     return summary["reward_accuracy"] or 0.0

@@ -129,9 +129,11 @@ def _job_cpus() -> int | None:
 
 def _help(command: str) -> str:
     """Lists the groups, and then the root config as it is written, since Hydra's own help would drop the comments."""
-    defaults, *settings, _ = (compose.CONFIGS / f"{command}.yaml").read_text().split("\n\n")
-    needed = "env=NAME" if command == "train" else "data=FILE"
-    groups = [f"  {group}: {', '.join(compose.options(group))}" for group in GROUPS if f"- {group}:" in defaults]
+    defaults, *blocks = (compose.CONFIGS / f"{command}.yaml").read_text().strip().split("\n\n")
+    settings = [block for block in blocks if not block.startswith("hydra:")]
+    needed = {"train": "env=NAME", "offline": "episodes=FILE", "fit": "data=FILE"}[command]
+    chosen = [group for group in GROUPS if f"- {group}:" in defaults or "- train" in defaults]
+    groups = [f"  {group}: {', '.join(compose.options(group))}" for group in chosen]
     return "\n\n".join(
         [
             f"Usage: prefrl {command} {needed} [GROUP=OPTION ...] [key=value ...]",
@@ -147,8 +149,9 @@ def _help(command: str) -> str:
 def _reworded(error: Exception, command: str, overrides: Sequence[str], config_dir: Path | None) -> UsageError:
     message = str(error)
     if isinstance(error, OverrideParseException):
-        if command == "fit" and "=" not in error.override:
-            return UsageError(f"Cannot read '{error.override}'. Did you mean data={error.override}?")
+        if command != "train" and "=" not in error.override:
+            key = "data" if command == "fit" else "episodes"
+            return UsageError(f"Cannot read '{error.override}'. Did you mean {key}={error.override}?")
         return UsageError(f"Cannot read '{error.override}'. Write key=value, and quote values with special characters.")
     if isinstance(error, MissingConfigException):
         group, _, option = str(error.missing_cfg_file).partition("/")

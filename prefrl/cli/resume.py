@@ -12,7 +12,7 @@ from prefrl.cli import fit, train
 from prefrl.config.keys import GROUPS, assign
 from prefrl.config.overrides import for_hydra, key_of, parsed, typed_keys
 from prefrl.config.request import Request
-from prefrl.config.sections import FitSettings
+from prefrl.config.sections import command_of
 from prefrl.errors import UsageError
 from prefrl.runs.directory import read_run
 
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     home = (run_dir / origin.working_dir).resolve() if origin and origin.working_dir else here
     home = home if home.is_dir() else here
     values["run_dir"] = str(args.run_dir if home == here else run_dir)
-    command = "fit" if isinstance(settings, FitSettings) else "train"
+    command = command_of(settings)
     request = Request(command, values, {}, frozenset(), frozenset({"run_dir", *typed_keys(overrides)}))
     os.chdir(home)
     sys.path.append(str(home))

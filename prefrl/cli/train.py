@@ -1,6 +1,7 @@
 """`prefrl train`."""
 
 from collections.abc import Sequence
+from importlib import import_module
 
 from prefrl.cli.hydra_app import launch
 from prefrl.config.request import Request
@@ -15,9 +16,8 @@ def job(request: Request, cpus: int | None) -> float:
     """Returns what a sweeper should maximise: the true return or, failing that, the accuracy."""
     planned = plan(request)
     if not (summary := planned.summary):
-        from prefrl.recipes.online import train
-
-        summary = train(planned, cpus)
+        recipe = import_module("prefrl.recipes." + ("offline" if request.command == "offline" else "online"))
+        summary = recipe.train(planned, cpus)
     elif planned.settings.progress:
         print(f"Already finished: {planned.directory}")
     return next(x for x in (summary["true_return"], summary["reward_accuracy"], 0.0) if x is not None)

@@ -117,6 +117,23 @@ class RlooSettings(Part):
     repetition_penalty: f.NotNegative
 
 
+class CloningSettings(Part):
+    hidden: f.Layers
+    encoder: EncoderSettings
+    batch_size: Annotated[int, f.whole(1, 1_000_000)]
+    learning_rate: f.Positive
+    memory_bytes: f.Size
+
+
+class IqlSettings(CloningSettings):
+    gamma: f.Share
+    tau: f.Share
+    expectile: f.BelowOne
+    temperature: f.NotNegative
+    reward_scale: f.Positive
+    step_bonus: Annotated[float, Kind("a number", f.is_number)]
+
+
 class NetworkSettings(Part):
     inputs: f.Inputs
     bound: f.Positive | None
@@ -217,6 +234,8 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.text.tasks.Dialogue": DialogueSettings,
     **{f"stable_baselines3.{name}": Sb3Settings for name in ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3")},
     "prefrl.text.agent.Rloo": RlooSettings,
+    "prefrl.agents.offline.cloning.Cloning": CloningSettings,
+    "prefrl.agents.offline.iql.Iql": IqlSettings,
     "prefrl.rewards.trainer.Trainer": TrainerSettings,
     "prefrl.rewards.true.TrueReward": TrueRewardSettings,
     "prefrl.rewards.saved.frozen": FrozenSettings,

@@ -10,7 +10,7 @@ from prefrl.config.keys import within
 @dataclass(frozen=True)
 class Request:
     command: str
-    """Either `train` or `fit`."""
+    """One of `train`, `offline` and `fit`."""
     values: dict[str, Any]
     """All settings as today's YAML files give them, with the user's overrides."""
     choices: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""The typed settings of a whole run. Each key is explained in `configs/train.yaml` or `configs/fit.yaml`."""
+"""The typed settings of a whole run. Each key is explained in the file of its command under `configs/`."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
@@ -121,13 +121,35 @@ class TrainSettings(RunSettings):
         return "reply_tokens" in self.env.as_dict()
 
 
+Overflow = Annotated[str, f.one_of("error", "skip", "truncate", "keep")]
+
+
+class OfflineSettings(TrainSettings):
+    episodes: f.Location | None
+    data: f.Location | None
+    overflow: Overflow
+
+
 class FitSettings(RunSettings):
     data: f.Location | None
+    episodes: f.Location | None = None
+    fragment_length: f.FragmentLength | None = None
     max_tokens: f.Size | None = None
-    overflow: Annotated[str, f.one_of("error", "skip", "truncate")] = "error"
+    overflow: Overflow = "error"
     bad_rows: Annotated[str, f.one_of("error", "skip")] = "error"
     holdout: f.BelowOne
     centre: f.Flag
+
+
+COMMANDS: dict[str, type[TrainSettings | FitSettings]] = {
+    "train": TrainSettings,
+    "offline": OfflineSettings,
+    "fit": FitSettings,
+}
+
+
+def command_of(settings: RunSettings) -> str:
+    return next(name for name, section in COMMANDS.items() if type(settings) is section)
 
 
 def validated(section: type[AnySection], values: Mapping[str, Any], prefix: str = "") -> AnySection:

@@ -54,6 +54,8 @@ def parse_pair(row: Any) -> tuple[Messages, Messages, Messages]:
     """Returns the prompt, and what follows it on the chosen and on the rejected side."""
     if not isinstance(row, Mapping):
         raise UsageError(f"Expected an object with 'chosen' and 'rejected', not {row!r:.40}.")
+    if {"first", "second", "p_first"} <= row.keys():
+        raise UsageError("These labels point into episodes. Add episodes=FILE fragment_length=N.")
     for name in ("chosen", "rejected"):
         if name not in row:
             raise UsageError(f"It has no '{name}', only {', '.join(row) or 'nothing'}.")

@@ -5,9 +5,10 @@ import math
 import zipfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -25,17 +26,17 @@ def write_comparisons(path: Path, signature: Signature, comparisons: Iterable[Co
     header = {"format": "prefrl-comparisons", "version": _VERSION, "signature": signature.to_json()}
     ids: list[str] = []
     labels: list[float] = []
-    with new_npz(path) as put:
+    with new_npz(path) as file:
         for number, comparison in enumerate(comparisons):
             ids.append(comparison.query.id)
             labels.append(math.nan if comparison.p_first is None else comparison.p_first)
             for side, fragment in (("first", comparison.query.first), ("second", comparison.query.second)):
                 for blob in filter(None, (fragment.public, fragment.privileged)):
                     for name, column in sorted(codec.decode(blob).items()):
-                        put(f"{number}/{side}/{name}", column)
-        put("header", np.array(json.dumps(header)))
-        put("id", np.array(ids, str))
-        put("p_first", np.array(labels, np.float64))
+                        file.put(f"{number}/{side}/{name}", column)
+        file.put("header", np.array(json.dumps(header)))
+        file.put("id", np.array(ids, str))
+        file.put("p_first", np.array(labels, np.float64))
     return len(ids)
 
 
@@ -81,16 +82,16 @@ class ComparisonFile:
         return Fragment.copy_of(Trajectory.from_arrays(columns))
 
 
+class NpzWriter(zipfile.ZipFile):
+    def put(self, name: str, array: np.ndarray) -> None:
+        with self.open(f"{name}.npy", "w", force_zip64=True) as member:
+            np.lib.format.write_array(member, array, allow_pickle=False)
+
+
 @contextmanager
-def new_npz(path: Path) -> Iterator[Callable[[str, np.ndarray], None]]:
-    """Yields a function that writes one named array."""
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as file:
-
-        def put(name: str, array: np.ndarray) -> None:
-            with file.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-
-        yield put
+def new_npz(path: Path) -> Iterator[NpzWriter]:
+    with replacing(path) as partial, NpzWriter(partial, "w", zipfile.ZIP_DEFLATED) as file:
+        yield file
 
 
 @contextmanager
@@ -106,10 +107,14 @@ def open_npz(path: Path) -> Iterator[zipfile.ZipFile]:
         raise UsageError(f"{path} is cut off, damaged or not the expected NPZ file ({error}).") from error
 
 
+def read_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Returns an array's shape, whether it is in Fortran order, and its type."""
+    major, _ = np.lib.format.read_magic(member)
+    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(member)
+
+
 def read_array(file: zipfile.ZipFile, name: str) -> np.ndarray:
     with file.open(f"{name}.npy") as member:
-        major, _ = np.lib.format.read_magic(member)
-        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
         shape, _, dtype = read_header(member)
         codec.check_size(math.prod(shape) * dtype.itemsize, f"The array '{name}' of {file.filename}")
         member.seek(0)

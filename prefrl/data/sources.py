@@ -21,7 +21,7 @@ class Source(Protocol):
 def is_table(path: Path) -> bool:
     """Returns whether it is a file other than those that we write, and so presumably text."""
     return (
-        path.is_file() and path.suffix not in (".npz", ".sqlite") and not _head(path).startswith((b"SQLite", b"PK\3"))
+        path.is_file() and path.suffix not in (".npz", ".sqlite") and not head_of(path).startswith((b"SQLite", b"PK\3"))
     )
 
 
@@ -32,10 +32,10 @@ def open_comparisons(location: str | Path) -> Source:
         path = path / ARCHIVE_FILE
     if not path.is_file():
         raise UsageError(f"There are no comparisons at {path}. Give a run directory or an exported file.")
-    return Archive(path) if _head(path) == b"SQLite" else ComparisonFile(path)
+    return Archive(path) if head_of(path) == b"SQLite" else ComparisonFile(path)
 
 
-def _head(path: Path) -> bytes:
+def head_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(6)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import ale_py
+import gymnasium as gym
 import numpy as np
 from ale_py import roms
 from ale_py.vector_env import AtariVectorEnv
@@ -18,6 +19,7 @@ from gymnasium.vector.utils import batch_space
 from prefrl.config.parts import AtariSettings
 from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, score_mask
+from prefrl.envs.single_game import SingleGame
 from prefrl.envs.task import ControlTask, Purpose, wrap
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.signature import Signature
@@ -79,6 +81,9 @@ class AtariTask(ControlTask):
                 f"Atari runs as one vector environment, so env.wrappers must be vector wrappers, such as "
                 f"those in gymnasium.wrappers.vector. ({error})"
             ) from error
+
+    def make_one(self, render: bool = False) -> gym.Env:
+        return SingleGame(self.make(1, "film" if render else "evaluate"), self.signature)
 
     def camera(self, cameras: int, replay: bool) -> Camera:
         """Always live: the vector environment cannot save a state to replay from."""

@@ -31,16 +31,16 @@ class Ball(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._position = self.np_random.uniform(-1, 1, 2)
-        return self._position.astype(np.float32), {}
+        self.state = self.np_random.uniform(-1, 1, 2)
+        return self.state.astype(np.float32), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._position = np.clip(self._position + 0.05 * np.clip(action, -1, 1), -1, 1)
-        return self._position.astype(np.float32), 0.0, False, False, {}
+        self.state = np.clip(self.state + 0.05 * np.clip(action, -1, 1), -1, 1)
+        return self.state.astype(np.float32), 0.0, False, False, {}
 
     def render(self) -> Any:
         frame = self._table.copy()
-        _paint(frame, self._position, 0.09, (28, 32, 40))
+        _paint(frame, self.state, 0.09, (28, 32, 40))
         return frame.astype(np.uint8)
 
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Container, Iterator
 from ctypes.util import find_library
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -26,8 +26,19 @@ _TRIAL_EPISODES = 10
 _TRIAL_STEPS = 50
 
 
+class Renderer(Protocol):
+    """Draws steps that have been played. Call its methods from one thread."""
+
+    fps: float
+
+    def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
+        """Yields what each of `steps` led to, by default all of them, as (height, width, 3) bytes."""
+
+    def close(self) -> None: ...
+
+
 class Camera:
-    """`make` gives environments whose infos have `shots`. Call `frames` and `close` from one thread."""
+    """Renders the steps of the environments from `make`, whose infos have `shots`."""
 
     def __init__(
         self, make: Callable[[int], VectorEnv], fps: float | None, stage: Callable[[], Replayable] | None = None
@@ -42,8 +53,8 @@ class Camera:
         return self._make_stage is None
 
     def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
-        """Yields what each of `steps` led to, by default all of them, as (height, width, 3) bytes."""
-        assert trajectory.shots is not None
+        if trajectory.shots is None:
+            raise UsageError("A teacher who looks needs the candidates' fragments as they are: Fragment.copy_of(view).")
         steps = range(len(trajectory)) if steps is None else steps
         if self._make_stage is None:
             yield from (codec.decode(shot)["frame"] for step, shot in enumerate(trajectory.shots) if step in steps)

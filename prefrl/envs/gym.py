@@ -47,24 +47,24 @@ class GymTask(ControlTask):
         ControlTask.__init__(self, self.settings)
         if (self.settings.id is None) == (self.settings.factory is None):
             raise UsageError("env=gym needs either env.id=ID or env.factory=my_module.make_env.")
-        with closing(self._make_one()) as env:
+        with closing(self.make_one()) as env:
             preprocessing = {"wrappers": plain(self.settings.wrappers)}
             self.signature = Signature(env.observation_space, env.action_space, preprocessing)
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
-        return _vector([self._make_one(render=purpose == "film") for _ in range(num_envs)])
+        return _vector([self.make_one(render=purpose == "film") for _ in range(num_envs)])
 
     def camera(self, cameras: int, replay: bool) -> Camera:
         def stage() -> Replayable:
-            return Replayable(self._make_one(render=True))
+            return Replayable(self.make_one(render=True))
 
         def replayed(num_envs: int) -> VectorEnv:
-            env = _vector([self._make_one() for _ in range(num_envs)])
+            env = _vector([self.make_one() for _ in range(num_envs)])
             return WithShots(env, env.envs)
 
         def live(num_envs: int) -> VectorEnv:
-            filmed = [Filmed(self._make_one(render=True)) for _ in range(min(cameras, num_envs))]
-            return WithShots(_vector([*filmed, *(self._make_one() for _ in range(cameras, num_envs))]), filmed)
+            filmed = [Filmed(self.make_one(render=True)) for _ in range(min(cameras, num_envs))]
+            return WithShots(_vector([*filmed, *(self.make_one() for _ in range(cameras, num_envs))]), filmed)
 
         with closing(stage()) as first, closing(stage()) as second:
             repeats, fps = can_replay(first, second), first.metadata.get("render_fps")
@@ -80,7 +80,7 @@ class GymTask(ControlTask):
         if self.settings.horizon:
             return [self.settings.horizon]
         lengths: list[int] = []
-        with closing(self._make_one()) as env:
+        with closing(self.make_one()) as env:
             env.action_space.seed(seed)
             while len(lengths) < 2 or (len(lengths) < _PROBE_EPISODES and sum(lengths) < _PROBE_STEPS):
                 env.reset(seed=seed + len(lengths))
@@ -95,7 +95,7 @@ class GymTask(ControlTask):
                 lengths.append(steps)
         return lengths
 
-    def _make_one(self, render: bool = False) -> gym.Env:
+    def make_one(self, render: bool = False) -> gym.Env:
         if render:
             allow_no_display()
         env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.settings.wrappers)

@@ -23,18 +23,9 @@ class Standard(gym.Wrapper):
     def __init__(self, env: gym.Env, has_reward: bool, success: str | None = None) -> None:
         super().__init__(env)
         self._has_reward, self._success = has_reward, success
-        self.observation_space, self.convert = _standard_observations(env.observation_space)
-        actions = env.action_space
-        if not isinstance(actions, _FLAT):
-            raise UsageError(
-                f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, not {actions}. "
-                "Convert them with a wrapper in env.wrappers."
-            )
-        if isinstance(actions, spaces.Box) and not actions.is_bounded():
-            raise UsageError(f"The actions {actions} need finite bounds. Set them with a wrapper in env.wrappers.")
-        flat = isinstance(actions, spaces.MultiBinary) and len(actions.shape) > 1
-        self.action_space = spaces.MultiBinary(spaces.flatdim(actions)) if flat else _flat_from_zero(actions)
-        self._first_action = getattr(actions, "start", 0)
+        self.observation_space, self.action_space = standard_spaces(env.observation_space, env.action_space)
+        self.convert = _standard_observations(env.observation_space)[1]
+        self._first_action = getattr(env.action_space, "start", 0)
 
     def standard_action(self, action: Any) -> np.ndarray:
         """Returns an action of the wrapped environment as an action of this one."""
@@ -60,6 +51,20 @@ class Standard(gym.Wrapper):
             bool(_single(truncated, "truncated")),
             kept,
         )
+
+
+def standard_spaces(observations: gym.Space, actions: gym.Space) -> tuple[gym.Space, gym.Space]:
+    """Returns the spaces of observations and of actions as agents see them, or refuses them."""
+    seen = _standard_observations(observations)[0]
+    if not isinstance(actions, _FLAT):
+        raise UsageError(
+            f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, not {actions}. "
+            "Convert them with a wrapper in env.wrappers."
+        )
+    if isinstance(actions, spaces.Box) and not actions.is_bounded():
+        raise UsageError(f"The actions {actions} need finite bounds. Set them with a wrapper in env.wrappers.")
+    flat = isinstance(actions, spaces.MultiBinary) and len(actions.shape) > 1
+    return seen, spaces.MultiBinary(spaces.flatdim(actions)) if flat else _flat_from_zero(actions)
 
 
 def _single(value: Any, name: str) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
+import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from prefrl.config.parts import ControlSettings
@@ -25,6 +26,9 @@ class Task(Protocol):
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
         """Returns fresh environments that reset in the same step in which they end."""
+
+    def make_one(self, render: bool = False) -> gym.Env:
+        """Returns a single environment that observes and acts as those of `make` do."""
 
     def camera(self, cameras: int, replay: bool) -> Camera:
         """Refuses a task that cannot be drawn. Without `replay`, or if that fails, `cameras` are filmed live."""

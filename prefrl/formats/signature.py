@@ -11,6 +11,9 @@ from gymnasium import Space, spaces
 from prefrl.core import Trajectory, to_columns
 from prefrl.errors import UsageError
 
+UNPREPARED = {"made_from": "a file of episodes"}
+"""The preprocessing of spaces that no environment has confirmed. Only their shapes are compared with others."""
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -35,6 +38,11 @@ class Signature:
             {"observation space": s.observation_space, "action space": s.action_space, **s.preprocessing}
             for s in (self, other)
         )
+        if UNPREPARED in (self.preprocessing, other.preprocessing):
+            mine, theirs = (
+                {"observation space": _outline(s.observation_space), "action space": _outline(s.action_space)}
+                for s in (self, other)
+            )
         differences = [
             f"its {key} is {theirs.get(key)}, here it is {mine.get(key)}"
             for key in {**mine, **theirs}
@@ -92,6 +100,15 @@ def is_text(signature: Signature) -> bool:
 
 def has_image(space: Space) -> bool:
     return any(map(is_image, column_spaces(space).values()))
+
+
+def _outline(space: Space) -> str:
+    """Describes a space without its bounds, which the arrays of a file do not show."""
+    if isinstance(space, spaces.Dict):
+        return str({key: _outline(part) for key, part in sorted(space.items())})
+    return (
+        f"{'images' if is_image(space) else 'numbers'} {space.shape}" if isinstance(space, spaces.Box) else str(space)
+    )
 
 
 def _describe(space: Space) -> dict[str, Any]:

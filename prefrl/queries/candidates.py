@@ -1,7 +1,7 @@
 """The play from which fragments are cut."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -78,11 +78,13 @@ class RecentPlay(Stateful):
 
 
 class FixedPlay(RecentPlay):
-    """Whole episodes from a file. What the agent plays never joins them."""
+    """Whole episodes, which may stay in their file until a fragment is cut. The agent's play never joins them."""
 
-    def __init__(self, lengths: tuple[int, int], episodes: Sequence[Trajectory]) -> None:
+    _STATE = ()
+
+    def __init__(self, lengths: tuple[int, int], episodes: Iterable[Any]) -> None:
         super().__init__(lengths, 0)
-        super().add(episodes)
+        super().add(list(episodes))
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         pass

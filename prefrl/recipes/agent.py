@@ -19,7 +19,7 @@ from prefrl.agents.sb3.overlapped import OverlappedAgent, can_overlap
 from prefrl.compute.hardware import Hardware, available_cpus
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.keys import without
-from prefrl.config.parts import RlooSettings, Sb3Settings
+from prefrl.config.parts import CloningSettings, RlooSettings, Sb3Settings
 from prefrl.config.sections import TrainSettings, validated
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Scoreboard, Watch
@@ -61,6 +61,8 @@ def build_agent(
         return OwnAgent(OwnPolicy(given, None, hardware.device), recorder, seed), env.scoreboard
     if isinstance(settings.agent, RlooSettings):
         raise UsageError("agent=rloo reads text. For this task, use an agent of stable-baselines3, such as agent=ppo.")
+    if isinstance(settings.agent, CloningSettings):
+        raise UsageError("This agent learns from recorded episodes. Use it with prefrl offline episodes=FILE.")
     if not is_sb3(target_of(recipe, "agent")):
         learner = make_learner(recipe, task.signature, hardware, derive_seed(seed, "weights"))
         return OwnAgent(OwnPolicy(learner, recipe, hardware.device), recorder, seed), env.scoreboard

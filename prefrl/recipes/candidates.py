@@ -1,13 +1,14 @@
 """What queries are cut from: recent play, a file, demonstrations."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 
 import numpy as np
 
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Candidates, Comparison, Trajectory
-from prefrl.data.episodes import read_episodes
+from prefrl.core import Candidates, Comparison
+from prefrl.data.episodes import Episodes, open_episodes
 from prefrl.errors import UsageError
 from prefrl.queries.candidates import FixedPlay
 from prefrl.queries.demos import WithDemos
@@ -32,33 +33,38 @@ def require_room(setting: int | list[int] | None, lengths: tuple[int, int], epis
 
 
 def build_candidates(
-    settings: TrainSettings, setup: TaskSetup, simulated: bool, store: Callable[[Sequence[Comparison]], None]
-) -> tuple[Candidates, list[Trajectory]]:
+    settings: TrainSettings,
+    setup: TaskSetup,
+    stack: ExitStack,
+    *,
+    simulated: bool,
+    store: Callable[[Sequence[Comparison]], None],
+) -> tuple[Candidates, Episodes | None]:
     """Returns the candidates and the demonstrations. `simulated` says that the teacher will need true rewards."""
     signature, lengths, candidates = setup.signature, setup.lengths, setup.play
     if path := settings.queries_from:
-        episodes = read_episodes(path, signature)
-        _require_true_rewards(path, episodes, simulated, "Add it, or use a teacher of your own.")
-        candidates = _fixed(path, episodes, lengths)
+        episodes = stack.enter_context(closing(open_episodes(path, signature)))
+        require_true_rewards(episodes, simulated, "Add it, or use a teacher of your own.")
+        candidates = fixed_play(episodes, lengths)
     if not (path := settings.demos):
-        return candidates, []
-    demos, share, preferred = read_episodes(path, signature), settings.demo.share, settings.demo.preferred
-    if share or preferred:
-        _require_true_rewards(
-            path, demos, simulated and share > 0, "Add it, or keep them from the teacher: demo.share=0."
-        )
+        return candidates, None
+    demos = stack.enter_context(closing(open_episodes(path, signature)))
+    if (share := settings.demo.share) or settings.demo.preferred:
+        require_true_rewards(demos, simulated and share > 0, "Add it, or keep them from the teacher: demo.share=0.")
         rng = np.random.default_rng(derive_seed(settings.seed, "demos"))
-        candidates = WithDemos(candidates, _fixed(path, demos, lengths), share, preferred, store, rng)
+        candidates = WithDemos(candidates, fixed_play(demos, lengths), share, settings.demo.preferred, store, rng)
     return candidates, demos
 
 
-def _fixed(path: str, episodes: list[Trajectory], lengths: tuple[int, int]) -> FixedPlay:
-    if (longest := max(map(len, episodes))) < lengths[1]:
-        raise UsageError(f"Fragments have up to {lengths[1]} steps, but the longest episode of {path} has {longest}.")
+def fixed_play(episodes: Episodes, lengths: tuple[int, int]) -> FixedPlay:
+    if (longest := episodes.lengths.max()) < lengths[1]:
+        raise UsageError(
+            f"Fragments have up to {lengths[1]} steps, but the longest episode of {episodes.path} has {longest}."
+        )
     return FixedPlay(lengths, episodes)
 
 
-def _require_true_rewards(path: str, episodes: list[Trajectory], needed: bool, remedy: str) -> None:
-    for episode in episodes if needed else ():
-        if not episode.privileged:
-            raise UsageError(f"A simulated teacher needs '{episode.episode}/true_reward' in {path}. {remedy}")
+def require_true_rewards(episodes: Episodes, needed: bool, remedy: str) -> None:
+    if needed and episodes.without_reward is not None:
+        name = episodes.layout.reward_name(episodes.without_reward)
+        raise UsageError(f"A simulated teacher, like reward=true, needs '{name}' in {episodes.path}. {remedy}")

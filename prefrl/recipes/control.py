@@ -1,6 +1,5 @@
 """Sets up Atari and Gymnasium tasks, and the agent that plays them."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -19,18 +18,29 @@ from prefrl.compute.hardware import Hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import SlowSettings
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Agent, Candidates, RewardModel, Trajectory
+from prefrl.core import Agent, Candidates, RewardModel
+from prefrl.data.episodes import Episodes
+from prefrl.data.sources import Source
+from prefrl.envs.camera import Renderer
 from prefrl.envs.watch import Watch, require_fixed_horizon
+from prefrl.errors import UsageError
 from prefrl.formats.signature import has_image, steps_within
 from prefrl.queries.candidates import FilmedPlay, RecentPlay
 from prefrl.recipes.agent import build_agent, build_task, require_sb3
 from prefrl.recipes.candidates import fragment_lengths, require_room
 from prefrl.recipes.on_ray import build_on_ray
+from prefrl.recipes.setup import WITHOUT_REWARD
 from prefrl.rewards.roles import WarmStarting
 from prefrl.runs.evaluation import evaluate
+from prefrl.text.sources import open_labels
+
+_CLONED_BYTES = 1 << 30
+"""Of more demonstrations than this, a random part is cloned."""
 
 
 class ControlSetup:
+    plays = True
+
     def __init__(
         self, settings: TrainSettings, hardware: Hardware, stack: ExitStack, *, given: Any, cpus: int | None
     ) -> None:
@@ -43,6 +53,14 @@ class ControlSetup:
         self._episodes = task.probe(derive_seed(settings.seed, "probe"))
         self.lengths = fragment_lengths(settings.fragment_length, self._episodes)
 
+    def require_reward(self) -> None:
+        if not self.has_reward:
+            raise UsageError(WITHOUT_REWARD.format(cause="env.has_reward=false"))
+
+    def stored_labels(self) -> Source | None:
+        location = self._settings.labels_from
+        return open_labels(location, None) if location else None
+
     def start(self, *, asks: bool, fixed_horizon: bool, filming: SlowSettings | None) -> None:
         settings, task = self._settings, self._task
         self._horizons = self._episodes if fixed_horizon and not task.allow_variable_horizon else None
@@ -51,7 +69,8 @@ class ControlSetup:
             require_room(settings.fragment_length, self.lengths, self._episodes)
         else:
             self.lengths = 1, 1
-        self.camera = task.camera(filming.cameras, filming.replay) if filming else None
+        self._camera = task.camera(filming.cameras, filming.replay) if filming else None
+        self.camera: Renderer | None = self._camera
 
         num_envs = getattr(self._given, "n_envs", task.num_envs)  # A stable-baselines3 model has its own number.
         self._window = window = max(self._wanted_window(), 2 * num_envs * self.lengths[1])
@@ -75,7 +94,9 @@ class ControlSetup:
                 settings, task, env, self._hardware, self._stack, given=self._given, threads=self.threads
             )
             self.play = (
-                FilmedPlay(self.lengths, window, self.camera.live) if self.camera else RecentPlay(self.lengths, window)
+                FilmedPlay(self.lengths, window, self._camera.live)
+                if self._camera
+                else RecentPlay(self.lengths, window)
             )
         self.rollout_steps, self.first_steps = self._learner.rollout_steps, num_envs * self.lengths[1]
 
@@ -83,7 +104,7 @@ class ControlSetup:
     def model(self) -> Any:
         return self._learner.policy.model
 
-    def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:
+    def agent(self, total_steps: int, demos: Episodes | None, reward: RewardModel) -> Agent:
         settings, method, seed = self._settings, self._settings.method, self._settings.seed
         agent: Agent = self._learner
         if method.pretrain:
@@ -104,7 +125,8 @@ class ControlSetup:
             agent = Exploring(agent, self.model, recorder, method.explore, derive_seed(seed, "explore"))
         if demos and settings.demo.clone_updates:
             require_sb3(settings, self._given, "demo.clone_updates above 0")
-            clone(self.model, demos, settings.demo.clone_updates, derive_seed(seed, "cloning"))
+            steps = demos.sample(_CLONED_BYTES, np.random.default_rng(derive_seed(seed, "cloned steps")))
+            clone(self.model, steps, settings.demo.clone_updates, derive_seed(seed, "cloning"))
         return agent
 
     def figures(self) -> dict[str, float | None]:
@@ -126,5 +148,5 @@ class ControlSetup:
         return min(steps, steps_within(method.window_bytes, self.signature)) if method.window_bytes else steps
 
     def _make(self, num_envs: int) -> Watch:
-        env = self.camera.make(num_envs) if self.camera else self._task.make(num_envs, "train")
+        env = self._camera.make(num_envs) if self._camera else self._task.make(num_envs, "train")
         return Watch(env, self._horizons, success=self._task.success)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,15 @@ from prefrl.compute.randomness import derive_seed
 from prefrl.config.compose import compose
 from prefrl.config.keys import leaves
 from prefrl.config.sections import FitSettings, validated
+from prefrl.core import Comparison, RewardModel
+from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.dataset import Dataset
-from prefrl.data.sources import checked, is_table
+from prefrl.data.episodes import open_episodes
+from prefrl.data.pointers import LabelTable
+from prefrl.data.sources import Source, checked, is_table
 from prefrl.errors import UsageError
 from prefrl.formats.signature import has_image, is_text
+from prefrl.recipes.holdout import at_random, by_episode
 from prefrl.recipes.inheritance import without_inherited
 from prefrl.recipes.reward import build_reward
 from prefrl.recipes.unused import warn_of_unused_in_fit
@@ -43,15 +49,21 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
     plan, model = _with_language_model(without_inherited(plan))
     settings = plan.settings
     hardware = choose_hardware(settings.device, settings.precision)
-    source = open_labels(data, model, settings.max_tokens, overflow=settings.overflow, bad_rows=settings.bad_rows)
-    stored = list(checked(source))
+    with ExitStack() as stack:
+        source = _open(settings, data, model, stack)
+        stored = list(checked(source))
     answered = [c for c in stored if c.p_first is not None]
     if not answered:
         raise UsageError(f"{source.path} has no answered comparisons.")
-    order = np.random.default_rng(derive_seed(settings.seed, "holdout")).permutation(len(answered))
-    held_out, training = ([answered[i] for i in x] for x in np.split(order, [int(settings.holdout * len(order))]))
-    dataset = Dataset(len(training), max_bytes=2**62)
-    dataset.extend(training)
+    rng = np.random.default_rng(derive_seed(settings.seed, "holdout"))
+    if isinstance(source, LabelTable):
+        # A split by episode sets half of the labels aside, so the model that is kept is fitted anew to all of them.
+        split = by_episode(answered, source.touched, settings.holdout, rng)
+        training = [answered[place] for place in rng.permutation(len(answered))]
+    else:
+        split = at_random(answered, settings.holdout, rng)
+        training = split.training
+    held_out = split.held_out
 
     text = is_text(source.signature)
     longest = max(len(side) for c in answered for side in (c.query.first, c.query.second))
@@ -72,15 +84,21 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
         warn_of_unused_in_fit(plan, source.signature, reward, is_table(source.path))
         with claimed(plan.directory):
             write_config(plan.directory, settings, plan.origin)
-            (reward.fit_all if isinstance(reward, BatchLearner) else reward.fit)(dataset)
+            measured = _fitted(build_reward(settings.reward, context), split.training) if split.episodes else reward
+            _fitted(reward, training)
             reward.save(plan.directory)
+            if isinstance(source, LabelTable):  # The other commands then need neither the table nor the episodes.
+                Archive.create(plan.directory / ARCHIVE_FILE, source.signature).record(stored, "labels_from")
             parts = (held_out[first : first + 64] for first in range(0, len(held_out), 64))
-            predicted = np.concatenate([[], *(reward.prefer([c.query.open() for c in x]).mean(axis=0) for x in parts)])
+            predicted = np.concatenate(
+                [[], *(measured.prefer([c.query.open() for c in x]).mean(axis=0) for x in parts)]
+            )
             guesses = predicted, np.array([c.p_first for c in held_out], float)
             summary = {
                 "run_dir": str(plan.directory),
                 "labels": len(training),
                 "held_out": len(held_out),
+                **({"held_out_episodes": split.episodes} if split.episodes else {}),
                 "skipped": len(stored) - len(answered),
                 **getattr(source, "counts", {}),
                 "reward_accuracy": accuracy(*guesses),
@@ -95,6 +113,21 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
             if warning := diagnosis(accuracy(*guesses), decided, summary.get("teacher_error_estimate")):
                 logger.warning("%s", warning)
             return write_summary(plan.directory, summary)
+
+
+def _open(settings: FitSettings, data: str, model: str | None, stack: ExitStack) -> Source:
+    path, fates = Path(data).expanduser(), {"overflow": settings.overflow, "bad_rows": settings.bad_rows}
+    if not (settings.episodes and is_table(path)):
+        return open_labels(data, model, settings.max_tokens, **fates)
+    episodes = stack.enter_context(closing(open_episodes(settings.episodes)))
+    return LabelTable(path, episodes, settings.fragment_length, **fates)
+
+
+def _fitted(reward: RewardModel, comparisons: list[Comparison]) -> RewardModel:
+    dataset = Dataset(len(comparisons), max_bytes=2**62)
+    dataset.extend(comparisons)
+    (reward.fit_all if isinstance(reward, BatchLearner) else reward.fit)(dataset)
+    return reward
 
 
 def _with_language_model(plan: Plan[FitSettings]) -> tuple[Plan[FitSettings], str | None]:

@@ -3,7 +3,6 @@
 from contextlib import ExitStack, closing
 from functools import partial
 from importlib.util import find_spec
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -38,13 +37,8 @@ def build_on_ray(
     for key, count in (("workers", workers), ("consumers", rollouts.consumers)):
         if count > task.num_envs:
             raise UsageError(f"rollouts.{key}={count} cannot share env.num_envs={task.num_envs}. Raise that.")
-    own, spaces = validated(Sb3Settings, settings.agent.as_dict(), "agent"), task.signature
-    nowhere: Any = SimpleNamespace(
-        num_envs=task.num_envs,
-        single_observation_space=spaces.observation_space,
-        single_action_space=spaces.action_space,
-    )
-    model = build_model(own, Recorder(nowhere, 0, False), hardware, seed)
+    own = validated(Sb3Settings, settings.agent.as_dict(), "agent")
+    model = build_model(own, Recorder.without_env(task.signature, task.num_envs), hardware, seed)
     if not isinstance(model, OnPolicyAlgorithm) or hasattr(model.policy, "lstm_actor"):
         raise UsageError(f"rollouts=ray needs an on-policy agent without state, not {type(model).__name__}.")
     if own.memory > 1 or settings.method.explore or settings.method.bonus:

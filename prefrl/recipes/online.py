@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ from prefrl.queries.schedule import Schedule
 from prefrl.recipes.candidates import build_candidates
 from prefrl.recipes.control import ControlSetup
 from prefrl.recipes.inheritance import without_inherited
-from prefrl.recipes.parts import build_callbacks, build_selector, build_teacher, require_true_reward
+from prefrl.recipes.parts import build_callbacks, build_selector, build_teacher
 from prefrl.recipes.reward import build_reward
 from prefrl.recipes.setup import TaskSetup
 from prefrl.recipes.store import Store
@@ -47,10 +47,12 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run]:
+def assemble(
+    plan: Plan[TrainSettings], cpus: int | None = None, make_setup: Callable[..., TaskSetup] | None = None
+) -> Iterator[Run]:
     """Yields a run that is ready to start or to go on. Whatever can be refused is refused before anything is written.
 
-    `cpus` is this job's share of the machine, where several run at once.
+    `cpus` is this job's share of the machine, where several run at once. `make_setup` replaces the task that is played.
     """
     started = time.monotonic()
     forget_peak()
@@ -62,7 +64,7 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
 
     # A signal takes its course only once the directory is free for the requeued job.
     with ExitStack() as outer, ExitStack() as stack:
-        setup: TaskSetup = (TextSetup if settings.plays_text else ControlSetup)(
+        setup: TaskSetup = (make_setup or (TextSetup if settings.plays_text else ControlSetup))(
             settings, hardware, stack, given=objects.get("agent"), cpus=cpus
         )
         context = RewardContext(
@@ -72,6 +74,7 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
             context=setup.lengths[1],
             centre=setup.centre,
             method=settings.method,
+            labels_at_once=not setup.plays,
             module=objects.get("reward"),
         )
         reward = build_reward(settings.reward, context, settings.env.as_dict().get("model"))
@@ -80,11 +83,12 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
         teacher = Teaching(given, settings, signals, learns=learns)
         labels, simulated = teacher.labels, teacher.simulated
         teacher.prepare(plan.directory, stack, finished=bool(plan.summary))
-        require_true_reward(settings, setup.has_reward, by_reward=baseline, by_teacher=simulated)
+        if baseline or simulated:
+            setup.require_reward()
         setup.start(asks=learns, fixed_horizon=not baseline, filming=teacher.filming)
 
-        store = Store(settings, plan.directory, setup.signature)
-        candidates, demos = build_candidates(settings, setup, simulated, store.add_demos)
+        store = Store(settings, plan.directory, setup)
+        candidates, demos = build_candidates(settings, setup, stack, simulated=simulated, store=store.add_demos)
         if learns and not (labels or store.imported or (demos and settings.demo.preferred)):
             raise UsageError("With labels=0 there is nothing to learn from. Give labels_from=RUN, or use reward=true.")
         if isinstance(reward, SemiSupervised):
@@ -101,7 +105,7 @@ def assemble(plan: Plan[TrainSettings], cpus: int | None = None) -> Iterator[Run
         parts = {"agent": agent, "selector": selector, "rng": rng, "play": setup.play}
         parts |= teacher.join(store, progress, budget, display.say)
         asking = teacher, reward, selector, candidates, store.dataset, teacher.record
-        alarms: dict[str, Alarm] = {} if baseline else {"alarm": HackingAlarm(reward, budget.steps)}
+        alarms: dict[str, Alarm] = {} if baseline or not setup.plays else {"alarm": HackingAlarm(reward, budget.steps)}
         returns = setup.scoreboard.returns if setup.has_reward else None
         meter = Meter(reward, store.dataset, returns, started, setup.figures)
         run = Run(

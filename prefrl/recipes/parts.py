@@ -61,17 +61,6 @@ def _settings_for_workers(given: Mapping[str, Any], target: Any, is_built: bool)
     return {name: value for name, value in given.items() if name in names}
 
 
-def require_true_reward(settings: TrainSettings, has_reward: bool, *, by_reward: bool, by_teacher: bool) -> None:
-    if by_reward and not has_reward:
-        raise UsageError("reward=true needs a reward, but env.has_reward=false.")
-    if by_teacher and not has_reward:
-        cause = "env.score=my_module.score gives one" if settings.plays_text else "env.has_reward=false"
-        raise UsageError(
-            f"A simulated teacher needs the true reward, but this task has none ({cause}). Use teacher=human, give "
-            "your own with teacher._target_=my_module.prefer, or train on stored labels with labels=0 labels_from=RUN."
-        )
-
-
 def build_selector(settings: TrainSettings, reward: RewardModel, *, asks: bool, is_module: bool) -> Selector:
     selector = instantiate(settings.queries, "queries")
     require_role(selector, "queries", Selector)

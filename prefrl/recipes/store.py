@@ -11,24 +11,22 @@ from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.dataset import Dataset
 from prefrl.data.sources import check_pair, checked
 from prefrl.errors import UsageError
-from prefrl.formats.signature import Signature
 from prefrl.loop import Progress
 from prefrl.queries.demos import WithDemos
-from prefrl.text.sources import open_labels
+from prefrl.recipes.setup import TaskSetup
 
 
 class Store:
-    """It checks `labels_from` at once, and writes nothing before `open`."""
+    """It checks the stored labels that the run is given at once, and writes nothing before `open`."""
 
-    def __init__(self, settings: TrainSettings, directory: Path, signature: Signature) -> None:
-        self._path, self._signature = directory / ARCHIVE_FILE, signature
+    def __init__(self, settings: TrainSettings, directory: Path, setup: TaskSetup) -> None:
+        self._path, self._signature = directory / ARCHIVE_FILE, setup.signature
         self.dataset = Dataset(settings.dataset.max_pairs, settings.dataset.max_bytes)
         # A resumed run has its own copy, so the source may be gone by now.
         self.imported = len(Archive(self._path).ids("labels_from")) if self._path.exists() else 0
-        self._source = None
-        if settings.labels_from and not self.imported:
-            self._source = open_labels(settings.labels_from, settings.env.as_dict().get("model"))
-            signature.require(self._source.signature, self._source.path)
+        self._source = None if self.imported else setup.stored_labels()
+        if self._source is not None:
+            self._signature.require(self._source.signature, self._source.path)
             trial = Dataset(1, settings.dataset.max_bytes)
             for comparison in checked(self._source):
                 trial.extend([comparison])

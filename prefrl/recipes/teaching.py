@@ -8,7 +8,7 @@ from typing import Any
 from prefrl.config.parts import SlowSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Comparison, Query, Teacher
-from prefrl.envs.camera import Camera
+from prefrl.envs.camera import Renderer
 from prefrl.errors import UsageError
 from prefrl.loop import Budget, Progress
 from prefrl.recipes.pacing import Pacing, require_pictures
@@ -54,7 +54,7 @@ class Teaching:
         )
         return {"teacher": self._given, "pacing": self._pacing}
 
-    def open(self, camera: Camera | None) -> None:
+    def open(self, camera: Renderer | None) -> None:
         store = self._store
         self._teacher: Teacher = (
             self._slow.start(Lesson(store.archive, camera, self._pacing), self._stack)

@@ -1,6 +1,5 @@
 """Sets up a text task, and the language model that plays it."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,14 @@ from prefrl.compute.hardware import Hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import SlowSettings, TextSettings
 from prefrl.config.sections import TrainSettings, validated
-from prefrl.core import Agent, Candidates, RewardModel, Trajectory
-from prefrl.envs.camera import Camera
+from prefrl.core import Agent, Candidates, RewardModel
+from prefrl.data.episodes import Episodes
+from prefrl.data.sources import Source
+from prefrl.envs.camera import Renderer
 from prefrl.envs.task import wrap
 from prefrl.errors import UsageError
 from prefrl.recipes.agent import is_sb3
+from prefrl.recipes.setup import WITHOUT_REWARD
 from prefrl.targets import instantiate, require_role, target_of
 from prefrl.text.agent import TextAgent
 from prefrl.text.candidates import Siblings
@@ -22,12 +24,14 @@ from prefrl.text.evaluation import evaluate
 from prefrl.text.loading import load, save_policy
 from prefrl.text.model import LanguageModel
 from prefrl.text.play import Player
+from prefrl.text.sources import open_labels
 
 _SHARED = ("name", "model", "kwargs", "wrappers", "num_envs", "has_reward", "instructions")
 """The keys of `env` that are not the task's own."""
 
 
 class TextSetup:
+    plays = True
     centre = False
     rollout_steps = first_steps = 1
 
@@ -57,12 +61,20 @@ class TextSetup:
         self.signature, self.has_reward = chat.signature, self._player.has_reward
         self.lengths, self.scoreboard = (1, self._policy.max_tokens), self._agent.scoreboard
         self.play: Candidates = Siblings(settings.window)
-        self.camera: Camera | None = None
+        self.camera: Renderer | None = None
+
+    def require_reward(self) -> None:
+        if not self.has_reward:
+            raise UsageError(WITHOUT_REWARD.format(cause="env.score=my_module.score gives one"))
+
+    def stored_labels(self) -> Source | None:
+        location = self._settings.labels_from
+        return open_labels(location, self._settings.env.as_dict()["model"]) if location else None
 
     def start(self, *, asks: bool, fixed_horizon: bool, filming: SlowSettings | None) -> None:
         """Does nothing, since a conversation is compared whole and can always be shown."""
 
-    def agent(self, total_steps: int, demos: Sequence[Trajectory], reward: RewardModel) -> Agent:
+    def agent(self, total_steps: int, demos: Episodes | None, reward: RewardModel) -> Agent:
         return self._agent
 
     def figures(self) -> dict[str, float | None]:

@@ -39,7 +39,9 @@ def warn_of_unused_in_fit(plan: Plan[FitSettings], signature: Signature, reward:
             " ".join(f"method.{x}" for x in MethodSettings.model_fields.keys() - _FIT_PARTS),
             "fit plays nothing",
         ),
-        (not is_table, "max_tokens overflow bad_rows", "the data is not a file of text"),
+        (not is_text(signature) or not is_table, "max_tokens", "the data is not a file of text"),
+        (not is_table, "overflow bad_rows episodes", "the data is not a table"),
+        (not plan.settings.episodes, "fragment_length", "there are no episodes to cut fragments from"),
     ]
     _warn(plan.request, [*rules, *_learning(plan.settings, signature, reward)])
 
@@ -50,10 +52,16 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
         yield True, key, f"the {role} was given as an object"
     yield hasattr(request.objects.get("agent"), "n_envs"), "env.num_envs", "the agent has its own number"
     asking = "teacher queries schedule max_pending wait_seconds"
-    fitting = "labels labels_from queries_from dataset fragment_length window warmup_steps demo.share demo.preferred"
+    fitting = (
+        "labels labels_from data queries_from dataset fragment_length window warmup_steps demo.share demo.preferred"
+    )
     yield reward.version, f"{asking} {fitting} method.pretrain", "a true or frozen reward learns nothing"
     yield not own.labels, asking, "labels=0 asks nothing"
     yield "instructions" not in own.teacher.as_dict(), "env.instructions", "this teacher reads none"
+    playing = "window env.num_envs env.allow_variable_horizon method.recent_episodes teacher.replay teacher.cameras"
+    yield not setup.plays, playing, "nothing is played"
+    yield not (setup.plays or env["_target_"]), "eval", "there is no env to evaluate in"
+    yield not own.as_dict().get("data"), "overflow", "there is no data"
     yield not own.demos, "demo", "there are no demos"
     yield own.queries_from, "window", "fragments are cut from queries_from"
     yield not own.method.pseudo_labels, "method.confidence", "method.pseudo_labels is 0"

@@ -8,14 +8,14 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
-from prefrl.config.sections import TrainSettings, validated
+from prefrl.config.sections import TrainSettings
 from prefrl.core import Comparison, Fragment, Trajectory
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.envs.camera import Camera
@@ -26,9 +26,10 @@ from prefrl.recipes.agent import build_task
 from prefrl.report.groups import StoredRun
 from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
 from prefrl.rewards.saved import load_ensemble
+from prefrl.runs.directory import settings_of
 from prefrl.runs.evaluation import play
 from prefrl.teachers.slow.clips import SIDES, Clips, key_of
-from prefrl.video import clip_rate, write_video
+from prefrl.video import clip_rate, pictures, write_video
 
 _SHOWN = 3
 _ENVS = 4
@@ -75,7 +76,7 @@ def exhibit(run: StoredRun) -> Exhibition:
         if "reply_tokens" in run.config.get("env", {}):
             for sample in run.summary.get("samples", [])[:_SHOWN]:
                 shown.agent += [Exhibit(when.title(), messages=sample[when]) for when in ("before", "after")]
-        elif "env" in run.config:
+        elif run.config.get("env", {}).get("_target_"):
             _from_play(shown, run, reward)
     except Exception as error:  # The environment is the user's own code, and must not cost the rest of the report.
         shown.notes.append(f"The agent cannot be shown. {error}")
@@ -84,7 +85,7 @@ def exhibit(run: StoredRun) -> Exhibition:
 
 def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> None:
     config, played = run.config, list[Trajectory]()
-    with closing(build_task(validated(TrainSettings, config)).camera(_ENVS, replay=True)) as camera:
+    with closing(build_task(cast(TrainSettings, settings_of(config))).camera(_ENVS, replay=True)) as camera:
         for caption, trained in (("Before: an untrained policy", False), (_stage(run), True)):
             pieces = _play(run, camera, trained)
             if reward:
@@ -170,18 +171,11 @@ def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, rew
         return replace(plain, video=clip.read_bytes())
     for key, space in column_spaces(reward.signature.observation_space).items():
         if is_image(space):
-            video = _video(_pictures(steps.states[key][1:]), clip_rate(len(steps), 15))
+            video = _video(pictures(steps.states[key][1:]), clip_rate(len(steps), 15))
             return replace(plain, video=video, remark="These clips show the observations, as the model saw them.")
     numbers = np.concatenate([column[1:].reshape(len(steps), -1) for column in steps.states.values()], axis=1)
     remark = "No picture of these steps was kept, so the upper lines are the first numbers of the observation."
     return replace(plain, observations=numbers[:, :6].astype(float), remark=remark)
-
-
-def _pictures(images: Any) -> np.ndarray:
-    """Turns observations into frames. Three channels are colours, and any other number is a stack of grey frames."""
-    images = images.reshape(len(images), -1, *images.shape[-2:])
-    colours = images if images.shape[1] == 3 else images[:, -1:].repeat(3, axis=1)
-    return (colours * (255 / max(colours.max(), 1))).astype(np.uint8).transpose(0, 2, 3, 1)
 
 
 def _video(frames: Iterable[np.ndarray], fps: float) -> bytes:

@@ -19,5 +19,7 @@ class RewardContext:
     centre: bool
     """Whether the mean reward may be subtracted, which is safe only at a fixed horizon."""
     method: MethodSettings
+    labels_at_once: bool = False
+    """Whether most labels come before the first fit, and not round by round."""
     module: nn.Module | None = None
     """A finished network that takes the place of `reward.network`."""

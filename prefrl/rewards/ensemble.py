@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from prefrl.compute.encoders import place
 from prefrl.compute.hardware import Hardware
 from prefrl.core import Comparison, Comparisons, Pair, Trajectory, to_columns
+from prefrl.envs.frames import require_prepared
 from prefrl.errors import TrainingError, UsageError
-from prefrl.formats.signature import Signature, column_spaces
+from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
 from prefrl.losses.bradley_terry import preference_logits
 from prefrl.rewards.batch import Batch, micro_batches, reads_sequences, steps_of
@@ -147,10 +148,14 @@ class Ensemble:
         given = to_columns(observations)
         if given.keys() != parts.keys():
             raise UsageError(f"Expected observations of {space}, not {sorted(given)}.")
+        for key in filter(lambda key: is_image(parts[key]), parts):
+            if (pixels := np.asarray(given[key])).dtype != np.uint8 and (pixels != pixels.astype(np.uint8)).any():
+                raise UsageError("Images must have whole values from 0 to 255. These have been scaled.")
         columns = {key: maybe_transpose(np.asarray(given[key], part.dtype), part) for key, part in parts.items()}
         for key, column in columns.items():
             if column.ndim == 0 or column.shape[1:] != parts[key].shape:
                 raise UsageError(f"Expected a batch of {parts[key]}, not an array of shape {column.shape}.")
+            require_prepared(column, self.signature.preprocessing)
         return columns
 
     def _windows(self, trajectory: Trajectory) -> list[tuple[Trajectory, int]]:

@@ -118,6 +118,8 @@ class Trainer(Stateful):
 
     def fit(self, dataset: Comparisons) -> None:
         """Trains on the whole dataset, for a time proportional to what is new in it."""
+        if self.run.labels_at_once and not self.version:
+            return self.fit_all(dataset)
         pool, new = list(dataset), min(dataset.added - self._labels, len(dataset))
         self._meet(pool[len(pool) - new :])
         self._conclude(self._train_networks(pool, new), dataset.added)

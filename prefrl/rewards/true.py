@@ -1,4 +1,4 @@
-"""The baseline: the environment's own reward, in the place of a learned one."""
+"""The baselines that take the place of a learned reward: the environment's own, and a constant."""
 
 from collections.abc import Sequence
 
@@ -27,3 +27,18 @@ class TrueReward:
     def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
         gaps = [self.score([first]).sum() - self.score([second]).sum() for first, second in pairs]
         return (np.sign([gaps]) + 1) / 2
+
+
+class ConstantReward:
+    version = 1
+    context = 1
+    members = 1
+
+    def fit(self, dataset: Comparisons) -> None:
+        pass
+
+    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        return np.ones((1, sum(map(len, trajectories))), np.float32)
+
+    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+        return np.full((1, len(pairs)), 0.5)

@@ -1,49 +1,153 @@
 """A learned reward in anyone's own training code."""
 
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import iterate
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from prefrl.core import Trajectory, to_columns
+from prefrl.envs.single_game import PREPARED
 from prefrl.envs.standard import Standard
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import load_ensemble
 
+Model = str | Path | Ensemble
+
+
+class _Scorer:
+    """Remembers the latest steps of each environment, and scores one step of them all in a batch."""
+
+    def __init__(self, reward: Model, spaces: tuple[gym.Space, gym.Space], metadata: Mapping[str, Any]) -> None:
+        self._model = reward if isinstance(reward, Ensemble) else load_ensemble(reward)
+        made_for = self._model.signature
+        if "game" in made_for.preprocessing and PREPARED not in metadata:
+            raise UsageError("This model reads Atari frames as prefrl prepares them. Use prefrl.make_env(run_dir).")
+        shell: gym.Env = gym.Env()
+        shell.observation_space, shell.action_space = spaces
+        self._standard = standard = Standard(shell, has_reward=False)
+        own = Signature(
+            standard.observation_space, standard.action_space, metadata.get(PREPARED, made_for.preprocessing)
+        )
+        own.require(made_for, "The reward model")
+        self._pasts: dict[int, tuple[deque[dict[str, np.ndarray]], deque[np.ndarray]]] = {}
+
+    def begin(self, index: int, observation: Any) -> None:
+        context = self._model.context
+        self._pasts[index] = (
+            deque([to_columns(self._standard.convert(observation))], context + 1),
+            deque(maxlen=context),
+        )
+
+    def score(self, steps: Mapping[int, tuple[Any, Any]], num_envs: int) -> np.ndarray:
+        """`steps` has, by environment, the action and the next observation. The other environments get 0."""
+        trajectories, rewards = [], np.zeros(num_envs, np.float32)
+        for index, (action, observation) in steps.items():
+            states, actions = self._pasts[index]
+            actions.append(self._standard.standard_action(action))
+            states.append(to_columns(self._standard.convert(observation)))
+            columns = {key: np.stack([state[key] for state in states]) for key in states[0]}
+            trajectories.append(Trajectory(columns, np.stack(actions)))
+        if trajectories:
+            rewards[list(steps)] = self._model.score(trajectories).mean(axis=0)[
+                np.cumsum([*map(len, trajectories)]) - 1
+            ]
+        return rewards
+
 
 class LearnedReward(gym.Wrapper):
     """Replaces the reward with that of a run's model, or of one from `load_reward`.
 
-    `info["env_reward"]` has the original.
+    `info["env_reward"]` has the original. A Gymnasium vector environment or a stable-baselines3 `VecEnv` gets a
+    wrapper of its own kind, which scores all its environments in one batch.
     """
 
-    def __init__(self, env: gym.Env, reward: str | Path | Ensemble) -> None:
+    def __new__(cls, env: Any = None, reward: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(env, VecEnv | VectorEnv):
+            return (_OnVecEnv if isinstance(env, VecEnv) else _OnVectorEnv)(env, reward)  # type: ignore[arg-type]
+        return super().__new__(cls)
+
+    def __init__(self, env: gym.Env, reward: Model) -> None:
         super().__init__(env)
-        self._model = reward if isinstance(reward, Ensemble) else load_ensemble(reward)
-        made_for = self._model.signature
-        if "game" in made_for.preprocessing:
-            raise UsageError("This model reads Atari frames as prefrl prepares them. Train on it with reward=frozen.")
-        self._standard = standard = Standard(env, has_reward=False)
-        own = Signature(standard.observation_space, standard.action_space, made_for.preprocessing)
-        own.require(made_for, "The reward model")
-        self._states: deque[dict[str, np.ndarray]] = deque(maxlen=self._model.context + 1)
-        self._actions: deque[np.ndarray] = deque(maxlen=self._model.context)
+        self._scorer = _Scorer(reward, (env.observation_space, env.action_space), env.metadata)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
-        self._states.clear()
-        self._actions.clear()
-        self._states.append(to_columns(self._standard.convert(observation)))
+        self._scorer.begin(0, observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, original, terminated, truncated, info = self.env.step(action)
-        self._actions.append(self._standard.standard_action(action))
-        self._states.append(to_columns(self._standard.convert(observation)))
-        states = {key: np.stack([state[key] for state in self._states]) for key in self._states[0]}
-        reward = self._model.score([Trajectory(states, np.stack(self._actions))])[:, -1].mean()
-        return observation, float(reward), terminated, truncated, {**info, "env_reward": original}
+        reward = float(self._scorer.score({0: (action, observation)}, 1)[0])
+        return observation, reward, terminated, truncated, {**info, "env_reward": original}
+
+
+class _OnVectorEnv(VectorWrapper):
+    """A step that only resets its environment has the reward 0."""
+
+    def __init__(self, env: VectorEnv, reward: Model) -> None:
+        super().__init__(env)
+        self._scorer = _Scorer(reward, (env.single_observation_space, env.single_action_space), env.metadata)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._resetting = np.zeros(env.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._begin(list(iterate(self.observation_space, observations)), chosen)
+        self._resetting &= ~chosen
+        return observations, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observations, original, terminated, truncated, info = self.env.step(actions)
+        seen, ended = list(iterate(self.observation_space, observations)), terminated | truncated
+        restarted = ended if self._mode is AutoresetMode.SAME_STEP else self._resetting
+        steps = {
+            index: (action, info["final_obs"][index] if restarted[index] else seen[index])
+            for index, action in enumerate(iterate(self.action_space, actions))
+            if not self._resetting[index]
+        }
+        rewards = self._scorer.score(steps, self.num_envs).astype(float)
+        self._begin(seen, restarted)
+        self._resetting = ended & (self._mode is AutoresetMode.NEXT_STEP)
+        info = {**info, "env_reward": original, "_env_reward": np.ones(self.num_envs, bool)}
+        return observations, rewards, terminated, truncated, info
+
+    def _begin(self, seen: list[Any], chosen: np.ndarray) -> None:
+        for index in np.flatnonzero(chosen).tolist():
+            self._scorer.begin(index, seen[index])
+
+
+class _OnVecEnv(VecEnvWrapper):
+    def __init__(self, env: VecEnv, reward: Model) -> None:
+        super().__init__(env)
+        self._scorer = _Scorer(reward, (env.observation_space, env.action_space), env.get_attr("metadata", [0])[0])
+
+    def reset(self) -> Any:
+        observations = self.venv.reset()
+        for index in range(self.num_envs):
+            self._scorer.begin(index, _row(observations, index))
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = np.array(actions)
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> Any:
+        observations, original, ended, infos = self.venv.step_wait()
+        reached = [x["terminal_observation"] if ended[i] else _row(observations, i) for i, x in enumerate(infos)]
+        rewards = self._scorer.score(dict(enumerate(zip(self._actions, reached, strict=True))), self.num_envs)
+        for index in np.flatnonzero(ended).tolist():
+            self._scorer.begin(index, _row(observations, index))
+        return observations, rewards, ended, [{**x, "env_reward": r} for x, r in zip(infos, original, strict=True)]
+
+
+def _row(observations: Any, index: int) -> Any:
+    return {k: x[index] for k, x in observations.items()} if isinstance(observations, Mapping) else observations[index]

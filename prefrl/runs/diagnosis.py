@@ -22,7 +22,11 @@ _TRANSITIONS = 1_024
 def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: float) -> dict[str, Any]:
     model, config = load_ensemble(run_dir), read_settings(run_dir).as_dict()
     reading = {key: config[key] for key in ("max_tokens", "overflow", "bad_rows") if key in config}
-    source = open_labels(data or config.get("data") or run_dir, (model.recipe or {}).get("model"), **reading)
+    source = open_labels(
+        data or (None if config.get("episodes") else config.get("data")) or run_dir,
+        (model.recipe or {}).get("model"),
+        **reading,
+    )
     model.signature.require(source.signature, source.path)
     answered = [c for c in checked(source) if c.p_first is not None]
     if not answered:

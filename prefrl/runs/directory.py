@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from prefrl.config.sections import FitSettings, RunSettings, TrainSettings, validated
+from prefrl.config.sections import COMMANDS, FitSettings, RunSettings, TrainSettings, validated
 from prefrl.errors import UsageError
 from prefrl.formats.storage import check_format, remove_partial_files, write_text
 from prefrl.runs.lock import foreign_lock_files, locked
@@ -48,7 +48,9 @@ class Origin:
 
 def task_name(config: Mapping[str, Any]) -> str:
     env = config.get("env", {})
-    return str(env.get("game") or env.get("id") or env.get("name") or ("fit" if "data" in config else "run"))
+    if name := env.get("game") or env.get("id") or env.get("name"):
+        return str(name)
+    return Path(config["episodes"]).name if config.get("episodes") else "fit" if "data" in config else "run"
 
 
 def choose_directory(run_dir: str | None, name: str) -> Path:
@@ -148,11 +150,12 @@ def read_settings(run_dir: Path) -> TrainSettings | FitSettings:
 
 def settings_of(values: Mapping[str, Any], command: str | None = None) -> TrainSettings | FitSettings:
     """Returns the typed settings of `command`, which by default is told from the keys."""
-    if command == "fit" or (command is None and "data" in values):
+    command = command or ("train" if "data" not in values else "offline" if "agent" in values else "fit")
+    if command == "fit":
         # The presets that fit takes for their reward networks also set the budgets of train.
         budgets = TrainSettings.model_fields.keys() - FitSettings.model_fields.keys()
         return validated(FitSettings, {key: value for key, value in values.items() if key not in budgets})
-    return validated(TrainSettings, values)
+    return validated(COMMANDS[command], values)
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:

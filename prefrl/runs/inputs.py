@@ -26,9 +26,9 @@ def check_inputs(settings: RunSettings, run_dir: Path, recorded: Mapping[str, st
             if path.stat().st_mtime > began:
                 logger.warning("%s=%s is newer than the run in %s, and may have changed since.", key, path, run_dir)
         elif recorded[key] != present[key]:
-            if key == "data" and read_summary(run_dir):
+            if key in ("data", "episodes") and read_summary(run_dir):
                 raise UsageError(
-                    f"data={path} has changed since the model in {run_dir} was fitted. Choose a new run_dir."
+                    f"{key}={path} has changed since the model in {run_dir} was fitted. Choose a new run_dir."
                 )
             logger.warning("%s=%s has changed since the run in %s began.", key, path, run_dir)
     return {**recorded, **present}

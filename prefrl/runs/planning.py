@@ -14,7 +14,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 from prefrl.config.keys import assign, leaves, within, without
 from prefrl.config.parts import WorkerSettings
 from prefrl.config.request import Request
-from prefrl.config.sections import RunSettings, TrainSettings
+from prefrl.config.sections import RunSettings, command_of
 from prefrl.errors import UsageError
 from prefrl.formats.first_release import contradicted_choice, given_objects
 from prefrl.runs.directory import (
@@ -74,7 +74,7 @@ def plan(request: Request) -> Plan[Any]:
 def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]:
     saved, origin = read_run(directory)
     if type(saved) is not type(fresh):
-        _refuse(directory, f"it comes from prefrl {'train' if isinstance(saved, TrainSettings) else 'fit'}")
+        _refuse(directory, f"it comes from prefrl {command_of(saved)}")
     today, before = leaves(fresh.as_dict()), leaves(plain(saved))
     untyped = [key for key in _differing(before, plain(today)) if not request.typed(key) and key in before]
     _require_same_choices(request, directory, origin, before, plain(today))
@@ -151,7 +151,9 @@ def _with_objects(values: dict[str, Any], request: Request) -> dict[str, Any]:
 def replaced_keys(request: Request) -> dict[str, str]:
     """Returns the typed keys that a Python object stands in for, each with that object's role."""
     roles = request.objects.keys() & _REPLACED.keys()
-    return {key: role for role in roles for key in request.typed_keys - _BESIDE_A_FUNCTION if within(key, _REPLACED[role])}
+    return {
+        key: role for role in roles for key in request.typed_keys - _BESIDE_A_FUNCTION if within(key, _REPLACED[role])
+    }
 
 
 def _unrebuildable(request: Request) -> list[str]:

@@ -19,11 +19,11 @@ from prefrl.errors import TrainingError
 from prefrl.formats.state import capture, has_state, restore
 from prefrl.loop import Budget, Progress, Round, fit_to_news
 from prefrl.rewards.roles import Lagging
-from prefrl.runs.closing import describe_evaluation, describe_teacher
 from prefrl.runs.callbacks import Callback, RunView, added_metrics
 from prefrl.runs.checkpoints import Checkpoints
+from prefrl.runs.closing import describe_evaluation, describe_teacher
 from prefrl.runs.directory import write_summary
-from prefrl.runs.display import Display, brief
+from prefrl.runs.display import Display
 from prefrl.runs.logs import logs
 from prefrl.runs.metrics import Meter
 from prefrl.runs.provenance import commit, peak_rss, versions

@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from prefrl.config.parts import SlowSettings
 from prefrl.core import Query, Teacher
 from prefrl.data.archive import Archive
-from prefrl.envs.camera import Camera
+from prefrl.envs.camera import Renderer
 
 
 @runtime_checkable
@@ -46,7 +46,7 @@ class Lesson:
     """What a slow teacher gets from its run."""
 
     archive: Archive
-    camera: Camera | None
+    camera: Renderer | None
     """It is None for text, and for a teacher who does not look."""
     training: Training
 

@@ -23,12 +23,14 @@ class TextPairs:
     def __init__(
         self, path: Path, chat: Chat, max_tokens: int, overflow: str = "error", bad_rows: str = "error"
     ) -> None:
+        if overflow == "keep":
+            raise UsageError("Text that is too long for the model cannot be kept. Use overflow=skip or truncate.")
         self.path, self.signature = path, chat.signature
         self.counts = Counter({"bad_rows": 0, "long_rows_skipped": 0, "long_rows_cut": 0})
         self._chat, self._max_tokens, self._overflow = chat, max_tokens, overflow
         self._comparisons: list[Comparison] = []
         self._unprompted: list[int] = []
-        for line, row in read_rows(path, ("chosen", "rejected")):
+        for line, row in read_rows(path, ("chosen", "rejected", "p_first")):
             try:
                 if isinstance(row, UsageError):
                     raise row

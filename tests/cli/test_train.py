@@ -13,7 +13,7 @@ def summary(directory):
     return json.loads(Path(directory, "summary.json").read_text())
 
 
-ELSEWHERE = {"gym", "atari", "demo", "human", "sentiment", "dialogue", "prompts"}
+ELSEWHERE = {"model", "function", "gym", "atari", "demo", "human", "sentiment", "dialogue", "prompts"}
 """These need further settings, a person or a language model, and have tests of their own."""
 
 

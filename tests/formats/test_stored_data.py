@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 import prefrl
 from prefrl import UsageError
-from prefrl.data.episodes import read_episodes
+from prefrl.data.episodes import open_episodes
 from prefrl.data.sources import checked, open_comparisons
 
 
@@ -36,7 +36,7 @@ def test_comparisons_open_whole(source):
 
 
 def test_episodes_open_whole():
-    episodes = read_episodes("episodes.npz", open_comparisons("finished").signature)
+    episodes = [x.cut(0, len(x)) for x in open_episodes("episodes.npz", open_comparisons("finished").signature)]
     assert np.mean([x.privileged["true_reward"].sum() for x in episodes]) == pytest.approx(-138.3, abs=0.05)
 
 

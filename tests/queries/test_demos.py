@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from prefrl import UsageError
-from prefrl.data.episodes import read_episodes
+from prefrl.data.episodes import open_episodes
 from prefrl.data.sources import open_comparisons
 from prefrl.formats.signature import Signature
 from tests import toys
@@ -74,7 +74,7 @@ def test_images_may_come_channels_last():
     frames = np.random.default_rng(0).integers(256, size=(3, 8, 9, 3), dtype=np.uint8)
     np.savez("demos.npz", **{"0/obs": frames, "0/action": [0, 1]})
     signature = Signature(gym.spaces.Box(0, 255, (3, 8, 9), np.uint8), gym.spaces.Discrete(2))
-    assert np.array_equal(read_episodes("demos.npz", signature)[0].observations, frames.transpose(0, 3, 1, 2))
+    assert np.array_equal(open_episodes("demos.npz", signature).cut(0, 0, 2).observations, frames.transpose(0, 3, 1, 2))
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ def test_a_teacher_who_errs_as_people_do_is_not(train, caplog):
 
 
 @pytest.mark.parametrize(
-    ("figures", "words"), [((0.5, 49, 0.4), None), ((0.53, 100, 0.1), "chance"), ((0.7, 100, 0.3), "wrong in about 30%")]
+    ("figures", "words"),
+    [((0.5, 49, 0.4), None), ((0.53, 100, 0.1), "chance"), ((0.7, 100, 0.3), "wrong in about 30%")],
 )
 def test_the_warning_names_the_symptom_and_waits_for_enough_answers(figures, words):
     assert words in diagnosis(*figures) if words else diagnosis(*figures) is None

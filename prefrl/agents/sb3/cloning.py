@@ -38,13 +38,13 @@ def clone(model: BaseAlgorithm, demos: Sequence[Trajectory], updates: int, seed:
             rows = np.random.randint(len(actions), size=_BATCH)
             observations, _ = policy.obs_to_tensor(from_columns({key: x[rows] for key, x in states.items()}))
             optimizer.zero_grad()
-            _loss(policy, observations, actions[rows]).backward()
+            cloning_loss(policy, observations, actions[rows]).backward()
             optimizer.step()
     policy.zero_grad()
     policy.set_training_mode(False)
 
 
-def _loss(policy: Any, observations: Any, actions: np.ndarray) -> torch.Tensor:
+def cloning_loss(policy: Any, observations: Any, actions: np.ndarray) -> torch.Tensor:
     continuous = isinstance(policy.action_space, spaces.Box)
     if continuous:
         # Only the mean is fitted: the likelihood of an expert's exact actions would leave no exploration.

@@ -10,8 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from prefrl.core import Fragment, Trajectory
-from prefrl.envs.camera import Camera
-from prefrl.errors import UsageError
+from prefrl.envs.camera import Renderer
 from prefrl.formats import codec
 from prefrl.formats.storage import replacing, write_text
 from prefrl.video import clip_rate, write_video
@@ -36,7 +35,7 @@ class Illustrator(Protocol):
 
 @dataclass(frozen=True)
 class Videos:
-    camera: Camera
+    camera: Renderer
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
         frames = self.camera.frames(_filmed(fragment))
@@ -50,7 +49,7 @@ class Videos:
 class Stills:
     """Draws `count` evenly spaced steps of a fragment, of which its last is one."""
 
-    camera: Camera
+    camera: Renderer
     count: int
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
@@ -71,8 +70,6 @@ class Stills:
 
 
 def _filmed(fragment: Fragment) -> Trajectory:
-    if fragment.shots is None:
-        raise UsageError("A teacher who looks needs the candidates' fragments as they are: Fragment.copy_of(view).")
     return replace(fragment.open(), shots=fragment.shots)
 
 

@@ -1,0 +1,36 @@
+"""What the reader needs of each way to store episodes."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+
+from prefrl.formats.signature import Signature
+
+Ending = Literal["terminal", "cut off", "unknown"]
+"""`unknown` is an episode that was cut off, and whose last step has no stored next observation."""
+
+
+class Layout(Protocol):
+    path: Path
+    lengths: np.ndarray
+    """The number of steps in each episode."""
+    signature: Signature | None
+    """What the file says about its spaces, if anything."""
+
+    def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
+        """Returns these steps as they are stored, under the names `obs` or `obs.KEY`, `action` and `true_reward`."""
+
+    def ending(self, episode: int) -> Ending: ...
+
+    def place(self, episode: int, step: int) -> str:
+        """Names a step as the user would find it in the file."""
+
+    def reward_name(self, episode: int) -> str:
+        """Returns the name under which the file has, or would have, an episode's rewards."""
+
+    def write_with(self, rewards_of: Callable[[int], np.ndarray], path: Path) -> None:
+        """Writes a copy in the same format, in which each episode has these rewards."""
+
+    def close(self) -> None: ...

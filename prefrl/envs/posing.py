@@ -1,0 +1,81 @@
+"""Draws recorded steps from their observations alone: as the images that they hold, or by posing the environment."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.classic_control import PendulumEnv
+
+from prefrl.core import Trajectory
+from prefrl.envs.camera import draw
+from prefrl.errors import UsageError
+from prefrl.video import pictures
+
+Pose = Callable[[Any, np.ndarray, int], None]
+"""Puts an unwrapped environment into the state of one row of a fragment's observations."""
+
+
+@dataclass
+class ObservedImages:
+    column: str
+    fps: float = 15
+
+    def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
+        shown = pictures(trajectory.states[self.column][1:])
+        return (frame for step, frame in enumerate(shown) if steps is None or step in steps)
+
+    def close(self) -> None:
+        pass
+
+
+class Posing:
+    """Refuses an environment from `make` whose state does not follow from its observation."""
+
+    def __init__(self, make: Callable[[], gym.Env]) -> None:
+        self._make = make
+        self._env: gym.Env | None = None
+        with make() as env:
+            self._pose, self.fps = _pose_of(env), float(env.metadata.get("render_fps") or 30)
+            draw(env.render)
+
+    def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
+        if self._env is None:
+            self._env = self._make()
+            self._env.reset(seed=0)
+        for step in range(len(trajectory)):
+            if steps is None or step in steps:
+                self._pose(self._env.unwrapped, trajectory.observations, step + 1)
+                yield draw(self._env.render)
+
+    def close(self) -> None:
+        if self._env:
+            self._env.close()
+
+
+def _pose_of(env: gym.Env) -> Pose:
+    inner: Any = env.unwrapped
+    seen = env.reset(seed=0)[0]
+    if isinstance(inner, PendulumEnv) and np.shape(seen) == (3,):
+        return lambda own, rows, row: setattr(own, "state", np.array([np.arctan2(*rows[row, 1::-1]), rows[row, 2]]))
+    if _begins_with(seen, getattr(inner, "state", None)) and np.shape(seen) == np.shape(inner.state):
+        return lambda own, rows, row: setattr(own, "state", rows[row].astype(float))
+    for hidden in range(3) if hasattr(inner, "set_state") else ():
+        if _begins_with(seen, np.r_[inner.data.qpos[hidden:], inner.data.qvel]):
+            return lambda own, rows, row: _pose_joints(own, rows[: row + 1], hidden)
+    raise UsageError(
+        f"These episodes have no images, and the state of {type(inner).__name__} does not follow from its "
+        "observations, so they cannot be drawn. Use a teacher that reads the observations."
+    )
+
+
+def _begins_with(seen: Any, state: Any) -> bool:
+    return np.ndim(seen) == np.ndim(state) == 1 and len(seen) >= len(state) and np.allclose(seen[: len(state)], state)
+
+
+def _pose_joints(env: Any, rows: np.ndarray, hidden: int) -> None:
+    """The first `hidden` positions are not observed, and so are integrated from their velocities."""
+    joints = env.model.nq - hidden
+    velocities = rows[:, joints : joints + env.model.nv]
+    env.set_state(np.r_[env.dt * velocities[1:, :hidden].sum(axis=0), rows[-1, :joints]], velocities[-1])
