@@ -13,7 +13,15 @@ episodes: null  # a Minari dataset's id or folder, D4RL's flat arrays in HDF5 or
 fragment_length: null  # the steps of each fragment of that table
 max_tokens: null  # of one side of a text pair; null is what the model can read
 overflow: error  # for longer ones, and fragments that run over an episode's end; or skip, truncate, or for fragments keep
-bad_rows: error  # or skip, which names and counts them
+bad_rows: error  # or skip, which counts them and names the first
+columns:  # of a file of text whose layout is not a common one
+  prompt: null
+  first: null
+  second: null
+  winner: null  # without this, the first has won
+  first_wins: null  # the value of `winner` that says so, or a list of them; a, first and the column's name always do
+  second_wins: null
+  tie: null
 holdout: 0.1  # share of the comparisons that is kept back to measure accuracy
 centre: false  # subtract the mean reward, which is safe only at a fixed horizon; reward=frozen decides anew
 method:  # as in method/plain.yaml

@@ -22,7 +22,17 @@ defaults:
 
 steps: 200_000  # agent steps over all environments, rounded up to whole rollouts
 labels: 500  # queries to ask; ties and skips count
-labels_from: null  # a run directory or exported file whose comparisons are added to those
+labels_from: null  # a run directory, an exported file or a file of text, whose comparisons are added to those
+overflow: error  # for rows of that file that are too long for the model; or skip, or truncate to keep the end
+bad_rows: error  # for those that cannot be read; or skip. Either is counted
+columns:  # of a file of text whose layout is not a common one
+  prompt: null
+  first: null
+  second: null
+  winner: null  # without this, the first has won
+  first_wins: null  # the value of `winner` that says so, or a list of them; a, first and the column's name always do
+  second_wins: null
+  tie: null
 queries_from: null  # a file of episodes to cut fragments from, in place of the agent's play
 demos: null  # a file of demonstrated episodes
 demo:

@@ -1,7 +1,7 @@
 """Learning from recorded episodes: python -m experiments.offline STUDY.
 
-`halfcheetah` records the play of an agent from bad to good, and trains on it. `memory` fits a reward beside files of one
-and of ten million steps. Finished runs stay under runs/offline and are not repeated.
+`halfcheetah` records the play of an agent from bad to good, and trains on it. `memory` fits a reward beside files of
+one and of ten million steps. Finished runs stay under runs/offline and are not repeated.
 """
 
 import argparse

@@ -15,8 +15,8 @@ from prefrl.formats import codec
 from prefrl.sequences import join
 
 Columns = Mapping[str, np.ndarray]
-Messages = list[dict[str, str]]
-"""A conversation. Each message has a `role` and a `content`."""
+Messages = list[dict[str, Any]]
+"""A conversation. Each message has a `role` and a `content`, and may have `tool_calls`."""
 OBS = "obs"
 """The observation's column. The parts of a Dict observation are named `obs.KEY`."""
 

@@ -14,6 +14,7 @@ from prefrl.runs.planning import plan
 _FATES = {
     "bad_rows": "rows could not be read, and were left out",
     "long_rows_skipped": "rows were too long, and were left out",
+    "identical_rows": "rows had two sides that the model reads alike, and were left out",
     "long_rows_cut": "rows were too long, and were cut",
 }
 

@@ -11,7 +11,18 @@ INPUT_KEYS = ("data", "episodes", "demos", "labels_from", "queries_from", "env.p
 TEXT_KEYS = (
     *INPUT_KEYS,
     *("run_dir", "env.model", "env.classifier", "env.success", "reward.network.model"),
-    *("teacher.instructions", "teacher.base_url", "teacher.model", "env.instructions", "wandb.project", "wandb.entity"),
+    *(
+        "teacher.instructions",
+        "teacher.base_url",
+        "teacher.model",
+        "env.instructions",
+        "columns.prompt",
+        "columns.first",
+        "columns.second",
+        "columns.winner",
+        "wandb.project",
+        "wandb.entity",
+    ),
 )
 """The keys whose values are text even if they look like a number, a list or an interpolation."""
 

@@ -40,6 +40,10 @@ class GymSettings(ControlSettings):
     factory: Any
 
 
+class SuiteSettings(GymSettings):
+    task: f.Text | None
+
+
 class AtariSettings(ControlSettings):
     game: f.Text | None
     size: f.Few
@@ -228,6 +232,8 @@ class OversampledSettings(Part):
 
 SECTIONS: dict[str, type[Part]] = {
     "prefrl.envs.gym.GymTask": GymSettings,
+    "prefrl.envs.suites.DmcTask": SuiteSettings,
+    "prefrl.envs.suites.MetaWorldTask": SuiteSettings,
     "prefrl.envs.atari.AtariTask": AtariSettings,
     "prefrl.text.tasks.TextTask": TextSettings,
     "prefrl.text.tasks.Sentiment": SentimentSettings,

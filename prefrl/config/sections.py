@@ -78,9 +78,22 @@ class MethodSettings(Section):
     window_bytes: f.Size | None = None
 
 
+class ColumnSettings(Section):
+    prompt: f.Text | None = None
+    first: f.Text | None = None
+    second: f.Text | None = None
+    winner: f.Text | None = None
+    first_wins: Any = None
+    second_wins: Any = None
+    tie: Any = None
+
+
 class RunSettings(Section):
     """The settings that every recipe has."""
 
+    overflow: Annotated[str, f.one_of("error", "skip", "truncate", "keep")] = "error"
+    bad_rows: Annotated[str, f.one_of("error", "skip")] = "error"
+    columns: ColumnSettings = ColumnSettings()
     seed: f.Seed
     device: f.Device
     precision: f.Precision
@@ -121,13 +134,9 @@ class TrainSettings(RunSettings):
         return "reply_tokens" in self.env.as_dict()
 
 
-Overflow = Annotated[str, f.one_of("error", "skip", "truncate", "keep")]
-
-
 class OfflineSettings(TrainSettings):
     episodes: f.Location | None
     data: f.Location | None
-    overflow: Overflow
 
 
 class FitSettings(RunSettings):
@@ -135,8 +144,6 @@ class FitSettings(RunSettings):
     episodes: f.Location | None = None
     fragment_length: f.FragmentLength | None = None
     max_tokens: f.Size | None = None
-    overflow: Overflow = "error"
-    bad_rows: Annotated[str, f.one_of("error", "skip")] = "error"
     holdout: f.BelowOne
     centre: f.Flag
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.data.episodes import Episodes
-from prefrl.data.tables import read_rows
+from prefrl.data.shards import read_shards
 from prefrl.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -36,20 +36,18 @@ class LabelTable:
         self._episodes, self._length, self._overflow = episodes, length, overflow
         self._pairs: list[tuple[int, int, int, float | None]] = []
         unread: set[str] = set()
-        for line, row in read_rows(path, _NEEDED):
+        for place, row in read_shards(path, _NEEDED):
             try:
                 starts, label = _parse(row)
             except UsageError as error:
                 if bad_rows == "error":
-                    raise UsageError(f"{path}, line {line}: {error}") from None
+                    raise UsageError(f"{place}: {error}") from None
                 if not self.counts["bad_rows"]:
-                    logger.warning(
-                        "Leaving out the rows that cannot be read, such as %s, line %d: %s", path, line, error
-                    )
+                    logger.warning("Leaving out the rows that cannot be read, such as %s: %s", place, error)
                 self.counts["bad_rows"] += 1
                 continue
             unread |= {name for name in row if name not in (*_NEEDED, "author", "") and row[name] not in ("", None)}
-            if self._add(starts, label, f"{path}, line {line}") and (author := str(row.get("author") or "").strip()):
+            if self._add(starts, label, place) and (author := str(row.get("author") or "").strip()):
                 self.counts["authors"][author] += 1
         if unread:
             logger.warning("%s: these columns are not read: %s.", path, ", ".join(sorted(unread)))
@@ -98,7 +96,11 @@ def _parse(row: Any) -> tuple[list[int], float | None]:
     starts = []
     for side in _SIDES:
         # A spreadsheet may write 12 as 12.0 or 12,00. With three digits after the mark, that could be thousands.
-        if not (whole := re.fullmatch(r"(\d{1,18})(?:[.,]0{1,2}|[.,]0{4,})?", text := str(row[side]).strip())):
+        if not (
+            whole := re.fullmatch(
+                r"(\d{1,18})(?:[.,]0{1,2}|[.,]0{4,})?", text := str("" if row[side] is None else row[side]).strip()
+            )
+        ):
             raise UsageError(f"'{side}' must be a row's number, from 0 and in plain digits; got {text!r:.40}.")
         starts.append(int(whole[1]))
     text = "" if row["p_first"] is None else str(row["p_first"]).strip()

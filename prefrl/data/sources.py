@@ -7,6 +7,7 @@ from typing import Protocol
 from prefrl.core import Comparison
 from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.npz import ComparisonFile
+from prefrl.data.shards import shards_in
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature, is_text
 
@@ -19,7 +20,9 @@ class Source(Protocol):
 
 
 def is_table(path: Path) -> bool:
-    """Returns whether it is a file other than those that we write, and so presumably text."""
+    """Returns whether it is a file other than those that we write, or a folder of such files that is no run."""
+    if path.is_dir():
+        return not any((path / name).exists() for name in (ARCHIVE_FILE, "config.yaml")) and bool(shards_in(path))
     return (
         path.is_file() and path.suffix not in (".npz", ".sqlite") and not head_of(path).startswith((b"SQLite", b"PK\3"))
     )

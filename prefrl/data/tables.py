@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import re
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -47,6 +48,8 @@ def read_rows(path: Path, columns: Sequence[str]) -> Rows:
     text = read_text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
+    if text.startswith("version https://git-lfs"):
+        raise UsageError(f"{path} is a Git LFS pointer, not the file itself. Fetch that with: git lfs pull")
     is_json = re.match(r'\s*(\{|\[\s*[]{["])', text) or ".json" in path.name.lower()
     rows = _json_rows(text, path) if is_json else _csv_rows(text, path, columns)
     for line, row in rows:
@@ -60,21 +63,34 @@ def _json_rows(text: str, path: Path) -> Rows:
     if text[place] == "[":
         try:
             listed = _skip(text, decoder.raw_decode(text, place)[1]) == len(text)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise UsageError(f"{path}, line {getattr(error, 'lineno', 1)}: This is not valid JSON ({error}).") from None
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path}, line {getattr(error, 'lineno', 1)}: {_not_json(error)}") from None
         place = _skip(text, place + listed)
     while place < len(text) and not (listed and text[place] == "]"):
         line, counted = line + text.count("\n", counted, place), place
+        # The decoder gets one value's text at a time, since each of its errors counts the lines before it.
+        stop = len(text) if listed else _end(text, "\n{" if text[place] == "{" else "\n", place)
+        first = 0 if listed else place
         try:
-            row, place = decoder.raw_decode(text, place)
-        except (json.JSONDecodeError, RecursionError) as error:
-            row, place = (
-                UsageError(f"This is not valid JSON ({getattr(error, 'msg', error)})."),
-                (text + "\n").index("\n", place),
-            )
+            row, length = decoder.raw_decode(text[first:stop], place - first)
+            place = first + length
+        except (ValueError, RecursionError) as error:
+            row, place = UsageError(_not_json(error)), _end(text, "\n", place)
         yield line, row
         place = _skip(text, place)
         place = _skip(text, place + text.startswith(",", place))
+
+
+def _not_json(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"This is not valid JSON ({error.msg})."
+    if isinstance(error, RecursionError):
+        return f"This JSON is nested over the limit of about {sys.getrecursionlimit():,} levels."
+    return f"This JSON has a number that is over the limit of {sys.get_int_max_str_digits():,} digits."
+
+
+def _end(text: str, mark: str, place: int) -> int:
+    return found if (found := text.find(mark, place)) >= 0 else len(text)
 
 
 def _skip(text: str, place: int) -> int:
@@ -91,7 +107,7 @@ def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Rows:
                 if any(map(str.strip, lines[:above])):
                     logger.warning("%s: left out the %d lines above the header.", path, above)
                 return _cells(text.split("\n", above)[-1], delimiter if names[1:] else ",", above, path)
-    raise UsageError(f"{path} is neither JSON nor a table with a header that names {' or '.join(columns)}.")
+    raise UsageError(f"{path} is neither JSON nor a table with a header that names {' or '.join(columns[:2])}.")
 
 
 def _cells(text: str, delimiter: str, above: int, path: Path) -> Rows:
@@ -108,7 +124,7 @@ def _cells(text: str, delimiter: str, above: int, path: Path) -> Rows:
             if any(map(str.strip, cells[len(names) :])) or (len(cells) < len(names) and any(map(str.strip, cells))):
                 yield line, UsageError(f"It has {len(cells)} cells, but the header has {len(names)}.")
             elif any(map(str.strip, cells)) and [cell.strip().lower() for cell in cells] != names:
-                yield line, dict(zip(names, cells, strict=False))
+                yield line, {name: cell or None for name, cell in zip(names, cells, strict=False)}
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise UsageError(f"{path}, line {line}: The quotes do not match ({error}).") from None

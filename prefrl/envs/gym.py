@@ -45,8 +45,7 @@ class GymTask(ControlTask):
 
     def __post_init__(self) -> None:
         ControlTask.__init__(self, self.settings)
-        if (self.settings.id is None) == (self.settings.factory is None):
-            raise UsageError("env=gym needs either env.id=ID or env.factory=my_module.make_env.")
+        self._require_source()
         with closing(self.make_one()) as env:
             preprocessing = {"wrappers": plain(self.settings.wrappers)}
             self.signature = Signature(env.observation_space, env.action_space, preprocessing)
@@ -109,6 +108,10 @@ class GymTask(ControlTask):
             # The reset takes a step of its own, so the terminal observation is still seen.
             env = seals.util.AutoResetWrapper(env, discard_terminal_observation=False)
         return gym.wrappers.TimeLimit(env, self.settings.horizon)
+
+    def _require_source(self) -> None:
+        if (self.settings.id is None) == (self.settings.factory is None):
+            raise UsageError("env=gym needs either env.id=ID or env.factory=my_module.make_env.")
 
     def _bare(self, rendering: Mapping[str, str]) -> gym.Env:
         if self.settings.factory is not None:

@@ -15,7 +15,9 @@ class Replayable(gym.Wrapper):
     shot: tuple[dict[str, Any], list[Any], int] | None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._origin = {"seed": seed, "random": self.np_random.bit_generator.state if seed is None else None}
+        if isinstance(own := self.np_random, np.random.RandomState):  # It may hold back a normal number.
+            own.set_state({**own.get_state(legacy=False), "has_gauss": 0})
+        self._origin = {"seed": seed, "random": self._bits().state if seed is None else None}
         self._actions: list[Any] = []
         return self.env.reset(seed=seed, options=options)
 
@@ -26,13 +28,18 @@ class Replayable(gym.Wrapper):
             self.shot = self._origin, self._actions, len(self._actions)
         return self.env.step(action)
 
+    def _bits(self) -> Any:
+        """Returns the source of the environment's random numbers. DeepMind Control's is a legacy `RandomState`."""
+        own: Any = self.np_random
+        return own._bit_generator if isinstance(own, np.random.RandomState) else own.bit_generator
+
     def history(self) -> dict[str, Any]:
         return {**self._origin, "actions": np.array(self._actions)}
 
     def replay(self, history: Mapping[str, Any]) -> Any:
         """Returns the observation reached, or None if the episode ends before that."""
-        if history["random"] and history["random"]["bit_generator"] == type(self.np_random.bit_generator).__name__:
-            self.np_random.bit_generator.state = history["random"]
+        if history["random"] and history["random"]["bit_generator"] == type(self._bits()).__name__:
+            self._bits().state = history["random"]
         observation, _ = self.reset(seed=history["seed"])
         for action in history["actions"]:
             observation, _, terminated, truncated, _ = self.step(action)

@@ -35,6 +35,7 @@ from prefrl.runs.planning import Plan
 from prefrl.runs.provenance import commit, forget_peak, peak_rss, versions
 from prefrl.text.loading import load
 from prefrl.text.model import max_tokens_of
+from prefrl.text.pairs import TextPairs
 from prefrl.text.sources import open_labels
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
     answered = [c for c in stored if c.p_first is not None]
     if not answered:
         raise UsageError(f"{source.path} has no answered comparisons.")
+    if isinstance(source, TextPairs):
+        print(source.example(), flush=True)
     rng = np.random.default_rng(derive_seed(settings.seed, "holdout"))
     if isinstance(source, LabelTable):
         # A split by episode sets half of the labels aside, so the model that is kept is fitted anew to all of them.
@@ -116,11 +119,11 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
 
 
 def _open(settings: FitSettings, data: str, model: str | None, stack: ExitStack) -> Source:
-    path, fates = Path(data).expanduser(), {"overflow": settings.overflow, "bad_rows": settings.bad_rows}
+    path = Path(data).expanduser()
     if not (settings.episodes and is_table(path)):
-        return open_labels(data, model, settings.max_tokens, **fates)
+        return open_labels(data, model, settings)
     episodes = stack.enter_context(closing(open_episodes(settings.episodes)))
-    return LabelTable(path, episodes, settings.fragment_length, **fates)
+    return LabelTable(path, episodes, settings.fragment_length, overflow=settings.overflow, bad_rows=settings.bad_rows)
 
 
 def _fitted(reward: RewardModel, comparisons: list[Comparison]) -> RewardModel:

@@ -68,7 +68,7 @@ class OfflineSetup:
             return None
         if not is_table(path := Path(location).expanduser()):
             return open_comparisons(path)
-        return LabelTable(path, self._episodes, own.fragment_length, overflow=own.overflow)
+        return LabelTable(path, self._episodes, own.fragment_length, overflow=own.overflow, bad_rows=own.bad_rows)
 
     @property
     def model(self) -> Any:

@@ -69,7 +69,7 @@ class TextSetup:
 
     def stored_labels(self) -> Source | None:
         location = self._settings.labels_from
-        return open_labels(location, self._settings.env.as_dict()["model"]) if location else None
+        return open_labels(location, self._settings.env.as_dict()["model"], self._settings) if location else None
 
     def start(self, *, asks: bool, fixed_horizon: bool, filming: SlowSettings | None) -> None:
         """Does nothing, since a conversation is compared whole and can always be shown."""

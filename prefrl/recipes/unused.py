@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -10,6 +11,7 @@ from prefrl.config.keys import leaves, within
 from prefrl.config.request import Request
 from prefrl.config.sections import FitSettings, MethodSettings, RunSettings, TrainSettings
 from prefrl.core import RewardModel
+from prefrl.data.sources import is_table
 from prefrl.formats.signature import Signature, has_image, is_text, steps_within
 from prefrl.losses.rao_kupper import TeacherModel
 from prefrl.recipes.reward import SET_FOR_ANY_REWARD
@@ -30,7 +32,7 @@ def warn_of_unused_in_training(plan: Plan[TrainSettings], setup: TaskSetup, rewa
     _warn(plan.request, [*_training(plan, setup, reward), *_learning(plan.settings, setup.signature, reward)])
 
 
-def warn_of_unused_in_fit(plan: Plan[FitSettings], signature: Signature, reward: RewardModel, is_table: bool) -> None:
+def warn_of_unused_in_fit(plan: Plan[FitSettings], signature: Signature, reward: RewardModel, from_table: bool) -> None:
     budgets = TrainSettings.model_fields.keys() - FitSettings.model_fields.keys()
     rules = [
         (True, " ".join(budgets), "fit trains no agent"),
@@ -39,8 +41,8 @@ def warn_of_unused_in_fit(plan: Plan[FitSettings], signature: Signature, reward:
             " ".join(f"method.{x}" for x in MethodSettings.model_fields.keys() - _FIT_PARTS),
             "fit plays nothing",
         ),
-        (not is_text(signature) or not is_table, "max_tokens", "the data is not a file of text"),
-        (not is_table, "overflow bad_rows episodes", "the data is not a table"),
+        (not is_text(signature) or not from_table, "max_tokens columns", "the data is not a file of text"),
+        (not from_table, "overflow bad_rows episodes", "the data is not a table"),
         (not plan.settings.episodes, "fragment_length", "there are no episodes to cut fragments from"),
     ]
     _warn(plan.request, [*rules, *_learning(plan.settings, signature, reward)])
@@ -61,7 +63,9 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     playing = "window env.num_envs env.allow_variable_horizon method.recent_episodes teacher.replay teacher.cameras"
     yield not setup.plays, playing, "nothing is played"
     yield not (setup.plays or env["_target_"]), "eval", "there is no env to evaluate in"
-    yield not own.as_dict().get("data"), "overflow", "there is no data"
+    stored = own.as_dict().get("data") or own.labels_from
+    yield not (stored and is_table(Path(stored).expanduser())), "overflow bad_rows", "no table of labels is read"
+    yield not (stored and own.plays_text), "columns", "no file of text is read"
     yield not own.demos, "demo", "there are no demos"
     yield own.queries_from, "window", "fragments are cut from queries_from"
     yield not own.method.pseudo_labels, "method.confidence", "method.pseudo_labels is 0"

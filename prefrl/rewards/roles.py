@@ -54,6 +54,13 @@ class Lagging(Protocol):
 
 
 @runtime_checkable
+class Caching(Protocol):
+    """A network that remembers something for each fragment that it is trained on."""
+
+    def make_room(self, fragments: int) -> None: ...
+
+
+@runtime_checkable
 class Baseline(Protocol):
     """A stand-in for a reward model, with which the length of an episode leaks nothing."""
 

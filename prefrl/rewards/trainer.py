@@ -27,6 +27,7 @@ from prefrl.rewards.descent import Descent
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.networks import StepFeatures
+from prefrl.rewards.roles import Caching
 from prefrl.rewards.saved import make_network
 from prefrl.rewards.teacher_error import REMEMBERED, TeacherEstimate
 from prefrl.targets import build_callable, path_of
@@ -159,6 +160,9 @@ class Trainer(Stateful):
     def _train_networks(self, pool: list[Comparison], labels: float) -> Sequence[Comparison]:
         """Takes `ceil(updates_per_label * labels)` gradient steps, and returns the comparisons that it trusted."""
         updates = max(1, math.ceil(self.settings.updates_per_label * labels))
+        for network in self.ensemble.networks:
+            if isinstance(network, Caching):
+                network.make_room(2 * len(pool))
         refilters = self.noise_filter and self.run.method.filter_each_epoch
         stint = math.ceil(len(pool) / self.settings.batch_pairs) if refilters else updates
         total = torch.zeros((), device=self.ensemble.device)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from prefrl.config.sections import FitSettings
 from prefrl.core import Comparison, from_columns
 from prefrl.data.sources import checked
 from prefrl.envs.formulas import FORMULAS
@@ -20,13 +21,9 @@ _TRANSITIONS = 1_024
 
 
 def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: float) -> dict[str, Any]:
-    model, config = load_ensemble(run_dir), read_settings(run_dir).as_dict()
-    reading = {key: config[key] for key in ("max_tokens", "overflow", "bad_rows") if key in config}
-    source = open_labels(
-        data or (None if config.get("episodes") else config.get("data")) or run_dir,
-        (model.recipe or {}).get("model"),
-        **reading,
-    )
+    model, settings = load_ensemble(run_dir), read_settings(run_dir)
+    own = settings.data if isinstance(settings, FitSettings) and not settings.episodes else None
+    source = open_labels(data or own or run_dir, (model.recipe or {}).get("model"), settings)
     model.signature.require(source.signature, source.path)
     answered = [c for c in checked(source) if c.p_first is not None]
     if not answered:

@@ -48,7 +48,7 @@ class Origin:
 
 def task_name(config: Mapping[str, Any]) -> str:
     env = config.get("env", {})
-    if name := env.get("game") or env.get("id") or env.get("name"):
+    if name := env.get("game") or env.get("id") or env.get("task") or env.get("name"):
         return str(name)
     return Path(config["episodes"]).name if config.get("episodes") else "fit" if "data" in config else "run"
 

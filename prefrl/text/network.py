@@ -15,7 +15,7 @@ from prefrl.text.loading import load
 from prefrl.text.model import LanguageModel
 
 _KEPT, _RECENT = 100_000, 1_024
-"""How many conversations' features are remembered: of those trained on, and of those only scored."""
+"""How many conversations' features are remembered: of those trained on, at least, and of those only scored."""
 _frozen: WeakValueDictionary[str, "_Reader"] = WeakValueDictionary()
 """The members of an ensemble share a backbone that does not learn."""
 
@@ -55,6 +55,10 @@ class TokenReward(nn.Module):
             rewards[[b - 1 for _, b in spans]] = self.head(features)[:, 0]
         return rewards.view(position_ids.shape)
 
+    def make_room(self, fragments: int) -> None:
+        """Remembers enough features that no conversation of the dataset is read twice."""
+        self._reader.capacity = max(_KEPT, 2 * fragments)
+
     def _standardised(self, features: Tensor) -> Tensor:
         """Standardises the features, since a few of a model's units are a hundred times as large as the rest."""
         if self.training:
@@ -71,7 +75,7 @@ class _Reader:
     def __init__(self, name: str, frozen: bool) -> None:
         self.model = LanguageModel(load("AutoModelForCausalLM", name).requires_grad_(not frozen))
         self.width = self.model.pooled([[0]], [[1]], _layers).shape[1]
-        self._frozen = frozen
+        self._frozen, self.capacity = frozen, _KEPT
         self._kept: OrderedDict[bytes, Tensor] = OrderedDict()
         self._recent: OrderedDict[bytes, Tensor] = OrderedDict()
 
@@ -85,7 +89,7 @@ class _Reader:
             found |= {
                 key: own.clone() for key, own in zip(missing, self._read(list(missing.values())).cpu(), strict=True)
             }
-        store, limit = (self._kept, _KEPT) if keep else (self._recent, _RECENT)
+        store, limit = (self._kept, self.capacity) if keep else (self._recent, _RECENT)
         store.update(found)
         while len(store) > limit:
             store.popitem(last=False)

@@ -1,73 +1,105 @@
-"""Chosen and rejected text from a file, as comparisons."""
+"""The pairs of texts in a preference file, as comparisons."""
 
 import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prefrl.core import Comparison, Fragment, Messages, Query
-from prefrl.data.conversations import parse_pair
-from prefrl.data.tables import read_rows
+from prefrl.config.sections import ColumnSettings
+from prefrl.core import Comparison, Fragment, Query
+from prefrl.data.conversations import warn_of_unread
+from prefrl.data.preferences import Preference, RowReader
+from prefrl.data.shards import read_shards
 from prefrl.errors import UsageError
 from prefrl.sequences import merge
 from prefrl.text.chat import Chat, trajectory_of
 
 logger = logging.getLogger(__name__)
 
+_FATES = {
+    "bad_rows": "could not be read, and were left out",
+    "long_rows_skipped": "were too long, and were left out",
+    "long_rows_cut": "were too long, and were cut",
+    "identical_rows": "have two sides that the model reads alike, and were left out",
+    "rows_without_prompt": "have no prompt",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    max_tokens: int
+    overflow: str = "error"
+    bad_rows: str = "error"
+    columns: ColumnSettings = ColumnSettings()  # noqa: RUF009 - It is frozen.
+
 
 class TextPairs:
-    """`overflow` says what becomes of a row over `max_tokens`, and `bad_rows` of one that cannot be read."""
+    """Reads all rows at once, and warns once of each kind of row that it has left out or changed."""
 
-    def __init__(
-        self, path: Path, chat: Chat, max_tokens: int, overflow: str = "error", bad_rows: str = "error"
-    ) -> None:
-        if overflow == "keep":
+    def __init__(self, path: Path, chat: Chat, reading: Reading) -> None:
+        if reading.overflow == "keep":
             raise UsageError("Text that is too long for the model cannot be kept. Use overflow=skip or truncate.")
         self.path, self.signature = path, chat.signature
-        self.counts = Counter({"bad_rows": 0, "long_rows_skipped": 0, "long_rows_cut": 0})
-        self._chat, self._max_tokens, self._overflow = chat, max_tokens, overflow
+        self.counts = Counter(dict.fromkeys(_FATES, 0))
+        self._chat, self._reading = chat, reading
         self._comparisons: list[Comparison] = []
-        self._unprompted: list[int] = []
-        for line, row in read_rows(path, ("chosen", "rejected", "p_first")):
+        self._firsts: dict[str, str] = {}
+        reader = RowReader(reading.columns, chat.templated)
+        names = [name for layout in reader.layouts for name in (layout.first, layout.second)]
+        for place, row in read_shards(path, [*names, "p_first"]):
             try:
                 if isinstance(row, UsageError):
                     raise row
-                self._add(line, *parse_pair(row))
+                self._add(place, reader.preference(row))
             except _TooLong as error:
-                raise UsageError(f"{path}, line {line}: {error}") from None
+                raise UsageError(f"{place}: {error}") from None
             except UsageError as error:
-                if bad_rows == "error":
+                if reading.bad_rows == "error":
                     raise UsageError(
-                        f"{path}, line {line}: {error} (`prefrl fit` can count and leave out such rows: bad_rows=skip.)"
+                        f"{place}: {error} (bad_rows=skip counts such rows, and leaves them out.)"
                     ) from None
-                logger.warning("Left out %s, line %d: %s", path, line, error)
-                self.counts["bad_rows"] += 1
-        if lines := self._unprompted:
-            logger.warning("%s: %d rows have no prompt, the first on line %d.", path, len(lines), lines[0])
+                self._count("bad_rows", f"{place}: {str(error).rstrip('.')}")
+        for kind, first in self._firsts.items():
+            logger.warning("%s rows %s. The first is %s.", f"{self.counts[kind]:,}", _FATES[kind], first)
+        warn_of_unread(path, reader)
 
     def __iter__(self) -> Iterator[Comparison]:
         return iter(self._comparisons)
 
-    def _add(self, line: int, prompt: Messages, *sides: Messages) -> None:
-        if not any(message["content"] for message in prompt):
-            self._unprompted.append(line)
-        prompt, *adapted = map(self._chat.adapt, (prompt, *sides))
-        steps = [trajectory_of(merge(self._chat.turns(prompt, side)), prompt + side) for side in adapted]
-        if (excess := max(map(len, steps)) + 1 - self._max_tokens) > 0:
-            if self._overflow == "error":
+    def example(self) -> str:
+        """Returns the first pair exactly as the model reads it, special tokens and all."""
+        comparison = self._comparisons[0]
+        first, second = (self._chat.tokenizer.decode(x.observations["token"]) for x in comparison.query.open())
+        verdicts = {1.0: ("better", "worse"), 0.0: ("worse", "better")}.get(comparison.p_first or 0.0, ("tied",) * 2)
+        return f"The model reads the first pair as:\n  {verdicts[0]}: {first!r}\n  {verdicts[1]}: {second!r}"
+
+    def _count(self, kind: str, place: str) -> None:
+        self.counts[kind] += 1
+        self._firsts.setdefault(kind, place)
+
+    def _add(self, place: str, row: Preference) -> None:
+        limit, overflow = self._reading.max_tokens, self._reading.overflow
+        if not any(message["content"] for message in row.prompt):
+            self._count("rows_without_prompt", place)
+        prompt, *sides = map(self._chat.adapt, (row.prompt, row.first, row.second))
+        steps = [trajectory_of(merge(self._chat.turns(prompt, side)), prompt + side) for side in sides]
+        if (longest := max(map(len, steps)) + 1) > limit:
+            if overflow == "error":
                 raise _TooLong(
-                    f"A side has {self._max_tokens + excess} tokens, over the limit of {self._max_tokens}. "
-                    "`prefrl fit` takes overflow=skip, or overflow=truncate to keep each side's end."
+                    f"A side has {longest} tokens, over the limit of {limit}. "
+                    "Add overflow=skip, or overflow=truncate to keep each side's end."
                 )
-            self.counts["long_rows_skipped" if self._overflow == "skip" else "long_rows_cut"] += 1
-            if self._overflow == "skip":
+            self._count("long_rows_skipped" if overflow == "skip" else "long_rows_cut", place)
+            if overflow == "skip":
                 return
-            steps = [replace(x.cut(max(len(x) + 1 - self._max_tokens, 0), len(x)), messages=x.messages) for x in steps]
+            steps = [replace(x.cut(max(len(x) + 1 - limit, 0), len(x)), messages=x.messages) for x in steps]
+        if steps[0].observations["token"].tobytes() == steps[1].observations["token"].tobytes():
+            return self._count("identical_rows", place)
         first, second = map(Fragment.copy_of, steps)
-        query_id = hashlib.sha256(b"%d" % line + first.public + second.public).hexdigest()[:32]
-        self._comparisons.append(Comparison(Query(first, second, query_id), 1.0))
+        query_id = hashlib.sha256(b"%d" % len(self._comparisons) + first.public + second.public).hexdigest()[:32]
+        self._comparisons.append(Comparison(Query(first, second, query_id), row.p_first))
 
 
 class _TooLong(UsageError):

@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
+from prefrl.config.sections import RunSettings
 from prefrl.data.sources import Source, is_table, open_comparisons
 from prefrl.errors import UsageError
 from prefrl.text.chat import Chat
 from prefrl.text.loading import load
 from prefrl.text.model import max_tokens_of
-from prefrl.text.pairs import TextPairs
+from prefrl.text.pairs import Reading, TextPairs
 
 
-def open_labels(location: str | Path, model: str | None, max_tokens: int | None = None, **options: str) -> Source:
-    """`model` tokenises text. `options` are those of `TextPairs`."""
+def open_labels(location: str | Path, model: str | None, settings: RunSettings | None = None) -> Source:
+    """`model` tokenises text, and a run's `settings` say how to read it."""
     path = Path(location).expanduser()
     if not is_table(path):
         return open_comparisons(path)
@@ -20,4 +21,6 @@ def open_labels(location: str | Path, model: str | None, max_tokens: int | None 
             f"{path} is cut off, damaged or not comparisons of this task: only text tasks read text files."
         )
     limit = max_tokens_of(load("AutoConfig", model))
-    return TextPairs(path, Chat(load("AutoTokenizer", model)), min(max_tokens or limit, limit), **options)
+    own = {name: getattr(settings, name) for name in ("overflow", "bad_rows", "columns")} if settings else {}
+    reading = Reading(max_tokens=min(getattr(settings, "max_tokens", None) or limit, limit), **own)
+    return TextPairs(path, Chat(load("AutoTokenizer", model)), reading)

@@ -13,7 +13,19 @@ def summary(directory):
     return json.loads(Path(directory, "summary.json").read_text())
 
 
-ELSEWHERE = {"model", "function", "gym", "atari", "demo", "human", "sentiment", "dialogue", "prompts"}
+ELSEWHERE = {
+    "dmc",
+    "metaworld",
+    "model",
+    "function",
+    "gym",
+    "atari",
+    "demo",
+    "human",
+    "sentiment",
+    "dialogue",
+    "prompts",
+}
 """These need further settings, a person or a language model, and have tests of their own."""
 
 

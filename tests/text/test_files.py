@@ -4,13 +4,15 @@ import io
 import json
 from pathlib import Path
 
+import pyarrow.ipc
+import pyarrow.parquet
 import pytest
 
 import prefrl
 from prefrl import UsageError
 from prefrl.data.conversations import read_prompts
 from prefrl.text.sources import open_labels
-from tests import tiny
+from tests import tiny, toys
 
 ROWS = [
     {"prompt": "Say, “hi”:", "chosen": ' a "b"\nc', "rejected": " é;😀"},
@@ -77,7 +79,7 @@ def test_every_form_of_row_gives_the_same_conversations(row, read):
 def test_without_a_prompt_it_is_the_words_that_both_sides_begin_with(read, caplog):
     rows = [{"chosen": "It is good", "rejected": "It is grim"}, {"chosen": "Yes", "rejected": "No"}]
     assert read(jsonl(rows)) == [[["It is", " good"], ["It is", " grim"]], [["", "Yes"], ["", "No"]]]
-    assert "1 rows have no prompt, the first on line 2" in caplog.text
+    assert "1 rows have no prompt. The first is pairs, line 2" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -95,8 +97,14 @@ def test_without_a_prompt_it_is_the_words_that_both_sides_begin_with(read, caplo
         (b"chosen,rejected\n\xe9,b", "line 2: This is not UTF-8"),
         (gzip.compress(jsonl(ROWS).encode())[:-9], "cut off"),
         ("a,b\n1,2\n", "header that names chosen or rejected"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
+        (jsonl([{"chosen": "a" * 3_000_000, "rejected": "b"}]), "over the limit of 1,000,000"),
+        (table([{"chosen": '[{"role": ' + "[" * 100_000, "rejected": "b"}]), "line 2: .*over the limit"),
+        ('{"chosen": ' + "[" * 100_000, "line 1: .*nested over the limit"),
+        ('{"chosen": ' + "9" * 5_000 + "}", "line 1: .*over the limit of 4,300 digits"),
+        (jsonl([{"response_a": "A", "response_b": "B", "winner": 1}]), "'winner' is '1'.*columns.first_wins"),
     ],
-    ids=range(12),
+    ids=range(18),
 )
 def test_a_bad_row_is_named_by_its_line(content, cause, read):
     with pytest.raises(UsageError, match=cause):
@@ -148,3 +156,84 @@ def test_exported_text_has_trls_form_and_comes_back(kind, folders, settings, cli
         assert again.summary["imported_labels"] == count
     frozen = prefrl.train("prompts", reward="frozen", steps=200, config={**settings, "reward.path": "model"})
     assert frozen.metrics[-1]["kl"] is not None
+
+
+def comparisons(rows, model, **settings):
+    Path("pairs.jsonl").write_text(jsonl(rows))
+    return list(open_labels("pairs.jsonl", model, toys.settings(settings)))
+
+
+def said(fragment):
+    return [f"{x['role'][0]}:{x['content']}" for x in fragment.messages]
+
+
+@pytest.mark.parametrize(
+    ("row", "label"),
+    [
+        ({"conversations": [{"from": "human", "value": "Q"}], "chosen": GOOD, "rejected": BAD}, 1),
+        ({"input": {"messages": [USER]}, "preferred_output": [GOOD], "non_preferred_output": [BAD]}, 1),
+        ({"chosen": "\n\nHuman: Q\n\nAssistant: A", "rejected": "\n\nHuman: Q\n\nAssistant: B"}, 1),
+        ({"prompt": "Q", "chosen": "QA", "rejected": "QB"}, 1),
+        ({"conversation_a": [USER, GOOD], "conversation_b": [USER, BAD], "winner": "model_b"}, 0),
+        ({"prompt": "Q", "response_a": "A", "response_b": "B", "winner": "Tie"}, 0.5),
+        ({"history": "Q", "human_ref_A": "A", "human_ref_B": "B", "labels": 0}, 0),
+        ({"prompt": "Q", "response_0": "A", "response_1": "B", "better_response_id": 0}, 1),
+        ({"context": [USER], "response1": "A", "response2": "B", "overall_preference": 2}, 0),
+    ],
+)
+def test_the_common_layouts_are_read_whole(row, label, folders, caplog):
+    (only,) = comparisons([row], folders["chat"])
+    assert (said(only.query.first), said(only.query.second), only.p_first) == (["u:Q", "a:A"], ["u:Q", "a:B"], label)
+    assert not caplog.text
+
+
+def test_all_that_a_row_says_reaches_the_model_or_is_named(folders, caplog):
+    whole = {"system": "S", "prompt": "Q", "chosen": [USER, {**GOOD, "weight": 0}], "rejected": [USER, BAD], "id": 7}
+    alpaca = {"instruction": "Q", "input": "I", "history": [["H", "R"]], "chosen": "A", "rejected": ""}
+    first, second = comparisons([whole, alpaca], folders["chat"])
+    assert said(first.query.first) == ["s:S", "u:Q", "a:A"]
+    assert said(second.query.second) == ["u:H", "a:R", "u:Q\n\nI", "a:"]
+    assert "does not see these columns: chosen.weight, id." in caplog.text
+
+
+def test_other_columns_and_their_values_can_be_named(folders):
+    rows = [{"Ask": "Q", "x": "A", "y": "B", "best": value} for value in (2, 1.0, "same")]
+    names = {"prompt": "Ask", "first": "x", "second": "y", "winner": "best"}
+    found = comparisons(rows, folders["chat"], columns={**names, "first_wins": 1, "second_wins": 2, "tie": ["same"]})
+    assert [c.p_first for c in found] == [0, 1, 0.5] and said(found[0].query.first) == ["u:Q", "a:A"]
+
+
+def test_rows_that_are_left_out_are_counted_with_one_warning_for_each_kind(folders, caplog):
+    alike = [
+        {"prompt": "Q", "chosen": "A", "rejected": "A"},
+        {"prompt": "Q", "chosen": "A" + "z" * 500, "rejected": "B" + "z" * 500},
+    ]
+    assert len(comparisons([*ROWS, *alike, *[{}] * 500], folders["plain"], bad_rows="skip", overflow="truncate")) == 2
+    assert len(caplog.records) == 3
+    assert "2 rows have two sides that the model reads alike" in caplog.text and "500 rows could not" in caplog.text
+
+
+def test_parquet_and_a_folder_of_shards_give_the_same_pairs(folders, caplog):
+    Path("set/train").mkdir(parents=True)
+    first, second = (pyarrow.Table.from_pylist([row]) for row in ROWS)
+    pyarrow.parquet.write_table(first, "set/train/a.parquet")
+    with pyarrow.ipc.new_stream("set/train/b.arrow", second.schema) as stream:
+        stream.write_table(second)
+    Path("set/train/state.json").write_text("{}")
+    Path("set/test.jsonl").write_text(jsonl(ROWS))
+    assert list(open_labels("set", folders["plain"])) == comparisons(ROWS, folders["plain"])
+    assert "not for training, and are left out: test.jsonl" in caplog.text
+
+
+def test_fit_shows_a_pair_and_reads_each_conversation_once_however_many_there_are(folders, cli, monkeypatch):
+    monkeypatch.setattr("prefrl.text.network._KEPT", 4)
+    rows, read = [], prefrl.text.network._Reader._read
+    monkeypatch.setattr("prefrl.text.network._Reader._read", lambda own, more: rows.extend(more) or read(own, more))
+    Path("pairs.jsonl").write_text(jsonl({"prompt": f"{n}", "chosen": "A", "rejected": "B"} for n in range(50)))
+    out = cli(f"fit data=pairs.jsonl holdout=0 reward.network.model={folders['chat']}")[1]
+    assert "better: '<start>user\\n0<end>\\n<start>assistant\\nA<end>\\n'" in out and len(rows) <= 100
+
+
+def test_a_run_whose_labels_all_come_at_its_end_says_that_it_did_not_train(settings, caplog):
+    prefrl.train("prompts", steps=30, labels=4, config=settings)
+    assert "the agent has not been trained" in caplog.text

@@ -1,0 +1,11 @@
+# Needs the `metaworld` extra. Untuned.
+defaults:
+  - gym
+  - _self_
+  - override /preset@_global_.preset: suite
+
+_target_: prefrl.envs.suites.MetaWorldTask
+task: null  # as in button-press
+num_envs: 4
+success: success
+instructions: Prefer the clip in which the arm is nearer to completing its task.
