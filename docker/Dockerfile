@@ -1,13 +1,18 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t prefrl:cpu .
 #   docker build -f docker/Dockerfile -t prefrl:cuda --build-arg FLAVOUR=cuda .
-# torch's CUDA wheels bring their own libraries, so both share a base. The host supplies the driver.
-FROM debian:bookworm-slim AS base
+# FLAVOUR=cuda is CUDA 13, for drivers from 580 on, and FLAVOUR=cuda12 is for those from 525 on.
+# torch's CUDA wheels bring their own libraries, so all share a base. The host supplies the driver.
+ARG BASE=debian:bookworm-slim
+ARG FLAVOUR=cpu
+FROM ${BASE} AS base
 COPY docker/setup.sh /setup.sh
 RUN /setup.sh system
 
 FROM base AS build
-ARG FLAVOUR=cpu
+ARG FLAVOUR
+# pip's option for where torch comes from, if not from PyTorch's own index.
+ARG TORCH_SOURCE
 COPY docker/requirements.txt /src/docker/
 RUN /setup.sh dependencies "$FLAVOUR"
 COPY pyproject.toml README.md LICENSE /src/
@@ -15,7 +20,13 @@ COPY configs /src/configs
 COPY prefrl /src/prefrl
 RUN /setup.sh package
 
-FROM base
+FROM base AS cpu
+FROM base AS cuda
+# Without a usable GPU, a run then stops with the cause, and does not crawl on the CPU.
+ENV PREFRL_REQUIRE_CUDA=1
+FROM cuda AS cuda12
+
+FROM ${FLAVOUR}
 COPY --from=build /opt/prefrl /opt/prefrl
 ENV PATH=/opt/prefrl/bin:/usr/bin:/bin
 # torch fails under a UID without a name, unless USER gives one.

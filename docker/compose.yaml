@@ -15,6 +15,7 @@ services:
     <<: *job
     image: prefrl:cuda
     build: {context: .., dockerfile: docker/Dockerfile, args: {FLAVOUR: cuda}}
+    command: [train, env=pong, device=cuda, run_dir=pong]
     profiles: [gpu]
     deploy:
       resources:

@@ -7,7 +7,7 @@ spec:
   backoffLimit: 20
   podFailurePolicy:
     rules:
-      - action: FailJob  # A mistake in the settings will not go away.
+      - action: FailJob  # A mistake in the settings will not go away. A held lock or a failed download exits 75.
         onExitCodes: {operator: In, values: [2]}
   template:
     spec:
@@ -17,7 +17,7 @@ spec:
       containers:
         - name: train
           image: prefrl:cuda  # as pushed to your registry
-          args: [train, env=pong, run_dir=pong]
+          args: [train, env=pong, device=cuda, run_dir=pong]
           resources:
             limits: {cpu: "8", memory: 8Gi, nvidia.com/gpu: 1}
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The image's install steps, kept in a script so that check.sh can run them without Docker.
+# The image's install steps, kept in a script so that the Apptainer recipe can share them.
 set -eu
 pip="/opt/prefrl/bin/pip --no-cache-dir"
 case "$1" in
@@ -12,8 +12,9 @@ case "$1" in
   dependencies)
     case "$2" in
       cpu) index="${TORCH_SOURCE:---index-url=https://download.pytorch.org/whl/cpu}" ;;
-      cuda) index="" ;;
-      *) echo "FLAVOUR must be cpu or cuda, not '$2'." >&2; exit 2 ;;
+      cuda) index="${TORCH_SOURCE:-}" ;;
+      cuda12) index="${TORCH_SOURCE:---index-url=https://download.pytorch.org/whl/cu126}" ;;
+      *) echo "FLAVOUR must be cpu, cuda or cuda12, not '$2'." >&2; exit 2 ;;
     esac
     python3 -m venv /opt/prefrl
     $pip install --no-deps -r /src/docker/requirements.txt

@@ -1,4 +1,4 @@
-"""The two failures that the command line reports without a traceback."""
+"""The failures that the command line reports without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UsageError(ValueError):
     """A setting, file or object from the user cannot work. The message says what to do instead."""
+
+
+class TransientError(UsageError):
+    """Something stands in the way for now, such as a lock or a failed download. The same command may work later."""
 
 
 class TrainingError(RuntimeError):

@@ -52,6 +52,20 @@ def save_classifier(folder):
     return str(folder)
 
 
+def save_reward_model(folder, kind, template=None):
+    torch.manual_seed(1)
+    if kind == "bert":
+        config = transformers.BertConfig(
+            vocab_size=258, hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48
+        )
+    else:
+        config = CONFIGS[kind](vocab_size=258, eos_token_id=0, bos_token_id=1)
+    config.update({"num_labels": 1, "pad_token_id": 0, "initializer_range": 0.2})
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    tokenizer(template).save_pretrained(folder)
+    return str(folder)
+
+
 def letters(messages):
     """A score: the share of letters in the last reply of six. Random bytes have a fifth."""
     text = messages[-1]["content"]

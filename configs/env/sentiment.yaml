@@ -1,4 +1,7 @@
-defaults: [prompts, _self_]
+defaults:
+  - prompts
+  - _self_
+  - override /preset@_global_.preset: sentiment
 
 _target_: prefrl.text.tasks.Sentiment
 name: sentiment

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from prefrl.errors import TrainingError, UsageError, suggestion
+from prefrl.errors import TrainingError, TransientError, UsageError, suggestion
 
 _COMMANDS = {
     "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
@@ -19,8 +19,11 @@ _COMMANDS = {
     "fit": "a reward model from stored comparisons: prefrl fit data=FILE [key=value ...]",
     "diagnose": "a reward model's accuracy, calibration and EPIC distance: prefrl diagnose RUN_DIR",
     "relabel": "a copy of episodes with a run's learned reward: prefrl relabel RUN_DIR FILE OUT",
-    "export": "a run's comparisons as NPZ or JSONL: prefrl export RUN_DIR FILE",
+    "export": "a run's comparisons, or its reward model for transformers: prefrl export RUN_DIR FILE [--reward]",
+    "doctor": "whether this machine can train: prefrl doctor [--device cuda] [--run-dir DIR]",
 }
+_TRY_AGAIN = 75
+"""EX_TEMPFAIL of sysexits.h."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -29,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         print("Usage: prefrl COMMAND ...   (prefrl COMMAND --help says more)\n")
         print("\n".join(f"  {name:10}{purpose}" for name, purpose in _COMMANDS.items()))
         return
+    if os.getpid() == 1:  # The first process of a container would otherwise ignore SIGTERM outside of a run.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     logging.basicConfig(format="%(levelname)s: %(message)s")
     # As with `python -m prefrl`, the script finds a user's modules in the working directory.
     if os.getcwd() not in sys.path:
@@ -41,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         import_module(f"prefrl.cli.{command}").main(arguments)
     except (UsageError, TrainingError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        sys.exit(_TRY_AGAIN if isinstance(error, TransientError) else 2 if isinstance(error, UsageError) else 1)
     except BrokenPipeError:  # As after `| head`. Python would complain once more when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

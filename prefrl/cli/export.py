@@ -8,13 +8,25 @@ from prefrl.errors import UsageError
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("prefrl export", description="Writes a run's comparisons as an open file.")
+    parser = argparse.ArgumentParser("prefrl export", description="Writes a run's comparisons or its reward model.")
     parser.add_argument("run_dir", type=Path)
     parser.add_argument(
         "file", type=Path, help="ends in .npz or, for the chosen and rejected text that TRL loads, .jsonl"
     )
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    parser.add_argument(
+        "--reward", action="store_true", help="write the reward model, for transformers, to that folder"
+    )
     args = parser.parse_args(arguments)
+    if args.reward:
+        if args.file.exists() and not args.force and (args.file.is_file() or any(args.file.iterdir())):
+            raise UsageError(f"{args.file} exists. Choose another name, or add --force.")
+
+        from prefrl.text.exchange import export_reward
+
+        export_reward(args.run_dir, args.file)
+        print(f"Wrote the reward model to {args.file}, for AutoModelForSequenceClassification")
+        return
     if args.file.suffix not in (".npz", ".jsonl"):
         raise UsageError(f"Comparisons are exported as NPZ, or text as JSONL. Name the file {args.file.stem}.npz.")
     if args.file.exists() and not args.force:

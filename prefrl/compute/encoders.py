@@ -15,7 +15,12 @@ from prefrl.formats.signature import is_image
 Module = TypeVar("Module", bound=nn.Module)
 
 
-class Pixels(nn.Module):
+class Narrowing(nn.Module):
+    narrow = False
+    """Whether passes that need a gradient run in bfloat16. `place` sets it."""
+
+
+class Pixels(Narrowing):
     """Convolutions, each given as (filters, kernel, stride), then one dense layer.
 
     Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`.
@@ -42,7 +47,6 @@ class Pixels(nn.Module):
         )
         self.scale = gain / 255
         self.features_dim = units
-        self.narrow = False  # Whether passes that need a gradient run in bfloat16.
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
@@ -189,5 +193,6 @@ def place(module: Module, hardware: Hardware) -> Module:
     for part in module.modules():
         if isinstance(part, Pixels):
             part.convs.to(memory_format=torch.channels_last)
+        if isinstance(part, Narrowing):
             part.narrow = hardware.bfloat16
     return module

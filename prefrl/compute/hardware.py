@@ -1,9 +1,11 @@
 """What this process may use: CPUs, a device, a precision."""
 
 import ctypes
+import logging
 import math
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +14,12 @@ from pathlib import Path
 import torch
 
 from prefrl.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_DRIVER = Path("/proc/driver/nvidia/version")
+_LEAST_DRIVER = {"12": 525, "13": 580}
+"""By the major version of CUDA."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +34,11 @@ CPU = Hardware(torch.device("cpu"))
 
 def choose_hardware(device: str, precision: str) -> Hardware:
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = _automatic()
     chosen = torch.device(device)
     cuda = chosen.type == "cuda"
     if cuda and not torch.cuda.is_available():
-        reason = "no GPU is visible" if torch.version.cuda else f"torch {torch.__version__} has no CUDA"
-        raise UsageError(f"device={device}, but {reason}. Use device=cpu, or device=auto.")
+        raise UsageError(f"device={device}, but {_why_no_cuda()}. Use device=cpu to train without a GPU.")
     if cuda and (chosen.index or 0) >= torch.cuda.device_count():
         raise UsageError(f"device={device}, but only {torch.cuda.device_count()} GPUs are visible.")
     native = torch.cuda.get_device_capability(chosen)[0] >= 8 if cuda else _cpu_has_bfloat16()
@@ -41,6 +48,30 @@ def choose_hardware(device: str, precision: str) -> Hardware:
             "Use precision=auto."
         )
     return Hardware(chosen, native and precision != "float32")
+
+
+def _automatic() -> str:
+    if os.environ.get("PREFRL_REQUIRE_CUDA") == "1" or torch.cuda.is_available():
+        return "cuda"
+    if _DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+        logger.warning("This machine has an NVIDIA driver, but %s. The CPU is used.", _why_no_cuda())
+    return "cpu"
+
+
+def driver_version() -> str | None:
+    return next((word for word in _read(_DRIVER) if re.fullmatch(r"\d+(\.\d+)+", word)), None)
+
+
+def _why_no_cuda() -> str:
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} has no CUDA"
+    driver, least = driver_version(), _LEAST_DRIVER.get(torch.version.cuda.partition(".")[0], 0)
+    if driver and int(driver.partition(".")[0]) < least:
+        return (
+            f"the driver {driver} is too old for CUDA {torch.version.cuda}, which needs {least}. "
+            "Update it, or take a torch or an image for an older CUDA (FLAVOUR=cuda12)"
+        )
+    return "no GPU is visible"
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:

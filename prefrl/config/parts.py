@@ -56,6 +56,7 @@ class TextSettings(TaskSettings):
     model: f.Location
     prompts: f.Location | None
     reply_tokens: f.Length
+    reward_model: f.Location | None = None
 
 
 class SentimentSettings(TextSettings):
@@ -109,6 +110,16 @@ class Sb3Settings(Sparse):
     ent_coef: Annotated[Any, f.either(f.NOT_NEGATIVE, Kind("auto for SAC", lambda x: str(x)[:4] == "auto"))] = None
 
 
+class LoraSettings(Section):
+    rank: Annotated[int, f.whole(1, 4_096)] | None = None
+    alpha: f.Positive | None = None
+    targets: list[f.Text] | None = None
+
+
+class RewardLoraSettings(LoraSettings):
+    learning_rate: f.Positive = 5e-4
+
+
 class RlooSettings(Part):
     forks: Annotated[int, f.whole(2, 1_024)]
     learning_rate: f.Positive
@@ -119,6 +130,8 @@ class RlooSettings(Part):
     kl_target: f.Positive | None
     top_p: f.Share
     repetition_penalty: f.NotNegative
+    lora: LoraSettings = LoraSettings()
+    gradient_checkpointing: f.Flag = False
 
 
 class CloningSettings(Part):
@@ -155,9 +168,14 @@ class TransformerSettings(NetworkSettings):
     importance: f.Flag
 
 
-class TokenRewardSettings(Part):
+class TokenRewardSettings(Sparse):
     model: f.Location | None
     frozen: f.Flag
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    readout: Annotated[str, f.one_of("last", "mean")] = "mean"
+    keep_head: f.Flag = False
+    lora: RewardLoraSettings = RewardLoraSettings()
+    gradient_checkpointing: f.Flag = False
 
 
 class TrainerSettings(Part):

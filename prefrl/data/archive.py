@@ -11,7 +11,7 @@ from typing import Any, Literal
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.signature import Signature
-from prefrl.formats.storage import check_format, replacing
+from prefrl.formats.storage import check_format, replacing, require_locks
 
 ARCHIVE_FILE = "labels.sqlite"
 Origin = Literal["teacher", "labels_from", "demos", "volunteered"]
@@ -40,6 +40,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        require_locks(path.parent)
         with self.reading() as database:
             database.execute("BEGIN")
             # SQLite would read the missing end of a page as zeros.

@@ -4,9 +4,10 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,22 @@ def remove_partial_files(directory: Path) -> None:
     """Removes what a killed writer left, and nothing else. safetensors adds a temporary file of its own."""
     for path in [*directory.glob(".partial-*"), *directory.glob("checkpoints/.*")]:
         if re.fullmatch(r"\.partial-([0-9a-f]{8}\..+|[a-z0-9_]{8})|\.tmp[A-Za-z0-9]{6}", path.name):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            # NFS keeps a file that is still open elsewhere, as .nfs*, and its folder cannot go yet.
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def require_locks(folder: Path) -> None:
+    """Refuses a file system that has none of the locks with which SQLite guards the labels."""
+    with suppress(ImportError, OSError), tempfile.TemporaryFile(dir=folder) as file:
+        import fcntl
+
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            raise UsageError(
+                f"The file system of {folder} has no locks ({error.strerror}), which the label archive needs. Have it "
+                "mounted with them (Lustre: -o flock or localflock; NFS: without nolock), or use a local disk."
+            ) from None
 
 
 def write_text(path: Path, text: str) -> None:

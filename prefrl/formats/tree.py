@@ -44,7 +44,8 @@ def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, bytes):
         return ["bytes", _flatten(np.frombuffer(value, np.uint8), arrays)]
     if isinstance(value, torch.Tensor):
-        return ["tensor", _flatten(value.numpy(force=True), arrays)]
+        wide = value.float() if value.dtype == torch.bfloat16 else value  # NumPy has no bfloat16.
+        return ["tensor", _flatten(wide.numpy(force=True), arrays)]
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays[str(len(arrays))] = np.require(value, requirements="C")
         return ["array", str(len(arrays) - 1)]

@@ -33,10 +33,8 @@ from prefrl.runs.directory import CONFIG_FILE, claimed, read_settings, write_con
 from prefrl.runs.failing import diagnosis
 from prefrl.runs.planning import Plan
 from prefrl.runs.provenance import commit, forget_peak, peak_rss, versions
-from prefrl.text.loading import load
-from prefrl.text.model import max_tokens_of
 from prefrl.text.pairs import TextPairs
-from prefrl.text.sources import open_labels
+from prefrl.text.sources import open_labels, token_limit
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +54,6 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
     answered = [c for c in stored if c.p_first is not None]
     if not answered:
         raise UsageError(f"{source.path} has no answered comparisons.")
-    if isinstance(source, TextPairs):
-        print(source.example(), flush=True)
     rng = np.random.default_rng(derive_seed(settings.seed, "holdout"))
     if isinstance(source, LabelTable):
         # A split by episode sets half of the labels aside, so the model that is kept is fitted anew to all of them.
@@ -74,7 +70,7 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
         signature=source.signature,
         hardware=hardware,
         seed=derive_seed(settings.seed, "reward"),
-        context=max_tokens_of(load("AutoConfig", model)) if text and model else longest,
+        context=token_limit(model, settings) if text and model else longest,
         centre=settings.centre,
         method=settings.method,
     )
@@ -85,6 +81,8 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
                 "fit needs a reward that learns and can be saved, such as mlp, cnn, transformer or custom."
             )
         warn_of_unused_in_fit(plan, source.signature, reward, is_table(source.path))
+        if isinstance(source, TextPairs):
+            print(source.example(reward.scorer()), flush=True)
         with claimed(plan.directory):
             write_config(plan.directory, settings, plan.origin)
             measured = _fitted(build_reward(settings.reward, context), split.training) if split.episodes else reward

@@ -77,7 +77,7 @@ def assemble(
             labels_at_once=not setup.plays,
             module=objects.get("reward"),
         )
-        reward = build_reward(settings.reward, context, settings.env.as_dict().get("model"))
+        reward = build_reward(settings.reward, context, settings.env.as_dict())
         learns, baseline = not reward.version, isinstance(reward, Baseline) and reward.reads_true_reward
         given = build_teacher(settings, objects.get("teacher"), lambda: setup.scoreboard.mean_reward())
         teacher = Teaching(given, settings, signals, learns=learns)

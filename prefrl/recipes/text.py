@@ -42,8 +42,11 @@ class TextSetup:
         self._settings, env = settings, validated(TextSettings, settings.env.as_dict(), "env")
         self.threads = stack.enter_context(tuned_for(True, settings.threads, cpus))
         own = {key: value for key, value in env.as_dict().items() if key not in _SHARED}
+        if not env.reward_model:  # A user's own task need not know this key.
+            del own["reward_model"]
         task = wrap(instantiate(own, "env", device=hardware.device), env.wrappers)
-        self.model = load("AutoModelForCausalLM", env.model, **env.kwargs).to(hardware.device)
+        adapting = (settings.agent.as_dict().get("lora") or {}).get("rank")
+        self.model = load("AutoModelForCausalLM", env.model, merge=not adapting, **env.kwargs).to(hardware.device)
         self._policy = LanguageModel(self.model)
         chat = Chat(load("AutoTokenizer", env.model, **env.kwargs), self.model)
         self._player = Player(task, chat, env.has_reward and task.has_reward)

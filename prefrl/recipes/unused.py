@@ -66,6 +66,9 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     stored = own.as_dict().get("data") or own.labels_from
     yield not (stored and is_table(Path(stored).expanduser())), "overflow bad_rows", "no table of labels is read"
     yield not (stored and own.plays_text), "columns", "no file of text is read"
+    lora = own.agent.as_dict().get("lora") or {}
+    yield lora.get("rank"), "agent.layers", "only the adapter learns"
+    yield lora and not lora["rank"], "agent.lora.alpha agent.lora.targets", "there is no agent.lora.rank"
     yield not own.demos, "demo", "there are no demos"
     yield own.queries_from, "window", "fragments are cut from queries_from"
     yield not own.method.pseudo_labels, "method.confidence", "method.pseudo_labels is 0"
@@ -109,6 +112,11 @@ def _learning(own: RunSettings, signature: Signature, reward: RewardModel) -> It
     ours = str(network.get("_target_")).startswith("prefrl.rewards.")
     yield not ours, "reward.standardise", "the network is your own"
     yield not (ours and "hidden" in network and suits(signature)), "reward.basis", "it needs reward=mlp and few inputs"
+    rank = (network.get("lora") or {}).get("rank")
+    adapter = " ".join(f"reward.network.lora.{name}" for name in ("alpha", "targets", "learning_rate"))
+    yield not rank, adapter, "there is no reward.network.lora.rank"
+    yield rank, "reward.network.frozen reward.network.readout", "the adapter learns, and the last token is read"
+    yield network.get("frozen") and not rank, "reward.network.gradient_checkpointing", "the language model is frozen"
     yield not own.method.filter, "method.filter_each_epoch", "method.filter is off"
     yield own.method.crop == 1, "method.crops", "method.crop is 1"
     plain = not has_image(signature.observation_space)

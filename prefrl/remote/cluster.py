@@ -14,7 +14,10 @@ from unittest.mock import patch
 
 import ray
 
-from prefrl.errors import UsageError
+from prefrl.errors import TransientError, UsageError
+
+_MAX_TMPDIR = 20
+"""Under a longer one, such as Slurm sets, the paths of Ray's sockets would pass the system's limit of 107 bytes."""
 
 
 @contextmanager
@@ -37,7 +40,8 @@ def confined(folder: Path) -> Iterator[None]:
 @cache
 def _home() -> tempfile.TemporaryDirectory[str]:
     """Returns the one home of this process. Ray remembers the token there, which the next job of a sweep needs."""
-    return tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
+    folder = "/tmp" if len(os.fsencode(tempfile.gettempdir())) > _MAX_TMPDIR and os.name == "posix" else None
+    return tempfile.TemporaryDirectory(prefix="ray", dir=folder, ignore_cleanup_errors=True)
 
 
 @contextmanager
@@ -52,7 +56,8 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
             try:
                 ray.init(address, logging_level=logging.ERROR)
             except (ConnectionError, ValueError) as error:
-                raise UsageError(f"Cannot reach Ray at rollouts.address={address}: {error}") from None
+                kind = TransientError if isinstance(error, ConnectionError) else UsageError
+                raise kind(f"Cannot reach Ray at rollouts.address={address}: {error}") from None
         else:
             with confined(Path(_home().name)):
                 ray.init(

@@ -20,15 +20,25 @@ def reads_sequences(network: nn.Module) -> bool:
     return "position_ids" in inspect.signature(network.forward).parameters
 
 
+def reads_conversations(network: nn.Module) -> bool:
+    return "conversations" in inspect.signature(network.forward).parameters
+
+
 class Batch:
     """Tensors for networks like `network`, made once for all members of an ensemble.
 
     A step network gets all steps end to end, (steps, ...). A sequence network gets them packed,
-    (rows, width, ...), with `position_ids`. Inputs that `network.inputs` leaves out are None.
+    (rows, width, ...), with `position_ids`. Inputs that `network.inputs` leaves out are None. A conversation
+    network gets the messages of each trajectory, and returns a reward for each, which falls on its last step.
     """
 
     def __init__(self, trajectories: Sequence[Trajectory], network: nn.Module, device: torch.device) -> None:
         self.lengths = [len(trajectory) for trajectory in trajectories]
+        self._conversations = [x.messages for x in trajectories] if reads_conversations(network) else None
+        if self._conversations:
+            if not all(self._conversations):
+                raise UsageError("This reward model reads whole conversations, so each trajectory needs its messages.")
+            return
         wanted: Any = getattr(network, "inputs", INPUTS)
         columns: dict[str, list[np.ndarray]] = {}
         if "action" in wanted:
@@ -57,6 +67,11 @@ class Batch:
 
         They differ only if the network returns importance weights beside its rewards.
         """
+        if self._conversations:
+            scores = network(conversations=self._conversations).float()
+            lasts = _tensor(np.cumsum(self.lengths) - 1, scores.device)
+            rewards = scores.new_zeros(sum(self.lengths)).index_add(0, lasts, scores)
+            return rewards, rewards
         output = network(*self.inputs, **self._extra)
         if isinstance(output, tuple):
             rewards, weights = map(self._flat, output)

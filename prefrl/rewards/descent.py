@@ -18,6 +18,7 @@ from prefrl.losses.bradley_terry import fragment_returns
 from prefrl.rewards.augmentation import PseudoLabels, crop, cropped_returns
 from prefrl.rewards.batch import micro_batches, steps_of
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.roles import Rated
 from prefrl.rewards.sampling import Bootstrap, Priorities
 
 # The normalisation follows the last 20 or so batches, which is enough to be steady when rewards are sparse.
@@ -38,8 +39,13 @@ class Descent(Stateful):
         self._priorities = Priorities(settings.priority) if settings.priority else None
         self._bootstrap = Bootstrap(ensemble.members, seed + 1) if method.bootstrap else None
         own = loss.to(ensemble.device).parameters() if isinstance(loss, nn.Module) else ()
+        rates = {x: rate for net in ensemble.networks if isinstance(net, Rated) for x, rate in net.own_rates().items()}
+        groups: list[dict[str, Any]] = [
+            {"params": [x for x in (*ensemble.networks.parameters(), *own) if x not in rates]}
+        ]
+        groups += [{"params": [x for x in rates if rates[x] == lr], "lr": lr} for lr in sorted({*rates.values()})]
         self._optimizer = torch.optim.AdamW(
-            [*ensemble.networks.parameters(), *own],
+            groups,
             settings.learning_rate,
             weight_decay=settings.weight_decay,
             fused=ensemble.device.type in ("cpu", "cuda"),

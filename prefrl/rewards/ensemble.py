@@ -1,6 +1,7 @@
 """Reward networks with the statistics that normalise them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
 from prefrl.losses.bradley_terry import preference_logits
-from prefrl.rewards.batch import Batch, micro_batches, reads_sequences, steps_of
+from prefrl.rewards.batch import Batch, micro_batches, reads_conversations, reads_sequences, steps_of
+from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
 
 REWARD_FILE = "reward.safetensors"
@@ -46,11 +48,14 @@ class Ensemble:
         micro_batch_steps: int,
     ) -> None:
         self.networks = place(nn.ModuleList(networks), hardware).eval()
+        for earlier, later in pairwise(network for network in networks if isinstance(network, Caching)):
+            later.fragment_cache = earlier.fragment_cache
         self.signature = signature
         self.recipe = recipe
         """The config of each network; None if the user handed over a finished module."""
         self.device = hardware.device
-        self.context = context if reads_sequences(networks[0]) else 1
+        self._reads_whole = reads_conversations(networks[0])
+        self.context = context if self._reads_whole or reads_sequences(networks[0]) else 1
         self.discount = discount
         self.scale = scale
         self.centre = centre
@@ -164,6 +169,8 @@ class Ensemble:
         A sequence network never sees more steps than it was trained on, and its windows overlap
         by half, so that each step has at least that much history where there is any.
         """
+        if self._reads_whole:
+            return [(trajectory, 0)]
         width = self.context if self.context > 1 else self.micro_batch_steps
         lead = self.context // 2
         return [

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from prefrl.core import Candidates, Comparisons, RewardModel, Trajectory
+from prefrl.formats.state import Checkpointed
 
 
 @runtime_checkable
@@ -53,11 +54,21 @@ class Lagging(Protocol):
     """Whether a fit may put off a costly part of its work until more answers have come. The run sets it."""
 
 
+class Cache(Checkpointed, Protocol):
+    def make_room(self, fragments: int) -> None: ...
+
+
 @runtime_checkable
 class Caching(Protocol):
-    """A network that remembers something for each fragment that it is trained on."""
+    """A network that remembers something for each fragment that it is trained on. Members share one cache."""
 
-    def make_room(self, fragments: int) -> None: ...
+    fragment_cache: Cache
+
+
+@runtime_checkable
+class Rated(Protocol):
+    def own_rates(self) -> Mapping[Any, float]:
+        """Returns the weights of this network that learn at a rate of their own, with that rate."""
 
 
 @runtime_checkable

@@ -43,7 +43,7 @@ class Trainer(Stateful):
     """`configs/reward/custom.yaml` explains the settings, and `docs/reward-learning.md` the method."""
 
     _STATE: ClassVar[tuple[str, ...]] = (
-        *("ensemble", "loss", "noise_filter", "teacher", "_labels", "_basis", "_learned_loss", "may_lag"),
+        *("ensemble", "loss", "noise_filter", "teacher", "_labels", "_basis", "_learned_loss", "may_lag", "_cache"),
     )
 
     settings: TrainerSettings
@@ -69,6 +69,8 @@ class Trainer(Stateful):
         self._basis = BasisFit(self.ensemble, derive_seed(run.seed, "basis")) if blended else None
         self._learned_loss = self.criterion if isinstance(self.criterion, Checkpointed) else None
         self._labels, self.may_lag = 0, False
+        first = self.ensemble.networks[0]
+        self._cache = first.fragment_cache if isinstance(first, Caching) else None
 
     def _build_ensemble(self) -> Ensemble:
         settings, run = self.settings, self.run
@@ -160,9 +162,8 @@ class Trainer(Stateful):
     def _train_networks(self, pool: list[Comparison], labels: float) -> Sequence[Comparison]:
         """Takes `ceil(updates_per_label * labels)` gradient steps, and returns the comparisons that it trusted."""
         updates = max(1, math.ceil(self.settings.updates_per_label * labels))
-        for network in self.ensemble.networks:
-            if isinstance(network, Caching):
-                network.make_room(2 * len(pool))
+        if self._cache:
+            self._cache.make_room(2 * len(pool))
         refilters = self.noise_filter and self.run.method.filter_each_epoch
         stint = math.ceil(len(pool) / self.settings.batch_pairs) if refilters else updates
         total = torch.zeros((), device=self.ensemble.device)

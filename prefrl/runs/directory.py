@@ -16,7 +16,7 @@ import yaml
 
 from prefrl.config.sections import COMMANDS, FitSettings, RunSettings, TrainSettings, validated
 from prefrl.errors import UsageError
-from prefrl.formats.storage import check_format, remove_partial_files, write_text
+from prefrl.formats.storage import check_format, remove_partial_files, require_locks, write_text
 from prefrl.runs.lock import foreign_lock_files, locked
 from prefrl.targets import plain
 
@@ -44,6 +44,8 @@ class Origin:
     """The keys whose values were Python objects that their import path cannot rebuild."""
     working_dir: str | None = None
     """The folder from which the run was started, relative to the run's own."""
+    id: str = ""
+    """Random, to tell this run from another that has the same path on another host."""
 
 
 def task_name(config: Mapping[str, Any]) -> str:
@@ -65,7 +67,9 @@ def choose_directory(run_dir: str | None, name: str) -> Path:
                     f"run_dir={path} is not a run, as it has no {CONFIG_FILE}, and a run would overwrite its "
                     f"{', '.join(x.name for x in taken)}. Choose a new run_dir."
                 )
-        tempfile.TemporaryFile(dir=next(p for p in (path, *path.absolute().parents) if p.exists())).close()
+        nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+        require_locks(nearest)
     except OSError as error:
         raise _unwritable(path, error) from None
     return path

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from prefrl.errors import UsageError
+from prefrl.errors import TransientError
 
 _BEAT_SECONDS = 3.0
 _BEATS_TO_WAIT = 5
@@ -31,7 +31,7 @@ def locked(directory: Path, advice: str = "Wait for it, or choose another run_di
         seen = _read(owner)
         if held is False or (seen and not (held and seen[0] == host) and _changes(owner, seen)):
             who = f" (process {seen[1]} on {seen[0]})" if len(seen) > 1 else ""
-            raise UsageError(f"Another run is using {directory}{who}. {advice}")
+            raise TransientError(f"Another run is using {directory}{who}. {advice}")
         stop = threading.Event()
 
         def sign() -> None:

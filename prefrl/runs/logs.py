@@ -11,9 +11,9 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from prefrl.config.sections import TrainSettings, WandbSettings
-from prefrl.errors import UsageError, missing_extra
+from prefrl.errors import TransientError, UsageError, missing_extra
 from prefrl.formats.storage import write_text
-from prefrl.runs.directory import METRICS_FILE, read_metrics
+from prefrl.runs.directory import METRICS_FILE, read_metrics, read_run
 from prefrl.targets import plain
 
 
@@ -46,8 +46,9 @@ def logs(directory: Path, settings: TrainSettings, steps: int) -> Iterator[Calla
 def _wandb_run(directory: Path, settings: TrainSettings) -> Any:
     import wandb
 
-    # A requeued job carries on under the same id.
-    identity = hashlib.sha256(str(directory.resolve()).encode()).hexdigest()[:16]
+    # A requeued job carries on under the same id. Runs of the first release have none of their own.
+    origin = read_run(directory)[1]
+    identity = hashlib.sha256(f"{directory.resolve()}{origin.id if origin else ''}".encode()).hexdigest()[:16]
     try:
         return wandb.init(
             **settings.wandb.as_dict(),
@@ -58,4 +59,5 @@ def _wandb_run(directory: Path, settings: TrainSettings) -> Any:
             config=plain(settings),
         )
     except wandb.Error as error:
-        raise UsageError(f"Weights & Biases refuses the run: {error} For no account, use wandb.mode=offline.") from None
+        kind = TransientError if isinstance(error, wandb.errors.CommError) else UsageError
+        raise kind(f"Weights & Biases refuses the run: {error} For no account, use wandb.mode=offline.") from None

@@ -6,6 +6,7 @@ A run is defined by its own `config.yaml`. When it is resumed, only what the use
 import inspect
 import logging
 import os
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -67,7 +68,7 @@ def plan(request: Request) -> Plan[Any]:
     if (directory / CONFIG_FILE).exists():
         return _resumed(request, fresh, directory)
     started_in = os.path.relpath(Path.cwd(), directory.resolve())
-    origin = Origin(dict(request.choices), fingerprints(fresh), _unrebuildable(request), started_in)
+    origin = Origin(dict(request.choices), fingerprints(fresh), _unrebuildable(request), started_in, uuid.uuid4().hex)
     return Plan(fresh, directory, origin, request)
 
 

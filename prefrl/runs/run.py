@@ -183,7 +183,7 @@ class Run:
                 with self.signals.held():
                     log(self.last)
                     display.show(self.last)
-                    if saved := self.checkpoints.due():
+                    if saved := self.checkpoints.due() or self.signals.wants_checkpoint:
                         self._checkpoint()
                 if on_round:
                     on_round(dict(self.last))
@@ -249,6 +249,7 @@ class Run:
 
     def _checkpoint(self) -> None:
         with self.signals.held():
+            self.signals.wants_checkpoint = False
             # The models come first, as saving them refuses weights that are NaN.
             self.learning.save_reward(self.directory)
             self.outcome.save(self.directory)

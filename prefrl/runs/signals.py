@@ -28,6 +28,8 @@ class Signals:
     def __init__(self, grace_seconds: float) -> None:
         self.received: set[int] = set()
         self._grace_seconds = grace_seconds
+        self.wants_checkpoint = False
+        """Whether a signal has warned of an end that is still to come."""
         self._held = self._overdue = False
         self._interrupted, self._closed = threading.Event(), threading.Event()
 
@@ -53,6 +55,10 @@ class Signals:
         main = threading.current_thread() is threading.main_thread()
         numbers = [getattr(signal, name) for name in _NAMES if main and hasattr(signal, name)]
         previous = {number: signal.signal(number, self._note) for number in numbers}
+        if getattr(previous.get(signal.SIGTERM), "__module__", "").startswith("submitit."):
+            # submitit ignores the SIGTERM of a preemption, and requeues the job only if that lives to see USR2.
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "wants_checkpoint", True))
+            numbers.remove(signal.SIGTERM)
         try:
             with ExitStack() as stack:
                 if main:

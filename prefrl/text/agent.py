@@ -12,12 +12,13 @@ import torch
 from torch import nn
 
 from prefrl.compute.hardware import Hardware
+from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import RlooSettings
 from prefrl.core import Agent, RewardModel, Trajectory
 from prefrl.envs.watch import Scoreboard
-from prefrl.errors import UsageError
 from prefrl.formats.state import Stateful
 from prefrl.sequences import Merged
+from prefrl.text.adapters import adapt, blocks_of, recomputing
 from prefrl.text.model import LanguageModel
 from prefrl.text.play import Episode, Player, divergences
 from prefrl.text.samplers import RepetitionPenalty, TopP
@@ -62,11 +63,22 @@ class Rloo(Stateful):
     """The number of prompts in each update."""
 
     def __post_init__(self) -> None:
-        module = self.policy.module
-        self._weights = _unfreeze(module, self.settings.layers)
+        module, lora = self.policy.module, self.settings.lora
         self.reference = copy.copy(self.policy)
-        shared = {id(weight): weight for weight in module.parameters() if not weight.requires_grad}
-        self.reference.module = copy.deepcopy(module, shared).requires_grad_(False)
+        if lora.rank:  # The reference shares every weight, and is the model without the new adapter.
+            shared = {id(weight): weight for name, weight in module.named_parameters() if "lora_" not in name}
+            self.reference.module = copy.deepcopy(module, shared).requires_grad_(False)
+            with GlobalStream(self.seed, self.hardware.device).active():
+                adapt(module, lora, "agent.lora")
+        else:
+            module.requires_grad_(self.settings.layers is None)
+            if self.settings.layers:
+                blocks_of(module)[-self.settings.layers :].requires_grad_(True)
+            shared = {id(weight): weight for weight in module.parameters() if not weight.requires_grad}
+            self.reference.module = copy.deepcopy(module, shared).requires_grad_(False)
+        self._learned = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+        # The optimiser moves float32 copies of narrower weights, which would round most steps away.
+        self._weights = {k: x if x.dtype == torch.float32 else x.detach().float() for k, x in self._learned.items()}
         self.samplers: list[Any] = (
             [RepetitionPenalty(self.settings.repetition_penalty)] if self.settings.repetition_penalty else []
         )
@@ -114,6 +126,7 @@ class Rloo(Stateful):
         super().load_state_dict(state)
         for name, weight in self._weights.items():
             weight.data.copy_(state["weights"][name])
+            self._learned[name].data.copy_(weight)
 
     def _rollout(self) -> tuple[list[Episode], list[Trajectory]]:
         """Plays a batch of prompts. The forks of a prompt share their `episode` number."""
@@ -135,20 +148,15 @@ class Rloo(Stateful):
     def _update(self, samples: Sequence[Merged], advantages: np.ndarray) -> None:
         device = self.hardware.device
         weights = torch.tensor(advantages / len(samples), dtype=torch.float32, device=device)
-        with torch.autocast(device.type, torch.bfloat16, self.hardware.bfloat16):
+        narrow = torch.autocast(device.type, torch.bfloat16, self.hardware.bfloat16)
+        with narrow, recomputing(self.policy.module, self.settings.gradient_checkpointing):
             for logprobs, owners in self.policy.logprobs(samples):
                 (-logprobs * weights[owners]).sum().backward()
+        copies = [(own, self._weights[name]) for name, own in self._learned.items() if own is not self._weights[name]]
+        for own, wide in copies:
+            wide.grad, own.grad = None if own.grad is None else own.grad.float(), None
         nn.utils.clip_grad_norm_(self._weights.values(), self.settings.max_grad_norm)
         self._optimizer.step()
         self._optimizer.zero_grad()
-
-
-def _unfreeze(module: nn.Module, layers: int | None) -> dict[str, nn.Parameter]:
-    """Returns the weights that learn: all, or those of the last blocks."""
-    module.requires_grad_(layers is None)
-    if layers is not None:
-        lists = [part for part in module.modules() if isinstance(part, nn.ModuleList)]
-        if not lists:
-            raise UsageError("This model has no list of blocks to count from. Set agent.layers=null.")
-        max(lists, key=lambda part: sum(x.numel() for x in part.parameters()))[-layers:].requires_grad_(True)
-    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+        for own, wide in copies:
+            own.data.copy_(wide)

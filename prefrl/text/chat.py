@@ -44,7 +44,7 @@ class Chat:
     def opening(self, messages: Messages) -> list[int]:
         """Returns what comes before the first reply."""
         tokens = self.tokenizer.encode(self._render(messages), add_special_tokens=not self.templated, verbose=False)
-        return tokens or [self.tokenizer.bos_token_id or self.tokenizer.eos_token_id or 0]
+        return tokens or self._start()
 
     def following(self, before: Messages, reply: Sequence[int], after: Messages) -> list[int]:
         """Returns what comes between a reply to `before` and the next one."""
@@ -67,6 +67,21 @@ class Chat:
 
     def text(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True)
+
+    def whole(self, messages: Messages, limit: int | None = None) -> list[int]:
+        """Returns a finished conversation as transformers and TRL give it to a reward model, or its last tokens."""
+        if self.templated:
+            text = self._render(as_chat(messages), prompting=False)
+        elif all(x["role"] in ("prompt", "completion") for x in messages):
+            text = "".join(x["content"] for x in messages)
+        else:
+            text = "\n".join(f"{x['role'].title()}: {_spelled(x)}" for x in as_chat(messages))
+        self.tokenizer.truncation_side = "left"
+        options = {"add_special_tokens": not self.templated, "truncation": bool(limit), "max_length": limit}
+        return self.tokenizer.encode(text, **options, verbose=False) or self._start()
+
+    def _start(self) -> list[int]:
+        return [self.tokenizer.bos_token_id or self.tokenizer.eos_token_id or 0]
 
     def turns(self, prompt: Messages, rest: Messages) -> list[Turn]:
         """Returns the turns of a conversation that is known only as text. The replies in `prompt` count as context."""

@@ -13,7 +13,7 @@ from prefrl.sequences import Merged, block_causal_mask, collate, pack, segment_s
 
 logger = logging.getLogger(__name__)
 
-_ROW_TOKENS = 512
+ROW_TOKENS = 512
 """The usual width of a packed row. Wider ones would spend more on masked attention than they save."""
 
 
@@ -21,6 +21,17 @@ def max_tokens_of(config: Any) -> int:
     """Returns the length of the longest conversation. Our masks know no sliding window, so it must fit inside one."""
     limits = [getattr(config.get_text_config(), name, None) for name in ("max_position_embeddings", "sliding_window")]
     return min(filter(None, limits), default=2048)
+
+
+def masked_inputs(module: Any, tokens: Any, positions: Any, visible: Any) -> dict[str, Tensor]:
+    """Returns a model's inputs for one row. `visible`, if given, is (tokens, cached + tokens)."""
+    inputs = {"input_ids": torch.tensor(tokens, dtype=torch.int64, device=module.device)[None]}
+    if visible is not None:
+        hidden = ~torch.as_tensor(visible, device=module.device)
+        mask = torch.zeros_like(hidden, dtype=module.dtype).masked_fill_(hidden, torch.finfo(module.dtype).min)
+        inputs["position_ids"] = torch.tensor(positions, dtype=torch.int64, device=module.device)[None]
+        inputs["attention_mask"] = mask[None, None]
+    return inputs
 
 
 class LanguageModel:
@@ -85,7 +96,7 @@ class LanguageModel:
         everything = range(len(tokens))
         for group in [everything] if self.packs else [[place] for place in everything]:
             lengths = [len(tokens[place]) for place in group]
-            packing = pack(lengths, max(min(_ROW_TOKENS, self.max_tokens), *lengths))
+            packing = pack(lengths, max(min(ROW_TOKENS, self.max_tokens), *lengths))
             rows = collate(packing, {"tokens": [tokens[i] for i in group], "marked": [marked[i] for i in group]})
             rows["owners"] = np.array(group)[packing.indices[rows["segment_ids"]]]
             for number, segments in enumerate(rows["segment_ids"]):
@@ -95,13 +106,7 @@ class LanguageModel:
         return (row["position_ids"], block_causal_mask(row["position_ids"])) if self.packs else (None, None)
 
     def _inputs(self, tokens: Any, positions: Any, visible: Any, cache: Any = None) -> dict[str, Any]:
-        inputs = {"input_ids": self._tensor(tokens)[None], "use_cache": cache is not None}
-        if visible is not None:
-            hidden = ~torch.as_tensor(visible, device=self.module.device)
-            mask = torch.zeros_like(hidden, dtype=self.module.dtype).masked_fill_(
-                hidden, torch.finfo(self.module.dtype).min
-            )
-            inputs |= {"position_ids": self._tensor(positions)[None], "attention_mask": mask[None, None]}
+        inputs = {**masked_inputs(self.module, tokens, positions, visible), "use_cache": cache is not None}
         return inputs if cache is None else {**inputs, self._cache_argument: cache}
 
     def _tensor(self, integers: Any) -> Tensor:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prefrl.config.sections import ColumnSettings
-from prefrl.core import Comparison, Fragment, Query
+from prefrl.core import Comparison, Fragment, Query, RewardModel
 from prefrl.data.conversations import warn_of_unread
 from prefrl.data.preferences import Preference, RowReader
 from prefrl.data.shards import read_shards
 from prefrl.errors import UsageError
 from prefrl.sequences import merge
 from prefrl.text.chat import Chat, trajectory_of
+from prefrl.text.scorer import ConversationReward
 
 logger = logging.getLogger(__name__)
 
@@ -68,10 +69,16 @@ class TextPairs:
     def __iter__(self) -> Iterator[Comparison]:
         return iter(self._comparisons)
 
-    def example(self) -> str:
+    def example(self, reward: RewardModel) -> str:
         """Returns the first pair exactly as the model reads it, special tokens and all."""
         comparison = self._comparisons[0]
-        first, second = (self._chat.tokenizer.decode(x.observations["token"]) for x in comparison.query.open())
+        network = getattr(reward, "networks", [None])[0]
+        first, second = (
+            network.text_of(side.messages or [])
+            if isinstance(network, ConversationReward)
+            else self._chat.tokenizer.decode(side.observations["token"])
+            for side in comparison.query.open()
+        )
         verdicts = {1.0: ("better", "worse"), 0.0: ("worse", "better")}.get(comparison.p_first or 0.0, ("tied",) * 2)
         return f"The model reads the first pair as:\n  {verdicts[0]}: {first!r}\n  {verdicts[1]}: {second!r}"
 

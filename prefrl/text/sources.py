@@ -20,7 +20,11 @@ def open_labels(location: str | Path, model: str | None, settings: RunSettings |
         raise UsageError(
             f"{path} is cut off, damaged or not comparisons of this task: only text tasks read text files."
         )
-    limit = max_tokens_of(load("AutoConfig", model))
     own = {name: getattr(settings, name) for name in ("overflow", "bad_rows", "columns")} if settings else {}
-    reading = Reading(max_tokens=min(getattr(settings, "max_tokens", None) or limit, limit), **own)
+    reading = Reading(max_tokens=token_limit(model, settings), **own)
     return TextPairs(path, Chat(load("AutoTokenizer", model)), reading)
+
+
+def token_limit(model: str, settings: RunSettings | None) -> int:
+    limit = max_tokens_of(load("AutoConfig", model))
+    return min(getattr(settings, "max_tokens", None) or limit, limit)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import ClassVar
 
@@ -14,6 +14,7 @@ from prefrl.data.conversations import read_prompts
 from prefrl.errors import UsageError
 from prefrl.targets import locate
 from prefrl.text.chat import OWN_ROLES
+from prefrl.text.classifier import trained_classifier
 from prefrl.text.loading import load
 
 _HELD_OUT = 0.2
@@ -51,6 +52,8 @@ class TextTask:
     reply_tokens: int
     score: str | Callable[[Messages], float] | None = None
     turns: int = 1
+    reward_model: str | None = field(default=None, kw_only=True)
+    device: torch.device | None = field(default=None, kw_only=True)
 
     _BUILT_IN: ClassVar[list[Messages]] = []
 
@@ -63,6 +66,12 @@ class TextTask:
         count = int(_HELD_OUT * len(shuffled))
         self.training, self.held_out = shuffled[count:], shuffled[:count] or shuffled
         self._score = locate(self.score) if isinstance(self.score, str) else self.score
+        if self.reward_model:
+            if self._score:
+                raise UsageError("Give the true reward by env.score or by env.reward_model, and not by both.")
+            judge = trained_classifier(self.reward_model)
+            judge.module.to(self.device)
+            self._score = lambda messages: judge.scores(judge.features([messages])).item()
 
     @property
     def has_reward(self) -> bool:
@@ -112,9 +121,13 @@ class Sentiment(TextTask):
 
     @torch.no_grad()
     def judge(self, conversations: Sequence[Messages]) -> np.ndarray:
+        if self.reward_model:
+            return super().judge(conversations)
         texts = ["".join(x["content"] for x in own if x["role"] in ("prompt", *OWN_ROLES)) for own in conversations]
         inputs = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._model.device)
-        return self._model(**inputs).logits.double().softmax(1)[:, self._positive].logit(1e-12).numpy(force=True)
+        logits = self._model(**inputs).logits.double()
+        odds = logits[:, 0] if logits.shape[1] == 1 else logits.softmax(1)[:, self._positive].logit(1e-12)
+        return odds.numpy(force=True)
 
     def returns(self, rewards: np.ndarray) -> np.ndarray:
         return (rewards > 0).astype(float)

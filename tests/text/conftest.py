@@ -23,5 +23,6 @@ def settings(folders):
         "agent.learning_rate": 0.01,
         "eval.episodes": 4,
         "threads": 1,
+        "precision": "float32",  # On tiny layers, bfloat16 is far slower.
         "progress": False,
     }

@@ -1,0 +1,121 @@
+"""`prefrl doctor`."""
+
+import argparse
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+from prefrl.errors import TrainingError, UsageError
+
+_EXTRAS = {
+    "mujoco": ["mujoco"],
+    "dmc": ["dm_control", "shimmy"],
+    "metaworld": ["metaworld"],
+    "video": ["imageio_ffmpeg", "pygame"],
+    "web": ["starlette", "uvicorn", "imageio_ffmpeg"],
+    "model": ["openai"],
+    "offline": ["minari", "torchrl"],
+    "text": ["transformers", "peft", "pyarrow"],
+    "joblib": ["hydra_plugins.hydra_joblib_launcher"],
+    "slurm": ["hydra_plugins.hydra_submitit_launcher"],
+    "optuna": ["hydra_plugins.hydra_optuna_sweeper"],
+    "ray": ["ray"],
+    "wandb": ["wandb"],
+}
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("prefrl doctor", description="Checks that this machine can train.")
+    parser.add_argument("--device", default="auto", help="cuda makes the lack of a GPU a failure")
+    parser.add_argument("--run-dir", type=Path, default=Path("runs"), help="where runs will go; default: runs")
+    args = parser.parse_args(arguments)
+    folder = args.run_dir.expanduser().absolute()
+    folder = next(place for place in (folder, *folder.parents) if place.exists())
+    checks: dict[str, Callable[[], str]] = {
+        "device": lambda: _device(args.device),
+        "threads": _threads,
+        "locks": lambda: _locks(folder),
+        "extras": _extras,
+        "rendering": _rendering,
+        "training": lambda: _training(folder, args.device),
+    }
+    failed: list[str] = []
+    for name, check in checks.items():
+        if name == "training" and {"device", "locks"} & {*failed}:
+            print(f"{name:10} skipped")
+            continue
+        try:
+            print(f"{name:10} ok      {check()}", flush=True)
+        except Exception as error:  # One broken library must not hide the other findings.
+            print(f"{name:10} FAILED  {error}", flush=True)
+            failed.append(name)
+    if failed:
+        raise TrainingError(f"These checks failed: {', '.join(failed)}. Their lines above say what to do.")
+
+
+def _device(device: str) -> str:
+    import torch
+
+    from prefrl.compute.hardware import choose_hardware, driver_version
+
+    hardware = choose_hardware(device, "auto")
+    name = torch.cuda.get_device_name(hardware.device) if hardware.device.type == "cuda" else platform.machine()
+    driver = f"NVIDIA driver {driver_version()}" if driver_version() else "no NVIDIA driver"
+    precision = "bfloat16" if hardware.bfloat16 else "float32"
+    return f"{hardware.device} ({name}), {precision}; torch {torch.__version__}; {driver}"
+
+
+def _threads() -> str:
+    from prefrl.compute.hardware import available_cpus
+
+    return f"{available_cpus()} of this machine's {os.cpu_count()} CPUs may be used"
+
+
+def _locks(folder: Path) -> str:
+    from prefrl.runs.directory import choose_directory
+
+    choose_directory(str(folder / ".doctor"), "")
+    return f"{folder} is writable, and has file locks"
+
+
+def _has(module: str) -> bool:
+    return bool(find_spec(module.partition(".")[0]) and find_spec(module))
+
+
+def _extras() -> str:
+    present = [extra for extra, modules in _EXTRAS.items() if all(map(_has, modules))]
+    absent = [extra for extra in _EXTRAS if extra not in present]
+    return f"installed: {', '.join(present) or 'none'}; not installed: {', '.join(absent) or 'none'}"
+
+
+def _rendering() -> str:
+    import gymnasium as gym
+
+    from prefrl.envs.camera import allow_no_display, draw
+
+    allow_no_display()
+    tasks = {name: task for name, task in (("pygame", "CartPole-v1"), ("mujoco", "InvertedPendulum-v5")) if _has(name)}
+    for task in tasks.values():
+        with closing(gym.make(task, render_mode="rgb_array")) as env:
+            env.reset(seed=0)
+            draw(env.render)
+    backend = f" (MUJOCO_GL={os.environ.get('MUJOCO_GL', 'glfw')})" * ("mujoco" in tasks)
+    return f"drew with {' and '.join(tasks)}{backend}" if tasks else "nothing to try without the video or mujoco extra"
+
+
+def _training(folder: Path, device: str) -> str:
+    import prefrl
+
+    config = {"device": device, "env.num_envs": 2, "eval.episodes": 0, "progress": False}
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix=".doctor-", dir=folder, ignore_cleanup_errors=True) as run_dir:
+        try:
+            summary = prefrl.train("cartpole", steps=2_000, labels=10, run_dir=run_dir, config=config).summary
+        except RuntimeError as error:
+            raise UsageError(f"{error} Check that this torch was built for the device.") from error
+    return f"{summary['steps']:,} steps of CartPole on {summary['device']} in {time.monotonic() - started:.0f} s"

@@ -1,0 +1,120 @@
+"""A model of `AutoModelForSequenceClassification` with one output, read up to its last layer."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prefrl.core import Messages
+from prefrl.errors import UsageError
+from prefrl.sequences import pack
+from prefrl.text.chat import Chat
+from prefrl.text.loading import has_head, load
+from prefrl.text.model import ROW_TOKENS, masked_inputs, max_tokens_of
+
+logger = logging.getLogger(__name__)
+
+
+class Classifier:
+    """A language model without such a head gets one that is zero.
+
+    Where the head reads the last token of a causal model, sequences are packed, and two neighbours that begin alike
+    share that beginning. That is tried once. Any other model reads each sequence alone.
+    """
+
+    def __init__(self, name: str, options: Mapping[str, Any], max_tokens: int | None = None) -> None:
+        config = load("AutoConfig", name, **options)
+        self.trained = has_head(config)
+        if self.trained and config.num_labels != 1:
+            raise UsageError(f"{name} has {config.num_labels} outputs, but a reward model has one.")
+        self.chat = Chat(tokenizer := load("AutoTokenizer", name, **options))
+        self.module = load("AutoModelForSequenceClassification", name, **options, num_labels=1).requires_grad_(False)
+        self.head = [part for part in self.module.modules() if isinstance(part, nn.Linear)][-1]
+        for weight in () if self.trained else self.head.parameters():
+            weight.zero_()
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        own = self.module.config.get_text_config()
+        own.pad_token_id = tokenizer.pad_token_id if own.pad_token_id is None else own.pad_token_id
+        self._padding = own.pad_token_id
+        self.max_tokens = min(max_tokens_of(config), tokenizer.model_max_length, max_tokens or 2**31)
+        self._warned = False
+        self.packs = self._can_pack()
+
+    def tokens(self, messages: Messages) -> np.ndarray:
+        """Returns the ids that the model reads. Of a conversation that is too long, it reads the end."""
+        tokens = self.chat.whole(messages)
+        if len(tokens) > self.max_tokens:
+            if not self._warned:
+                logger.warning("The reward model reads only the last %d tokens of a conversation.", self.max_tokens)
+            tokens, self._warned = self.chat.whole(messages, self.max_tokens), True
+        return np.array(tokens)
+
+    def features(self, conversations: Sequence[Messages]) -> Tensor:
+        """Returns the (conversations, features) inputs of the head."""
+        sequences = [self.tokens(own) for own in conversations]
+        return (self._packed(sequences) if self.packs else torch.stack([self._alone(x) for x in sequences])).float()
+
+    def scores(self, features: Tensor) -> Tensor:
+        """Returns what the model's own head makes of the features."""
+        bias = 0.0 if self.head.bias is None else self.head.bias.float()
+        return features @ self.head.weight[0].float() + bias
+
+    def _alone(self, tokens: np.ndarray) -> Tensor:
+        seen: list[Tensor] = []
+        with self.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0])):
+            ids = torch.tensor(tokens, device=self.module.device)[None]
+            self.module(input_ids=ids, attention_mask=torch.ones_like(ids))
+        return seen[0] if seen[0].ndim == 1 else seen[0][len(self._unpadded(tokens)) - 1]
+
+    def _unpadded(self, tokens: np.ndarray) -> np.ndarray:
+        """transformers reads the last token that is not the padding token, which is often the end of a text too."""
+        return tokens[: max(np.flatnonzero(tokens != self._padding), default=0) + 1]
+
+    def _packed(self, sequences: Sequence[np.ndarray]) -> Tensor:
+        own = [self._unpadded(tokens) for tokens in sequences]
+        trees = [_tree(own[first : first + 2]) for first in range(0, len(own), 2)]
+        lengths = [tree.shape[1] for tree in trees]
+        packing, features = pack(lengths, max(ROW_TOKENS, *lengths)), {}
+        for members in np.split(packing.indices, packing.row_offsets[1:-1]):
+            tokens, positions, branch = np.concatenate([trees[i] for i in members], axis=1)
+            owner = np.repeat(members, [lengths[i] for i in members])
+            visible = np.tril((owner[:, None] == owner) & ((branch[:, None] == branch) | (branch < 0)))
+            states = self.module.base_model(**masked_inputs(self.module, tokens, positions, visible), use_cache=False)
+            lasts = dict(zip((2 * owner + branch)[branch >= 0].tolist(), np.flatnonzero(branch >= 0), strict=True))
+            features.update(zip(lasts, states.last_hidden_state[0, list(lasts.values())], strict=True))
+        return torch.stack([features[place] for place in range(len(own))])
+
+    @torch.no_grad()
+    def _can_pack(self) -> bool:
+        """Interrupts a sequence with a long branch, which also shows up attention that is local to the row."""
+        size = self.module.get_input_embeddings().num_embeddings
+        long = np.random.default_rng(0).integers(size, size=min(self.max_tokens, 300))
+        short = np.r_[long[:3], long[-3:]]
+        expected = self._alone(short).float()
+        try:
+            found = self._packed([long, short])[1].float()
+        except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+            return False
+        tolerance = 1e-3 if self.module.dtype == torch.float32 else 0.2
+        return found.shape == expected.shape and bool((found - expected).abs().max() <= tolerance * expected.std())
+
+
+def trained_classifier(name: str) -> Classifier:
+    require_head(name)
+    return Classifier(name, {})
+
+
+def require_head(name: str) -> None:
+    if not has_head(load("AutoConfig", name)):
+        raise UsageError(f"{name} has no trained head. Give a model of AutoModelForSequenceClassification.")
+
+
+def _tree(sequences: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns the (3, length) tokens, positions and branches of one or two sequences. Their shared trunk is -1."""
+    most = min(map(len, sequences)) - 1
+    trunk = min(np.flatnonzero(sequences[0][:most] != sequences[-1][:most]), default=most)
+    parts = [(sequences[0][:trunk], 0, -1), *((own[trunk:], trunk, side) for side, own in enumerate(sequences))]
+    return np.concatenate([[x, start + np.arange(len(x)), np.full(len(x), side)] for x, start, side in parts], axis=1)

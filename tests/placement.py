@@ -1,0 +1,60 @@
+"""A second device on the CPU: its tensors are tagged, and mixing them with others is refused as CUDA refuses it."""
+
+import weakref
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+OTHER = torch.device("cpu", 1)
+_CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "_parse_to", "view_as", "expand_as", "is_set_to"}
+_INDEXING = {"__getitem__", "__setitem__"}
+_tagged = weakref.WeakSet()
+
+
+def is_other(tensor):
+    return tensor.untyped_storage() in _tagged
+
+
+def _is_device(value):
+    return isinstance(value, torch.device) or (isinstance(value, str) and value.startswith("cpu"))
+
+
+class SecondDevice(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        attribute = getattr(getattr(function, "__self__", None), "__name__", None) if name == "__get__" else None
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        there = any(map(is_other, tensors))
+        if attribute == "device":
+            return OTHER if there else function(*args)
+        if name in ("numpy", "__array__") and there and not kwargs.get("force"):
+            raise TypeError("A tensor on the second device cannot become an array. Move it to the CPU first.")
+
+        named = [x for x in (*args[1:], kwargs.get("device")) if _is_device(x)]
+        if name in ("to", "type_as") and isinstance(like := (*args, None)[1], Tensor):
+            wanted = is_other(like)
+        elif name == "cpu" or named:
+            wanted = bool(named) and torch.device(named[0]) == OTHER
+        elif name in _CROSSING:
+            return function(*args, **kwargs)
+        else:
+            wanted = there
+            # As on CUDA, scalars may stay behind, and so may the indices of a tensor that has moved.
+            mixed = [args[0], *args[2:]] if name in _INDEXING and is_other(args[0]) else tensors
+            if there and any(isinstance(x, Tensor) and x.ndim and x.numel() and not is_other(x) for x in mixed):
+                raise RuntimeError(f"{name} got tensors on two devices.")
+
+        sources = {id(x.untyped_storage()) for x in tensors}
+
+        def placed(result):
+            if not isinstance(result, Tensor) or is_other(result) == wanted:
+                return result
+            if id(result.untyped_storage()) in sources or not result.untyped_storage().resizable():
+                result = result if attribute else result.clone()
+            if wanted:
+                _tagged.add(result.untyped_storage())
+            return result
+
+        return tree_map(placed, function(*args, **kwargs))
