@@ -38,6 +38,7 @@ def on_pendulum(*settings: str) -> list[str]:
 
 QBERT = "env=qbert steps=409600 schedule.until=0.7 agent.ent_coef=0.02 learner=classic"
 QBERT += " eval.deterministic=false eval.episodes=100"
+PONG_1000 = "env=pong steps=819200 schedule.until=0.7 labels=1000 fragment_length=50"
 SHORT = "steps=51200 eval.episodes=25"
 SHORT_SAC = "steps=12000 eval.episodes=25"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
@@ -45,12 +46,7 @@ STUDIES = {
     "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(20, 40)),
     "cartpole": Study(["env=cartpole labels=100 steps=24000"], range(10), "env=cartpole steps=24000 reward=true"),
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
-    "pong_1000": Study(
-        [
-            "env=pong steps=819200 schedule.until=0.7 labels=1000 fragment_length=50 reward.updates_per_label=1.5 learner=classic"
-        ],
-        range(3),
-    ),
+    "pong_1000": Study([f"{PONG_1000} reward.updates_per_label=1.5 learner=classic"], range(3)),
     "qbert": Study([QBERT], range(3), f"{QBERT} reward=true"),
     "sentiment": Study(["env=sentiment"], range(1)),
     "dialogue": Study(["env=dialogue"], range(1)),

@@ -13,8 +13,12 @@ _INDEXING = {"__getitem__", "__setitem__"}
 _tagged = weakref.WeakSet()
 
 
+def _storage(tensor):
+    return torch.func.debug_unwrap(tensor).untyped_storage()  # Under vmap, a tensor wraps another.
+
+
 def is_other(tensor):
-    return tensor.untyped_storage() in _tagged
+    return _storage(tensor) in _tagged
 
 
 def _is_device(value):
@@ -46,15 +50,15 @@ class SecondDevice(TorchFunctionMode):
             if there and any(isinstance(x, Tensor) and x.ndim and x.numel() and not is_other(x) for x in mixed):
                 raise RuntimeError(f"{name} got tensors on two devices.")
 
-        sources = {id(x.untyped_storage()) for x in tensors}
+        sources = {id(_storage(x)) for x in tensors}
 
         def placed(result):
             if not isinstance(result, Tensor) or is_other(result) == wanted:
                 return result
-            if id(result.untyped_storage()) in sources or not result.untyped_storage().resizable():
+            if id(_storage(result)) in sources or not _storage(result).resizable():
                 result = result if attribute else result.clone()
             if wanted:
-                _tagged.add(result.untyped_storage())
+                _tagged.add(_storage(result))
             return result
 
         return tree_map(placed, function(*args, **kwargs))

@@ -15,6 +15,7 @@ from tests import tiny, toys
 from tests.placement import OTHER, SecondDevice
 
 OFF_POLICY = {"agent.learning_starts": 16, "agent.batch_size": 8, "agent.gradient_steps": 1}
+pytestmark = pytest.mark.filterwarnings("ignore:You are trying to run")
 FEW = {"reward.updates_per_label": 0.3, "eval.episodes": 1, "eval.max_steps": 8}
 
 

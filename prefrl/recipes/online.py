@@ -18,6 +18,7 @@ from prefrl.config.sections import TrainSettings
 from prefrl.core import RewardModel
 from prefrl.errors import UsageError
 from prefrl.loop import Budget, Progress, exchange, rounds
+from prefrl.queries.repeating import Repeating
 from prefrl.queries.schedule import Schedule
 from prefrl.recipes.candidates import build_candidates
 from prefrl.recipes.control import ControlSetup
@@ -104,7 +105,7 @@ def assemble(
         display = Display(budget.steps, labels, settings.progress, plan.directory.name if cpus else None)
         parts = {"agent": agent, "selector": selector, "rng": rng, "play": setup.play}
         parts |= teacher.join(store, progress, budget, display.say)
-        asking = teacher, reward, selector, candidates, store.dataset, teacher.record
+        asking = teacher, reward, Repeating(selector, store.ahead), candidates, store.dataset, teacher.record
         alarms: dict[str, Alarm] = {} if baseline or not setup.plays else {"alarm": HackingAlarm(reward, budget.steps)}
         returns = setup.scoreboard.returns if setup.has_reward else None
         meter = Meter(reward, store.dataset, returns, started, setup.figures)
@@ -140,7 +141,7 @@ def assemble(
         )
         if not plan.summary:
             stack.enter_context(claimed(plan.directory))
-            _open(run, plan, store, undoable=teacher.is_slow)
+            _open(run, plan, store, teacher)
             store.catch_up(progress, candidates, rng)
             outer.enter_context(signals.deferred())
             teacher.open(setup.camera)
@@ -153,14 +154,14 @@ def train(plan: Plan[TrainSettings], cpus: int | None = None) -> dict[str, Any]:
         return run.execute()
 
 
-def _open(run: Run, plan: Plan[TrainSettings], store: Store, undoable: bool) -> None:
+def _open(run: Run, plan: Plan[TrainSettings], store: Store, teacher: Teaching) -> None:
     """Loads what the directory holds, and only then records the settings with which the run goes on."""
     directory, progress, budget = plan.directory, run.learning.progress, run.learning.budget
     if not (directory / CONFIG_FILE).exists():
         write_config(directory, plan.settings, plan.origin)
     if checkpoint := run.checkpoints.load():
         run.restore(checkpoint)
-    store.open(progress, undoable)
+    store.open(progress, teacher.is_slow, teacher.labels * teacher.repeats)
     if progress.steps > budget.steps + budget.round_steps:
         logger.warning("The run has played %d steps, more than steps=%d. It ends there.", progress.steps, budget.steps)
     write_config(directory, plan.settings, plan.origin)

@@ -1,6 +1,7 @@
 """A run's comparisons: the dataset, and the archive from which a resumed run rebuilds it."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ class Store:
     def __init__(self, settings: TrainSettings, directory: Path, setup: TaskSetup) -> None:
         self._path, self._signature = directory / ARCHIVE_FILE, setup.signature
         self.dataset = Dataset(settings.dataset.max_pairs, settings.dataset.max_bytes)
+        self.ahead: dict[str, Comparison] = {}
+        """The labels from after the checkpoint, which enter the dataset once the run has reached them again."""
         # A resumed run has its own copy, so the source may be gone by now.
         self.imported = len(Archive(self._path).ids("labels_from")) if self._path.exists() else 0
         self._source = None if self.imported else setup.stored_labels()
@@ -32,8 +35,11 @@ class Store:
                 trial.extend([comparison])
                 self.imported += 1
 
-    def open(self, progress: Progress, undoable: bool) -> None:
-        """Refuses an archive that lacks labels which the checkpoint counts, unless answers can be taken back."""
+    def open(self, progress: Progress, undoable: bool, repeatable: int) -> None:
+        """Refuses an archive that lacks labels which the checkpoint counts, unless answers can be taken back.
+
+        `repeatable` is the number of labels that the run will ask of a simulated teacher.
+        """
         exists = self._path.exists()
         stored = len(Archive(self._path).ids("teacher")) if exists else 0
         if (stored < progress.labels and not undoable) or (not exists and (progress.labels or progress.fitted)):
@@ -45,7 +51,11 @@ class Store:
         self._signature.require(self.archive.signature, self._path)
         if self._source is not None and not self.archive.ids("labels_from"):
             self.archive.record(self._source, "labels_from")
-        self.dataset.extend(self.archive)
+        comparisons, behind = iter(self.archive), len(self.archive)
+        if stored <= repeatable and behind == stored + self.imported and not progress.pending:
+            behind = self.imported + progress.labels
+        self.dataset.extend(islice(comparisons, behind))
+        self.ahead.update((comparison.query.id, comparison) for comparison in comparisons)
 
     def add_demos(self, comparisons: Sequence[Comparison]) -> None:
         self.archive.record(comparisons, "demos")
@@ -62,8 +72,8 @@ class Store:
         self.dataset.extend(comparisons)
 
     def catch_up(self, progress: Progress, candidates: Candidates, rng: np.random.Generator) -> None:
-        """Counts the labels that were answered after the last checkpoint."""
-        answered = self.archive.ids("teacher")
+        """Counts the other labels that were answered after the last checkpoint."""
+        answered = self.archive.ids("teacher") - self.ahead.keys()
         if len(answered) != progress.labels:
             # The play since is about to be repeated. The same stream would ask the same questions.
             rng.bit_generator.state = rng.bit_generator.jumped(len(answered)).state  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from prefrl.loop import Budget, Progress
 from prefrl.recipes.pacing import Pacing, require_pictures
 from prefrl.recipes.store import Store
 from prefrl.runs.signals import Signals
-from prefrl.teachers.roles import Lesson, Simulating, SlowTeacher
+from prefrl.teachers.roles import Lesson, Repeatable, Simulating, SlowTeacher
 from prefrl.teachers.volunteering import Volunteering
 
 
@@ -27,6 +27,7 @@ class Teaching:
         self.is_slow = self._slow is not None
         self.labels = settings.labels if learns else 0
         self.simulated = self.labels > 0 and isinstance(teacher, Simulating) and teacher.needs_true_reward
+        self.repeats = isinstance(teacher, Repeatable) and teacher.repeatable and not settings.demos
         self.filming: SlowSettings | None = self._slow.settings if self._slow and self._slow.looks else None
         if self.filming and not learns:
             raise UsageError("This teacher has nothing to teach a true or frozen reward. Add teacher=oracle.")
@@ -56,22 +57,23 @@ class Teaching:
 
     def open(self, camera: Renderer | None) -> None:
         store = self._store
+        known = store.archive.ids() - store.ahead.keys()
         self._teacher: Teacher = (
             self._slow.start(Lesson(store.archive, camera, self._pacing), self._stack)
             if self._slow
-            else Volunteering(self._given, self._progress.pending, store.add_volunteered, store.archive.ids())
+            else Volunteering(self._given, self._progress.pending, store.add_volunteered, known)
         )
 
     def ask(self, queries: Sequence[Query]) -> None:
         self._teacher.ask(queries)
 
     def answers(self) -> Sequence[Comparison]:
-        return self._teacher.answers()
+        return [self._store.ahead.get(answer.query.id, answer) for answer in self._teacher.answers()]
 
     def record(self, answers: Sequence[Comparison]) -> None:
         if not self._slow:  # A slow teacher archives its answers as they arrive.
             with self._signals.held():
-                self._store.archive.record(answers)
+                self._store.archive.record([x for x in answers if not self._store.ahead.pop(x.query.id, None)])
 
     def summary(self) -> dict[str, Any]:
         return self._slow.summary() if self._slow else {}

@@ -70,3 +70,10 @@ class SlowTeacher(Protocol):
 
     def summary(self) -> dict[str, Any]:
         """Returns the entries that it adds to the run's summary."""
+
+
+@runtime_checkable
+class Repeatable(Protocol):
+    """A teacher that answers at once and at no cost. After a kill, it is asked the stored queries again."""
+
+    repeatable: bool

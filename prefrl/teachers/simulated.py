@@ -20,6 +20,7 @@ class Simulated(Stateful):
     _STATE = ("_rng",)
 
     needs_true_reward: ClassVar[bool] = True
+    repeatable: ClassVar[bool] = True
 
     settings: SimulatedSettings
     seed: int
