@@ -19,14 +19,8 @@ from experiments.record import write
 from experiments.same_weights import ROOT, same
 from prefrl.runs.directory import read_metrics
 
-WORK = [
-    "env=cartpole",
-    "steps=40000",
-    "labels=60",
-    "threads=1",
-    "eval.episodes=0",
-    "callbacks=[experiments.slurm.dawdle]",
-]
+WORK = ["env=cartpole", "steps=40000", "labels=60", "threads=1", "eval.episodes=0"]
+WORK += ["callbacks=[experiments.slurm.dawdle]"]
 SEEDS = range(3)
 _CONFIG = """
 ClusterName=test

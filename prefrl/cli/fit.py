@@ -6,6 +6,7 @@ from pathlib import Path
 
 from prefrl.cli.hydra_app import launch
 from prefrl.config.request import Request
+from prefrl.data.shards import is_hub_name
 from prefrl.data.sources import is_table, open_comparisons
 from prefrl.errors import UsageError
 from prefrl.formats.signature import is_text
@@ -33,7 +34,8 @@ def main(arguments: Sequence[str]) -> None:
 
 def _holds_text(location: str) -> bool:
     with suppress(UsageError):  # The job will say what is wrong.
-        return is_table(Path(location).expanduser()) or is_text(open_comparisons(location).signature)
+        is_file = is_hub_name(location) or is_table(Path(location).expanduser())
+        return is_file or is_text(open_comparisons(location).signature)
     return False
 
 

@@ -17,6 +17,13 @@ _NOT_ROWS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "st
 _OTHER_SPLIT = re.compile(r"(^|[/_.-])(test|val|valid|validation|dev|eval)([/_.-]|$)", re.IGNORECASE)
 
 
+def is_hub_name(location: str) -> bool:
+    """Returns whether it is `OWNER/NAME`, perhaps with a subfolder, and names nothing on this machine."""
+    shaped = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*){1,2}", location) and not _SHARD.fullmatch(Path(location).name)
+    owner = location.partition("/")[0]
+    return bool(shaped) and not (Path(owner).exists() or owner == "runs" or location.endswith((".npz", ".sqlite")))
+
+
 def shards_in(folder: Path) -> list[Path]:
     files = (x for x in folder.rglob("*") if x.is_file() and _SHARD.fullmatch(x.name) and x.name not in _NOT_ROWS)
     return sorted(x for x in files if not any(part.startswith(".") for part in x.relative_to(folder).parts))

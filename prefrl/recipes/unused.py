@@ -11,6 +11,7 @@ from prefrl.config.keys import leaves, within
 from prefrl.config.request import Request
 from prefrl.config.sections import FitSettings, MethodSettings, RunSettings, TrainSettings
 from prefrl.core import RewardModel
+from prefrl.data.shards import is_hub_name
 from prefrl.data.sources import is_table
 from prefrl.formats.signature import Signature, has_image, is_text, steps_within
 from prefrl.losses.rao_kupper import TeacherModel
@@ -64,7 +65,8 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     yield not setup.plays, playing, "nothing is played"
     yield not (setup.plays or env["_target_"]), "eval", "there is no env to evaluate in"
     stored = own.as_dict().get("data") or own.labels_from
-    yield not (stored and is_table(Path(stored).expanduser())), "overflow bad_rows", "no table of labels is read"
+    is_read = stored and (is_table(Path(stored).expanduser()) or is_hub_name(stored))
+    yield not is_read, "overflow bad_rows", "no table of labels is read"
     yield not (stored and own.plays_text), "columns", "no file of text is read"
     lora = own.agent.as_dict().get("lora") or {}
     yield lora.get("rank"), "agent.layers", "only the adapter learns"

@@ -68,6 +68,21 @@ def _load_adapted(kind: str, place: str, adapter: Path, options: dict[str, Any])
     return loaded
 
 
+def fetched(dataset: str) -> Path:
+    """Returns the folder of a dataset `OWNER/NAME` or `OWNER/NAME/SUBFOLDER` of the hub, in the hub's own cache."""
+    if not find_spec("huggingface_hub"):
+        raise missing_extra("A dataset of the Hugging Face hub", "text")
+    from huggingface_hub import snapshot_download
+
+    owner, name, *inner = dataset.split("/")
+    try:
+        folder = snapshot_download(f"{owner}/{name}", repo_type="dataset", allow_patterns="/".join([*inner, "*"]))
+    except (OSError, ValueError) as error:
+        message = f"There is no file at {dataset}, and the hub gave no such dataset: {str(error).splitlines()[0]}"
+        raise (TransientError if _failed_download(error) else UsageError)(message) from None
+    return Path(folder, *inner)
+
+
 def has_head(config: Any) -> bool:
     return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
 

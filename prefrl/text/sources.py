@@ -3,17 +3,18 @@
 from pathlib import Path
 
 from prefrl.config.sections import RunSettings
+from prefrl.data.shards import is_hub_name
 from prefrl.data.sources import Source, is_table, open_comparisons
 from prefrl.errors import UsageError
 from prefrl.text.chat import Chat
-from prefrl.text.loading import load
+from prefrl.text.loading import fetched, load
 from prefrl.text.model import max_tokens_of
 from prefrl.text.pairs import Reading, TextPairs
 
 
 def open_labels(location: str | Path, model: str | None, settings: RunSettings | None = None) -> Source:
     """`model` tokenises text, and a run's `settings` say how to read it."""
-    path = Path(location).expanduser()
+    path = fetched(str(location)) if model and is_hub_name(str(location)) else Path(location).expanduser()
     if not is_table(path):
         return open_comparisons(path)
     if model is None:

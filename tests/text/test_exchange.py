@@ -122,6 +122,20 @@ def test_what_transformers_cannot_hold_or_give_is_refused(pairs, folders, settin
         prefrl.train("prompts", reward="frozen", config={**settings, "reward.path": folders["plain"]})
 
 
+def test_a_dataset_is_found_by_its_name_on_the_hub(pairs, folders, cli, monkeypatch, tmp_path):
+    cached = tmp_path / "hub/datasets--lab--votes"
+    shards = cached / f"snapshots/{'a' * 40}/data"
+    shards.mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("a" * 40)
+    Path("pairs.jsonl").rename(shards / "train.jsonl")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    fit = f"fit reward.network.model={folders['plain']} threads=1 holdout=0"
+    assert "Fitted 30 comparisons" in cli(f"{fit} data=lab/votes")[1]
+    assert "no file at lab/other" in cli(f"{fit} data=lab/other")[2]
+
+
 def test_trl_trains_on_the_exported_pairs_and_reward(settings, folders, cli):
     from examples.to_trl import dpo, grpo
 
