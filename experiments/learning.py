@@ -43,7 +43,7 @@ SHORT = "steps=51200 eval.episodes=25"
 SHORT_SAC = "steps=12000 eval.episodes=25"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
 STUDIES = {
-    "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(20, 40)),
+    "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(40, 60)),
     "cartpole": Study(["env=cartpole labels=100 steps=24000"], range(10), "env=cartpole steps=24000 reward=true"),
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
     "pong_1000": Study([f"{PONG_1000} reward.updates_per_label=1.5 learner=classic"], range(3)),

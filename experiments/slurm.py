@@ -39,8 +39,9 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
+KillWait=5
 NodeName={host} NodeAddr=127.0.0.1 CPUs=3
-PartitionName=low Nodes=ALL Default=YES PriorityTier=1 GraceTime=20
+PartitionName=low Nodes=ALL Default=YES PriorityTier=1 GraceTime=10
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
 
@@ -78,14 +79,15 @@ def slurm(folder: Path) -> Iterator[None]:
 
 def wait_for(condition: Callable[[], object], seconds: float = 900) -> None:
     """Meanwhile it spares requeued jobs the two minutes for which Slurm would hold them back."""
-    deadline = time.monotonic() + seconds
+    deadline, hurried = time.monotonic() + seconds, dict[str, float]()
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(run("squeue"))
         time.sleep(1)
         for line in run("squeue", "-hro", "%i %r").splitlines() if Path("submitted").exists() else ():
-            if line.endswith("BeginTime"):
-                subprocess.run(["scontrol", "update", f"JobId={line.split()[0]}", "StartTime=now"], check=False)
+            if line.endswith("BeginTime") and time.monotonic() - hurried.get(line, 0) > 20:
+                hurried[line] = time.monotonic()
+                subprocess.run(["scontrol", "update", f"JobId={line.split()[0]}", "StartTime=now+5"], check=False)
 
 
 def array() -> dict[str, Any]:
@@ -93,7 +95,7 @@ def array() -> dict[str, Any]:
     script = Path("array.sbatch")
     script.write_text((ROOT / "examples/slurm.sbatch").read_text().replace("#SBATCH --gpus=1\n", ""))
     limits = ["--array=0-2", "--cpus-per-task=1", "--time=2", "--signal=USR2@60", "--job-name=cut"]
-    job = run("sbatch", "--parsable", *limits, script, *WORK, env={**os.environ, "DAWDLE": "9"})
+    job = run("sbatch", "--parsable", *limits, script, *WORK, env={**os.environ, "DAWDLE": "13"})
     Path("submitted").touch()
     wait_for(lambda: not run("squeue", "-h"))
     logs = [Path(f"slurm-{job}_{seed}.out").read_text() for seed in SEEDS]
@@ -108,7 +110,7 @@ def sweep() -> dict[str, Any]:
     """A job of a higher partition takes the whole node while the sweep runs."""
     launcher = ["hydra/launcher=submitit_slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.max_num_timeout=5"]
     command = ["prefrl", "train", "-m", *WORK, "seed=0,1,2", *launcher, "run_dir=runs/preempted"]
-    with subprocess.Popen(command, env={**os.environ, "DAWDLE": "5"}) as driver:
+    with subprocess.Popen(command, env={**os.environ, "DAWDLE": "12"}) as driver:
         wait_for(lambda: sum(len(read_metrics(x)) > 1 for x in Path("runs/preempted").glob("*seed*")) == len(SEEDS))
         run("sbatch", "--partition=urgent", "--exclusive", "--wrap=true")
         wait_for(lambda: driver.poll() is not None)

@@ -272,5 +272,6 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.teachers.model.Model": ModelSettings,
     "prefrl.queries.selectors.Entropy": OversampledSettings,
     "prefrl.queries.selectors.Disagreement": OversampledSettings,
+    "prefrl.queries.selectors.Auto": OversampledSettings,
 }
 """The sections by `_target_`, so that a wrong value is refused before torch is imported."""

@@ -54,3 +54,9 @@ class Disagreement(Entropy):
 
     def doubt(self, p_first: np.ndarray) -> np.ndarray:
         return p_first.std(axis=0)
+
+
+class Auto(Disagreement):
+    """A single member never disagrees, which leaves the pairs in the random order in which they were drawn."""
+
+    needs_ensemble = False
