@@ -1,4 +1,4 @@
-"""What learning the reward costs on Pong, and how that scales: python -m experiments.costs."""
+"""How the time and memory of Pong grow with steps and labels: python -m experiments.costs."""
 
 import tempfile
 from pathlib import Path
@@ -8,12 +8,11 @@ from experiments.record import train, write
 WORK = {
     "small": "steps=40960 labels=150",
     "ten_times_the_labels": "steps=40960 labels=1500",
-    "true_reward": "steps=409600 reward=true",
     "ten_times_both": "steps=409600 labels=1500",
     "tiny": "steps=20480 labels=75",
     "ten_times_tiny": "steps=204800 labels=750",
 }
-"""The small and tiny runs have the preset's labels per step. Small is the shortest with its whole warm-up."""
+"""The small and tiny runs have the same labels per step. Small is the shortest with its whole warm-up."""
 BASES = {"ten_times_the_labels": "small", "ten_times_both": "small", "ten_times_tiny": "tiny"}
 
 if __name__ == "__main__":
@@ -27,5 +26,4 @@ if __name__ == "__main__":
         for name, base in BASES.items()
         for key in ("seconds", "peak_rss_mb")
     }
-    cost = runs["ten_times_both"]["seconds"] / runs["true_reward"]["seconds"]
-    write("costs", {"learned_over_true": cost, **ratios, "runs": runs})
+    write("costs", {**ratios, "runs": runs})

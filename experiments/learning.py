@@ -30,6 +30,7 @@ class Study:
     """Seeds from 100 up are for tuning."""
     baseline: str | None = None
     """Beginning with env=NAME. Returns are also given from 0, a random policy, to 1, its mean."""
+    baseline_seeds: range | None = None
 
 
 def on_pendulum(*settings: str) -> list[str]:
@@ -50,7 +51,9 @@ STUDIES = {
     "qbert": Study([QBERT], range(3), f"{QBERT} reward=true"),
     "sentiment": Study(["env=sentiment"], range(1)),
     "dialogue": Study(["env=dialogue"], range(1)),
-    "halfcheetah": Study(["env=halfcheetah labels=500 teacher=mistake"], range(5), "env=halfcheetah reward=true"),
+    "halfcheetah": Study(
+        ["env=halfcheetah labels=500 teacher=mistake"], range(5), "env=halfcheetah reward=true", range(3)
+    ),
     "teachers": Study(
         on_pendulum(*(f"{SHORT} labels=100 teacher={name}" for name in SIMULATED)),
         range(10),
@@ -106,7 +109,8 @@ def main() -> None:
     study = STUDIES[args.study]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         settings = [*study.settings, *filter(None, [study.baseline])]
-        jobs = {x: [pool.submit(run, x, seed, args.jobs) for seed in study.seeds] for x in settings}
+        seeds = {x: (x == study.baseline and study.baseline_seeds) or study.seeds for x in settings}
+        jobs = {x: [pool.submit(run, x, seed, args.jobs) for seed in seeds[x]] for x in settings}
     keys = [key for key in (*KEYS, *TEXT_KEYS) if key in jobs[settings[0]][0].result()]
     figures: dict[str, Any] = {x: {key: [job.result()[key] for job in jobs[x]] for key in keys} for x in settings}
     if study.baseline:
