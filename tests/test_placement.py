@@ -90,7 +90,7 @@ def test_offline_agents_train(agent, cli):
 
 @pytest.mark.parametrize(
     "more",
-    [{}, {"reward.network.readout": "mean"}, {"agent.lora.rank": 2, "reward.network.lora.rank": 2}],
+    [{"reward.network.readout": "last"}, {}, {"agent.lora.rank": 2, "reward.network.lora.rank": 2}],
     ids=["last", "mean", "lora"],
 )
 def test_language_models_train(more):

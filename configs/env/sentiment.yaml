@@ -1,7 +1,4 @@
-defaults:
-  - prompts
-  - _self_
-  - override /preset@_global_.preset: sentiment
+defaults: [prompts, _self_]
 
 _target_: prefrl.text.tasks.Sentiment
 name: sentiment

@@ -16,6 +16,13 @@ class EnsembleSelector(Protocol):
     needs_ensemble: bool
 
 
+@runtime_checkable
+class DoubtingSelector(Protocol):
+    """A selector that seeks out the pairs whose answers the model can least foresee."""
+
+    seeks_doubt: bool
+
+
 def to_queries(pairs: Iterable[Pair]) -> list[Query]:
     return [Query(Fragment.copy_of(first), Fragment.copy_of(second)) for first, second in pairs]
 
@@ -32,6 +39,7 @@ class Entropy:
     """Draws `oversample` times as many pairs, and chooses those whose outcome the model is least sure of."""
 
     oversample: int
+    seeks_doubt = True
 
     def select(
         self, candidates: Candidates, count: int, reward: RewardModel, dataset: Comparisons, rng: np.random.Generator

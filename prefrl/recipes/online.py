@@ -20,6 +20,7 @@ from prefrl.errors import UsageError
 from prefrl.loop import Budget, Progress, exchange, rounds
 from prefrl.queries.repeating import Repeating
 from prefrl.queries.schedule import Schedule
+from prefrl.queries.selectors import DoubtingSelector
 from prefrl.recipes.candidates import build_candidates
 from prefrl.recipes.control import ControlSetup
 from prefrl.recipes.inheritance import without_inherited
@@ -109,6 +110,7 @@ def assemble(
         alarms: dict[str, Alarm] = {} if baseline or not setup.plays else {"alarm": HackingAlarm(reward, budget.steps)}
         returns = setup.scoreboard.returns if setup.has_reward else None
         meter = Meter(reward, store.dataset, returns, started, setup.figures)
+        failure = FailureAlarm(meter, isinstance(selector, DoubtingSelector) and selector.seeks_doubt)
         run = Run(
             directory=plan.directory,
             settings=settings,
@@ -126,7 +128,7 @@ def assemble(
             outcome=setup,
             observers=Observers(
                 meter=meter,
-                alarms={**alarms, "failure": FailureAlarm(meter), "eviction": EvictionAlarm(store.dataset, progress)},
+                alarms={**alarms, "failure": failure, "eviction": EvictionAlarm(store.dataset, progress)},
                 callbacks=build_callbacks(settings, objects.get("callbacks", ())),
                 display=display,
                 summaries=[teacher.summary],

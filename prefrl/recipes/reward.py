@@ -20,7 +20,7 @@ from prefrl.targets import call, path_of, plain, require_role, section_of, targe
 from prefrl.text.chat import Chat
 from prefrl.text.exchange import import_reward
 from prefrl.text.loading import has_head, load
-from prefrl.text.network import TokenReward
+from prefrl.text.network import TokenReward, require_text
 from prefrl.text.scorer import ConversationReward
 
 SET_FOR_ANY_REWARD = ("members", "teacher_error", "loss", "basis", "standardise", "priority")
@@ -33,6 +33,8 @@ def build_reward(settings: Part, run: RewardContext, env: Mapping[str, Any] | No
     target = target_of(given, "reward")
     if inspect.isclass(target) and issubclass(target, nn.Module) and not hasattr(target, "score"):
         raise UsageError(f"{plain(target)} is a network. Use reward=custom reward.network._target_={plain(target)}.")
+    if given.get("network", {}).get("_target_") == path_of(TokenReward) and not run.module:
+        require_text(run.signature.observation_space, "")
     if is_text(run.signature) and "network" in given and not run.module:
         given["network"] = _for_text(given["network"], run, env or {})
     if target is frozen and is_text(run.signature) and (path := given.get("path")) and not _is_ours(Path(path)):

@@ -12,7 +12,7 @@ from prefrl.formats.signature import Signature
 from prefrl.runs.run import Outcome
 
 WITHOUT_REWARD = (
-    "A simulated teacher, like reward=true, needs the true reward, but this task has none ({cause}). Use "
+    "A simulated teacher needs the true reward, as does reward=true, but this task has none ({cause}). Use "
     "teacher=human, give your own with teacher._target_=my_module.prefer, or train on stored labels with labels=0 "
     "labels_from=RUN."
 )

@@ -62,17 +62,19 @@ class _Scorer:
         return rewards
 
 
-class LearnedReward(gym.Wrapper):
+class _ByKind(gym.Wrapper):
+    def __new__(cls, env: Any = None, reward: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(env, VecEnv | VectorEnv):
+            return (_OnVecEnv if isinstance(env, VecEnv) else _OnVectorEnv)(env, reward)  # type: ignore[arg-type]
+        return super().__new__(cls)
+
+
+class LearnedReward(_ByKind):
     """Replaces the reward with that of a run's model, or of one from `load_reward`.
 
     `info["env_reward"]` has the original. A Gymnasium vector environment or a stable-baselines3 `VecEnv` gets a
     wrapper of its own kind, which scores all its environments in one batch.
     """
-
-    def __new__(cls, env: Any = None, reward: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(env, VecEnv | VectorEnv):
-            return (_OnVecEnv if isinstance(env, VecEnv) else _OnVectorEnv)(env, reward)  # type: ignore[arg-type]
-        return super().__new__(cls)
 
     def __init__(self, env: gym.Env, reward: Model) -> None:
         super().__init__(env)

@@ -17,12 +17,15 @@ _ENOUGH = 50
 _HIGH_ERROR = 0.25
 
 
-def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None) -> str | None:
-    """Returns a warning, if one is due after `accuracy` on so many answers that the model had not seen."""
+def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None, hard: bool = False) -> str | None:
+    """Returns a warning, if one is due after `accuracy` on so many answers that the model had not seen.
+
+    `hard` says that the pairs were chosen for being hard to foresee, so that a sound model is near chance too.
+    """
     if accuracy is None or answers < _ENOUGH:
         return None
     # The model must beat chance by one standard error at first, and by two once there are enough answers for that.
-    if accuracy < 0.5 + min(answers / _ENOUGH, 2) * 0.5 / math.sqrt(answers):
+    if accuracy < 0.5 + (-1 if hard else min(answers / _ENOUGH, 2)) * 0.5 / math.sqrt(answers):
         return (
             f"The reward model seems no better than chance: it foresaw {accuracy:.0%} of {answers} new answers. Check "
             "that the observations show what the teacher judges, and that the teacher is consistent. Then try more "
@@ -43,11 +46,12 @@ class FailureAlarm(Stateful):
     _STATE = ("raised_at",)
 
     meter: Meter
+    hard_pairs: bool = False
     raised_at: int | None = None
 
     def check(self, latest: Round, metrics: Mapping[str, Any]) -> None:
         hits, answers = self.meter.foreseen
-        warning = diagnosis(hits / max(answers, 1), answers, metrics.get("teacher_error_estimate"))
+        warning = diagnosis(hits / max(answers, 1), answers, metrics.get("teacher_error_estimate"), self.hard_pairs)
         if warning and self.raised_at is None:
             self.raised_at = latest.steps
             logger.warning("%s", warning)

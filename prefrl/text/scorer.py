@@ -53,7 +53,8 @@ class ConversationReward(Narrowing):
             self.reader.module.base_model.requires_grad_(True)
         else:
             key = repr((model, options, context))
-            self.reader = _frozen.get(key) or _frozen.setdefault(key, Classifier(model, options, context))
+            with torch.random.fork_rng(devices=[]):  # Loading draws numbers, and sharing does not.
+                self.reader = _frozen.get(key) or _frozen.setdefault(key, Classifier(model, options, context))
         self.fragment_cache, width = FeatureCache(), self.reader.head.in_features
         learned = {name: own for name, own in self.reader.module.named_parameters() if own.requires_grad}
         self.backbone = nn.ParameterDict({name.replace(".", "/"): own for name, own in learned.items()})

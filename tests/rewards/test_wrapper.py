@@ -69,7 +69,9 @@ def test_an_atari_model_takes_the_frames_of_its_own_environment_and_refuses_othe
     with LearnedReward(prefrl.make_env(run_dir), model) as env:
         observations, actions, rewards, _ = play(env, 5)
     np.testing.assert_allclose(rewards, model(observations[:-1], actions, observations[1:]), atol=1e-5)
-    raw = AtariVectorEnv("pong", 1, img_height=42, img_width=42).reset()[0]
+    game = AtariVectorEnv("pong", 1, img_height=42, img_width=42)
+    game.reset(seed=0)
+    raw = [game.step(np.zeros(1, int))[0] for _ in range(20)][-1]  # A game's first frames have other colours.
     masked = raw * ~score_mask("pong", 42, 42)
     for frames, cause in ((raw, "not masked"), (masked, "not been subtracted"), (observations[:1] / 255, "scaled")):
         with pytest.raises(UsageError, match=cause):

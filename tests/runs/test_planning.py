@@ -97,7 +97,7 @@ def test_a_run_that_was_given_an_object_is_not_resumed_without_it(train, cli):
 
 
 def test_a_moved_class_is_found_through_the_table(train, cli, monkeypatch):
-    stop(train, "pendulum")
+    stop(train, "pendulum", {"queries": "uniform"})
     path = Path("run/config.yaml")
     path.write_text(path.read_text().replace("prefrl.queries.selectors.Uniform", "prefrl.old.Even"))
     monkeypatch.setitem(moves.MOVED, "prefrl.old.Even", "prefrl.queries.selectors.Uniform")

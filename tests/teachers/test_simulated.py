@@ -65,8 +65,9 @@ def test_a_run_scales_its_recent_returns_to_the_fragment_and_spends_skips(bar, s
 
 
 def test_the_real_error_rate_is_logged(train):
+    config = {"reward.updates_per_label": 0.01, "queries": "uniform"}
     rates = [
-        train("pendulum", {"reward.updates_per_label": 0.01}, teacher=name, labels=100).metrics[-1]["teacher_error"]
+        train("pendulum", config, teacher=name, labels=100).metrics[-1]["teacher_error"]
         for name in ("oracle", "stochastic", "mistake")
     ]
     assert 0 == rates[0] <= rates[1] < rates[2] < 0.2

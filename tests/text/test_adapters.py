@@ -47,7 +47,7 @@ def test_peft_loads_the_adapter_and_a_run_goes_on_from_it(kind, settings, folder
     "more",
     [
         {},
-        {"reward.network.readout": "mean"},
+        {"reward.network.readout": "last"},
         {"env.kwargs.dtype": "bfloat16"},
         {"env.kwargs.dtype": "bfloat16", "agent.lora.rank": 2, "reward.network.lora.rank": 2, "precision": "auto"},
     ],

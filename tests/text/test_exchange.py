@@ -139,7 +139,7 @@ def test_a_dataset_is_found_by_its_name_on_the_hub(pairs, folders, cli, monkeypa
 def test_trl_trains_on_the_exported_pairs_and_reward(settings, folders, cli):
     from examples.to_trl import dpo, grpo
 
-    prefrl.train("prompts", steps=300, labels=12, run_dir="run", config=settings)
+    prefrl.train("prompts", steps=300, labels=12, run_dir="run", config={**settings, "reward.network.readout": "last"})
     assert (cli("export run pairs.jsonl")[0], cli("export run reward --reward")[0]) == (0, 0)
     short = {"max_steps": 1, "per_device_train_batch_size": 4, "use_cpu": True, "bf16": False, "logging_steps": 1}
     assert dpo(folders["plain"], "pairs.jsonl", **short).state.log_history[0]["loss"] == pytest.approx(

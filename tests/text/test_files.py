@@ -11,6 +11,7 @@ import pytest
 import prefrl
 from prefrl import UsageError
 from prefrl.data.conversations import read_prompts
+from prefrl.targets import locate
 from prefrl.text.sources import open_labels
 from tests import tiny, toys
 
@@ -225,13 +226,19 @@ def test_parquet_and_a_folder_of_shards_give_the_same_pairs(folders, caplog):
     assert "not for training, and are left out: test.jsonl" in caplog.text
 
 
-def test_fit_shows_a_pair_and_reads_each_conversation_once_however_many_there_are(folders, cli, monkeypatch):
-    monkeypatch.setattr("prefrl.text.network._KEPT", 4)
-    rows, read = [], prefrl.text.network._Reader._read
-    monkeypatch.setattr("prefrl.text.network._Reader._read", lambda own, more: rows.extend(more) or read(own, more))
+@pytest.mark.parametrize(
+    ("readout", "reading"), [("mean", "network._Reader._read"), ("last", "classifier.Classifier.features")]
+)
+def test_fit_shows_a_pair_and_reads_each_conversation_once_however_many_there_are(
+    readout, reading, folders, cli, monkeypatch
+):
+    monkeypatch.setattr("prefrl.text.features._KEPT", 4)
+    rows, read = [], locate(f"prefrl.text.{reading}")
+    monkeypatch.setattr(f"prefrl.text.{reading}", lambda own, more: rows.extend(more) or read(own, more))
     Path("pairs.jsonl").write_text(jsonl({"prompt": f"{n}", "chosen": "A", "rejected": "B"} for n in range(50)))
-    out = cli(f"fit data=pairs.jsonl holdout=0 reward.network.model={folders['chat']}")[1]
-    assert "better: '<start>user\\n0<end>\\n<start>assistant\\nA<end>\\n'" in out and len(rows) <= 100
+    network = f"reward.network.model={folders['chat']} reward.network.readout={readout}"
+    out = cli(f"fit data=pairs.jsonl holdout=0 threads=1 {network}")[1]
+    assert "better: '<start>user\\n0<end>\\n<start>assistant\\nA<end>\\n'" in out and 0 < len(rows) <= 100
 
 
 def test_a_run_whose_labels_all_come_at_its_end_says_that_it_did_not_train(settings, caplog):

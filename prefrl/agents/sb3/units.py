@@ -65,7 +65,8 @@ class ScaledPolicy(ActorCriticPolicy):
         super().__init__(*args, **kwargs)
         if not self.squash_output:
             self.action_net = stretched = _Stretched(self.action_net, self.action_space)
-            self.log_std.data += stretched.reach.log()
+            # With a wider one, so many actions are clipped that the best mean lies beyond the best action.
+            self.log_std.data += (stretched.reach / 2).log()
 
 
 class ScaledMultiInputPolicy(ScaledPolicy, MultiInputActorCriticPolicy):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from prefrl.errors import TransientError, UsageError, missing_extra
+from prefrl.errors import UsageError, missing_extra
 from prefrl.formats.storage import check_format, replacing
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Address:
                 if error.errno != errno.EADDRINUSE:
                     raise UsageError(f"Cannot serve the page on {host}, port {candidate}: {error.strerror}.") from None
         else:
-            raise TransientError(f"Port {port} is busy. Choose another with {option}, or leave that out.")
+            raise UsageError(f"Port {port} is busy. Choose another with {option}, or leave that out.")
         self.port: int = self.socket.getsockname()[1]
         self._moved = port is None and stored.get("port", self.port) != self.port
 

@@ -1,2 +1,0 @@
-# @package _global_
-defaults: [text, _self_]

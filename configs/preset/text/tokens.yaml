@@ -1,0 +1,2 @@
+network:
+  readout: mean  # on a frozen model it learns from fewer labels
