@@ -41,7 +41,7 @@ QBERT = "env=qbert steps=409600 schedule.until=0.7 agent.ent_coef=0.02 learner=c
 QBERT += " eval.deterministic=false eval.episodes=100"
 PONG_1000 = "env=pong steps=819200 schedule.until=0.7 labels=1000 fragment_length=50"
 SHORT = "steps=51200 eval.episodes=16"
-SHORT_SAC = "steps=8000 eval.episodes=16"
+SHORT_SAC = "steps=16000 eval.episodes=16"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
 STUDIES = {
     "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(40, 60)),
@@ -74,7 +74,7 @@ STUDIES = {
 }
 KEYS = (
     *("true_return", "steps", "labels", "teacher_error_estimate", "wall_s", "threads"),
-    *("reward_hacking_at", "reward_failing_at", "commit"),
+    *("reward_hacking_at", "commit"),
 )
 TEXT_KEYS = ("starting_return", "kl", "distinct_bigrams", "starting_distinct_bigrams", "samples")
 

@@ -1,7 +1,8 @@
 """Whether this code repeats a release bit for bit: python -m experiments.same_weights [COMMIT].
 
 For each setting, the release makes one unbroken run and one that it stops after two rounds. This code then starts a
-run from the release's saved settings, and resumes the stopped one under its original command.
+run from the release's saved settings, and resumes the stopped one under its original command. The figures are the
+largest relative gaps between weights. `release_resumed` is that between the release's own resumed and unbroken runs.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from safetensors.numpy import load_file
 
 from experiments.record import write
@@ -37,13 +39,21 @@ def run(code: Path, *arguments: object, check: bool = True) -> None:
     subprocess.run([sys.executable, *map(str, arguments)], cwd=code, env={**os.environ, "PYTHONPATH": "."}, check=check)
 
 
-def same(first: Path, second: Path) -> bool:
+def largest_gap(first: Path, second: Path) -> float:
+    """Returns the largest difference between the two runs' weights, relative to the largest of that array."""
     files = [path.relative_to(first) for path in first.rglob("*.safetensors") if path.parent.name != "checkpoints"]
-    weights = [[{k: x.tobytes() for k, x in load_file(own / f).items()} for f in files] for own in (first, second)]
-    return len(files) == 2 and weights[0] == weights[1]
+    assert len(files) == 2, files
+    pairs = [
+        (x, ours[name]) for f in files for ours in [load_file(second / f)] for name, x in load_file(first / f).items()
+    ]
+    return max(float(np.abs(a - b).max() / np.abs(a).max()) if (a != b).any() else 0.0 for a, b in pairs)
 
 
-def compare(release: Path, setting: str, folder: Path) -> dict[str, bool]:
+def same(first: Path, second: Path) -> bool:
+    return largest_gap(first, second) == 0
+
+
+def compare(release: Path, setting: str, folder: Path) -> dict[str, float]:
     command = ["train", *setting.split(), "seed=7", "threads=1", "eval.episodes=0", "progress=false"]
     unbroken, fresh, theirs, ours = (folder / name for name in ("unbroken", "fresh", "theirs", "ours"))
     run(release, "-m", "prefrl", *command, f"run_dir={unbroken}")
@@ -54,7 +64,8 @@ def compare(release: Path, setting: str, folder: Path) -> dict[str, bool]:
     fresh.mkdir()
     shutil.copy(unbroken / "config.yaml", fresh)
     run(ROOT, "-m", "prefrl", "resume", fresh)
-    return {"from_the_start": same(unbroken, fresh), "resumed": same(theirs, ours)}
+    pairs = {"from_the_start": (unbroken, fresh), "resumed": (theirs, ours), "release_resumed": (unbroken, theirs)}
+    return {name: largest_gap(*pair) for name, pair in pairs.items()}
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class Classifier:
         own = [self._unpadded(tokens) for tokens in sequences]
         trees = [_tree(own[first : first + 2]) for first in range(0, len(own), 2)]
         lengths = [tree.shape[1] for tree in trees]
-        packing, features = pack(lengths, max(ROW_TOKENS, *lengths)), {}
+        packing, features = pack(lengths, max(ROW_TOKENS, *lengths)), dict[int, Tensor]()
         for members in np.split(packing.indices, packing.row_offsets[1:-1]):
             tokens, positions, branch = np.concatenate([trees[i] for i in members], axis=1)
             owner = np.repeat(members, [lengths[i] for i in members])

@@ -58,9 +58,9 @@ def export_reward(run_dir: Path, folder: Path) -> None:
     stock = _without_adapter(reader.module)
     head = [part for part in stock.modules() if isinstance(part, nn.Linear)][-1]
     for weights, bias in (member.linear_head() for member in members):
-        head.weight += weights / len(members)
+        head.weight.add_(weights / len(members))
         if head.bias is not None:
-            head.bias += bias / len(members)
+            head.bias.add_(bias / len(members))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
