@@ -1,6 +1,6 @@
 defaults: [custom, _self_]
 
-_target_: stable_baselines3.SAC
+_target_: prefrl.agents.sb3.sac.FastSAC  # stable_baselines3.SAC, with a faster way to make the same update
 train_freq: 4  # steps of each environment between updates
 gradient_steps: -1  # updates each time; -1 is one per step played
 buffer_size: 300_000

@@ -257,6 +257,7 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.text.tasks.Sentiment": SentimentSettings,
     "prefrl.text.tasks.Dialogue": DialogueSettings,
     **{f"stable_baselines3.{name}": Sb3Settings for name in ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3")},
+    "prefrl.agents.sb3.sac.FastSAC": Sb3Settings,
     "prefrl.text.agent.Rloo": RlooSettings,
     "prefrl.agents.offline.cloning.Cloning": CloningSettings,
     "prefrl.agents.offline.iql.Iql": IqlSettings,

@@ -66,6 +66,12 @@ def set_total_steps(model: BaseAlgorithm, total: Any) -> None:
     model._total_timesteps = total
 
 
+def begin_updates(model: BaseAlgorithm, optimizers: list[torch.optim.Optimizer], count: int) -> None:
+    """Sets the learning rates from the schedule, and counts the updates that follow."""
+    model._update_learning_rate(optimizers)
+    model._n_updates += count
+
+
 def likeliest_actions(policy: Any, observations: Any) -> torch.Tensor:
     """Returns the likeliest actions with their gradient. Unlike `predict`, it leaves squashed ones between -1 and 1."""
     return policy._predict(observations, True)

@@ -1,0 +1,46 @@
+"""SAC on a learned reward, beside stock stable-baselines3 on the true one: python -m experiments.sac_speed.
+
+Both play walker-walk with the preset's sizes and number of updates. The stock side is timed on one thread and on all,
+and keeps its better time. Ours includes the teacher, the reward's fits and the relabelling.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3 import SAC
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from experiments.bench.play import TASKS
+from experiments.record import preset, train, write
+from prefrl.compute.hardware import available_cpus, torch_threads
+
+STEPS = 12_000
+_SHARED = ("batch_size", "train_freq", "gradient_steps", "buffer_size", "learning_rate", "gamma", "tau", "ent_coef")
+
+
+def stock_seconds(agent: dict[str, Any], num_envs: int, warmup_steps: int, threads: int) -> float:
+    started = time.perf_counter()
+    with torch_threads(threads):
+        env = DummyVecEnv([lambda: gym.wrappers.FlattenObservation(TASKS["walker-walk"].make())] * num_envs)
+        policy = {"net_arch": agent["policy_kwargs"]["net_arch"]}
+        same = {key: agent[key] for key in _SHARED}
+        SAC("MlpPolicy", env, learning_starts=warmup_steps, policy_kwargs=policy, device="cpu", **same).learn(STEPS)
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    settings = preset({"env.task": "walker-walk"}, env="dmc")
+    warmup_steps, labels = 2_000, 100 * STEPS // settings.steps  # The rate of 100 labels in a whole run.
+    work = f"env=dmc env.task=walker-walk steps={STEPS} warmup_steps={warmup_steps} labels={labels} eval.episodes=0"
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = train([*work.split(), "device=cpu"], Path(scratch, "run"))[0]["wall_s"]
+    agent, num_envs = settings.agent.as_dict(), settings.env.as_dict()["num_envs"]
+    stock = {n: stock_seconds(agent, num_envs, warmup_steps, n) for n in {1, available_cpus()}}
+    write("sac_speed", {"ratio": min(stock.values()) / ours, "work": work, "prefrl_s": ours, "stock_s": stock})
+
+
+if __name__ == "__main__":
+    main()

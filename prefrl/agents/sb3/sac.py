@@ -1,0 +1,115 @@
+"""The SAC of stable-baselines3, with a faster way to make the same update."""
+
+import math
+from typing import Any
+
+import torch
+from stable_baselines3 import SAC
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, Actor
+from torch import Tensor, nn
+
+from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.layers import ACTIVATIONS, NormedReLU, Stack
+from prefrl.compute.encoders import Encoder
+
+_BATCHES = 32
+"""The most that are drawn from the replay buffer, and encoded, at once."""
+_EDGE = 1e-6
+"""What stable-baselines3 adds to the slope of tanh before it takes the logarithm."""
+
+
+class FastSAC(SAC):
+    """Runs the critics in one pass, and needs no autograd. Images and unusual policies get the stock update."""
+
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        if not self._is_plain():
+            super().train(gradient_steps, batch_size)
+            return
+        optimizers = [self.actor.optimizer, self.critic.optimizer, *filter(None, [self.ent_coef_optimizer])]
+        internals.begin_updates(self, optimizers, gradient_steps)
+        with torch.no_grad():
+            update = _Update(self)
+            for first in range(0, gradient_steps, _BATCHES):
+                batches = self._batches(min(_BATCHES, gradient_steps - first), batch_size)
+                for number, batch in enumerate(batches, first):
+                    update.step(*batch)
+                    if number % self.target_update_interval == 0:
+                        update.targets.approach(update.critics, self.tau)
+            update.targets.write()
+
+    def _is_plain(self) -> bool:
+        encoder = self.actor.features_extractor
+        return (
+            type(self.policy) in self.policy_aliases.values()
+            and type(self.actor) is Actor
+            and self.policy.activation_fn in ACTIVATIONS
+            and not self.use_sde
+            and type(encoder) is Encoder
+            and not list(encoder.parameters())
+        )
+
+    def _batches(self, count: int, size: int) -> list[tuple[Tensor, ...]]:
+        """Returns the arguments of `count` steps. A sample is dealt out in turn, since its order may mean something."""
+        buffer: Any = self.replay_buffer
+        data = buffer.sample(count * size, env=self.get_vec_normalize_env())
+        before, after = (
+            self.actor.extract_features(x, self.actor.features_extractor)
+            for x in (data.observations, data.next_observations)
+        )
+        discounts = (1 - data.dones) * (self.gamma if data.discounts is None else data.discounts)
+        before, after, actions, rewards, discounts = (
+            x.view(size, count, -1).transpose(0, 1).float()
+            for x in (before, after, data.actions, data.rewards, discounts)
+        )
+        noise = torch.randn(count, 2 * size, actions.shape[-1], device=self.device)
+        columns = torch.cat([before, after], 1), torch.cat([before, actions], 2), rewards, discounts, noise
+        return list(zip(*columns, strict=True))
+
+
+class _Update:
+    def __init__(self, model: SAC) -> None:
+        self._model: Any = model
+        actor, normed = self._model.actor, model.policy.activation_fn is NormedReLU
+        self._actor = Stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], normed)
+        self.critics, self.targets = (
+            Stack([_linear(network) for network in own.q_networks], normed)
+            for own in (model.critic, model.critic_target)
+        )
+
+    def step(self, states: Tensor, played: Tensor, rewards: Tensor, discounts: Tensor, noise: Tensor) -> None:
+        """`states` has the features before each step and then those after it. `played` adds actions to the first."""
+        model, size = self._model, len(played)
+        mean, raw_log_std = self._actor.forward(states)[0].chunk(2, dim=1)
+        log_std = raw_log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
+        spread = log_std.exp() * noise
+        actions = (mean + spread).tanh_()
+        slope = 1 - actions.square()
+        log_p = -torch.addcmul(log_std + (slope + _EDGE).log_(), noise, noise, value=0.5).sum(1, keepdim=True)
+        log_p -= actions.shape[1] * math.log(math.tau) / 2
+        temperature = self._temperature(log_p[:size])
+
+        chosen = torch.cat([states, actions], 1)
+        later = self.targets.forward(chosen[size:]).amin(0) - temperature * log_p[size:]
+        errors = self.critics.forward(played) - rewards.addcmul(discounts, later)
+        self.critics.learn(errors / size, model.critic.optimizer)
+
+        values = self.critics.forward(chosen[:size])
+        lowest = torch.zeros_like(values).scatter_(0, values.min(0, keepdim=True).indices, 1)
+        gain, slope = self.critics.input_gradient(lowest, states.shape[1]), slope[:size]
+        of_mean = (2 * temperature * actions[:size] / (slope + _EDGE) - gain) * slope
+        of_log_std = (of_mean * spread[:size] - temperature) * (raw_log_std[:size] == log_std[:size])
+        self._actor.learn(torch.cat([of_mean, of_log_std], 1)[None] / size, model.actor.optimizer)
+
+    def _temperature(self, log_p: Tensor) -> Tensor:
+        """Returns the entropy's weight, and moves it for the next step if it is learned."""
+        model = self._model
+        if model.ent_coef_optimizer is None:
+            return model.ent_coef_tensor
+        temperature = model.log_ent_coef.exp()
+        model.log_ent_coef.grad = -(log_p.mean(0) + model.target_entropy)
+        model.ent_coef_optimizer.step()
+        return temperature
+
+
+def _linear(network: Any) -> list[list[nn.Linear]]:
+    return [[layer] for layer in network if isinstance(layer, nn.Linear)]

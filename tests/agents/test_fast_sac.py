@@ -1,0 +1,79 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import SAC
+from torch.distributions import Normal
+
+from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.layers import NormedReLU
+from prefrl.agents.sb3.sac import FastSAC
+from prefrl.compute.encoders import Encoder
+
+BATCH = 16
+
+
+class TwoArms(gym.Env):
+    observation_space = gym.spaces.Box(-9, 9, (3,))
+    action_space = gym.spaces.Box(-2, 2, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.normal(size=3).astype(np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], float(action[0] - action[1] ** 2), self.np_random.random() < 0.2, False, {}
+
+
+def filled(algorithm, policy=None, **settings):
+    # Plain descent keeps the gradients' size in the weights, where Adam would hide it.
+    policy = {"net_arch": [8, 6], "features_extractor_class": Encoder, "optimizer_class": torch.optim.SGD} | (
+        policy or {}
+    )
+    settings = {"learning_starts": 100, "buffer_size": 100, "tau": 0.2, "seed": 0, "device": "cpu"} | settings
+    return algorithm("MlpPolicy", TwoArms(), 0.05, policy_kwargs=policy, **settings).learn(64)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"ent_coef": 0.3, "target_update_interval": 2},
+        {"n_steps": 3},
+        {"policy": {"activation_fn": NormedReLU}},
+        {"policy": {"net_arch": {"pi": [], "qf": [5, 1, 7]}, "n_critics": 3}},
+        {"policy": {"n_critics": 1, "share_features_extractor": True}},
+    ],
+    ids=str,
+)
+def test_the_update_is_that_of_stock_sac(settings, monkeypatch):
+    stock, fast, updates = filled(SAC, **settings), filled(FastSAC, **settings), 3
+    for model in (stock, fast):
+        model.actor.log_std.bias.data[0] = 2  # Some rows are then clamped.
+    data, noise = stock.replay_buffer.sample(updates * BATCH), 0.2 * torch.randn(updates, 2 * BATCH, 2)
+    batches = (type(data)(*(x if x is None else x[n::updates] for x in data)) for n in range(updates))
+    draws = iter(noise.reshape(-1, BATCH, 2))
+    monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: next(batches))
+    monkeypatch.setattr(fast.replay_buffer, "sample", lambda *_, **__: data)
+    monkeypatch.setattr(Normal, "rsample", lambda self: self.loc + self.scale * next(draws))
+    monkeypatch.setattr(torch, "randn", lambda *_, **__: noise)
+    start = stock.actor.mu.weight.clone()
+
+    stock.train(updates, BATCH)
+    monkeypatch.delattr(SAC, "train")
+    fast.train(updates, BATCH)
+
+    assert (stock.actor.mu.weight - start).abs().max() > 1e-3
+    torch.testing.assert_close(fast.policy.state_dict(), stock.policy.state_dict(), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(fast.log_ent_coef, stock.log_ent_coef)
+    assert internals.model_state(fast)["counters"] == internals.model_state(stock)["counters"]
+
+
+@pytest.mark.parametrize("settings", [{"use_sde": True}, {"policy": {"activation_fn": torch.nn.Tanh}}], ids=str)
+def test_other_policies_get_the_stock_update(settings):
+    weights = []
+    for algorithm in (SAC, FastSAC):
+        model = filled(algorithm, **settings)
+        model.train(2, BATCH)
+        weights.append(model.policy.state_dict())
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
