@@ -5,7 +5,7 @@ import torch
 from stable_baselines3 import SAC
 from torch.distributions import Normal
 
-from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3 import internals, sac
 from prefrl.agents.sb3.layers import NormedReLU
 from prefrl.agents.sb3.sac import FastSAC
 from prefrl.compute.encoders import Encoder
@@ -26,10 +26,13 @@ class TwoArms(gym.Env):
 
 
 def filled(algorithm, policy=None, **settings):
-    # Plain descent keeps the gradients' size in the weights, where Adam would hide it.
-    policy = {"net_arch": [8, 6], "features_extractor_class": Encoder, "optimizer_class": torch.optim.SGD} | (
-        policy or {}
-    )
+    # A large epsilon keeps the gradients' size in the weights, where Adam would otherwise hide it.
+    policy = {
+        "net_arch": [8, 6],
+        "features_extractor_class": Encoder,
+        "optimizer_kwargs": {"eps": 0.3},
+        **(policy or {}),
+    }
     settings = {"learning_starts": 100, "buffer_size": 100, "tau": 0.2, "seed": 0, "device": "cpu"} | settings
     return algorithm("MlpPolicy", TwoArms(), 0.05, policy_kwargs=policy, **settings).learn(64)
 
@@ -66,10 +69,32 @@ def test_the_update_is_that_of_stock_sac(settings, monkeypatch):
     assert (stock.actor.mu.weight - start).abs().max() > 1e-3
     torch.testing.assert_close(fast.policy.state_dict(), stock.policy.state_dict(), atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(fast.log_ent_coef, stock.log_ent_coef)
+    for name in ("actor", "critic"):
+        own, theirs = (getattr(model, name).optimizer.state_dict()["state"] for model in (fast, stock))
+        torch.testing.assert_close(own, theirs, atol=1e-5, rtol=1e-4)
     assert internals.model_state(fast)["counters"] == internals.model_state(stock)["counters"]
 
 
-@pytest.mark.parametrize("settings", [{"use_sde": True}, {"policy": {"activation_fn": torch.nn.Tanh}}], ids=str)
+def test_updates_in_several_calls_are_those_of_one(monkeypatch):
+    monkeypatch.setattr(sac, "_BATCHES", 1)
+    weights = []
+    for calls in ([3], [1, 2]):
+        model = filled(FastSAC)
+        for updates in calls:
+            model.train(updates, BATCH)
+        weights.append(model.policy.state_dict())
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"use_sde": True},
+        {"policy": {"activation_fn": torch.nn.Tanh}},
+        {"policy": {"optimizer_kwargs": {"weight_decay": 0.1}}},
+    ],
+    ids=str,
+)
 def test_other_policies_get_the_stock_update(settings):
     weights = []
     for algorithm in (SAC, FastSAC):

@@ -1,5 +1,6 @@
 """Small dense networks with their gradients written out, since autograd's bookkeeping costs more than they do."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 _EPSILON = 1e-5
+_NEGLIGIBLE = 1e-30
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_ADAM_OPTIONS = ("amsgrad", "maximize", "weight_decay", "capturable")
 
 
 class NormedReLU(nn.Module):
@@ -20,45 +24,73 @@ ACTIVATIONS = (nn.ReLU, NormedReLU)
 """Those whose gradients `Stack` knows."""
 
 
-class Stack:
-    """Networks of one shape that run as one, on copies of their weights. Values are (networks, batch, units).
+def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
+    """Returns whether `Flat` can take this optimiser's steps."""
+    group, *others = optimizer.param_groups
+    return type(optimizer) is torch.optim.Adam and not (others or any(map(group.get, _ADAM_OPTIONS)))
+
+
+class Flat:
+    """Copies of some weights and of their Adam's moments, in one vector each, so that a step takes few operations."""
+
+    def __init__(self, parameters: Sequence[Tensor], optimizer: torch.optim.Optimizer | None = None) -> None:
+        self._originals = [parameters]
+        self._states = [optimizer.state[x] for x in parameters] if optimizer else []
+        if optimizer:
+            self._group = optimizer.param_groups[0]
+            for state, x in zip(self._states, parameters, strict=True):
+                if not state:
+                    state["step"] = torch.zeros((), device=x.device if self._group["fused"] else "cpu")
+                    state |= {name: torch.zeros_like(x) for name in _MOMENTS}
+            self._originals += [[state[name] for state in self._states] for name in _MOMENTS]
+            self._steps = int(self._states[0]["step"])
+        self.values, *self._moments = (torch.cat([x.flatten() for x in own]) for own in self._originals)
+        self.gradient = torch.empty_like(self.values)
+        for moment in self._moments:  # Those of a dead unit sink into subnormal numbers, on which CPUs are slow.
+            moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
+
+    def step(self) -> None:
+        (mean, square), (first, second) = self._moments, self._group["betas"]
+        self._steps += 1
+        mean.lerp_(self.gradient, 1 - first)
+        square.lerp_(self.gradient.square(), 1 - second)
+        unbias = math.sqrt(1 - second**self._steps)
+        rate = self._group["lr"] * unbias / (1 - first**self._steps)
+        self.values.addcdiv_(mean, square.sqrt().add_(self._group["eps"] * unbias), value=-rate)
+
+    def write(self) -> None:
+        """Copies everything back to the networks and the optimiser."""
+        sizes = [x.numel() for x in self._originals[0]]
+        for originals, flat in zip(self._originals, [self.values, *self._moments], strict=True):
+            for original, own in zip(originals, flat.split(sizes), strict=True):
+                original.view(-1).copy_(own)
+        for state in self._states:
+            state["step"].fill_(self._steps)
+
+
+class Stack(Flat):
+    """Networks of one shape that run as one. Values are (networks, batch, units).
 
     A network is a list of linear layers, with an activation after each but the last. Several layers in the place of
     one read the same input, and their outputs stand side by side.
     """
 
-    def __init__(self, networks: Sequence[Sequence[Sequence[nn.Linear]]], normed: bool) -> None:
+    def __init__(self, networks: Sequence[Sequence[Sequence[nn.Linear]]], normed: bool, optimizer: Any = None) -> None:
+        depths = [[layer for own in depth for layer in own] for depth in zip(*networks, strict=True)]
+        groups = [[getattr(layer, name) for layer in depth] for depth in depths for name in ("weight", "bias")]
+        super().__init__([x for group in groups for x in group], optimizer)
         self._count, self._normed = len(networks), normed
-        self._parameters: list[nn.Parameter] = []
-        self._copies: list[Tensor] = []
-        self._layers: list[tuple[Tensor, Tensor]] = []
-        self._gradients: list[tuple[Tensor, Tensor]] = []
-        self._slices: list[Tensor] = []
+        sizes = [sum(x.numel() for x in group) for group in groups]
+
+        def layers(flat: Tensor) -> list[tuple[Tensor, Tensor]]:
+            parts = flat.split(sizes)
+            return [
+                (weight.view(self._count, -1, depth[0].in_features), bias.view(self._count, 1, -1))
+                for depth, weight, bias in zip(depths, parts[::2], parts[1::2], strict=True)
+            ]
+
+        self._layers, self._gradients = layers(self.values), layers(self.gradient)
         self._kept: list[tuple[Tensor, Any]] = []
-        for depth in zip(*networks, strict=True):
-            widths, first = [layer.out_features for layer in depth[0]], depth[0][0]
-            weight, bias = (first.weight.new_empty(2, self._count, sum(widths), n) for n in (first.in_features, 1))
-            self._layers.append((weight[0], bias[0].transpose(1, 2)))
-            self._gradients.append((weight[1], bias[1, ..., 0]))
-            self._parameters += [getattr(x, name) for name in ("weight", "bias") for own in depth for x in own]
-            for side, views in enumerate([self._copies, self._slices]):
-                views += [x for both in (weight, bias[..., 0]) for own in both[side] for x in own.split(widths)]
-        self.read()
-
-    def read(self) -> None:
-        """Copies the weights from the networks."""
-        for copy, parameter in zip(self._copies, self._parameters, strict=True):
-            copy.copy_(parameter)
-
-    def write(self) -> None:
-        """Copies the weights to the networks."""
-        for copy, parameter in zip(self._copies, self._parameters, strict=True):
-            parameter.copy_(copy)
-
-    def approach(self, other: "Stack", share: float) -> None:
-        for own, theirs in zip(self._layers, other._layers, strict=True):
-            own[0].lerp_(theirs[0], share)
-            own[1].lerp_(theirs[1], share)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Gives every network the same (batch, units) inputs, and keeps what a backward pass needs."""
@@ -72,17 +104,14 @@ class Stack:
             values = torch.baddbmm(bias, values, weight.transpose(1, 2))
         return values
 
-    def learn(self, gradient: Tensor, optimizer: torch.optim.Optimizer) -> None:
+    def learn(self, gradient: Tensor) -> None:
         """Takes a step, given the loss's gradient for the first rows of the last outputs."""
         for depth in reversed(range(len(self._layers))):
             weight, bias = self._gradients[depth]
             torch.bmm(gradient.transpose(1, 2), self._kept[depth][0][:, : gradient.shape[1]], out=weight)
-            torch.sum(gradient, 1, out=bias)
+            torch.sum(gradient, 1, keepdim=True, out=bias)
             gradient = self._through(depth, gradient) if depth else gradient
-        for parameter, own in zip(self._parameters, self._slices, strict=True):
-            parameter.grad = own
-        optimizer.step()
-        self.read()
+        self.step()
 
     def input_gradient(self, gradient: Tensor, first: int) -> Tensor:
         """Returns the gradient of the last inputs from the column `first` on, given that of the outputs."""

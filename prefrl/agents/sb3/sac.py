@@ -9,7 +9,7 @@ from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, Actor
 from torch import Tensor, nn
 
 from prefrl.agents.sb3 import internals
-from prefrl.agents.sb3.layers import ACTIVATIONS, NormedReLU, Stack
+from prefrl.agents.sb3.layers import ACTIVATIONS, Flat, NormedReLU, Stack, is_plain_adam
 from prefrl.compute.encoders import Encoder
 
 _BATCHES = 32
@@ -22,10 +22,10 @@ class FastSAC(SAC):
     """Runs the critics in one pass, and needs no autograd. Images and unusual policies get the stock update."""
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
-        if not self._is_plain():
+        optimizers = [self.actor.optimizer, self.critic.optimizer, *filter(None, [self.ent_coef_optimizer])]
+        if not (self._is_plain() and all(map(is_plain_adam, optimizers))):
             super().train(gradient_steps, batch_size)
             return
-        optimizers = [self.actor.optimizer, self.critic.optimizer, *filter(None, [self.ent_coef_optimizer])]
         internals.begin_updates(self, optimizers, gradient_steps)
         with torch.no_grad():
             update = _Update(self)
@@ -34,8 +34,8 @@ class FastSAC(SAC):
                 for number, batch in enumerate(batches, first):
                     update.step(*batch)
                     if number % self.target_update_interval == 0:
-                        update.targets.approach(update.critics, self.tau)
-            update.targets.write()
+                        update.targets.values.lerp_(update.critics.values, self.tau)
+            update.write()
 
     def _is_plain(self) -> bool:
         encoder = self.actor.features_extractor
@@ -70,15 +70,19 @@ class _Update:
     def __init__(self, model: SAC) -> None:
         self._model: Any = model
         actor, normed = self._model.actor, model.policy.activation_fn is NormedReLU
-        self._actor = Stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], normed)
-        self.critics, self.targets = (
-            Stack([_linear(network) for network in own.q_networks], normed)
-            for own in (model.critic, model.critic_target)
-        )
+        self._actor = Stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], normed, actor.optimizer)
+        self.critics = Stack([_linear(x) for x in model.critic.q_networks], normed, model.critic.optimizer)
+        self.targets = Stack([_linear(x) for x in model.critic_target.q_networks], normed)
+        learned = model.ent_coef_optimizer
+        self._log_temperature = Flat([self._model.log_ent_coef], learned) if learned else None
+
+    def write(self) -> None:
+        for part in filter(None, [self._actor, self.critics, self.targets, self._log_temperature]):
+            part.write()
 
     def step(self, states: Tensor, played: Tensor, rewards: Tensor, discounts: Tensor, noise: Tensor) -> None:
         """`states` has the features before each step and then those after it. `played` adds actions to the first."""
-        model, size = self._model, len(played)
+        size = len(played)
         mean, raw_log_std = self._actor.forward(states)[0].chunk(2, dim=1)
         log_std = raw_log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
         spread = log_std.exp() * noise
@@ -91,23 +95,21 @@ class _Update:
         chosen = torch.cat([states, actions], 1)
         later = self.targets.forward(chosen[size:]).amin(0) - temperature * log_p[size:]
         errors = self.critics.forward(played) - rewards.addcmul(discounts, later)
-        self.critics.learn(errors / size, model.critic.optimizer)
+        self.critics.learn(errors / size)
 
         values = self.critics.forward(chosen[:size])
         lowest = torch.zeros_like(values).scatter_(0, values.min(0, keepdim=True).indices, 1)
         gain, slope = self.critics.input_gradient(lowest, states.shape[1]), slope[:size]
         of_mean = (2 * temperature * actions[:size] / (slope + _EDGE) - gain) * slope
         of_log_std = (of_mean * spread[:size] - temperature) * (raw_log_std[:size] == log_std[:size])
-        self._actor.learn(torch.cat([of_mean, of_log_std], 1)[None] / size, model.actor.optimizer)
+        self._actor.learn(torch.cat([of_mean, of_log_std], 1)[None] / size)
 
     def _temperature(self, log_p: Tensor) -> Tensor:
         """Returns the entropy's weight, and moves it for the next step if it is learned."""
-        model = self._model
-        if model.ent_coef_optimizer is None:
-            return model.ent_coef_tensor
-        temperature = model.log_ent_coef.exp()
-        model.log_ent_coef.grad = -(log_p.mean(0) + model.target_entropy)
-        model.ent_coef_optimizer.step()
+        if not (own := self._log_temperature):
+            return self._model.ent_coef_tensor
+        temperature, own.gradient = own.values.exp(), -self._model.target_entropy - log_p.mean(0)
+        own.step()
         return temperature
 
 
