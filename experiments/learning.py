@@ -1,10 +1,13 @@
-"""What presets, teachers and methods reach: python -m experiments.learning STUDY [--jobs N].
+"""What presets, teachers and methods reach: python -m experiments.learning STUDY... [--jobs N].
 
-Finished runs stay under runs/experiments and are not repeated. Delete that folder after changing the code.
+Runs stay under runs/experiments, so a second call resumes them. Delete that folder after changing the code. The name
+`presets` stands for the study of every preset. In a Slurm array, each task makes its share of the runs, and one more
+call outside the array then writes the results.
 """
 
 import argparse
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.record import preset, write
+from experiments.record import parsed, write
 from prefrl import cli
 from prefrl.compute.hardware import available_cpus
 from prefrl.config.compose import options
@@ -29,12 +32,19 @@ class Study:
     seeds: range
     """Seeds from 100 up are for tuning."""
     baseline: str | None = None
-    """Beginning with env=NAME. Returns are also given from 0, a random policy, to 1, its mean."""
-    baseline_seeds: range | None = None
+    """Returns are also given from 0, a random policy, to 1, its mean."""
+
+    @property
+    def all_settings(self) -> list[str]:
+        return [*self.settings, *filter(None, [self.baseline])]
 
 
 def on_pendulum(*settings: str) -> list[str]:
     return [f"env=pendulum {setting}" for setting in settings]
+
+
+def beside_true(task: str, teaching: str, seeds: int) -> Study:
+    return Study([f"{task} {teaching}"], range(seeds), f"{task} reward=true")
 
 
 QBERT = "env=qbert steps=409600 schedule.until=0.7 agent.ent_coef=0.02 learner=classic"
@@ -43,17 +53,31 @@ PONG_1000 = "env=pong steps=819200 schedule.until=0.7 labels=1000 fragment_lengt
 SHORT = "steps=51200 eval.episodes=16"
 SHORT_SAC = "steps=16000 eval.episodes=16"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
-STUDIES = {
-    "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(40, 60)),
-    "cartpole": Study(["env=cartpole labels=100 steps=24000"], range(10), "env=cartpole steps=24000 reward=true"),
+PRESETS = {
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
+    "pong_sticky": beside_true("env=pong +env.kwargs.repeat_action_probability=0.25", "teacher=mistake", 3),
     "pong_1000": Study([f"{PONG_1000} reward.updates_per_label=1.5 learner=classic"], range(3)),
     "qbert": Study([QBERT], range(3), f"{QBERT} reward=true"),
+    **{
+        game: beside_true(f"env={game}", "labels=3000", 2)
+        for game in ("breakout", "seaquest", "spaceinvaders", "beamrider", "enduro")
+    },
+    "cartpole": beside_true("env=cartpole steps=24000", "labels=100", 10),
+    "mountaincar": beside_true("env=mountaincar", "labels=500", 3),
+    "halfcheetah": beside_true("env=halfcheetah", "labels=500 teacher=mistake", 5),
+    **{
+        name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant", "humanoid")
+    },
+    "walker-walk": beside_true("env=dmc env.task=walker-walk", "labels=100", 3),
+    "cheetah-run": beside_true("env=dmc env.task=cheetah-run", "labels=100", 2),
+}
+STUDIES = {
+    **PRESETS,
+    # Its extra needs an environment of its own.
+    "button-press": beside_true("env=metaworld env.task=button-press", "labels=1000", 1),
+    "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(40, 60)),
     "sentiment": Study(["env=sentiment"], range(1)),
     "dialogue": Study(["env=dialogue"], range(1)),
-    "halfcheetah": Study(
-        ["env=halfcheetah labels=500 teacher=mistake"], range(5), "env=halfcheetah reward=true", range(3)
-    ),
     "teachers": Study(
         on_pendulum(*(f"{SHORT} labels=100 teacher={name}" for name in SIMULATED)),
         range(10),
@@ -73,7 +97,7 @@ STUDIES = {
     ),
 }
 KEYS = (
-    *("true_return", "steps", "labels", "teacher_error_estimate", "wall_s", "threads"),
+    *("true_return", "success_rate", "steps", "labels", "teacher_error_estimate", "wall_s", "threads"),
     *("reward_hacking_at", "commit"),
 )
 TEXT_KEYS = ("starting_return", "kl", "distinct_bigrams", "starting_distinct_bigrams", "samples")
@@ -89,10 +113,10 @@ def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
     return read_summary(folder) or {}
 
 
-def random_return(name: str) -> float:
+def random_return(setting: str) -> float:
     """Over the first episode of each of 50 environments."""
     returns: dict[int, float] = {}
-    with closing(Watch(build_task(preset(env=name)).make(50, "evaluate"))) as env:
+    with closing(Watch(build_task(parsed(setting)).make(50, "evaluate"))) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
         while len(returns) < env.num_envs:
@@ -101,25 +125,36 @@ def random_return(name: str) -> float:
     return float(np.mean(list(returns.values())))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; times mean something only at 1")
-    args = parser.parse_args()
-    study = STUDIES[args.study]
-    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        settings = [*study.settings, *filter(None, [study.baseline])]
-        seeds = {x: (x == study.baseline and study.baseline_seeds) or study.seeds for x in settings}
-        jobs = {x: [pool.submit(run, x, seed, args.jobs) for seed in seeds[x]] for x in settings}
-    keys = [key for key in (*KEYS, *TEXT_KEYS) if key in jobs[settings[0]][0].result()]
-    figures: dict[str, Any] = {x: {key: [job.result()[key] for job in jobs[x]] for key in keys} for x in settings}
+def record(name: str, jobs: int) -> None:
+    study = STUDIES[name]
+    summaries = {x: [run(x, seed, jobs) for seed in study.seeds] for x in study.all_settings}
+    keys = [key for key in (*KEYS, *TEXT_KEYS) if key in summaries[study.settings[0]][0]]
+    figures: dict[str, Any] = {x: {key: [y.get(key) for y in own] for key in keys} for x, own in summaries.items()}
     if study.baseline:
-        low = figures["random_return"] = random_return(study.baseline.split()[0].removeprefix("env="))
+        low = figures["random_return"] = random_return(study.baseline)
         high = np.mean(figures[study.baseline]["true_return"])
         for setting in study.settings:
             scores = (np.array(figures[setting]["true_return"]) - low) / (high - low)
+            figures[setting]["normalised_mean"] = scores.mean()
             figures[setting]["normalised_iqm"], *figures[setting]["bootstrap_95"] = stratified_iqm([scores])
-    write(args.study, {"seeds": list(study.seeds), **figures, "jobs": args.jobs})
+    write(name, {"seeds": list(study.seeds), **figures, "jobs": jobs})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m experiments.learning", description=__doc__)
+    parser.add_argument("studies", nargs="+", choices=[*STUDIES, "presets"])
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; times mean something only at 1")
+    args = parser.parse_args()
+    names = [name for given in args.studies for name in (PRESETS if given == "presets" else [given])]
+    runs = sorted({(x, seed) for name in names for x in STUDIES[name].all_settings for seed in STUDIES[name].seeds})
+    tasks = int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 0))
+    if tasks:
+        runs = runs[int(os.environ["SLURM_ARRAY_TASK_ID"]) % tasks :: tasks]
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        for job in [pool.submit(run, setting, seed, args.jobs) for setting, seed in runs]:
+            job.result()
+    for name in () if tasks else names:
+        record(name, args.jobs)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from prefrl.compute.hardware import available_cpus
 from prefrl.config.compose import compose
+from prefrl.config.keys import GROUPS
 from prefrl.config.sections import TrainSettings, validated
 from prefrl.runs.directory import read_metrics
 from prefrl.runs.provenance import commit, versions
@@ -32,6 +35,13 @@ def train(overrides: Sequence[str], run_dir: Path) -> tuple[dict[str, Any], list
 def preset(overrides: Mapping[str, Any] | None = None, **choices: str) -> TrainSettings:
     """Returns the settings of `prefrl train GROUP=OPTION ... KEY=VALUE ...`."""
     return validated(TrainSettings, compose(choices, overrides).values)
+
+
+def parsed(line: str) -> TrainSettings:
+    """Returns the settings of `prefrl train LINE`."""
+    given = dict(word.lstrip("+").split("=", 1) for word in line.split())
+    overrides = {key: yaml.safe_load(value) for key, value in given.items() if key not in GROUPS}
+    return preset(overrides, **{key: value for key, value in given.items() if key in GROUPS})
 
 
 def peer(python: str, script: str, work: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,13 +16,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import yaml
 
 from experiments.bench.labels import NOISES, STAGES, answers, door, recording, true_gaps
 from experiments.bench.play import FOLDER, TASKS
-from experiments.record import preset, write
+from experiments.record import parsed, write
 from prefrl.compute.hardware import CPU
-from prefrl.config.keys import GROUPS
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Fragment, Pair, Trajectory
 from prefrl.data.dataset import Dataset
@@ -34,12 +32,6 @@ from prefrl.targets import instantiate
 
 SCORES = FOLDER / "scores.jsonl"
 recorded = cache(recording)
-
-
-def settings_of(learner: str) -> TrainSettings:
-    given = dict(word.split("=", 1) for word in learner.split())
-    overrides = {key: yaml.safe_load(value) for key, value in given.items() if key not in GROUPS}
-    return preset(overrides, **{"env": "gym", **{key: value for key, value in given.items() if key in GROUPS}})
 
 
 def untrained(settings: TrainSettings, signature: Signature, seed: int) -> Any:
@@ -58,7 +50,7 @@ def judged(reward: Any, pairs: Sequence[Pair], labels: np.ndarray) -> dict[str, 
 
 def on_play(task: str, learner: str, labels: int, noise: str, seed: int) -> dict[str, float | None]:
     """Teaches in stages on the earlier play, and scores against the true reward on the later play."""
-    play, settings = recorded(task), settings_of(learner)
+    play, settings = recorded(task), parsed(f"env=gym {learner}")
     reward, selector = untrained(settings, play.signature, seed), instantiate(settings.queries, "queries")
     dataset, (choosing, erring) = Dataset(labels, 1 << 40), np.random.default_rng(seed).spawn(2)
     for stage in play.stages:
@@ -75,7 +67,7 @@ def on_play(task: str, learner: str, labels: int, noise: str, seed: int) -> dict
 def on_door(folder: Path, learner: str, labels: int, seed: int) -> dict[str, float | None]:
     """Teaches with the crowd's labels, and scores against their labels on other episodes."""
     signature, training, held_out = door(folder, np.random.default_rng(seed))
-    reward, dataset = untrained(settings_of(learner), signature, seed), Dataset(labels, 1 << 40)
+    reward, dataset = untrained(parsed(f"env=gym {learner}"), signature, seed), Dataset(labels, 1 << 40)
     dataset.extend(training[:labels])
     reward.fit_all(dataset)
     scores = judged(reward, [c.query.open() for c in held_out], np.array([c.p_first for c in held_out]))

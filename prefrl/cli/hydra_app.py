@@ -7,12 +7,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
+from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
@@ -67,6 +68,8 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
         with (
             patch.object(sys, "argv", [f"prefrl {command}", *overrides, *flags]),
             patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+            # Hydra composes everything twice, the first time only for hydra.mode, which our own files do not set.
+            nullcontext() if flags or sweep else patch.object(Hydra, "get_mode", lambda *_: None),
         ):
             hydra.main(config_path=str(compose.CONFIGS), config_name=command, version_base="1.3")(main)()
     except (HydraException, OmegaConfBaseException) as error:

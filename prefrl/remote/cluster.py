@@ -30,6 +30,7 @@ def confined(folder: Path) -> Iterator[None]:
         "RAY_TMPDIR": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # By default the workers give way to any other busy process, and the run with them.
         # On any system, Ray otherwise swaps the loopback address for a public one.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }

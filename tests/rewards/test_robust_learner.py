@@ -101,4 +101,4 @@ def test_the_networks_settings_keep_their_meaning():
     reward = taught(40, 0, network__hidden=[7], network__inputs=["action"], network__bound=0.5, scale=None)[0]
     assert reward.ensemble.networks[0].network.head[0].out_features == 7
     rewards = reward.score([play(50, 9999)])
-    assert len(np.unique(rewards[0].round(5))) == 2 and np.abs(rewards).max() <= 0.5
+    assert (np.diff(np.sort(rewards[0])) > 1e-5).sum() == 1 and np.abs(rewards).max() <= 0.5

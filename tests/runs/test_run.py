@@ -92,7 +92,7 @@ def test_jobs_of_the_same_second_get_their_own_directories():
 
 def test_a_silent_teacher_gets_a_plain_line_about_waiting(train, capsys):
     silent = type("Silent", (), {"ask": lambda self, queries: None, "answers": lambda self: []})()
-    assert train(toys.Match, {"progress": True}, teacher=silent).summary["labels"] == 0
+    assert train(toys.Match, {"progress": True, "wait_seconds": 0}, teacher=silent).summary["labels"] == 0
     output = capsys.readouterr().out
     assert "waiting for the first answers" in output
     assert "\x1b" not in output

@@ -15,7 +15,8 @@ present = cache(surface)
 
 
 def test_nothing_that_was_released_is_gone():
-    assert sorted(RELEASED - present()) == []
+    """A target need not stay a default, as long as it resolves, which another test checks."""
+    assert sorted(line for line in RELEASED - present() if not line.startswith("target")) == []
 
 
 def test_additions_are_listed():
