@@ -45,6 +45,7 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
     overrides = [f"+{x}" if re.match(r"\+\w", x) and key_of(x) in added else x for x in safe]
     # A job stays the same job on another device, unless that is what the sweep varies.
     varied = {key_of(x) for x in given if "," in x} - {"run_dir"}
+    plain = not flags and not any("hydra" in key_of(x) for x in given)
     failures: list[Exception] = []
 
     def main(config: DictConfig) -> float | None:
@@ -69,7 +70,7 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
             patch.object(sys, "argv", [f"prefrl {command}", *overrides, *flags]),
             patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
             # Hydra composes everything twice, the first time only for hydra.mode, which our own files do not set.
-            nullcontext() if flags or sweep else patch.object(Hydra, "get_mode", lambda *_: None),
+            patch.object(Hydra, "get_mode", lambda *_: None) if plain else nullcontext(),
         ):
             hydra.main(config_path=str(compose.CONFIGS), config_name=command, version_base="1.3")(main)()
     except (HydraException, OmegaConfBaseException) as error:

@@ -10,13 +10,14 @@ from prefrl.targets import locate
 from tests.surface.listing import surface
 
 RELEASED, ADDED = (set(Path(__file__).with_name(x).read_text().splitlines()) for x in ("released.txt", "added.txt"))
+NO_LONGER_DEFAULTS = ["target stable_baselines3.SAC"]
+"""No config names these any more. They must still resolve."""
 pytestmark = pytest.mark.xdist_group("surface")
 present = cache(surface)
 
 
 def test_nothing_that_was_released_is_gone():
-    """A target need not stay a default, as long as it resolves, which another test checks."""
-    assert sorted(line for line in RELEASED - present() if not line.startswith("target")) == []
+    assert sorted(RELEASED - present()) == NO_LONGER_DEFAULTS
 
 
 def test_additions_are_listed():
