@@ -20,13 +20,10 @@ COPY configs /src/configs
 COPY prefrl /src/prefrl
 RUN /setup.sh package
 
-FROM base AS cpu
-FROM base AS cuda
-# Without a usable GPU, a run then stops with the cause, and does not crawl on the CPU.
-ENV PREFRL_REQUIRE_CUDA=1
-FROM cuda AS cuda12
-
-FROM ${FLAVOUR}
+FROM base
+ARG FLAVOUR
+# In a CUDA image without a usable GPU, a run stops with the cause, and does not crawl on the CPU.
+ENV PREFRL_IMAGE=${FLAVOUR}
 COPY --from=build /opt/prefrl /opt/prefrl
 ENV PATH=/opt/prefrl/bin:/usr/bin:/bin
 # torch fails under a UID without a name, unless USER gives one.

@@ -70,7 +70,7 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
             patch.object(sys, "argv", [f"prefrl {command}", *overrides, *flags]),
             patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
             # Hydra composes everything twice, the first time only for hydra.mode, which our own files do not set.
-            patch.object(Hydra, "get_mode", lambda *_: None) if plain else nullcontext(),
+            patch.object(Hydra, "get_mode", return_value=None) if plain else nullcontext(),
         ):
             hydra.main(config_path=str(compose.CONFIGS), config_name=command, version_base="1.3")(main)()
     except (HydraException, OmegaConfBaseException) as error:

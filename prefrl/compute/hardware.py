@@ -51,7 +51,8 @@ def choose_hardware(device: str, precision: str) -> Hardware:
 
 
 def _automatic() -> str:
-    if os.environ.get("PREFRL_REQUIRE_CUDA") == "1" or torch.cuda.is_available():
+    required = os.environ.get("PREFRL_REQUIRE_CUDA") == "1" or os.environ.get("PREFRL_IMAGE", "").startswith("cuda")
+    if required or torch.cuda.is_available():
         return "cuda"
     if _DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
         logger.warning("This machine has an NVIDIA driver, but %s. The CPU is used.", _why_no_cuda())
