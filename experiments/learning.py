@@ -76,7 +76,7 @@ STUDIES = {
     # Its extra needs an environment of its own.
     "button-press": beside_true("env=metaworld env.task=button-press", "labels=1000", 1),
     "pendulum": Study(on_pendulum("labels=100 teacher=mistake", "labels=30"), range(40, 60)),
-    "sentiment": Study(["env=sentiment"], range(1)),
+    "sentiment": Study(["env=sentiment"], range(2, 5)),
     "dialogue": Study(["env=dialogue"], range(1)),
     "teachers": Study(
         on_pendulum(*(f"{SHORT} labels=100 teacher={name}" for name in SIMULATED)),

@@ -44,10 +44,12 @@ def test_a_file_system_without_locks_is_named_with_its_remedy(cli, without_locks
     assert not Path("run2").exists()
 
 
-def test_an_old_driver_is_named_and_stops_a_run_that_demands_cuda(old_driver, monkeypatch, caplog):
+@pytest.mark.parametrize("demand", [("PREFRL_REQUIRE_CUDA", "1"), ("PREFRL_IMAGE", "cuda"), ("PREFRL_IMAGE", "cuda12")])
+def test_an_old_driver_is_named_and_stops_a_run_that_demands_cuda(old_driver, monkeypatch, caplog, demand):
+    monkeypatch.setenv("PREFRL_IMAGE", "cpu")
     assert hardware.choose_hardware("auto", "auto").device.type == "cpu"
     assert "550.54.15 is too old for CUDA 13.0" in caplog.text
-    monkeypatch.setenv("PREFRL_REQUIRE_CUDA", "1")
+    monkeypatch.setenv(*demand)
     with pytest.raises(UsageError, match="cuda12"):
         hardware.choose_hardware("auto", "auto")
     assert hardware.choose_hardware("cpu", "auto").device.type == "cpu"

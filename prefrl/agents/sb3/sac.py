@@ -69,12 +69,13 @@ class FastSAC(SAC):
 class _Update:
     def __init__(self, model: SAC) -> None:
         self._model: Any = model
-        actor, normed = self._model.actor, model.policy.activation_fn is NormedReLU
+        actor: Any = model.actor
+        normed = model.policy.activation_fn is NormedReLU
         self._actor = Stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], normed, actor.optimizer)
         self.critics = Stack([_linear(x) for x in model.critic.q_networks], normed, model.critic.optimizer)
         self.targets = Stack([_linear(x) for x in model.critic_target.q_networks], normed)
-        learned = model.ent_coef_optimizer
-        self._log_temperature = Flat([self._model.log_ent_coef], learned) if learned else None
+        learned, temperature = model.ent_coef_optimizer, model.log_ent_coef
+        self._log_temperature = None if temperature is None else Flat([temperature], learned)
 
     def write(self) -> None:
         for part in filter(None, [self._actor, self.critics, self.targets, self._log_temperature]):
