@@ -13,7 +13,7 @@ from prefrl.errors import UsageError
 from prefrl.sequences import pack
 from prefrl.text.chat import Chat
 from prefrl.text.loading import has_head, load
-from prefrl.text.model import ROW_TOKENS, masked_inputs, max_tokens_of
+from prefrl.text.model import ROW_TOKENS, agree, masked_inputs, max_tokens_of
 
 logger = logging.getLogger(__name__)
 
@@ -98,8 +98,7 @@ class Classifier:
             found = self._packed([long, short])[1].float()
         except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
             return False
-        tolerance = 1e-3 if self.module.dtype == torch.float32 else 0.2
-        return found.shape == expected.shape and bool((found - expected).abs().max() <= tolerance * expected.std())
+        return found.shape == expected.shape and agree(found, expected, self.module.dtype)
 
 
 def trained_classifier(name: str) -> Classifier:

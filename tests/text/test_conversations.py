@@ -7,6 +7,7 @@ import torch
 from prefrl import UsageError
 from prefrl.sequences import merge
 from prefrl.text import Bias, Executor, LanguageModel, RepetitionPenalty, TopP
+from prefrl.text.model import agree
 from tests import tiny
 
 PROMPT = [5, 80, 33, 7]
@@ -90,6 +91,14 @@ def test_sampled_log_probabilities_equal_the_packed_pass_and_the_stock_model(kin
         stock = model.module(tokens[None]).logits[0, :-1].log_softmax(1).gather(1, tokens[1:, None])[:, 0]
         np.testing.assert_allclose(packed[owners == place], sample.logprobs[own], atol=1e-3)
         np.testing.assert_allclose(stock.detach()[own[1:]], sample.logprobs[own], atol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "packs"), [("gpt2", True), ("llama", True), ("bloom", False)])
+def test_the_rounding_of_bfloat16_is_told_from_a_leak(kind, packs):
+    assert LanguageModel(tiny.model(kind, spread=0.3).bfloat16()).packs == packs
+    expected = torch.randn(50_000, generator=torch.Generator().manual_seed(0))
+    assert agree(expected + 0.06 * expected.roll(1), expected, torch.bfloat16)
+    assert not agree(expected + 0.3 * expected.roll(1), expected, torch.bfloat16)
 
 
 def test_predicting_context_gets_no_gradient_and_neither_do_neighbours(gpt2):
