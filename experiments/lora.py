@@ -17,8 +17,8 @@ from experiments.record import train, write
 from prefrl.runs.directory import read_metrics
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SETTINGS = f"env=dialogue env.model={MODEL} agent.lora.rank=16 +env.kwargs.dtype=bfloat16 steps=50_000 eval.episodes=48"
-SETTINGS += " agent.learning_rate=1.5e-3 agent.anneal=false agent.kl_penalty=0.05 agent.kl_target=10"
+SETTINGS = f"env=dialogue env.model={MODEL} agent.lora.rank=16 +env.kwargs.dtype=bfloat16 steps=32_000 eval.episodes=48"
+SETTINGS += " agent.learning_rate=1.5e-3 agent.anneal=false agent.kl_penalty=0.05 agent.kl_target=null"
 RUN_DIR = Path("runs/experiments/lora")
 _KILL_AFTER_STEPS = 12_000
 _REMARKS = ["I painted the fence today.", "My sister has moved to Oslo.", "The bus was late again.", "I made soup."]

@@ -14,7 +14,9 @@ _tagged = weakref.WeakSet()
 
 
 def _storage(tensor):
-    return torch.func.debug_unwrap(tensor).untyped_storage()  # Under vmap, a tensor wraps another.
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # Under vmap, a tensor wraps another.
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
 
 
 def is_other(tensor):

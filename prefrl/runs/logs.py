@@ -55,7 +55,7 @@ def _wandb_run(directory: Path, settings: TrainSettings) -> Any:
             name=directory.name,
             id=identity,
             resume="allow",
-            dir=directory,
+            dir=str(directory),
             config=plain(settings),
         )
     except wandb.Error as error:
