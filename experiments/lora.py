@@ -30,7 +30,7 @@ def killed_at(settings: list[str]) -> int:
     with subprocess.Popen(command) as run:
         while run.poll() is None:
             time.sleep(5)
-            rows = read_metrics(RUN_DIR) if (RUN_DIR / "metrics.jsonl").exists() else []
+            rows = read_metrics(RUN_DIR)
             if rows and rows[-1]["steps"] > _KILL_AFTER_STEPS:
                 run.kill()
                 return rows[-1]["steps"]

@@ -14,9 +14,7 @@ _tagged = weakref.WeakSet()
 
 
 def _storage(tensor):
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # Under vmap, a tensor wraps another.
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return tensor.untyped_storage()
+    return torch.func.debug_unwrap(tensor).untyped_storage()  # Under vmap, a tensor wraps another.
 
 
 def is_other(tensor):

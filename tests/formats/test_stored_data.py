@@ -30,8 +30,7 @@ def test_models_give_the_numbers_that_they_gave():
     assert prefrl.load_agent("finished").predict(obs, deterministic=True)[0] == pytest.approx(0.0012667, abs=1e-6)
 
 
-def test_an_agent_of_ones_own_opens_with_its_optimiser(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+def test_an_agent_of_ones_own_opens_with_its_optimiser():
     state = prefrl.load_agent(Path(__file__).parent / "learner_v1").state_dict()
     assert state["network"]["bias"].tolist() == pytest.approx([-0.4598, 0.1110], abs=1e-4)
     assert state["optimizer"]["state"][0]["step"] == 2
