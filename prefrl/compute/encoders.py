@@ -15,6 +15,12 @@ from prefrl.formats.signature import is_image
 Module = TypeVar("Module", bound=nn.Module)
 
 
+def asinh(values: Tensor) -> Tensor:
+    """Is within 1e-7 of `torch.asinh`, which CPUs work out one number at a time, and ten times as slowly."""
+    sizes = values.abs().clamp(max=1e18)
+    return (sizes + (sizes.square() + 1).sqrt()).log().copysign(values)
+
+
 class Narrowing(nn.Module):
     narrow = False
     """Whether passes that need a gradient run in bfloat16. `place` sets it."""
@@ -122,11 +128,13 @@ class Standardised(Vector):
         self.moments[0] = torch.inf
 
     def forward(self, values: Tensor) -> Tensor:
-        scores = (values.reshape(-1, self.size) - self.centre) * self.gain
-        return torch.cat([torch.asinh(scores), super().forward(values) - self.offset], dim=1)
+        values = values.reshape(-1, self.size)
+        views = asinh(torch.cat([(values - self.centre) * self.gain, values * self.stretch], dim=1))
+        views[:, self.size :] -= self.offset
+        return views
 
 
-class Encoder(nn.Module):
+class Encoder(Narrowing):
     """Encodes any supported space as (batch, features_dim). Discrete inputs must already be one-hot.
 
     It doubles as a stable-baselines3 features extractor. Without `convs`, images count as vectors.

@@ -101,18 +101,17 @@ def torch_threads(count: int) -> Iterator[None]:
 @contextmanager
 def tuned_for(heavy: bool, threads: int | None, cpus: int | None = None) -> Iterator[int]:
     """Yields torch's threads. Images and text are `heavy`; small dense networks gain nothing from a second one."""
-    if heavy:
-        keep_freed_memory()
+    keep_freed_memory()
     threads = threads or ((cpus or available_cpus()) if heavy else 1)
     with torch_threads(threads):
         yield threads
 
 
 def keep_freed_memory() -> None:
-    """Lets glibc reuse the memory of one batch of images for the next.
+    """Lets glibc reuse the memory of one batch for the next.
 
     By default it hands that memory back each time, and the page faults can cost as much as the
-    convolutions. The setting lasts for the life of the process.
+    arithmetic. The setting lasts for the life of the process.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

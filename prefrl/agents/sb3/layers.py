@@ -72,10 +72,13 @@ class Stack(Flat):
     """Networks of one shape that run as one. Values are (networks, batch, units).
 
     A network is a list of linear layers, with an activation after each but the last. Several layers in the place of
-    one read the same input, and their outputs stand side by side.
+    one read the same input, and their outputs stand side by side. With `narrow`, all layers but the last compute in
+    bfloat16, on a rounded copy of their weights.
     """
 
-    def __init__(self, networks: Sequence[Sequence[Sequence[nn.Linear]]], normed: bool, optimizer: Any = None) -> None:
+    def __init__(
+        self, networks: Sequence[Sequence[Sequence[nn.Linear]]], optimizer: Any = None, *, normed: bool, narrow: bool
+    ) -> None:
         depths = [[layer for own in depth for layer in own] for depth in zip(*networks, strict=True)]
         groups = [[getattr(layer, name) for layer in depth] for depth in depths for name in ("weight", "bias")]
         super().__init__([x for group in groups for x in group], optimizer)
@@ -90,17 +93,26 @@ class Stack(Flat):
             ]
 
         self._layers, self._gradients = layers(self.values), layers(self.gradient)
+        self._rounded = [x.bfloat16() for x in (self.values, self.gradient)] if narrow else []
+        self._inner = sum(sizes[:-2])
+        for own, rounded in zip((self._layers, self._gradients), self._rounded, strict=False):
+            own[:-1] = layers(rounded)[:-1]
         self._kept: list[tuple[Tensor, Any]] = []
+
+    def follow(self, other: "Stack", rate: float) -> None:
+        self.values.lerp_(other.values, rate)
+        self._round()
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Gives every network the same (batch, units) inputs, and keeps what a backward pass needs."""
-        values, self._kept = inputs.expand(self._count, -1, -1), []
+        values, self._kept = inputs.to(self._layers[0][0].dtype).expand(self._count, -1, -1), []
         for depth, (weight, bias) in enumerate(self._layers):
             norm = None
             if depth and self._normed:
                 normed, *moments = torch.native_layer_norm(values, values.shape[-1:], None, None, _EPSILON)
                 values, norm = normed, (values, *moments)
-            self._kept.append((values.relu_() if depth else values, norm))
+            values = values.relu_().to(weight.dtype) if depth else values
+            self._kept.append((values, norm))
             values = torch.baddbmm(bias, values, weight.transpose(1, 2))
         return values
 
@@ -111,19 +123,26 @@ class Stack(Flat):
             torch.bmm(gradient.transpose(1, 2), self._kept[depth][0][:, : gradient.shape[1]], out=weight)
             torch.sum(gradient, 1, keepdim=True, out=bias)
             gradient = self._through(depth, gradient) if depth else gradient
+        if self._rounded:
+            self.gradient[: self._inner] = self._rounded[1][: self._inner]
         self.step()
+        self._round()
 
     def input_gradient(self, gradient: Tensor, first: int) -> Tensor:
         """Returns the gradient of the last inputs from the column `first` on, given that of the outputs."""
         for depth in range(len(self._layers) - 1, 0, -1):
             gradient = self._through(depth, gradient)
-        return torch.bmm(gradient, self._layers[0][0][..., first:]).sum(0)
+        return torch.bmm(gradient, self._layers[0][0][..., first:]).float().sum(0)
+
+    def _round(self) -> None:
+        if self._rounded:
+            self._rounded[0].copy_(self.values)
 
     def _through(self, depth: int, gradient: Tensor) -> Tensor:
         """Takes a gradient back through a layer and the activation before it."""
         rows, (active, norm), weight = gradient.shape[1], self._kept[depth], self._layers[depth][0]
         gradient = gradient * weight if weight.shape[1] == 1 else torch.bmm(gradient, weight)
-        gradient = torch.ops.aten.threshold_backward(gradient, active[:, :rows], 0)
+        gradient = torch.ops.aten.threshold_backward(gradient, active[:, :rows], 0).to(self._layers[depth - 1][0].dtype)
         if norm is None:
             return gradient
         values, mean, gain = (x[:, :rows].contiguous() for x in norm)

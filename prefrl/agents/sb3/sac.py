@@ -1,6 +1,7 @@
 """The SAC of stable-baselines3, with a faster way to make the same update."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from prefrl.compute.encoders import Encoder
 
 _BATCHES = 32
 """The most that are drawn from the replay buffer, and encoded, at once."""
+_WIDE = 128
+"""Narrower networks gain nothing from bfloat16."""
 _EDGE = 1e-6
 """What stable-baselines3 adds to the slope of tanh before it takes the logarithm."""
 
@@ -34,7 +37,7 @@ class FastSAC(SAC):
                 for number, batch in enumerate(batches, first):
                     update.step(*batch)
                     if number % self.target_update_interval == 0:
-                        update.targets.values.lerp_(update.critics.values, self.tau)
+                        update.targets.follow(update.critics, self.tau)
             update.write()
 
     def _is_plain(self) -> bool:
@@ -70,10 +73,13 @@ class _Update:
     def __init__(self, model: SAC) -> None:
         self._model: Any = model
         actor: Any = model.actor
-        normed = model.policy.activation_fn is NormedReLU
-        self._actor = Stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], normed, actor.optimizer)
-        self.critics = Stack([_linear(x) for x in model.critic.q_networks], normed, model.critic.optimizer)
-        self.targets = Stack([_linear(x) for x in model.critic_target.q_networks], normed)
+        critics, targets = ([_linear(x) for x in own.q_networks] for own in (model.critic, model.critic_target))
+        wide = critics[0][-1][0].in_features >= _WIDE
+        stack = partial(
+            Stack, normed=model.policy.activation_fn is NormedReLU, narrow=wide and actor.features_extractor.narrow
+        )
+        self._actor = stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], actor.optimizer)
+        self.critics, self.targets = stack(critics, model.critic.optimizer), stack(targets)
         learned, temperature = model.ent_coef_optimizer, model.log_ent_coef
         self._log_temperature = None if temperature is None else Flat([temperature], learned)
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from prefrl.compute.encoders import asinh
+
 _REACH = 3.0
 """Beyond about this many deviations, an input grows only logarithmically."""
 _CURVE_WAVES, SURFACE_WAVES, _RANDOM_WAVES = 12, 7, 128
@@ -57,26 +59,10 @@ class Basis(nn.Module):
         `inputs` has the shape (fragments, steps, size), and `weights` (fragments, steps). `pairs` is (pairs, 2), and
         names the inputs of each surface.
         """
-        scores = _REACH * torch.asinh((inputs - self.centre) / (_REACH * self.spread))
-        levels = scores[..., : self.levels]
-        places = (0.5 + 0.575 * torch.tanh(levels / 2)).clamp(0, 1)
-        orders = torch.arange(_CURVE_WAVES + 1, device=inputs.device)
-        waves = torch.cos(places[..., None] * (math.pi * orders))
-        sizes = (inputs / self.spread)[..., : self.levels, None].abs()
-        seen, chosen = self.products.T
-        before = (inputs[..., seen] - inputs[..., self.levels + seen] - self.centre[seen]) / self.spread[seen]
-        per_step = {
-            "line": scores[..., None],
-            "parabola": torch.stack([scores, scores.square()], dim=-1),
-            "curve": waves[..., 1:],
-            "notch": 1 / (1 + (sizes / inputs.new_tensor(_NEAR_ZERO)).square()),
-            "field": torch.cos(levels @ self.frequencies + self.phases)[:, :, None],
-            "response": (_REACH * torch.asinh(before / _REACH) * scores[..., chosen])[:, :, None],
-        }
+        per_step, waves = self._per_step(inputs)
         sums = {name: (weights[:, None] @ x.flatten(2)).view(len(x), *x.shape[2:]) for name, x in per_step.items()}
-        sums["curve"] = sums["curve"] / orders[1:]
         used, place = pairs.unique(return_inverse=True)
-        factors = waves[:, :, used, :SURFACE_WAVES].flatten(2)
+        factors = waves[:, :, used].flatten(2)
         products = ((factors * weights[..., None]).mT @ factors).view(len(inputs), *(len(used), SURFACE_WAVES) * 2)
         return {**sums, "surface": products.transpose(2, 3)[:, place[:, 0], place[:, 1]].flatten(2)}
 
@@ -86,11 +72,33 @@ class Basis(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Returns the (steps,) rewards of (steps, size) inputs."""
-        sums = self.expand(inputs[:, None], inputs.new_ones(len(inputs), 1), self.pairs[:0])
-        del sums["surface"]
-        rewards = sum(x.flatten(1) @ self.get_buffer(f"{name}_weights").flatten() for name, x in sums.items())
-        # The curves hold the waves already, and a bilinear form spares building each surface's products.
-        orders = torch.arange(1, SURFACE_WAVES, device=inputs.device)
-        waves = nn.functional.pad(sums["curve"][..., : SURFACE_WAVES - 1] * orders, (1, 0), value=1.0)
+        per_step, waves = self._per_step(inputs)
+        rewards = sum(x.flatten(1) @ self.get_buffer(f"{name}_weights").flatten() for name, x in per_step.items())
+        # A bilinear form spares building each surface's products.
+        first, second = waves.transpose(0, 1)[self.pairs.T]
         forms = self.get_buffer("surface_weights").view(-1, SURFACE_WAVES, SURFACE_WAVES)
-        return rewards + torch.einsum("spa,pab,spb->s", waves[:, self.pairs[:, 0]], forms, waves[:, self.pairs[:, 1]])
+        return rewards + (first @ forms * second).sum(dim=0).sum(dim=1)
+
+    def _per_step(self, inputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Returns the (..., groups, functions) values of all families but the surfaces, and those surfaces' factors."""
+        scores = _REACH * asinh((inputs - self.centre) / (_REACH * self.spread))
+        levels = scores[..., : self.levels]
+        places = (0.5 + 0.575 * torch.tanh(levels / 2)).clamp(0, 1)
+        orders = torch.arange(_CURVE_WAVES + 1, device=inputs.device, dtype=inputs.dtype)
+        waves = (places[..., None] * (math.pi * orders)).cos_()
+        squares = (inputs / self.spread)[..., : self.levels].square()
+        seen, chosen = self.products.T
+        changes = inputs[..., self.levels :]
+        observed = slice(changes.shape[-1])
+        before = _REACH * asinh(
+            (inputs[..., observed] - changes - self.centre[observed]) / (_REACH * self.spread[observed])
+        )
+        per_step = {
+            "line": scores[..., None],
+            "parabola": torch.stack([scores, scores.square()], dim=-1),
+            "curve": waves[..., 1:] / orders[1:],
+            "notch": torch.stack([1 / (1 + squares / width**2) for width in _NEAR_ZERO], dim=-1),
+            "field": (levels @ self.frequencies).add_(self.phases).cos_()[..., None, :],
+            "response": (before[..., seen] * scores[..., chosen])[..., None, :],
+        }
+        return per_step, waves[..., :SURFACE_WAVES]
