@@ -7,6 +7,8 @@ wrappers: []  # import paths, or {_target_: PATH, NAME: VALUE}; innermost first
 horizon: null  # makes every episode this long, in place of the environment's own time limit
 on_end: absorb  # if it ends sooner: stay in the last state at no reward (absorb), or start again (reset)
 allow_variable_horizon: false
+short_steps: null  # in training, some environments start again after this many steps, which suits a robot that falls
+short_share: 0.75  # of the environments; at least one plays whole episodes, and only those are scored
 has_reward: true
 success: null  # a key of the infos; success_rate is the share of episodes in which it was ever true
 instructions: Which is better?  # what people and models are asked, unless teacher.instructions says otherwise

@@ -38,6 +38,8 @@ class ControlSettings(TaskSettings):
 class GymSettings(ControlSettings):
     id: f.Text | None
     factory: Any
+    short_steps: f.Steps | None = None
+    short_share: f.Share = 0.75
 
 
 class SuiteSettings(GymSettings):

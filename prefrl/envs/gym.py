@@ -21,6 +21,7 @@ from prefrl.envs.interface import check_interface
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import ControlTask, Purpose, wrap
+from prefrl.envs.watch import WHOLE
 from prefrl.errors import UsageError, missing_extra, suggestion
 from prefrl.formats.signature import Signature
 from prefrl.targets import call, locate, plain
@@ -51,19 +52,20 @@ class GymTask(ControlTask):
             self.signature = Signature(env.observation_space, env.action_space, preprocessing)
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
-        return _vector([self.make_one(render=purpose == "film") for _ in range(num_envs)])
+        return self._vector([self.make_one(render=purpose == "film") for _ in range(num_envs)], purpose)
 
     def camera(self, cameras: int, replay: bool) -> Camera:
         def stage() -> Replayable:
             return Replayable(self.make_one(render=True))
 
         def replayed(num_envs: int) -> VectorEnv:
-            env = _vector([self.make_one() for _ in range(num_envs)])
+            env = self._vector([self.make_one() for _ in range(num_envs)], "train")
             return WithShots(env, env.envs)
 
         def live(num_envs: int) -> VectorEnv:
             filmed = [Filmed(self.make_one(render=True)) for _ in range(min(cameras, num_envs))]
-            return WithShots(_vector([*filmed, *(self.make_one() for _ in range(cameras, num_envs))]), filmed)
+            others = [self.make_one() for _ in range(cameras, num_envs)]
+            return WithShots(self._vector([*filmed, *others], "train"), filmed)
 
         with closing(stage()) as first, closing(stage()) as second:
             repeats, fps = can_replay(first, second), first.metadata.get("render_fps")
@@ -109,6 +111,16 @@ class GymTask(ControlTask):
             env = seals.util.AutoResetWrapper(env, discard_terminal_observation=False)
         return gym.wrappers.TimeLimit(env, self.settings.horizon)
 
+    def _vector(self, envs: Sequence[gym.Env], purpose: Purpose) -> SyncVectorEnv:
+        """Short episodes end at a time limit, whatever the play, and so leak nothing about the task."""
+        steps, whole = self.settings.short_steps, len(envs)
+        if steps and purpose == "train":
+            whole = max(1, whole - int(self.settings.short_share * whole))
+            envs = [*envs[:whole], *(gym.wrappers.TimeLimit(env, steps) for env in envs[whole:])]
+        vector = SyncVectorEnv([partial(Replayable, env) for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
+        vector.metadata = {**vector.metadata, WHOLE: whole}
+        return vector
+
     def _require_source(self) -> None:
         if (self.settings.id is None) == (self.settings.factory is None):
             raise UsageError("env=gym needs either env.id=ID or env.factory=my_module.make_env.")
@@ -138,10 +150,6 @@ class GymTask(ControlTask):
             if not self.settings.kwargs:
                 raise
             raise UsageError(f"Cannot make {name} with these env.kwargs: {error}") from None
-
-
-def _vector(envs: Sequence[gym.Env]) -> SyncVectorEnv:
-    return SyncVectorEnv([partial(Replayable, env) for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
 
 
 def _mujoco_warning(message: str) -> None:

@@ -13,6 +13,9 @@ from prefrl.formats.state import Stateful
 
 logger = logging.getLogger(__name__)
 
+WHOLE = "whole_episodes"
+"""In a vector environment's metadata, how many of the first environments play their episodes to the end."""
+
 
 def require_fixed_horizon(lengths: Iterable[int]) -> None:
     """Refuses episodes of several lengths (see Gleave et al. 2022, *imitation*)."""
@@ -61,7 +64,7 @@ class Scoreboard(Stateful):
 class Watch(Stateful, VectorWrapper):
     """Checks each step. `lengths` are those of the episodes seen so far, or None if episodes may vary.
 
-    An episode that reaches `max_steps` plays on, but is scored as finished.
+    An episode that reaches `max_steps` plays on, but is scored as finished. One that is cut short is not scored.
     """
 
     _STATE = ("scoreboard", "_lengths", "_steps", "_scored_steps", "_returns", "_successes")
@@ -74,7 +77,8 @@ class Watch(Stateful, VectorWrapper):
         success: str | None = None,
     ) -> None:
         super().__init__(env)
-        self.scoreboard = Scoreboard(env.num_envs)
+        self._whole = np.arange(env.num_envs) < env.metadata.get(WHOLE, env.num_envs)
+        self.scoreboard = Scoreboard(int(self._whole.sum()))
         self.finished: dict[int, float] = {}
         """By environment, the true returns of the episodes (Atari: games) that the last step ended."""
         self.succeeded: set[int] = set()
@@ -106,6 +110,7 @@ class Watch(Stateful, VectorWrapper):
         over = info.get("game_over", ended)
         if self._max_steps:
             over = over | (self._steps % self._max_steps == 0)
+        over = over & self._whole
         for source in (info, info.get("final_info", {})):
             if self._success and self._success in source:
                 self._success_seen = True
@@ -121,7 +126,7 @@ class Watch(Stateful, VectorWrapper):
                 self._note_successes(over)
                 self._successes[ended | over] = False
             if self._lengths is not None:
-                self._lengths.update(self._steps[ended].tolist())
+                self._lengths.update(self._steps[ended & self._whole].tolist())
                 require_fixed_horizon(self._lengths)
             self._steps[ended] = self._scored_steps[ended | over] = self._returns[ended | over] = 0
         return observations, rewards, terminated, truncated, info

@@ -62,7 +62,7 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     yield not own.labels, asking, "labels=0 asks nothing"
     yield "instructions" not in own.teacher.as_dict(), "env.instructions", "this teacher reads none"
     playing = "window env.num_envs env.allow_variable_horizon method.recent_episodes teacher.replay teacher.cameras"
-    yield not setup.plays, playing, "nothing is played"
+    yield not setup.plays, f"{playing} env.short_steps env.short_share", "nothing is played"
     yield not (setup.plays or env["_target_"]), "eval", "there is no env to evaluate in"
     stored = own.as_dict().get("data") or own.labels_from
     is_read = stored and (is_table(Path(stored).expanduser()) or is_hub_name(stored))
@@ -91,6 +91,8 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     yield not own.rollouts.workers, "rollouts", "the rollouts are local"
     yield own.rollouts.workers, "agent.overlap", "the rollouts are on Ray"
     yield "id" in env and not env.get("horizon"), "env.on_end", "there is no env.horizon"
+    yield not env.get("short_steps"), "env.short_share", "there is no env.short_steps"
+    yield env.get("num_envs") == 1, "env.short_steps env.short_share", "a single environment plays whole episodes"
     yield not own.eval.episodes, "eval.deterministic eval.every", "eval.episodes is 0"
     yield not (setup.has_reward or env.get("success")), "eval.every", "the task has no reward to evaluate"
     yield (
@@ -123,7 +125,8 @@ def _learning(own: RunSettings, signature: Signature, reward: RewardModel) -> It
     yield own.method.crop == 1, "method.crops", "method.crop is 1"
     plain = not has_image(signature.observation_space)
     yield plain, " ".join(_pixels("reward.network")), "there are no images"
-    yield plain and not is_text(signature) and own.precision == "bfloat16", "precision", "there are no images or text"
+    narrows = not plain or is_text(signature) or "FastSAC" in str(own.as_dict().get("agent", {}).get("_target_"))
+    yield not narrows and own.precision == "bfloat16", "precision", "there are no images or text"
 
 
 def _models_errors(loss: Callable[..., Any]) -> bool:
