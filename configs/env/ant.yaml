@@ -1,8 +1,9 @@
-# Untuned: it has HalfCheetah's preset.
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: mujoco
+  - override /preset@_global_.preset: legged
 
 id: seals/Ant-v1
+num_envs: 32
+short_steps: 250
 instructions: Prefer the clip in which the robot stays on its feet and walks further to the right.

@@ -1,5 +1,9 @@
 # @package _global_
 # Tuned on HalfCheetah.
+defaults:
+  - _self_
+  - override /queries: auto
+
 steps: 614_400
 labels: 1_400
 fragment_length: 30

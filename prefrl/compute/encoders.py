@@ -16,7 +16,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 def asinh(values: Tensor) -> Tensor:
-    """Is within 1e-7 of `torch.asinh`, which CPUs work out one number at a time, and ten times as slowly."""
+    """Stands in for `torch.asinh`, which CPUs work out one number at a time, and several times as slowly."""
     sizes = values.abs().clamp(max=1e18)
     return (sizes + (sizes.square() + 1).sqrt()).log().copysign(values)
 
@@ -136,6 +136,8 @@ class Standardised(Vector):
 
 class Encoder(Narrowing):
     """Encodes any supported space as (batch, features_dim). Discrete inputs must already be one-hot.
+
+    `FastSAC` takes its precision from this module's `narrow`.
 
     It doubles as a stable-baselines3 features extractor. Without `convs`, images count as vectors.
     """

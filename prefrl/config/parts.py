@@ -200,6 +200,7 @@ class TrainerSettings(Part):
 
 class TrueRewardSettings(Part):
     clip: f.Positive | None
+    gain: f.Positive = 1.0
 
 
 class FrozenSettings(Part):

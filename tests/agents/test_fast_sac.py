@@ -4,11 +4,13 @@ import pytest
 import torch
 from stable_baselines3 import SAC
 from torch.distributions import Normal
+from torch.nn.utils import parameters_to_vector
 
 from prefrl.agents.sb3 import internals, sac
 from prefrl.agents.sb3.layers import NormedReLU
 from prefrl.agents.sb3.sac import FastSAC
-from prefrl.compute.encoders import Encoder
+from prefrl.compute.encoders import Encoder, place
+from prefrl.compute.hardware import CPU, Hardware
 
 BATCH = 16
 
@@ -102,3 +104,17 @@ def test_other_policies_get_the_stock_update(settings):
         model.train(2, BATCH)
         weights.append(model.policy.state_dict())
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("activation", [torch.nn.ReLU, NormedReLU])
+def test_bfloat16_moves_wide_networks_nearly_as_float32_does(activation):
+    moves = []
+    for narrow in (False, True):
+        model = filled(FastSAC, {"net_arch": [128, 128], "activation_fn": activation, "optimizer_kwargs": {"eps": 30}})
+        place(model.policy, Hardware(CPU.device, narrow))
+        parts = model.actor, model.critic, model.critic_target
+        starts = [parameters_to_vector(part.parameters()) for part in parts]
+        model.train(4, 4 * BATCH)
+        moves.append([parameters_to_vector(x.parameters()) - start for x, start in zip(parts, starts, strict=True)])
+    for exact, rounded in zip(*moves, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()

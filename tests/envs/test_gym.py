@@ -82,6 +82,30 @@ def test_the_guard_keeps_watching_during_the_run(train):
         train(make, on_round=lambda _: setattr(made[-1], "horizon", 9))
 
 
+@pytest.mark.parametrize(
+    ("num_envs", "share", "purpose", "lengths"),
+    [
+        (4, 0.75, "train", [8, 3, 3, 3]),
+        (3, 0.5, "train", [8, 8, 3]),
+        (2, 1, "train", [8, 3]),
+        (2, 1, "evaluate", [8, 8]),
+    ],
+)
+def test_short_episodes_end_at_a_time_limit_in_training_alone(num_envs, share, purpose, lengths):
+    own = {"factory": lambda: toys.Counter(8), "short_steps": 3, "short_share": share}
+    env = build_task(toys.settings({"env": own})).make(num_envs, purpose)
+    env.reset(seed=0)
+    terminated, truncated = np.array([env.step(np.zeros(num_envs, int))[2:4] for _ in range(8)]).swapaxes(0, 1)
+    assert not terminated.any()
+    assert (1 + truncated.argmax(axis=0)).tolist() == lengths
+
+
+def test_short_episodes_are_not_scored_and_keep_the_horizon_fixed(train):
+    result = train(lambda: toys.Counter(8), {"env.short_steps": 3})
+    assert {x["true_return"] for x in [*result.metrics, result.summary]} == {8}
+    assert result.reward.centre
+
+
 def test_absorbing_holds_the_last_state_at_no_reward():
     shown, rewards, terminated, truncated = play(4, factory=lambda: toys.Counter(2, terminates=True), horizon=4)
     assert (shown, rewards, any(terminated), truncated) == ([1, 2, 2, 2], [1, 1, 0, 0], False, [0, 0, 0, 1])

@@ -80,6 +80,7 @@ def labels_of(run_dir):
     [
         ("cartpole", {}),
         ("halfcheetah", {"eval.max_steps": 5}),
+        ("hopper", {"eval.max_steps": 5, "env.short_steps": 20}),
         ("recall", {"fragment_length": [5, 30], "teacher": "stochastic", "method.explore": 0.2}),
         ("pendulum", {**SAC, "method": "rune", "method.filter": True, "method.pseudo_labels": 1, "teacher": "skip"}),
         ("pendulum", {**SAC, "method": "qpa", "method.reset_updates": 3, "learner": "robust"}),
