@@ -3,6 +3,7 @@ defaults:
   - _self_
   - override /env: null
   - override /agent: iql
+  - override /method: plain
 
 episodes: null  # a Minari dataset's id or folder, D4RL's flat arrays in HDF5 or NPZ, or our own NPZ
 data: null  # labels: a table that points into the episodes, a run directory or an exported file

@@ -8,8 +8,8 @@ defaults:
   - queries: uniform
   - rollouts: local
   - preset: generic  # budgets; each env picks its own
-  - env: ???
   - method: plain
+  - env: ???
   - optional method@agent: ${method}/${agent}
   - optional method@reward: ${method}/${reward}
   - optional preset@agent: ${preset}/${agent}  # tunings apply only to the option they were made for

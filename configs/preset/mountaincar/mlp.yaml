@@ -1,0 +1,2 @@
+network:
+  inputs: [next_obs]
