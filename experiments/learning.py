@@ -43,8 +43,8 @@ def on_pendulum(*settings: str) -> list[str]:
     return [f"env=pendulum {setting}" for setting in settings]
 
 
-def beside_true(task: str, teaching: str, seeds: int) -> Study:
-    return Study([f"{task} {teaching}"], range(seeds), f"{task} reward=true")
+def beside_true(task: str, teaching: str, seeds: int, first: int = 0) -> Study:
+    return Study([f"{task} {teaching}"], range(first, first + seeds), f"{task} reward=true")
 
 
 QBERT = "env=qbert steps=409600 schedule.until=0.7 agent.ent_coef=0.02 learner=classic"
@@ -63,8 +63,12 @@ PRESETS = {
         for game in ("breakout", "seaquest", "spaceinvaders", "beamrider", "enduro")
     },
     "cartpole": beside_true("env=cartpole steps=24000", "labels=100", 10),
-    "mountaincar": beside_true("env=mountaincar", "labels=500", 3),
-    "halfcheetah": beside_true("env=halfcheetah", "labels=500 teacher=mistake", 5),
+    "mountaincar": Study(
+        ["env=mountaincar labels=500", "env=mountaincar agent=dqn labels=500"],
+        range(3),
+        "env=mountaincar agent=dqn reward=true",
+    ),
+    "halfcheetah": beside_true("env=halfcheetah", "labels=500 teacher=mistake", 5, first=5),
     **{
         name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant", "humanoid")
     },

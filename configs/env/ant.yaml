@@ -1,3 +1,4 @@
+# Untuned: it has Walker's preset.
 defaults:
   - gym
   - _self_

@@ -1,7 +1,7 @@
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: legged
+  - override /preset@_global_.preset: hopper
 
 id: seals/Hopper-v1
 num_envs: 32

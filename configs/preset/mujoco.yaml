@@ -8,10 +8,11 @@ steps: 614_400
 labels: 1_400
 fragment_length: 30
 warmup_steps: 16_384
-round_steps: 4_096
-window: 32_768
+round_steps: 8_192
+window: 65_536
 schedule:
-  initial: 0.1
-  until: 0.85
+  initial: 0.2
+  until: 0.7
+  shape: steep_hyperbolic  # the gait is settled early, so the reward must be right by then
 eval:
   episodes: 20

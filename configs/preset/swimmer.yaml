@@ -5,5 +5,3 @@ defaults:
 
 steps: 409_600
 labels: 700
-round_steps: 8_192
-window: 65_536

@@ -1,4 +1,4 @@
-n_steps: 256
+n_steps: 64
 learning_rate: 1.0e-3
 gamma: 0.95
 gae_lambda: 0.9

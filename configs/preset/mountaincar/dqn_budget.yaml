@@ -1,0 +1,2 @@
+steps: 120_000
+warmup_steps: 30_000
