@@ -57,8 +57,8 @@ def answers(pairs: Sequence[Pair], noise: str, usual_gap: float, rng: np.random.
 def door(folder: Path, rng: np.random.Generator) -> tuple[Signature, list[Comparison], list[Comparison]]:
     """Returns the crowd's comparisons among two thirds of the episodes, and those among the other third.
 
-    A pair with steps on each side of that split is left out. A fragment that runs over the end of an episode is taught
-    as the crowd saw it, but is not scored.
+    A pair with a fragment on each side of that split is left out. So is one with a fragment that runs over the end of
+    an episode, since that belongs to no one episode.
     """
     with np.load(folder / "steps.npz") as file:
         observations, actions, ends = file["observations"], file["actions"], file["terminals"] | file["timeouts"]
@@ -69,10 +69,11 @@ def door(folder: Path, rng: np.random.Generator) -> tuple[Signature, list[Compar
     with (folder / "labels.csv").open(newline="") as table:
         for row in csv.DictReader(table):
             rows = [np.arange(int(row[side]), int(row[side]) + _DOOR_STEPS) for side in ("first", "second")]
-            whole, unseen = all(episode[x[0]] == episode[x[-1]] for x in rows), held_out[np.concatenate(rows)]
-            if not unseen.any() or (unseen.all() and whole):
+            if all(episode[x[0]] == episode[x[-1]] for x in rows) and held_out[rows[0][0]] == held_out[rows[1][0]]:
                 first, second = (Trajectory({"obs": observations[x[0] : x[-1] + 2]}, actions[x]) for x in rows)
-                sides[int(unseen[0])].append(Comparison(*to_queries([(first, second)]), float(row["p_first"])))
+                sides[int(held_out[rows[0][0]])].append(
+                    Comparison(*to_queries([(first, second)]), float(row["p_first"]))
+                )
     training = [sides[0][place] for place in rng.permutation(len(sides[0]))]
     return Signature(_box(observations), _box(actions)), training, sides[1]
 
