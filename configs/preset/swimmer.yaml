@@ -3,5 +3,5 @@ defaults:
   - mujoco
   - _self_
 
-steps: 409_600
+steps: 307_200
 labels: 700
