@@ -1,4 +1,4 @@
-# Needs the `dmc` extra. Untuned.
+# Needs the `dmc` extra.
 defaults:
   - gym
   - _self_
@@ -6,5 +6,5 @@ defaults:
 
 _target_: prefrl.envs.suites.DmcTask
 task: null  # as in walker-walk
-num_envs: 4
+num_envs: 16
 instructions: Prefer the clip in which the robot does its task better.

@@ -1,4 +1,4 @@
-# Needs the `metaworld` extra. Untuned.
+# Needs the `metaworld` extra.
 defaults:
   - gym
   - _self_
@@ -6,6 +6,6 @@ defaults:
 
 _target_: prefrl.envs.suites.MetaWorldTask
 task: null  # as in button-press
-num_envs: 4
+num_envs: 16
 success: success
 instructions: Prefer the clip in which the arm is nearer to completing its task.
