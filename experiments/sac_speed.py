@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from hydra.utils import get_class
 from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -18,14 +19,18 @@ from experiments.record import preset, train, write
 from prefrl.compute.hardware import available_cpus, torch_threads
 
 STEPS = 12_000
-_SHARED = ("batch_size", "train_freq", "gradient_steps", "buffer_size", "learning_rate", "gamma", "tau", "ent_coef")
+_SHARED = (
+    *("batch_size", "train_freq", "gradient_steps", "n_steps", "buffer_size"),
+    *("learning_rate", "gamma", "tau", "ent_coef"),
+)
 
 
 def stock_seconds(agent: dict[str, Any], num_envs: int, warmup_steps: int, threads: int) -> float:
     started = time.perf_counter()
     with torch_threads(threads):
         env = DummyVecEnv([lambda: gym.wrappers.FlattenObservation(TASKS["walker-walk"].make())] * num_envs)
-        policy = {"net_arch": agent["policy_kwargs"]["net_arch"]}
+        ours = agent["policy_kwargs"]
+        policy = {"net_arch": ours["net_arch"], "activation_fn": get_class(ours["activation_fn"])}
         same = {key: agent[key] for key in _SHARED}
         SAC("MlpPolicy", env, learning_starts=warmup_steps, policy_kwargs=policy, device="cpu", **same).learn(STEPS)
     return time.perf_counter() - started

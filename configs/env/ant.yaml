@@ -1,10 +1,8 @@
-# Untuned: it has Walker's preset.
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: legged
+  - override /preset@_global_.preset: ant
 
 id: seals/Ant-v1
 num_envs: 32
-short_steps: 250
 instructions: Prefer the clip in which the robot stays on its feet and walks further to the right.

@@ -115,6 +115,7 @@ Location = Annotated[str, Kind("a path", lambda x: isinstance(x, str | os.PathLi
 Url = Annotated[str, Kind("an address that begins with http:// or https://", _is_url, _without_secrets)]
 Device = Annotated[str, _DEVICE]
 Precision = Annotated[str, one_of("auto", "float32", "bfloat16")]
+Number = Annotated[float, Kind("a number", is_number)]
 Positive = Annotated[float, positive()]
 NotNegative = Annotated[float, NOT_NEGATIVE]
 Share = Annotated[float, Kind("a number from 0 to 1", lambda x: is_number(x) and 0 <= x <= 1)]

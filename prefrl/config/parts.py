@@ -150,7 +150,7 @@ class IqlSettings(CloningSettings):
     expectile: f.BelowOne
     temperature: f.NotNegative
     reward_scale: f.Positive
-    step_bonus: Annotated[float, Kind("a number", f.is_number)]
+    step_bonus: f.Number
 
 
 class NetworkSettings(Part):
@@ -200,6 +200,7 @@ class TrainerSettings(Part):
 
 class TrueRewardSettings(Part):
     clip: f.Positive | None
+    centre: f.Number = 0.0
     gain: f.Positive = 1.0
 
 

@@ -14,15 +14,15 @@ class TrueReward:
     members = 1
     reads_true_reward = True
 
-    def __init__(self, clip: float | None, gain: float = 1.0) -> None:
-        self._clip, self._gain = np.inf if clip is None else clip, gain
+    def __init__(self, clip: float | None, gain: float = 1.0, centre: float = 0.0) -> None:
+        self._clip, self._gain, self._centre = np.inf if clip is None else clip, gain, centre
 
     def fit(self, dataset: Comparisons) -> None:
         pass
 
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         rewards = join([trajectory.privileged["true_reward"] for trajectory in trajectories])
-        return (self._gain * rewards.clip(-self._clip, self._clip))[None].astype(np.float32)
+        return (self._gain * (rewards.clip(-self._clip, self._clip) - self._centre))[None].astype(np.float32)
 
     def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
         gaps = [self.score([first]).sum() - self.score([second]).sum() for first, second in pairs]

@@ -1,1 +1,2 @@
+centre: 1.5
 gain: 0.15

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - mujoco
+  - _self_
+
+labels: 700
