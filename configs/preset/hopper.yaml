@@ -1,2 +1,6 @@
 # @package _global_
-defaults: [legged]
+defaults:
+  - legged
+  - _self_
+
+steps: 1_228_800
