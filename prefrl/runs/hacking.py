@@ -11,11 +11,13 @@ import numpy as np
 from prefrl.core import Fragment, RewardModel
 from prefrl.formats.state import Stateful
 from prefrl.loop import Round
+from prefrl.rewards.batch import micro_batches
 
 logger = logging.getLogger(__name__)
 
 _STAGES = 20
 _SAMPLE_STEPS, _SAMPLE_BYTES = 4_096, 8 << 20
+_OPEN_STEPS = 256
 _PATIENCE = 3
 """The stages in a row that must show a symptom, since new labels often correct a brief exploit."""
 
@@ -112,6 +114,7 @@ class HackingAlarm(Stateful):
     def _learned(self, play: Sequence[Fragment]) -> float:
         """Returns the mean learned reward.
 
-        Fragments are opened one at a time, so the run's peak memory stays the same.
+        Fragments are opened a few at a time, so the run's peak memory stays the same.
         """
-        return float(np.concatenate([self._reward.score([fragment.open()]) for fragment in play], axis=1).mean())
+        groups = micro_batches(play, len, _OPEN_STEPS)
+        return float(np.concatenate([self._reward.score([x.open() for x in group]) for group in groups], axis=1).mean())
