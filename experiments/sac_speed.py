@@ -1,6 +1,6 @@
 """SAC on a learned reward, beside stock stable-baselines3 on the true one: python -m experiments.sac_speed.
 
-Both play walker-walk with the preset's sizes and number of updates. The stock side is timed on one thread and on all,
+Both play walker-walk with the preset's sizes and number of updates. Each side is timed on one thread and on all,
 and keeps its better time. Ours includes the teacher, the reward's fits and the relabelling.
 """
 
@@ -40,11 +40,14 @@ def main() -> None:
     settings = preset({"env.task": "walker-walk"}, env="dmc")
     warmup_steps, labels = 2_000, 100 * STEPS // settings.steps  # The rate of 100 labels in a whole run.
     work = f"env=dmc env.task=walker-walk steps={STEPS} warmup_steps={warmup_steps} labels={labels} eval.episodes=0"
-    with tempfile.TemporaryDirectory() as scratch:
-        ours = train([*work.split(), "device=cpu"], Path(scratch, "run"))[0]["wall_s"]
     agent, num_envs = settings.agent.as_dict(), settings.env.as_dict()["num_envs"]
-    stock = {n: stock_seconds(agent, num_envs, warmup_steps, n) for n in {1, available_cpus()}}
-    write("sac_speed", {"ratio": min(stock.values()) / ours, "work": work, "prefrl_s": ours, "stock_s": stock})
+    ours, stock = {}, {}
+    for threads in {1, available_cpus()}:
+        with tempfile.TemporaryDirectory() as scratch:
+            summary, _ = train([*work.split(), "device=cpu", f"threads={threads}"], Path(scratch, "run"))
+        ours[threads], stock[threads] = summary["wall_s"], stock_seconds(agent, num_envs, warmup_steps, threads)
+    ratio = min(stock.values()) / min(ours.values())
+    write("sac_speed", {"ratio": ratio, "work": work, "prefrl_s": ours, "stock_s": stock})
 
 
 if __name__ == "__main__":
