@@ -1,2 +1,1 @@
-centre: 1.5
 gain: 0.15
