@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -88,6 +89,7 @@ def test_a_request_runs_no_more_lines_as_answers_pile_up(office):
             lines.append(1)
             return trace
 
+        gc.disable()  # The finalisers of other tests' garbage would count as lines.
         sys.settrace(trace)
         try:
             say(queue, "a", 1)
@@ -95,6 +97,7 @@ def test_a_request_runs_no_more_lines_as_answers_pile_up(office):
             queue.figures()
         finally:
             sys.settrace(tracer)
+            gc.enable()
         return len(lines)
 
     own = office(1)
