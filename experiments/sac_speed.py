@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from hydra.utils import get_class
 from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from experiments.bench.play import TASKS
 from experiments.record import preset, train, write
 from prefrl.compute.hardware import available_cpus, torch_threads
+from prefrl.targets import locate
 
 STEPS = 12_000
 _SHARED = (
@@ -30,7 +30,7 @@ def stock_seconds(agent: dict[str, Any], num_envs: int, warmup_steps: int, threa
     with torch_threads(threads):
         env = DummyVecEnv([lambda: gym.wrappers.FlattenObservation(TASKS["walker-walk"].make())] * num_envs)
         ours = agent["policy_kwargs"]
-        policy = {"net_arch": ours["net_arch"], "activation_fn": get_class(ours["activation_fn"])}
+        policy = {"net_arch": ours["net_arch"], "activation_fn": locate(ours["activation_fn"])}
         same = {key: agent[key] for key in _SHARED}
         SAC("MlpPolicy", env, learning_starts=warmup_steps, policy_kwargs=policy, device="cpu", **same).learn(STEPS)
     return time.perf_counter() - started
