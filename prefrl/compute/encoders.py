@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
 
 from prefrl.compute.hardware import Hardware
+from prefrl.compute.patches import rectified_conv
 from prefrl.formats.signature import is_image
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -56,11 +57,16 @@ class Pixels(Narrowing):
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
-        maps = _channels_last(images.reshape(-1, *self.shape), dtype)
-        for depth, conv in enumerate(self.convs):
-            # The first layer's weights are far fewer than the pixels, so they take the scale.
-            weight = conv.weight if depth else conv.weight * self.scale
-            maps = conv2d(maps, weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
+        first, *others = self.convs
+        # The first layer's weights are far fewer than the pixels, so they take the scale.
+        weight, bias = (first.weight * self.scale).to(dtype), first.bias.to(dtype)
+        images, maps = images.reshape(-1, *self.shape), None
+        if self.training and torch.is_grad_enabled() and images.is_cpu and images.dtype == torch.uint8:
+            maps = rectified_conv(images, weight, bias, first.stride[0])
+        if maps is None:
+            maps = conv2d(_channels_last(images, dtype), weight, bias, first.stride).relu_()
+        for conv in others:
+            maps = conv2d(maps, conv.weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
         # In this order, flattening channels-last maps copies nothing.
         flat, (layer, norm, activation) = maps.permute(0, 2, 3, 1).flatten(1), self.dense
         return activation(norm(linear(flat, layer.weight.to(dtype), layer.bias.to(dtype)).float()))
