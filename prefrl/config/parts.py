@@ -51,6 +51,7 @@ class AtariSettings(ControlSettings):
     size: f.Few
     stack: f.Few
     subtract_background: f.Flag
+    life_penalty: f.NotNegative = 0.0
 
 
 class TextSettings(TaskSettings):

@@ -21,6 +21,7 @@ from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, score_mask
 from prefrl.envs.single_game import SingleGame
 from prefrl.envs.task import ControlTask, Purpose, wrap
+from prefrl.envs.watch import PENALTY
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.signature import Signature
 from prefrl.targets import plain
@@ -73,7 +74,8 @@ class AtariTask(ControlTask):
     def make(self, num_envs: int, purpose: Purpose, cameras: int = 0) -> VectorEnv:
         # Evaluation scores whole games, whatever the horizon of training.
         horizon = self.settings.horizon if purpose == "train" else None
-        env = _Arcade(self, num_envs, horizon, num_envs if purpose == "film" else min(cameras, num_envs))
+        penalty = self.settings.life_penalty if purpose == "train" else 0.0
+        env = _Arcade(self, num_envs, horizon, penalty, num_envs if purpose == "film" else min(cameras, num_envs))
         try:
             return wrap(env, self.settings.wrappers)
         except (AssertionError, UsageError) as error:
@@ -134,8 +136,8 @@ class _Arcade(VectorEnv):
     whose stack starts as copies of the first frame: zeros would be unlike anything else in play.
     """
 
-    def __init__(self, task: AtariTask, num_envs: int, horizon: int | None, cameras: int) -> None:
-        self._task, self._horizon = task, horizon
+    def __init__(self, task: AtariTask, num_envs: int, horizon: int | None, penalty: float, cameras: int) -> None:
+        self._task, self._horizon, self._penalty = task, horizon, penalty
         self._ale = task.emulator(num_envs)
         # Given the same seed and actions, a second emulator draws the same game in colour.
         self._camera = task.emulator(cameras, grayscale=False, img_height=210, img_width=160) if cameras else None
@@ -152,7 +154,8 @@ class _Arcade(VectorEnv):
         self.action_space = self._ale.action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        self._stacks = self._clean(self._ale.reset(seed=seed)[0]).repeat(self._task.settings.stack, axis=1)
+        frames, ale_info = self._ale.reset(seed=seed)
+        self._stacks, self._lives = self._clean(frames).repeat(self._task.settings.stack, axis=1), ale_info["lives"]
         if self._camera:
             self._screens: np.ndarray = self._camera.reset(seed=seed)[0]
         self._steps = 0
@@ -171,7 +174,10 @@ class _Arcade(VectorEnv):
             # `final_obs` has a row for every environment, valid only where a game ended.
             shown[over, -1:] = self._clean(ale_info["final_obs"][over])
         shown[self._absorbed] = self._stacks[self._absorbed]
-        rewards = np.where(self._absorbed, 0.0, points)
+        # At the end of a game, the count of lives is already that of the next.
+        lost = (ale_info["lives"] < self._lives) | (terminated & (self._lives > 0))
+        self._lives, penalties = ale_info["lives"], self._penalty * (lost & ~self._absorbed)
+        rewards = np.where(self._absorbed, 0.0, points) - penalties
         self._stacks = shown.copy()
         if self._horizon and self._task.settings.on_end == "absorb":
             self._absorbed |= over
@@ -181,6 +187,8 @@ class _Arcade(VectorEnv):
         self._steps += 1
         truncated = np.full(self.num_envs, self._steps == self._horizon)
         info: dict[str, Any] = {"game_over": over, "shots": list(self._shots)}
+        if self._penalty:
+            info[PENALTY] = penalties
         if truncated[0]:
             info["final_obs"], shown = shown, self.reset()[0]
         return shown, rewards, np.zeros(self.num_envs, bool), truncated, info

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 WHOLE = "whole_episodes"
 """In a vector environment's metadata, how many of the first environments play their episodes to the end."""
+PENALTY = "unscored_penalty"
+"""In a vector environment's infos, what was taken off the rewards and does not count towards the score."""
 
 
 def require_fixed_horizon(lengths: Iterable[int]) -> None:
@@ -103,7 +105,7 @@ class Watch(Stateful, VectorWrapper):
         _require_finite(rewards, "reward")
         self._steps += 1
         self._scored_steps += 1
-        self._returns += rewards
+        self._returns += rewards + info.get(PENALTY, 0.0)
         if not self.scoreboard.returns:
             self.scoreboard.under_way = float(self._returns.sum()), int(self._scored_steps.sum())
         ended = terminated | truncated
