@@ -8,5 +8,7 @@ encoder:  # for the images among the observations
   convs: [[16, 4, 2], [32, 4, 2], [32, 3, 2]]  # filters, kernel, stride
   units: 128
   gain: 1.0  # the value of a white pixel
+  motion: 0.0  # for stacked frames, the share of each pixel's mean that is taken off it, so that what changes stands out
+  blur: 0.0  # the deviation, in pixels, of a blur of the first filters, so that what is learned in one place carries to the next
   norm: false  # layer normalisation of the units
 policy_kwargs: {}  # classes as import paths, as in activation_fn: torch.nn.ReLU

@@ -9,5 +9,7 @@ network:
     convs: [[16, 4, 2], [16, 4, 2], [16, 3, 2]]  # filters, kernel, stride
     units: 32
     gain: 1.0  # the value of a white pixel
+    motion: 0.0  # this and blur are explained in agent/custom.yaml
+    blur: 0.0
 members: 3
 basis: true

@@ -30,11 +30,19 @@ class Narrowing(nn.Module):
 class Pixels(Narrowing):
     """Convolutions, each given as (filters, kernel, stride), then one dense layer.
 
-    Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`.
+    Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`. `motion` and `blur` are
+    documented in `configs/agent/custom.yaml`. They change what the layers learn first, and not what they can express.
     """
 
     def __init__(
-        self, shape: Sequence[int], convs: Sequence[Sequence[int]], units: int, gain: float, norm: bool
+        self,
+        shape: Sequence[int],
+        convs: Sequence[Sequence[int]],
+        units: int,
+        gain: float,
+        norm: bool,
+        motion: float = 0.0,
+        blur: float = 0.0,
     ) -> None:
         super().__init__()
         self.shape = (1, *shape)[-3:]
@@ -52,14 +60,13 @@ class Pixels(Narrowing):
         self.dense: Any = nn.Sequential(
             nn.Linear(channels * height * width, units), nn.LayerNorm(units) if norm else nn.Identity(), nn.ReLU()
         )
-        self.scale = gain / 255
+        self.scale, self.motion, self.blur = gain / 255, motion if self.shape[0] > 1 else 0.0, blur
         self.features_dim = units
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
         first, *others = self.convs
-        # The first layer's weights are far fewer than the pixels, so they take the scale.
-        weight, bias = (first.weight * self.scale).to(dtype), first.bias.to(dtype)
+        weight, bias = self._filters().to(dtype), first.bias.to(dtype)
         images, maps = images.reshape(-1, *self.shape), None
         if self.training and torch.is_grad_enabled() and images.is_cpu and images.dtype == torch.uint8:
             maps = rectified_conv(images, weight, bias, first.stride[0])
@@ -70,6 +77,22 @@ class Pixels(Narrowing):
         # In this order, flattening channels-last maps copies nothing.
         flat, (layer, norm, activation) = maps.permute(0, 2, 3, 1).flatten(1), self.dense
         return activation(norm(linear(flat, layer.weight.to(dtype), layer.bias.to(dtype)).float()))
+
+    def _filters(self) -> Tensor:
+        """The first layer's weights are far fewer than the pixels, so they take all that is done to those."""
+        weight = self.convs[0].weight * self.scale
+        if self.motion:
+            weight = weight - self.motion * weight.mean(1, keepdim=True)
+        if self.blur:
+            rows, columns = (_gaussian(size, self.blur).to(weight) for size in weight.shape[2:])
+            weight = rows @ weight @ columns.T
+        return weight
+
+
+def _gaussian(size: int, deviation: float) -> Tensor:
+    """Returns a matrix that blurs so many numbers, and keeps the variance of independent ones."""
+    places = torch.arange(size)
+    return nn.functional.normalize((-0.5 * ((places[:, None] - places) / deviation).square()).exp())
 
 
 def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
@@ -156,12 +179,14 @@ class Encoder(Narrowing):
         gain: float = 1.0,
         norm: bool = False,
         standardise: bool = False,
+        motion: float = 0.0,
+        blur: float = 0.0,
     ) -> None:
         super().__init__()
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = sorted(parts) if isinstance(space, spaces.Dict) else None
         encoders = [
-            Pixels(part.shape or (), convs, units, gain, norm)
+            Pixels(part.shape or (), convs, units, gain, norm, motion, blur)
             if convs and is_image(part)
             else (Standardised if standardise and isinstance(part, spaces.Box) else Vector)(part)
             for _, part in sorted(parts.items())

@@ -83,6 +83,8 @@ class EncoderSettings(Section):
     units: f.Width
     gain: f.Positive
     norm: f.Flag = False
+    motion: f.Share = 0.0
+    blur: f.NotNegative = 0.0
 
 
 class Sb3Settings(Sparse):

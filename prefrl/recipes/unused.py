@@ -134,7 +134,7 @@ def _models_errors(loss: Callable[..., Any]) -> bool:
 
 
 def _pixels(role: str) -> list[str]:
-    return [f"{role}.encoder.{name}" for name in ("convs", "units", "gain", "norm")]
+    return [f"{role}.encoder.{name}" for name in ("convs", "units", "gain", "norm", "motion", "blur")]
 
 
 def _warn(request: Request, rules: Iterable[Rule]) -> None:
