@@ -47,8 +47,6 @@ def beside_true(task: str, teaching: str, seeds: int, first: int = 0) -> Study:
     return Study([f"{task} {teaching}"], range(first, first + seeds), f"{task} reward=true")
 
 
-QBERT = "env=qbert steps=409600 schedule.until=0.7 agent.ent_coef=0.02 learner=classic"
-QBERT += " eval.deterministic=false eval.episodes=100"
 PONG_1000 = "env=pong steps=819200 schedule.until=0.7 labels=1000 fragment_length=50"
 SHORT = "steps=51200 eval.episodes=16"
 SHORT_SAC = "steps=16000 eval.episodes=16"
@@ -57,11 +55,11 @@ PRESETS = {
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
     "pong_sticky": beside_true("env=pong +env.kwargs.repeat_action_probability=0.25", "teacher=mistake", 3),
     "pong_1000": Study([f"{PONG_1000} reward.updates_per_label=1.5 learner=classic"], range(3)),
-    "qbert": Study([QBERT], range(3), f"{QBERT} reward=true"),
     **{
-        game: beside_true(f"env={game}", "labels=3000", 2)
-        for game in ("breakout", "seaquest", "spaceinvaders", "beamrider", "enduro")
+        game: beside_true(f"env={game} steps=409600", "labels=3000", 2)
+        for game in ("breakout", "seaquest", "spaceinvaders", "qbert")
     },
+    **{game: beside_true(f"env={game} steps=409600", "labels=3000", 1) for game in ("beamrider", "enduro")},
     "cartpole": beside_true("env=cartpole steps=24000", "labels=100", 10),
     "mountaincar": Study(
         ["env=mountaincar labels=500", "env=mountaincar agent=dqn labels=500"],

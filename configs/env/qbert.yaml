@@ -1,7 +1,10 @@
-# Untuned: it has Pong's preset.
-defaults: [atari, _self_]
+defaults:
+  - atari
+  - _self_
+  - override /preset@_global_.preset: arcade
 
 game: qbert
+life_penalty: 25.0  # about one reward
 instructions: >-
   The agent is the orange creature. Prefer the clip in which it changes the colour of more cubes, and neither falls
   nor is caught.

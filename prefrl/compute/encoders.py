@@ -30,8 +30,8 @@ class Narrowing(nn.Module):
 class Pixels(Narrowing):
     """Convolutions, each given as (filters, kernel, stride), then one dense layer.
 
-    Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`. `motion` and `blur` are
-    documented in `configs/agent/custom.yaml`. They change what the layers learn first, and not what they can express.
+    Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`.
+    `motion` and `blur` are documented in `configs/agent/custom.yaml`.
     """
 
     def __init__(

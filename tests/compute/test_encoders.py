@@ -4,6 +4,7 @@ from torch.nn.functional import relu
 
 from prefrl.compute.encoders import Pixels, asinh, place
 from prefrl.compute.hardware import CPU, Hardware
+from prefrl.compute.patches import rectified_conv
 
 
 @pytest.mark.parametrize("channels", [1, 4, 6])
@@ -23,3 +24,38 @@ def test_the_fast_asinh_is_that_of_torch():
     values = torch.cat([sizes, -sizes])
     torch.testing.assert_close(asinh(values), values.asinh(), atol=2e-7, rtol=3e-7)
     assert asinh(torch.tensor([-3e38, 3e38])).isfinite().all()
+
+
+@pytest.mark.parametrize("lit", [0, 0.002, 0.5])
+@pytest.mark.parametrize("conv", [[5, 6, 4], [3, 2, 3], [4, 20, 1]])
+def test_skipping_black_patches_changes_no_output_and_no_gradient(lit, conv):
+    torch.manual_seed(0)
+    encoder = Pixels((3, 14, 23), [conv], 8, gain=8.0, norm=False, motion=0.9, blur=1.0)
+    images = (torch.randint(256, (9, 14, 23, 3)) * (torch.rand(9, 14, 23, 3) < lit)).byte().permute(0, 3, 1, 2)
+    images[3:] *= lit > 0.1
+    first = encoder.convs[0]
+    assert (rectified_conv(images, first.weight, first.bias, conv[2]) is None) == (lit > 0.1)
+    results = []
+    for given in (images, images.float()):
+        outputs = encoder(given)
+        results.append((outputs, *torch.autograd.grad(outputs.square().sum(), list(encoder.parameters()))))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_motion_hides_what_stands_still_unless_there_is_one_frame():
+    torch.manual_seed(0)
+    picture = torch.randint(256, (1, 1, 8, 8), dtype=torch.uint8)
+    for frames, hidden in ((4, True), (1, False)):
+        encoder = Pixels((frames, 8, 8), [[4, 4, 2]], 8, gain=1.0, norm=False, motion=1.0)
+        still = picture.repeat(1, frames, 1, 1)
+        assert torch.allclose(encoder(still), encoder(0 * still), atol=1e-6) == hidden
+
+
+def test_with_blur_neighbouring_pixels_look_alike():
+    dots = 255 * torch.eye(36, dtype=torch.uint8).view(36, 1, 6, 6)
+    gaps = []
+    for blur in (0.0, 1.5):
+        torch.manual_seed(0)
+        features = Pixels((1, 6, 6), [[32, 6, 1]], 64, gain=8.0, norm=False, blur=blur)(dots)
+        gaps.append((features[14] - features[15]).norm() / (features[14] - features[35]).norm())
+    assert gaps[1] < 0.6 * gaps[0]

@@ -124,3 +124,25 @@ def test_pong_fragments_at_84x84_take_under_5_kb():
     frames = [env.reset(seed=0)[0]] + [env.step(action[None])[0] for action in actions]
     played = Trajectory({"obs": np.concatenate(frames)}, actions)
     assert np.mean([len(Fragment.copy_of(played.cut(i, i + 25)).public) for i in range(0, 200, 25)]) < 5_000
+
+
+def test_each_lost_life_costs_the_penalty_in_training_and_no_score():
+    breakout = task("breakout", life_penalty=10.0)
+    rewards, scores = {}, {}
+    for purpose in ("train", "evaluate"):
+        env, rewards[purpose] = Watch(breakout.make(1, purpose)), []
+        env.reset(seed=0)
+        for action in np.random.default_rng(1).integers(4, size=(2_000, 1)):
+            rewards[purpose].append(env.step(action)[1][0])
+            if len(env.scoreboard.returns) == 2:
+                break
+        scores[purpose] = list(env.scoreboard.returns)
+    costs = np.subtract(rewards["evaluate"], rewards["train"])
+    assert costs[costs != 0].tolist() == [10.0] * 10  # Two games of five lives.
+    assert scores["train"] == scores["evaluate"] and sum(scores["train"]) == sum(rewards["evaluate"]) > 0
+
+
+def test_a_frozen_game_loses_no_more_lives():
+    env = task("breakout", life_penalty=1.0, horizon=400, on_end="absorb").make(1, "train")
+    env.reset(seed=0)
+    assert sum(env.step(np.ones(1, int))[1][0] < 0 for _ in range(400)) == 5

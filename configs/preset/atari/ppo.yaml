@@ -10,5 +10,7 @@ encoder:
   units: 256  # narrower policies level off well short of a perfect game
   gain: 8.0  # with the background gone, the ball is a few dim pixels
   norm: true
+  motion: 0.85
+  blur: 1.0
 policy_kwargs:
   net_arch: []

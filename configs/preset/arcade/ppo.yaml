@@ -1,0 +1,3 @@
+defaults: [/preset/atari/ppo@_here_, _self_]
+
+ent_coef: 0.015
