@@ -1,11 +1,13 @@
 # @package _global_
-# For games with lives. Tuned on Breakout and Q*bert.
+# For games with lives. Tuned on Breakout, Q*bert and Seaquest.
 defaults:
   - atari
   - _self_
 
+fragment_length: 50  # long enough to hold a collision together with the life that it costs
 schedule:
-  until: 0.7  # these games keep showing new screens
+  initial: 0.08
+  until: 0.9  # these games keep showing new screens
 eval:
   episodes: 50
   deterministic: false  # the likeliest action can leave a game waiting for ever

@@ -1,1 +1,2 @@
-defaults: [/learner/robust/atari_cnn@_here_]
+priority: 0.95
+output_penalty: 0.3
