@@ -4,7 +4,6 @@ defaults:
   - atari
   - _self_
 
-fragment_length: 50  # long enough to hold a collision together with the life that it costs
 schedule:
   initial: 0.08
   until: 0.9  # these games keep showing new screens

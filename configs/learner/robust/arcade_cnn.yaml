@@ -1,2 +1,1 @@
-priority: 0.95
-output_penalty: 0.3
+defaults: [/learner/robust/atari_cnn@_here_]
