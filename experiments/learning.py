@@ -47,19 +47,22 @@ def beside_true(task: str, teaching: str, seeds: int, first: int = 0) -> Study:
     return Study([f"{task} {teaching}"], range(first, first + seeds), f"{task} reward=true")
 
 
-PONG_1000 = "env=pong steps=819200 schedule.until=0.7 labels=1000 fragment_length=50"
+PONG_1000 = "env=pong labels=1000 fragment_length=50 schedule.until=0.7 reward.updates_per_label=1.5"
 SHORT = "steps=51200 eval.episodes=16"
 SHORT_SAC = "steps=16000 eval.episodes=16"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
 PRESETS = {
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
     "pong_sticky": beside_true("env=pong +env.kwargs.repeat_action_probability=0.25", "teacher=mistake", 3),
-    "pong_1000": Study([f"{PONG_1000} reward.updates_per_label=1.5 learner=classic"], range(3)),
+    "pong_1000": Study([PONG_1000], range(3, 6)),
     **{
         game: beside_true(f"env={game} steps=409600", "labels=3000", 2)
         for game in ("breakout", "seaquest", "spaceinvaders", "qbert")
     },
-    **{game: beside_true(f"env={game} steps=409600", "labels=3000", 1) for game in ("beamrider", "enduro")},
+    **{
+        game: beside_true(f"env={game} steps=409600 eval.episodes=20", "labels=3000", 1)
+        for game in ("beamrider", "enduro")
+    },
     "cartpole": beside_true("env=cartpole steps=24000", "labels=100", 10),
     "mountaincar": Study(
         ["env=mountaincar labels=500", "env=mountaincar agent=dqn labels=500"],
@@ -67,9 +70,8 @@ PRESETS = {
         "env=mountaincar agent=dqn reward=true",
     ),
     "halfcheetah": beside_true("env=halfcheetah", "labels=500 teacher=mistake", 5, first=5),
-    **{
-        name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant", "humanoid")
-    },
+    **{name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant")},
+    "humanoid": beside_true("env=humanoid", "labels=700", 1),
     "walker-walk": beside_true("env=dmc env.task=walker-walk", "labels=100", 3),
     "cheetah-run": beside_true("env=dmc env.task=cheetah-run", "labels=100", 2),
 }
