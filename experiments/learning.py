@@ -60,7 +60,7 @@ PRESETS = {
         for game in ("breakout", "seaquest", "spaceinvaders", "qbert")
     },
     **{
-        game: beside_true(f"env={game} steps=409600 eval.episodes=20", "labels=3000", 1)
+        game: beside_true(f"env={game} steps=204800 eval.episodes=20", "labels=3000", 1)
         for game in ("beamrider", "enduro")
     },
     "cartpole": beside_true("env=cartpole steps=24000", "labels=100", 10),
