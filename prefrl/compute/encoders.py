@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
 
-from prefrl.compute.hardware import Hardware
+from prefrl.compute.hardware import CPU, Hardware
 from prefrl.compute.patches import rectified_conv
 from prefrl.formats.signature import is_image
 
@@ -68,7 +68,7 @@ class Pixels(Narrowing):
         first, *others = self.convs
         weight, bias = self._filters().to(dtype), first.bias.to(dtype)
         images, maps = images.reshape(-1, *self.shape), None
-        if self.training and torch.is_grad_enabled() and images.device.type == "cpu" and images.dtype == torch.uint8:
+        if self.training and torch.is_grad_enabled() and images.device == CPU.device and images.dtype == torch.uint8:
             maps = rectified_conv(images, weight, bias, first.stride[0])
         if maps is None:
             maps = conv2d(_channels_last(images, dtype), weight, bias, first.stride).relu_()
