@@ -32,7 +32,7 @@ class Study:
     seeds: range
     """Seeds from 100 up are for tuning."""
     baseline: str | None = None
-    """Returns are also given from 0, a random policy, to 1, its mean."""
+    """Returns are also given from 0, a random policy, to 1, its mean, if that is higher."""
 
     @property
     def all_settings(self) -> list[str]:
@@ -137,7 +137,7 @@ def record(name: str, jobs: int) -> None:
     if study.baseline:
         low = figures["random_return"] = random_return(study.baseline)
         high = np.mean(figures[study.baseline]["true_return"])
-        for setting in study.settings:
+        for setting in study.settings if high > low else ():
             scores = (np.array(figures[setting]["true_return"]) - low) / (high - low)
             figures[setting]["normalised_mean"] = scores.mean()
             figures[setting]["normalised_iqm"], *figures[setting]["bootstrap_95"] = stratified_iqm([scores])
