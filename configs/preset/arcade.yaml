@@ -1,5 +1,5 @@
 # @package _global_
-# For games with lives. Tuned on Breakout, Q*bert and Seaquest.
+# For games with lives. Tuned on Breakout and Q*bert.
 defaults:
   - atari
   - _self_
