@@ -34,6 +34,9 @@ class Pixels(Narrowing):
     `motion` and `blur` are documented in `configs/agent/custom.yaml`.
     """
 
+    rows: Tensor
+    columns: Tensor
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -61,6 +64,8 @@ class Pixels(Narrowing):
             nn.Linear(channels * height * width, units), nn.LayerNorm(units) if norm else nn.Identity(), nn.ReLU()
         )
         self.scale, self.motion, self.blur = gain / 255, motion if self.shape[0] > 1 else 0.0, blur
+        for name, length in zip(("rows", "columns"), layers[0].kernel_size, strict=True):
+            self.register_buffer(name, _gaussian(length, blur) if blur else None, persistent=False)
         self.features_dim = units
 
     def forward(self, images: Tensor) -> Tensor:
@@ -84,8 +89,7 @@ class Pixels(Narrowing):
         if self.motion:
             weight = weight - self.motion * weight.mean(1, keepdim=True)
         if self.blur:
-            rows, columns = (_gaussian(size, self.blur).to(weight) for size in weight.shape[2:])
-            weight = rows @ weight @ columns.T
+            weight = self.rows @ weight @ self.columns.T
         return weight
 
 

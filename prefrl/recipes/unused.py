@@ -8,6 +8,7 @@ from typing import Any
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from prefrl.config.keys import leaves, within
+from prefrl.config.parts import EncoderSettings
 from prefrl.config.request import Request
 from prefrl.config.sections import FitSettings, MethodSettings, RunSettings, TrainSettings
 from prefrl.core import RewardModel
@@ -134,7 +135,7 @@ def _models_errors(loss: Callable[..., Any]) -> bool:
 
 
 def _pixels(role: str) -> list[str]:
-    return [f"{role}.encoder.{name}" for name in ("convs", "units", "gain", "norm", "motion", "blur")]
+    return [f"{role}.encoder.{name}" for name in EncoderSettings.model_fields]
 
 
 def _warn(request: Request, rules: Iterable[Rule]) -> None:
