@@ -1,6 +1,6 @@
 """SAC on a learned reward, beside stock stable-baselines3 on the true one: python -m experiments.sac_speed.
 
-Both play walker-walk with the preset's sizes and number of updates. Each side is timed on one thread and on all,
+Both play walker-walk with the preset's sizes, repeats of an action and number of updates. Each side is timed on one thread and on all,
 and keeps its better time. Ours includes the teacher, the reward's fits and the relabelling.
 """
 
@@ -25,10 +25,14 @@ _SHARED = (
 )
 
 
-def stock_seconds(agent: dict[str, Any], num_envs: int, warmup_steps: int, threads: int) -> float:
+def stock_seconds(agent: dict[str, Any], task: dict[str, Any], warmup_steps: int, threads: int) -> float:
+    def make() -> gym.Env:
+        flat: gym.Env = gym.wrappers.FlattenObservation(TASKS["walker-walk"].make())
+        return gym.wrappers.RepeatAction(flat, task["action_repeat"])
+
     started = time.perf_counter()
     with torch_threads(threads):
-        env = DummyVecEnv([lambda: gym.wrappers.FlattenObservation(TASKS["walker-walk"].make())] * num_envs)
+        env = DummyVecEnv([make] * task["num_envs"])
         ours = agent["policy_kwargs"]
         policy = {"net_arch": ours["net_arch"], "activation_fn": locate(ours["activation_fn"])}
         same = {key: agent[key] for key in _SHARED}
@@ -40,12 +44,12 @@ def main() -> None:
     settings = preset({"env.task": "walker-walk"}, env="dmc")
     warmup_steps, labels = 2_000, 100 * STEPS // settings.steps  # The rate of 100 labels in a whole run.
     work = f"env=dmc env.task=walker-walk steps={STEPS} warmup_steps={warmup_steps} labels={labels} eval.episodes=0"
-    agent, num_envs = settings.agent.as_dict(), settings.env.as_dict()["num_envs"]
+    agent, task = settings.agent.as_dict(), settings.env.as_dict()
     ours, stock = {}, {}
     for threads in {1, available_cpus()}:
         with tempfile.TemporaryDirectory() as scratch:
             summary, _ = train([*work.split(), "device=cpu", f"threads={threads}"], Path(scratch, "run"))
-        ours[threads], stock[threads] = summary["wall_s"], stock_seconds(agent, num_envs, warmup_steps, threads)
+        ours[threads], stock[threads] = summary["wall_s"], stock_seconds(agent, task, warmup_steps, threads)
     ratio = min(stock.values()) / min(ours.values())
     write("sac_speed", {"ratio": ratio, "work": work, "prefrl_s": ours, "stock_s": stock})
 

@@ -2,9 +2,10 @@
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: suite
+  - override /preset@_global_.preset: dmc
 
 _target_: prefrl.envs.suites.DmcTask
 task: null  # as in walker-walk
 num_envs: 16
+action_repeat: 2  # with 1, the walker often settles on a crouched gait
 instructions: Prefer the clip in which the robot does its task better.

@@ -4,6 +4,7 @@ factory: null  # instead of an id: the import path of a function that makes one 
 num_envs: 8
 kwargs: {}  # for gymnasium.make or the factory, as in +env.kwargs.g=9.81
 wrappers: []  # import paths, or {_target_: PATH, NAME: VALUE}; innermost first
+action_repeat: 1  # steps of the environment for each of the agent's, with their rewards added; all other keys count the agent's
 horizon: null  # makes every episode this long, in place of the environment's own time limit
 on_end: absorb  # if it ends sooner: stay in the last state at no reward (absorb), or start again (reset)
 allow_variable_horizon: false

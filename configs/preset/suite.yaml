@@ -1,5 +1,5 @@
 # @package _global_
-# For DeepMind Control and Meta-World. Tuned on walker-walk.
+# For Meta-World, and the base of dmc. Tuned on walker-walk.
 defaults:
   - _self_
   - override /agent: sac

@@ -38,6 +38,7 @@ class ControlSettings(TaskSettings):
 class GymSettings(ControlSettings):
     id: f.Text | None
     factory: Any
+    action_repeat: f.Few = 1
     short_steps: f.Steps | None = None
     short_share: f.Share = 0.75
 

@@ -18,6 +18,7 @@ from prefrl.config.parts import GymSettings
 from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, can_replay
 from prefrl.envs.cartpole import CartInView
 from prefrl.envs.interface import check_interface
+from prefrl.envs.repeat import Repeated
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import ControlTask, Purpose, wrap
@@ -49,6 +50,8 @@ class GymTask(ControlTask):
         self._require_source()
         with closing(self.make_one()) as env:
             preprocessing = {"wrappers": plain(self.settings.wrappers)}
+            if self.settings.action_repeat > 1:
+                preprocessing["action_repeat"] = self.settings.action_repeat
             self.signature = Signature(env.observation_space, env.action_space, preprocessing)
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
@@ -102,6 +105,8 @@ class GymTask(ControlTask):
         env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.settings.wrappers)
         env = CartInView(env) if render and isinstance(env.unwrapped, CartPoleEnv) else env
         env = Standard(env, self.has_reward, self.success)
+        if self.settings.action_repeat > 1:
+            env = Repeated(env, self.settings.action_repeat)
         if self.settings.horizon is None:
             return env
         if self.settings.on_end == "absorb":

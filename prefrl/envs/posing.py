@@ -61,9 +61,10 @@ def _pose_of(env: gym.Env) -> Pose:
         return lambda own, rows, row: setattr(own, "state", np.array([np.arctan2(*rows[row, 1::-1]), rows[row, 2]]))
     if _begins_with(seen, getattr(inner, "state", None)) and np.shape(seen) == np.shape(inner.state):
         return lambda own, rows, row: setattr(own, "state", rows[row].astype(float))
+    repeat = env.get_wrapper_attr("action_repeat") if env.has_wrapper_attr("action_repeat") else 1
     for hidden in range(3) if hasattr(inner, "set_state") else ():
         if _begins_with(seen, np.r_[inner.data.qpos[hidden:], inner.data.qvel]):
-            return lambda own, rows, row: _pose_joints(own, rows[: row + 1], hidden)
+            return lambda own, rows, row: _pose_joints(own, rows[: row + 1], hidden, own.dt * repeat)
     raise UsageError(
         f"These episodes have no images, and the state of {type(inner).__name__} does not follow from its "
         "observations, so they cannot be drawn. Use a teacher that reads the observations."
@@ -74,8 +75,8 @@ def _begins_with(seen: Any, state: Any) -> bool:
     return np.ndim(seen) == np.ndim(state) == 1 and len(seen) >= len(state) and np.allclose(seen[: len(state)], state)
 
 
-def _pose_joints(env: Any, rows: np.ndarray, hidden: int) -> None:
-    """The first `hidden` positions are not observed, and so are integrated from their velocities."""
+def _pose_joints(env: Any, rows: np.ndarray, hidden: int, seconds: float) -> None:
+    """The first `hidden` positions are not observed, and so are integrated from their velocities, `seconds` apart."""
     joints = env.model.nq - hidden
     velocities = rows[:, joints : joints + env.model.nv]
-    env.set_state(np.r_[env.dt * velocities[1:, :hidden].sum(axis=0), rows[-1, :joints]], velocities[-1])
+    env.set_state(np.r_[seconds * velocities[1:, :hidden].sum(axis=0), rows[-1, :joints]], velocities[-1])

@@ -36,6 +36,7 @@ class DmcTask(GymTask):
 
         own = suite.load(*str(self.settings.task).split("-"), task_kwargs=dict(self.settings.kwargs))
         env = DmControlCompatibilityV0(own, rendering.get("render_mode"), {"camera_id": 0})
+        env.metadata = {**env.metadata, "render_fps": 1 / own.control_timestep()}  # Shimmy's is a step's milliseconds.
         return gym.wrappers.FlattenObservation(env)
 
 

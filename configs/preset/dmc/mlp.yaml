@@ -1,0 +1,1 @@
+defaults: [/preset/suite/mlp@_here_]

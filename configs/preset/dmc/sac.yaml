@@ -1,0 +1,1 @@
+defaults: [/preset/suite/sac@_here_]
