@@ -1,7 +1,7 @@
 """SAC on a learned reward, beside stock stable-baselines3 on the true one: python -m experiments.sac_speed.
 
-Both play walker-walk with the preset's sizes, repeats of an action and number of updates. Each side is timed on one thread and on all,
-and keeps its better time. Ours includes the teacher, the reward's fits and the relabelling.
+Both play walker-walk with the preset's sizes, repeats of an action and number of updates. Each side is timed on
+one thread and on all, and keeps its better time. Ours includes the teacher, the reward's fits and the relabelling.
 """
 
 import tempfile
