@@ -53,7 +53,8 @@ SHORT_SAC = "steps=16000 eval.episodes=16"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
 PRESETS = {
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
-    "pong_sticky": beside_true("env=pong +env.kwargs.repeat_action_probability=0.25", "teacher=mistake", 3),
+    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(3)),
+    "pong_sticky_true": Study(["env=pong_sticky reward=true"], range(1)),
     "pong_1000": Study([PONG_1000], range(3, 6)),
     **{
         game: beside_true(f"env={game} steps=409600", "labels=3000", 2)

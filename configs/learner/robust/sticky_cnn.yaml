@@ -1,0 +1,1 @@
+defaults: [/learner/robust/atari_cnn@_here_]

@@ -1,0 +1,8 @@
+# @package _global_
+# For sticky actions, where no memorised stroke is safe. Tuned on Pong.
+defaults:
+  - atari
+  - _self_
+
+eval:
+  episodes: 20

@@ -1,0 +1,1 @@
+defaults: [/preset/atari/cnn@_here_]

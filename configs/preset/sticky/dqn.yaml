@@ -1,0 +1,1 @@
+defaults: [/preset/atari/dqn@_here_]

@@ -1,0 +1,1 @@
+defaults: [/preset/atari/true@_here_]
