@@ -25,6 +25,22 @@ def test_every_option_is_composed_as_the_command_line_does_and_has_valid_setting
     assert settings_of(settings.as_dict()) == settings
 
 
+@pytest.mark.parametrize("preset", options("preset"))
+def test_a_preset_has_a_file_for_each_tuning_of_the_presets_that_it_builds_on(preset):
+    def tunings(name):
+        own = {path.name for path in CONFIGS.glob(f"preset/{name}/*")}
+        return own | {(path.parent, path.name.removeprefix(name)) for path in CONFIGS.glob(f"learner/*/{name}_*")}
+
+    for base in OmegaConf.load(CONFIGS / f"preset/{preset}.yaml").get("defaults", []):
+        assert tunings(base) <= tunings(preset)
+
+
+def test_a_tuning_for_a_custom_reward_does_not_reach_a_custom_agent():
+    values = compose({"env": "recall", "agent": "custom", "reward": "custom"}).values
+    assert values["reward"]["updates_per_label"] == 0.5
+    assert "updates_per_label" not in values["agent"]
+
+
 def test_a_group_beside_the_env_wins_and_leaves_its_tunings_behind():
     assert toys.settings(env="pong").reward.network.target_.endswith("Cnn")
     assert toys.settings(env="pong", reward="mlp").reward == toys.settings(reward="mlp").reward

@@ -1,0 +1,1 @@
+defaults: [/learner/classic/recall_custom@_here_]

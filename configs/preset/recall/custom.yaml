@@ -1,1 +1,0 @@
-updates_per_label: 0.5
