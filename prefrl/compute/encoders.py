@@ -73,7 +73,9 @@ class Pixels(Narrowing):
         first, *others = self.convs
         weight, bias = self._filters().to(dtype), first.bias.to(dtype)
         images, maps = images.reshape(-1, *self.shape), None
-        if self.training and torch.is_grad_enabled() and images.device == CPU.device and images.dtype == torch.uint8:
+        # It sums in another order, so only encoders with `motion` use it: runs from before that key repeat exactly.
+        sparse = self.motion and images.device == CPU.device and images.dtype == torch.uint8
+        if sparse and self.training and torch.is_grad_enabled():
             maps = rectified_conv(images, weight, bias, first.stride[0])
         if maps is None:
             maps = conv2d(_channels_last(images, dtype), weight, bias, first.stride).relu_()
