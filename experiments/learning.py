@@ -73,7 +73,7 @@ PRESETS = {
     "halfcheetah": beside_true("env=halfcheetah", "labels=500 teacher=mistake", 5, first=5),
     **{name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant")},
     "humanoid": beside_true("env=humanoid steps=307200 eval.episodes=25", "labels=700", 1),
-    "walker-walk": beside_true("env=dmc env.task=walker-walk", "labels=100", 3, first=3),
+    "walker-walk": beside_true("env=dmc env.task=walker-walk", "labels=100", 3, first=6),
     "cheetah-run": beside_true("env=dmc env.task=cheetah-run", "labels=100", 2),
 }
 STUDIES = {

@@ -34,7 +34,9 @@ def stock_seconds(agent: dict[str, Any], task: dict[str, Any], warmup_steps: int
     with torch_threads(threads):
         env = DummyVecEnv([make] * task["num_envs"])
         ours = agent["policy_kwargs"]
-        policy = {"net_arch": ours["net_arch"], "activation_fn": locate(ours["activation_fn"])}
+        policy = {key: ours[key] for key in ("net_arch", "n_critics")} | {
+            "activation_fn": locate(ours["activation_fn"])
+        }
         same = {key: agent[key] for key in _SHARED}
         SAC("MlpPolicy", env, learning_starts=warmup_steps, policy_kwargs=policy, device="cpu", **same).learn(STEPS)
     return time.perf_counter() - started

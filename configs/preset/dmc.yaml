@@ -4,5 +4,8 @@ defaults:
   - suite
   - _self_
 
-steps: 200_000
-fragment_length: 25
+steps: 248_000
+fragment_length: 16  # longer ones average over a whole somersault, and so hide what is wrong with it
+schedule:
+  until: 0.75
+  shape: hyperbolic
