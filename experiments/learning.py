@@ -73,8 +73,9 @@ PRESETS = {
     "halfcheetah": beside_true("env=halfcheetah", "labels=500 teacher=mistake", 5, first=5),
     **{name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant")},
     "humanoid": beside_true("env=humanoid steps=307200 eval.episodes=25", "labels=700", 1),
-    "walker-walk": beside_true("env=dmc env.task=walker-walk", "labels=100", 3, first=6),
-    "cheetah-run": beside_true("env=dmc env.task=cheetah-run", "labels=100", 2),
+    "walker-walk": Study(["env=dmc env.task=walker-walk labels=100"], range(6, 9)),
+    "walker-walk_true": Study(["env=dmc env.task=walker-walk reward=true"], range(6, 7)),
+    "cheetah-run": beside_true("env=dmc env.task=cheetah-run steps=160000", "labels=100", 2),
 }
 STUDIES = {
     **PRESETS,
