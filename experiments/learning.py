@@ -54,7 +54,7 @@ SIMULATED = [name for name in options("teacher") if name not in ("human", "model
 PRESETS = {
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
     "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(3)),
-    "pong_sticky_true": Study(["env=pong_sticky reward=true"], range(1)),
+    "pong_sticky_true": Study([], range(1), "env=pong_sticky reward=true"),
     "pong_1000": Study([PONG_1000], range(3, 6)),
     **{
         game: beside_true(f"env={game} steps=409600", "labels=3000", 2)
@@ -74,7 +74,7 @@ PRESETS = {
     **{name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant")},
     "humanoid": beside_true("env=humanoid steps=307200 eval.episodes=25", "labels=700", 1),
     "walker-walk": Study(["env=dmc env.task=walker-walk labels=100"], range(6, 9)),
-    "walker-walk_true": Study(["env=dmc env.task=walker-walk reward=true"], range(6, 7)),
+    "walker-walk_true": Study([], range(6, 7), "env=dmc env.task=walker-walk reward=true"),
     "cheetah-run": beside_true("env=dmc env.task=cheetah-run steps=160000", "labels=100", 2),
 }
 STUDIES = {
@@ -134,7 +134,7 @@ def random_return(setting: str) -> float:
 def record(name: str, jobs: int) -> None:
     study = STUDIES[name]
     summaries = {x: [run(x, seed, jobs) for seed in study.seeds] for x in study.all_settings}
-    keys = [key for key in (*KEYS, *TEXT_KEYS) if key in summaries[study.settings[0]][0]]
+    keys = [key for key in (*KEYS, *TEXT_KEYS) if key in summaries[study.all_settings[0]][0]]
     figures: dict[str, Any] = {x: {key: [y.get(key) for y in own] for key in keys} for x, own in summaries.items()}
     if study.baseline:
         low = figures["random_return"] = random_return(study.baseline)
