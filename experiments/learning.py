@@ -33,10 +33,14 @@ class Study:
     """Seeds from 100 up are for tuning."""
     baseline: str | None = None
     """Returns are also given from 0, a random policy, to 1, its mean, if that is higher."""
+    baseline_runs: int | None = None
+    """Keeps a costly baseline to the first so many seeds."""
 
     @property
-    def all_settings(self) -> list[str]:
-        return [*self.settings, *filter(None, [self.baseline])]
+    def runs(self) -> dict[str, range]:
+        """The seeds of each setting."""
+        baseline = {self.baseline: self.seeds[: self.baseline_runs]} if self.baseline else {}
+        return dict.fromkeys(self.settings, self.seeds) | baseline
 
 
 def on_pendulum(*settings: str) -> list[str]:
@@ -48,18 +52,16 @@ def beside_true(task: str, teaching: str, seeds: int, first: int = 0) -> Study:
 
 
 PONG_1000 = "env=pong labels=1000 fragment_length=50 schedule.until=0.7 reward.updates_per_label=1.5"
+WALKER_WALK = "env=dmc env.task=walker-walk"
 SHORT = "steps=51200 eval.episodes=16"
 SHORT_SAC = "steps=16000 eval.episodes=16"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
 PRESETS = {
     "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
-    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(3)),
-    "pong_sticky_true": Study([], range(1), "env=pong_sticky reward=true"),
+    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(3), "env=pong_sticky reward=true", 1),
     "pong_1000": Study([PONG_1000], range(3, 6)),
-    **{
-        game: beside_true(f"env={game} steps=409600", "labels=3000", 2)
-        for game in ("breakout", "seaquest", "spaceinvaders", "qbert")
-    },
+    **{game: beside_true(f"env={game} steps=409600", "labels=3000", 2) for game in ("breakout", "spaceinvaders")},
+    **{game: beside_true(f"env={game} steps=819200", "labels=3000", 2, first=2) for game in ("seaquest", "qbert")},
     **{
         game: beside_true(f"env={game} steps=204800 eval.episodes=20", "labels=3000", 1)
         for game in ("beamrider", "enduro")
@@ -73,8 +75,7 @@ PRESETS = {
     "halfcheetah": beside_true("env=halfcheetah", "labels=500 teacher=mistake", 5, first=5),
     **{name: beside_true(f"env={name}", "labels=700", 3) for name in ("hopper", "walker", "swimmer", "ant")},
     "humanoid": beside_true("env=humanoid steps=307200 eval.episodes=25", "labels=700", 1),
-    "walker-walk": Study(["env=dmc env.task=walker-walk labels=100"], range(6, 9)),
-    "walker-walk_true": Study([], range(6, 7), "env=dmc env.task=walker-walk reward=true"),
+    "walker-walk": Study([f"{WALKER_WALK} labels=100"], range(6, 9), f"{WALKER_WALK} reward=true", 1),
     "cheetah-run": beside_true("env=dmc env.task=cheetah-run steps=160000", "labels=100", 2),
 }
 STUDIES = {
@@ -133,8 +134,8 @@ def random_return(setting: str) -> float:
 
 def record(name: str, jobs: int) -> None:
     study = STUDIES[name]
-    summaries = {x: [run(x, seed, jobs) for seed in study.seeds] for x in study.all_settings}
-    keys = [key for key in (*KEYS, *TEXT_KEYS) if key in summaries[study.all_settings[0]][0]]
+    summaries = {x: [run(x, seed, jobs) for seed in seeds] for x, seeds in study.runs.items()}
+    keys = [key for key in (*KEYS, *TEXT_KEYS) if key in summaries[study.settings[0]][0]]
     figures: dict[str, Any] = {x: {key: [y.get(key) for y in own] for key in keys} for x, own in summaries.items()}
     if study.baseline:
         low = figures["random_return"] = random_return(study.baseline)
@@ -152,7 +153,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; times mean something only at 1")
     args = parser.parse_args()
     names = [name for given in args.studies for name in (PRESETS if given == "presets" else [given])]
-    runs = sorted({(x, seed) for name in names for x in STUDIES[name].all_settings for seed in STUDIES[name].seeds})
+    runs = sorted({(x, seed) for name in names for x, seeds in STUDIES[name].runs.items() for seed in seeds})
     tasks = int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 0))
     if tasks:
         runs = runs[int(os.environ["SLURM_ARRAY_TASK_ID"]) % tasks :: tasks]
