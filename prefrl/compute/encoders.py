@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
 
 from prefrl.compute.hardware import CPU, Hardware
-from prefrl.compute.patches import rectified_conv
+from prefrl.compute.patches import Conv, sparse_convs
 from prefrl.formats.signature import is_image
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -70,17 +70,15 @@ class Pixels(Narrowing):
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
-        first, *others = self.convs
-        weight, bias = self._filters().to(dtype), first.bias.to(dtype)
+        convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in self.convs]
+        convs[0] = convs[0]._replace(weight=self._filters())
         images, maps = images.reshape(-1, *self.shape), None
         # It sums in another order, so only encoders with `motion` use it: runs from before that key repeat exactly.
-        sparse = self.motion and images.device == CPU.device and images.dtype == torch.uint8
-        if sparse and self.training and torch.is_grad_enabled():
-            maps = rectified_conv(images, weight, bias, first.stride[0])
-        if maps is None:
-            maps = conv2d(_channels_last(images, dtype), weight, bias, first.stride).relu_()
-        for conv in others:
-            maps = conv2d(maps, conv.weight.to(dtype), conv.bias.to(dtype), conv.stride).relu_()
+        if self.motion and len(convs) > 1 and images.device == CPU.device and images.dtype == torch.uint8:
+            maps = sparse_convs(images, *convs[:2])
+        maps, rest = (_channels_last(images, dtype), convs) if maps is None else (maps.to(dtype), convs[2:])
+        for weight, bias, stride in rest:
+            maps = conv2d(maps, weight.to(dtype), bias.to(dtype), stride).relu_()
         # In this order, flattening channels-last maps copies nothing.
         flat, (layer, norm, activation) = maps.permute(0, 2, 3, 1).flatten(1), self.dense
         return activation(norm(linear(flat, layer.weight.to(dtype), layer.bias.to(dtype)).float()))

@@ -4,7 +4,7 @@ from torch.nn.functional import relu
 
 from prefrl.compute.encoders import Pixels, asinh, place
 from prefrl.compute.hardware import CPU, Hardware
-from prefrl.compute.patches import rectified_conv
+from prefrl.compute.patches import Conv, sparse_convs
 
 
 @pytest.mark.parametrize("channels", [1, 4, 6])
@@ -27,14 +27,15 @@ def test_the_fast_asinh_is_that_of_torch():
 
 
 @pytest.mark.parametrize("lit", [0, 0.002, 0.5])
-@pytest.mark.parametrize("conv", [[5, 6, 4], [3, 2, 3], [4, 20, 1]])
-def test_skipping_black_patches_changes_no_output_and_no_gradient(lit, conv):
+@pytest.mark.parametrize("first", [[5, 6, 4], [3, 2, 3], [4, 20, 1]])
+@pytest.mark.parametrize("others", [[[6, 2, 2]], [[2, 3, 2], [3, 2, 1]], [[3, 2, 1]], [[4, 1, 3]], [[4, 9, 4]]])
+def test_skipping_black_patches_changes_no_output_and_no_gradient(lit, first, others):
     torch.manual_seed(0)
-    encoder = Pixels((3, 14, 23), [conv], 8, gain=8.0, norm=False, motion=0.9, blur=1.0)
+    encoder = Pixels((3, 14, 23), [first, *others], 8, gain=8.0, norm=False, motion=0.9, blur=1.0)
     images = (torch.randint(256, (9, 14, 23, 3)) * (torch.rand(9, 14, 23, 3) < lit)).byte().permute(0, 3, 1, 2)
     images[3:] *= lit > 0.1
-    first = encoder.convs[0]
-    assert (rectified_conv(images, first.weight, first.bias, conv[2]) is None) == (lit > 0.1)
+    convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in encoder.convs]
+    assert (sparse_convs(images, *convs[:2]) is None) == (lit > 0.1)
     results = []
     for given in (images, images.float()):
         outputs = encoder(given)
