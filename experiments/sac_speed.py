@@ -1,12 +1,16 @@
 """SAC on a learned reward, beside stock stable-baselines3 on the true one: python -m experiments.sac_speed.
 
-Both play walker-walk with the preset's sizes, repeats of an action and number of updates. Each side is timed on
-one thread and on all, and keeps its better time. Ours includes the teacher, the reward's fits and the relabelling.
+Both play walker-walk with the preset's sizes, repeats of an action and number of updates. Each run has a
+new process. In each turn, both sides are timed on one thread and on all, and keep their better time. Ours includes the
+teacher, the reward's fits and the relabelling.
 """
 
+import multiprocessing
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import gymnasium as gym
@@ -18,7 +22,7 @@ from experiments.record import preset, train, write
 from prefrl.compute.hardware import available_cpus, torch_threads
 from prefrl.targets import locate
 
-STEPS = 12_000
+STEPS, TURNS = 12_000, 2
 _SHARED = (
     *("batch_size", "train_freq", "gradient_steps", "n_steps", "buffer_size"),
     *("learning_rate", "gamma", "tau", "ent_coef"),
@@ -34,9 +38,8 @@ def stock_seconds(agent: dict[str, Any], task: dict[str, Any], warmup_steps: int
     with torch_threads(threads):
         env = DummyVecEnv([make] * task["num_envs"])
         ours = agent["policy_kwargs"]
-        policy = {key: ours[key] for key in ("net_arch", "n_critics")} | {
-            "activation_fn": locate(ours["activation_fn"])
-        }
+        policy = {key: ours[key] for key in ("net_arch", "n_critics")}
+        policy["activation_fn"] = locate(ours["activation_fn"])
         same = {key: agent[key] for key in _SHARED}
         SAC("MlpPolicy", env, learning_starts=warmup_steps, policy_kwargs=policy, device="cpu", **same).learn(STEPS)
     return time.perf_counter() - started
@@ -47,13 +50,19 @@ def main() -> None:
     warmup_steps, labels = 2_000, 100 * STEPS // settings.steps  # The rate of 100 labels in a whole run.
     work = f"env=dmc env.task=walker-walk steps={STEPS} warmup_steps={warmup_steps} labels={labels} eval.episodes=0"
     agent, task = settings.agent.as_dict(), settings.env.as_dict()
-    ours, stock = {}, {}
-    for threads in {1, available_cpus()}:
-        with tempfile.TemporaryDirectory() as scratch:
-            summary, _ = train([*work.split(), "device=cpu", f"threads={threads}"], Path(scratch, "run"))
-        ours[threads], stock[threads] = summary["wall_s"], stock_seconds(agent, task, warmup_steps, threads)
-    ratio = min(stock.values()) / min(ours.values())
-    write("sac_speed", {"ratio": ratio, "work": work, "prefrl_s": ours, "stock_s": stock})
+
+    def turn() -> dict[str, Any]:
+        ours, stock = {}, {}
+        for threads in {1, available_cpus()}:
+            with tempfile.TemporaryDirectory() as scratch:
+                summary, _ = train([*work.split(), "device=cpu", f"threads={threads}"], Path(scratch, "run"))
+            ours[threads] = summary["wall_s"]
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                stock[threads] = process.submit(stock_seconds, agent, task, warmup_steps, threads).result()
+        return {"ratio": min(stock.values()) / min(ours.values()), "prefrl_s": ours, "stock_s": stock}
+
+    turns = [turn() for _ in range(TURNS)]
+    write("sac_speed", {"ratio": median(x["ratio"] for x in turns), "work": work, "turns": turns})
 
 
 if __name__ == "__main__":

@@ -50,13 +50,14 @@ class Flat:
             moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
 
     def step(self) -> None:
+        """Uses up `gradient`."""
         (mean, square), (first, second) = self._moments, self._group["betas"]
         self._steps += 1
         mean.lerp_(self.gradient, 1 - first)
-        square.lerp_(self.gradient.square(), 1 - second)
+        square.lerp_(self.gradient.mul_(self.gradient), 1 - second)
         unbias = math.sqrt(1 - second**self._steps)
         rate = self._group["lr"] * unbias / (1 - first**self._steps)
-        self.values.addcdiv_(mean, square.sqrt().add_(self._group["eps"] * unbias), value=-rate)
+        self.values.addcdiv_(mean, torch.sqrt(square, out=self.gradient).add_(self._group["eps"] * unbias), value=-rate)
 
     def write(self) -> None:
         """Copies everything back to the networks and the optimiser."""
@@ -98,6 +99,9 @@ class Stack(Flat):
         for own, rounded in zip((self._layers, self._gradients), self._rounded, strict=False):
             own[:-1] = layers(rounded)[:-1]
         self._kept: list[tuple[Tensor, Any]] = []
+        self._transposed = [(weight.transpose(1, 2), bias) for weight, bias in self._layers]
+        # Layer normalisation is vectorised only if it has weights.
+        self._neutral = [(torch.ones_like(bias[0, 0]), torch.zeros_like(bias[0, 0])) for _, bias in self._layers]
 
     def follow(self, other: "Stack", rate: float) -> None:
         self.values.lerp_(other.values, rate)
@@ -106,14 +110,16 @@ class Stack(Flat):
     def forward(self, inputs: Tensor) -> Tensor:
         """Gives every network the same (batch, units) inputs, and keeps what a backward pass needs."""
         values, self._kept = inputs.to(self._layers[0][0].dtype).expand(self._count, -1, -1), []
-        for depth, (weight, bias) in enumerate(self._layers):
+        for depth, (weight, bias) in enumerate(self._transposed):
             norm = None
             if depth and self._normed:
-                normed, *moments = torch.native_layer_norm(values, values.shape[-1:], None, None, _EPSILON)
+                normed, *moments = torch.native_layer_norm(
+                    values, values.shape[-1:], *self._neutral[depth - 1], _EPSILON
+                )
                 values, norm = normed, (values, *moments)
             values = values.relu_().to(weight.dtype) if depth else values
             self._kept.append((values, norm))
-            values = torch.baddbmm(bias, values, weight.transpose(1, 2))
+            values = torch.baddbmm(bias, values, weight)
         return values
 
     def learn(self, gradient: Tensor) -> None:
@@ -142,10 +148,11 @@ class Stack(Flat):
         """Takes a gradient back through a layer and the activation before it."""
         rows, (active, norm), weight = gradient.shape[1], self._kept[depth], self._layers[depth][0]
         gradient = gradient * weight if weight.shape[1] == 1 else torch.bmm(gradient, weight)
-        gradient = torch.ops.aten.threshold_backward(gradient, active[:, :rows], 0).to(self._layers[depth - 1][0].dtype)
+        gradient = torch.ops.aten.threshold_backward.default(gradient, active[:, :rows], 0)
+        gradient = gradient.to(self._layers[depth - 1][0].dtype)
         if norm is None:
             return gradient
         values, mean, gain = (x[:, :rows].contiguous() for x in norm)
-        return torch.ops.aten.native_layer_norm_backward(
-            gradient, values, values.shape[-1:], mean, gain, None, None, [True, False, False]
+        return torch.ops.aten.native_layer_norm_backward.default(
+            gradient, values, values.shape[-1:], mean, gain, *self._neutral[depth - 1], [True, False, False]
         )[0]

@@ -87,6 +87,7 @@ class _Update:
         for part in filter(None, [self._actor, self.critics, self.targets, self._log_temperature]):
             part.write()
 
+    @torch.inference_mode()
     def step(self, states: Tensor, played: Tensor, rewards: Tensor, discounts: Tensor, noise: Tensor) -> None:
         """`states` has the features before each step and then those after it. `played` adds actions to the first."""
         size = len(played)
