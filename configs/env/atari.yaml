@@ -9,7 +9,7 @@ stack: 4
 subtract_background: true  # show the distance from the game's median frame
 life_penalty: 0.0  # points that a lost life costs in the true reward of training; reported scores leave it out
 num_envs: 32
-kwargs: {}  # for ale_py's AtariVectorEnv, as in +env.kwargs.repeat_action_probability=0.25
+kwargs: {}  # for ale_py's AtariVectorEnv, as in +env.kwargs.repeat_action_probability=0.25; its frameskip repeats actions
 wrappers: []  # Gymnasium vector wrappers
 horizon: null  # null is one endless episode, game after game
 on_end: reset  # with a horizon, absorb freezes the screen once the first game is over

@@ -22,8 +22,13 @@ from prefrl.envs.replayable import Replayable
 from prefrl.errors import TrainingError, UsageError, missing_extra
 from prefrl.formats import codec
 
+_FPS = 30
 _TRIAL_EPISODES = 10
 _TRIAL_STEPS = 50
+
+
+def fps_of(env: gym.Env | VectorEnv) -> float:
+    return float(env.metadata.get("render_fps") or _FPS)
 
 
 class Renderer(Protocol):
@@ -44,7 +49,7 @@ class Camera:
         self, make: Callable[[int], VectorEnv], fps: float | None, stage: Callable[[], Replayable] | None = None
     ) -> None:
         self.make = make
-        self.fps = fps or 30
+        self.fps = fps or _FPS
         self._make_stage = stage
         self._stage: Replayable | None = None
 

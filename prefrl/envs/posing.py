@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.classic_control import PendulumEnv
 
 from prefrl.core import Trajectory
-from prefrl.envs.camera import draw
+from prefrl.envs.camera import draw, fps_of
 from prefrl.errors import UsageError
 from prefrl.video import pictures
 
@@ -37,7 +37,7 @@ class Posing:
         self._make = make
         self._env: gym.Env | None = None
         with make() as env:
-            self._pose, self.fps = _pose_of(env), float(env.metadata.get("render_fps") or 30)
+            self._pose, self.fps = _pose_of(env), fps_of(env)
             draw(env.render)
 
     def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:

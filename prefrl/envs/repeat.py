@@ -4,6 +4,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from prefrl.envs.camera import fps_of
+
 
 class Repeated(gym.Wrapper):
     """Wraps a `Standard` environment. Unlike Gymnasium's `RepeatAction`, it keeps a success that passes between two
@@ -12,7 +14,7 @@ class Repeated(gym.Wrapper):
     def __init__(self, env: gym.Env, action_repeat: int) -> None:
         super().__init__(env)
         self.action_repeat = action_repeat
-        self.metadata = {**env.metadata, "render_fps": (env.metadata.get("render_fps") or 30) / action_repeat}
+        self.metadata = {**env.metadata, "render_fps": fps_of(env) / action_repeat}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total, flags = 0.0, dict[str, bool]()

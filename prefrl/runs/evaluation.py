@@ -14,7 +14,7 @@ from prefrl.agents.roles import Policy
 from prefrl.compute.hardware import torch_threads
 from prefrl.config.sections import EvalSettings
 from prefrl.core import Trajectory
-from prefrl.envs.camera import draw
+from prefrl.envs.camera import draw, fps_of
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Watch
 from prefrl.video import write_video
@@ -52,7 +52,7 @@ def film(policy: Policy, task: Task, seed: int, settings: EvalSettings, path: Pa
         closing(play(policy, env, seed, settings.deterministic)) as steps,
     ):
         frames = (draw(lambda: env.render()[0]) for _ in itertools.takewhile(lambda _: not env.finished, steps))  # type: ignore[index]
-        write_video(path, frames, env.metadata.get("render_fps") or 30)
+        write_video(path, frames, fps_of(env))
 
 
 def record(policy: Policy, task: Task, seed: int, settings: EvalSettings) -> Iterator[Trajectory]:
