@@ -57,7 +57,8 @@ SHORT = "steps=51200 eval.episodes=16"
 SHORT_SAC = "steps=16000 eval.episodes=16"
 SIMULATED = [name for name in options("teacher") if name not in ("human", "model", "function")]
 PRESETS = {
-    "pong": Study(["env=pong teacher=mistake", "env=pong"], range(13, 15)),
+    "pong": Study(["env=pong"], range(13, 15)),
+    "pong_mistake": Study(["env=pong teacher=mistake"], range(13, 15)),
     "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(3), "env=pong_sticky reward=true", 1),
     "pong_1000": Study([PONG_1000], range(3, 6)),
     **{game: beside_true(f"env={game} steps=409600", "labels=3000", 2) for game in ("breakout", "spaceinvaders")},
