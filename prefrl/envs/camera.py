@@ -46,10 +46,10 @@ class Camera:
     """Renders the steps of the environments from `make`, whose infos have `shots`."""
 
     def __init__(
-        self, make: Callable[[int], VectorEnv], fps: float | None, stage: Callable[[], Replayable] | None = None
+        self, make: Callable[[int], VectorEnv], fps: float, stage: Callable[[], Replayable] | None = None
     ) -> None:
         self.make = make
-        self.fps = fps or _FPS
+        self.fps = fps
         self._make_stage = stage
         self._stage: Replayable | None = None
 

@@ -15,7 +15,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from prefrl.config.parts import GymSettings
-from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, can_replay
+from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, can_replay, fps_of
 from prefrl.envs.cartpole import CartInView
 from prefrl.envs.interface import check_interface
 from prefrl.envs.repeat import Repeated
@@ -71,7 +71,7 @@ class GymTask(ControlTask):
             return WithShots(self._vector([*filmed, *others], "train"), filmed)
 
         with closing(stage()) as first, closing(stage()) as second:
-            repeats, fps = can_replay(first, second), first.metadata.get("render_fps")
+            repeats, fps = can_replay(first, second), fps_of(first)
         if replay and not repeats:
             logger.warning(
                 "Episodes do not follow from np_random and the actions, so they are filmed live, which is slower."
