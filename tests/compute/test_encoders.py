@@ -28,19 +28,22 @@ def test_the_fast_asinh_is_that_of_torch():
 
 @pytest.mark.parametrize("lit", [0, 0.002, 0.5])
 @pytest.mark.parametrize("first", [[5, 6, 4], [3, 2, 3], [4, 20, 1]])
-@pytest.mark.parametrize("others", [[[6, 2, 2]], [[2, 3, 2], [3, 2, 1]], [[3, 2, 1]], [[4, 1, 3]], [[4, 9, 4]]])
+@pytest.mark.parametrize("others", [[], [[6, 2, 2]], [[2, 3, 2], [3, 2, 1]], [[3, 2, 1]], [[4, 1, 3]], [[4, 9, 4]]])
 def test_skipping_black_patches_changes_no_output_and_no_gradient(lit, first, others):
     torch.manual_seed(0)
     encoder = Pixels((3, 14, 23), [first, *others], 8, gain=8.0, norm=False, motion=0.9, blur=1.0)
     images = (torch.randint(256, (9, 14, 23, 3)) * (torch.rand(9, 14, 23, 3) < lit)).byte().permute(0, 3, 1, 2)
     images[3:] *= lit > 0.1
     convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in encoder.convs]
-    assert (sparse_convs(images, *convs[:2]) is None) == (lit > 0.1)
+    if others:
+        assert (sparse_convs(images, *convs[:2]) is None) == (lit > 0.1)
     results = []
     for given in (images, images.float()):
         outputs = encoder(given)
         results.append((outputs, *torch.autograd.grad(outputs.square().sum(), list(encoder.parameters()))))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(encoder(images), results[1][0], atol=1e-4, rtol=1e-4)
 
 
 def test_motion_hides_what_stands_still_unless_there_is_one_frame():
