@@ -89,13 +89,14 @@ class EncoderSettings(Section):
 
 
 class Sb3Settings(Sparse):
-    """The first seven keys are prefrl's own. All others go to the constructor of the algorithm."""
+    """The first eight keys are prefrl's own. All others go to the constructor of the algorithm."""
 
     anneal: f.Flag = False
     anneal_entropy: f.Flag = False
     overlap: f.Flag = False
     standardise: f.Flag = False
     memory: f.Few = 1
+    relabel_after: f.Share = 0.0
     encoder: EncoderSettings | None = None
     policy_kwargs: dict[str, Any] | None = None
 
@@ -109,6 +110,7 @@ class Sb3Settings(Sparse):
     learning_rate: f.Positive | None = None
     gamma: f.Share | None = None
     gae_lambda: f.Share | None = None
+    trace_decay: f.Share | None = None
     tau: f.Share | None = None
     clip_range: f.Positive | None = None
     max_grad_norm: f.Positive | None = None
@@ -266,6 +268,7 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.text.tasks.Dialogue": DialogueSettings,
     **{f"stable_baselines3.{name}": Sb3Settings for name in ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3")},
     "prefrl.agents.sb3.sac.FastSAC": Sb3Settings,
+    "prefrl.agents.sb3.q_lambda.QLambda": Sb3Settings,
     "prefrl.text.agent.Rloo": RlooSettings,
     "prefrl.agents.offline.cloning.Cloning": CloningSettings,
     "prefrl.agents.offline.iql.Iql": IqlSettings,

@@ -74,7 +74,7 @@ def build_agent(
         return ahead, ahead.scoreboard
     if own.overlap:
         logger.warning("agent.overlap is ignored: it needs Discrete actions and an actor-critic with one encoder.")
-    return adapted(model, recorder, seed), env.scoreboard
+    return adapted(model, recorder, seed, own.relabel_after), env.scoreboard
 
 
 def build_model(settings: Sb3Settings, recorder: Recorder, hardware: Hardware, seed: int) -> BaseAlgorithm:
@@ -82,9 +82,11 @@ def build_model(settings: Sb3Settings, recorder: Recorder, hardware: Hardware, s
     return make_model(algorithm, settings, recorder, hardware, derive_seed(seed, "weights"))
 
 
-def adapted(model: BaseAlgorithm, recorder: Recorder, seed: int) -> OnPolicyAgent | OffPolicyAgent:
+def adapted(
+    model: BaseAlgorithm, recorder: Recorder, seed: int, relabel_after: float = 0.0
+) -> OnPolicyAgent | OffPolicyAgent:
     if isinstance(model, OffPolicyAlgorithm):
-        return OffPolicyAgent(model, recorder, seed)
+        return OffPolicyAgent(model, recorder, seed, relabel_after)
     if isinstance(model, OnPolicyAlgorithm):
         return OnPolicyAgent(model, recorder, seed)
     raise UsageError(f"{type(model).__name__} is neither on- nor off-policy, so it cannot take a reward at each step.")

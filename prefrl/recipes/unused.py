@@ -82,7 +82,7 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     )
     yield own.method.warm_start, "method.reset_values method.reset_updates", "method.warm_start keeps the values"
     replays = isinstance(setup.model, OffPolicyAlgorithm)
-    yield not replays, "method.recent_share method.reset_updates", "the agent has no replay buffer"
+    yield not replays, "agent.relabel_after method.recent_share method.reset_updates", "the agent has no replay buffer"
     yield replays, "agent.anneal_entropy", "the agent is off-policy"
     yield replays, "method.reset_values", "the critics of an off-policy agent are always reset"
     yield own.method.recent_episodes and "id" in env, "window", "method.recent_episodes sets it"

@@ -72,6 +72,11 @@ def begin_updates(model: BaseAlgorithm, optimizers: list[torch.optim.Optimizer],
     model._n_updates += count
 
 
+def with_new_encoder(policy: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings of one of the policy's networks, with an encoder of its own."""
+    return policy._update_features_extractor(settings)
+
+
 def likeliest_actions(policy: Any, observations: Any) -> torch.Tensor:
     """Returns the likeliest actions with their gradient. Unlike `predict`, it leaves squashed ones between -1 and 1."""
     return policy._predict(observations, True)

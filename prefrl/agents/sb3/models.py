@@ -32,7 +32,17 @@ from prefrl.targets import call, locate
 
 logger = logging.getLogger(__name__)
 
-OWN_KEYS = ("_target_", "anneal", "anneal_entropy", "overlap", "standardise", "memory", "encoder", "policy_kwargs")
+OWN_KEYS = (
+    "_target_",
+    "anneal",
+    "anneal_entropy",
+    "overlap",
+    "standardise",
+    "memory",
+    "relabel_after",
+    "encoder",
+    "policy_kwargs",
+)
 _BYTES_PER_STEP = 64
 """What a rollout holds for each step besides the observation."""
 

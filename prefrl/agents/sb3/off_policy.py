@@ -17,6 +17,7 @@ from prefrl.agents.recorder import Recorder
 from prefrl.agents.reward_source import RewardSource, rewards_by_step
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import resume_play, updating
+from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.agents.sb3.replay import load_replay_state, relabel, replay_state
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.agents.sb3.units import standardise_by
@@ -28,9 +29,12 @@ from prefrl.errors import UsageError
 
 
 class OffPolicyAgent:
-    """Scores new steps as they enter the replay buffer, and all of them again when the model changes."""
+    """Scores new steps as they enter the replay buffer, and all of them again when the model changes.
 
-    def __init__(self, model: OffPolicyAlgorithm, recorder: Recorder, seed: int) -> None:
+    That waits until a share `relabel_after` of the buffer is new since the last time, which bounds its cost per step.
+    """
+
+    def __init__(self, model: OffPolicyAlgorithm, recorder: Recorder, seed: int, relabel_after: float = 0.0) -> None:
         self.model, self.policy = model, Sb3Policy(model)
         self._frequency = cast(TrainFreq, model.train_freq)
         self._buffer = cast(ReplayBuffer, model.replay_buffer)
@@ -52,6 +56,7 @@ class OffPolicyAgent:
         self._stream = GlobalStream(seed, model.device)
         self._callback: Any = None
         self._version: int | None = None
+        self._relabel_after, self._relabelled_at = relabel_after, 0
         self._owed_updates = 0
         self._sampling: Callable[[], AbstractContextManager[None]] = nullcontext
 
@@ -64,9 +69,10 @@ class OffPolicyAgent:
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         model, buffer, played = self.model, self._buffer, []
-        if reward.version != self._version:
+        due = model.num_timesteps - self._relabelled_at >= self._relabel_after * buffer.size() * model.n_envs
+        if self._version is None or (due and reward.version != self._version):
             relabel(model, reward)
-            self._version = reward.version
+            self._version, self._relabelled_at = reward.version, model.num_timesteps
         updates = model.gradient_steps if model.gradient_steps >= 0 else self.rollout_steps
         with self._stream.active(), updating(model.policy), self._sampling():
             if self._owed_updates:
@@ -85,6 +91,8 @@ class OffPolicyAgent:
 
     def favour_recent(self, share: float, steps: int) -> None:
         """From now on, draws `share` of each batch from the latest `steps` steps (Hu et al. 2024, QPA)."""
+        if isinstance(self.model, QLambda):
+            raise UsageError("agent=qlambda chooses its own steps to learn from. Set method.recent_share=0.")
         self._sampling = partial(internals.favouring_recent, self._buffer, share, math.ceil(steps / self.model.n_envs))
 
     def forget_reward(self, method: MethodSettings) -> None:
@@ -110,6 +118,7 @@ class OffPolicyAgent:
             "model": internals.model_state(self.model),
             "replay": replay_state(self._buffer),
             "version": self._version,
+            "relabelled_at": self._relabelled_at,
             "recorder": self._recorder.state_dict(),
             "seen": internals.last_observations(self.model),
             "payer": self._source.state_dict(),
@@ -120,6 +129,7 @@ class OffPolicyAgent:
         buffer, self._callback, self._version = self._buffer, internals.start_learning(self.model), state["version"]
         internals.load_model_state(self.model, state["model"])
         load_replay_state(buffer, state["replay"])
+        self._relabelled_at = state.get("relabelled_at", 0)
         seen, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
         internals.continue_from(self.model, seen)
         if not continued:  # The episodes under way count as cut off by a time limit.

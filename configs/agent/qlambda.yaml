@@ -1,0 +1,19 @@
+defaults: [custom, _self_]
+
+_target_: prefrl.agents.sb3.q_lambda.QLambda  # a dueling DQN that learns from λ-returns
+train_freq: 16  # steps of each environment between updates, and the length of the stretches that are replayed
+gradient_steps: 16  # updates each time
+buffer_size: 100_000
+relabel_after: 0.25  # the share of the replay buffer that must be new before a new reward model scores all of it again
+learning_starts: 1_000
+batch_size: 128
+learning_rate: 1.0e-3
+anneal: true
+gamma: 0.98
+trace_decay: 0.6  # λ: at 0 a return looks one step ahead, and at 1 to the end of its stretch
+target_update_interval: 128
+exploration_fraction: 0.2
+exploration_final_eps: 0.02
+policy_kwargs:
+  net_arch: [128, 128]
+  optimizer_kwargs: {fused: true}

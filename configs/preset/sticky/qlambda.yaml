@@ -1,0 +1,1 @@
+defaults: [/preset/atari/qlambda@_here_]
