@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -59,29 +60,43 @@ class OverlappedAgent(OnPolicyAgent):
         self._thread = ThreadPoolExecutor(1, "player", torch.set_num_threads, (1,)) if threads > 1 else None
         self._own_threads = max(1, threads // 2)
         self._ahead: Future[dict[str, Any]] | None = None
+        self._later: Future[dict[str, Any]] | None = None
+        self._sharing = ExitStack()
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
-        """Trains on half of the threads. The reward's fit gets them all, as the player is soon waiting by then."""
-        with torch_threads(self._own_threads):
-            return super().train(reward, steps, done, total)
+        """Leaves the player a further rollout to play during the reward's fit, whose weights are already known."""
+        self._share_threads()
+        played = super().train(reward, steps, done, total)
+        if done + steps < total:
+            self._later = self._start()
+        return played
 
     def close(self) -> None:
+        self._sharing.close()
         if self._thread:
             self._thread.shutdown()
 
     def state_dict(self) -> dict[str, Any]:
-        ahead = self._ahead.result() if self._ahead else None
-        return {**super().state_dict(), "ahead": ahead, "tally": capture(self.scoreboard), "rng": capture(self._rng)}
+        ahead, later = (x.result() if x else None for x in (self._ahead, self._later))
+        own = {"ahead": ahead, "later": later, "tally": capture(self.scoreboard), "rng": capture(self._rng)}
+        return {**super().state_dict(), **own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         restore(self.scoreboard, state["tally"])
         restore(self._rng, state["rng"])
-        self._ahead = _finished(state["ahead"]) if state["ahead"] else None
+        self._ahead, self._later = (_finished(x) if x else None for x in (state["ahead"], state.get("later")))
+        if self._later:
+            self._share_threads()
+
+    def _share_threads(self) -> None:
+        """Keeps torch to half of the threads from the first update on. The long first fit still has them all."""
+        if torch.get_num_threads() != self._own_threads:
+            self._sharing.enter_context(torch_threads(self._own_threads))
 
     def _rollout(self) -> dict[str, Any]:
         rollout = (self._ahead or self._start()).result()
-        self._ahead = self._start()
+        self._ahead, self._later = self._later or self._start(), None
         buffer = self.model.rollout_buffer
         buffer.reset()
         vars(buffer).update(rollout["columns"], pos=buffer.buffer_size, full=True)
@@ -108,8 +123,12 @@ class OverlappedAgent(OnPolicyAgent):
         buffer.advantages *= np.minimum(np.exp(buffer.log_probs - played), _MAX_WEIGHT)
 
     def _start(self) -> Future[dict[str, Any]]:
-        self._player.policy.load_state_dict(self.model.policy.state_dict())
-        return self._thread.submit(self._play) if self._thread else _finished(self._play())
+        weights = {name: weight.clone() for name, weight in self.model.policy.state_dict().items()}
+        return self._thread.submit(self._play_with, weights) if self._thread else _finished(self._play_with(weights))
+
+    def _play_with(self, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+        self._player.policy.load_state_dict(weights)
+        return self._play()
 
     def _play(self) -> dict[str, Any]:
         rollout = super()._play()
@@ -122,6 +141,7 @@ class OverlappedAgent(OnPolicyAgent):
             "scores": self._players_scoreboard.hand_over(),
         }
 
+    @torch.inference_mode()
     def _act(self, observations: Any) -> tuple[Tensor, Tensor, Tensor]:
         """Replaces the policy's `forward`, so as not to sample from torch's global stream while the learner uses it."""
         policy: Any = self._player.policy
