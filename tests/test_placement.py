@@ -60,10 +60,11 @@ def test_a_forgotten_move_is_caught(train, monkeypatch):
         ("pendulum", {}, {"reward.discount": 0.9, "queries": "disagreement"}),
         ("pendulum", {"agent": "sac"}, {**OFF_POLICY, "learner": "classic"}),
         ("cartpole", {"agent": "dqn"}, {**OFF_POLICY, "learner": "classic"}),
+        ("cartpole", {"agent": "qlambda"}, {**OFF_POLICY, "learner": "classic"}),
         ("recall", {"reward": "transformer"}, {"reward.network.importance": True}),
         ("pong", {}, {"fragment_length": 4, "reward.batch_pairs": 2}),
     ],
-    ids=["ppo and basis", "sac", "dqn", "transformer", "images"],
+    ids=["ppo and basis", "sac", "dqn", "qlambda", "transformer", "images"],
 )
 def test_agents_and_networks_train_and_resume(env, parts, config, train):
     for steps in (128, 256):

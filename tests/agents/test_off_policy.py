@@ -32,10 +32,11 @@ class Formula:
         return np.concatenate([self(x.observations[:-1], x.actions, x.observations[1:]) for x in trajectories])[None]
 
 
-def make_agent(algorithm, make, **settings):
+def make_agent(algorithm, make, relabel_after=0.0, **settings):
     envs = SyncVectorEnv([lambda: Standard(make(), True)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
     recorder = Recorder(envs, 0, has_reward=True)
-    return OffPolicyAgent(algorithm("MlpPolicy", recorder, train_freq=3, gradient_steps=0, **settings), recorder, 0)
+    model = algorithm("MlpPolicy", recorder, train_freq=3, gradient_steps=0, **settings)
+    return OffPolicyAgent(model, recorder, 0, relabel_after)
 
 
 @pytest.mark.parametrize("capacity", [1000, 50])
@@ -50,6 +51,16 @@ def test_after_a_refit_no_replayed_reward_is_stale(capacity, monkeypatch):
         assert batch.actions.abs().max() <= 1
         expected = reward(batch.observations, 2 * batch.actions, batch.next_observations)
         torch.testing.assert_close(batch.rewards[:, 0], expected, atol=1e-4, rtol=0)
+
+
+def test_relabelling_can_wait_until_a_share_of_the_buffer_is_new():
+    agent = make_agent(SAC, lambda: gym.make("Pendulum-v1"), relabel_after=0.4, buffer_size=60)
+    reward, oldest = Formula(), []
+    agent.collect(60)
+    for reward.version in (10, 20, 30, 40, 40):
+        agent.train(reward, 12, 0, 1000)
+        oldest.append(round(agent.model.replay_buffer.rewards.min() / 100))
+    assert oldest == [1, 1, 3, 3, 4]
 
 
 def test_relabelling_gives_a_sequence_model_its_history_and_no_more(monkeypatch):

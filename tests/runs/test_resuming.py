@@ -87,6 +87,7 @@ def labels_of(run_dir):
         ("pendulum", {"method": "christiano"}),
         (Pictures, {"env.kwargs.horizon": 7, "reward": "cnn", "reward.priority": 0.9}),
         (Pictures, {**SAC, "agent": "dqn", "env.kwargs.horizon": 7, "agent.buffer_size": 100}),
+        (Pictures, {**SAC, "agent": "qlambda", "env.kwargs.horizon": 7, "agent.relabel_after": 0.5}),
     ],
 )
 def test_stopped_and_resumed_equals_unbroken(env, config, train):

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import prefrl
+from prefrl.agents.recorder import Recorder
+from prefrl.agents.sb3.off_policy import OffPolicyAgent
+from prefrl.agents.sb3.q_lambda import QLambda, _shifted
+from prefrl.envs.standard import Standard
+from prefrl.errors import UsageError
+from prefrl.rewards.true import TrueReward
+from tests import toys
+
+SMALL = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_steps": 2, "agent.train_freq": 4}
+
+
+def filled(steps, terminates=False, **settings):
+    envs = [lambda: Standard(toys.Counter(5, terminates=terminates), True)] * 2
+    recorder = Recorder(SyncVectorEnv(envs, autoreset_mode=AutoresetMode.SAME_STEP), 0, has_reward=True)
+    model = QLambda("MlpPolicy", recorder, train_freq=8, gradient_steps=0, gamma=0.9, **settings)
+    OffPolicyAgent(model, recorder, 0).train(TrueReward(None), steps, 0, 1000)
+    return model
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+@pytest.mark.parametrize("decay", [0.0, 0.6, 1.0])
+def test_a_return_is_the_weighted_mean_of_the_n_step_returns_within_its_episode(decay, terminates):
+    model = filled(48, terminates, trace_decay=decay)
+    model.q_net_target = lambda counts: torch.cat([counts**2, -counts], 1)
+    rows, envs = model._stretches(64)
+    returns = model._returns(rows, envs)
+    for (step, stretch), row in np.ndenumerate(rows):
+        count = row % 5
+        ahead = np.arange(1, min(len(rows) - step, 5 - count) + 1)
+        values = (count + ahead) ** 2 * (count + ahead < 5 if terminates else 1)
+        n_step = (1 - 0.9**ahead) / 0.1 + 0.9**ahead * values
+        weights = decay ** (ahead - 1) * np.where(ahead < ahead[-1], 1 - decay, 1)
+        assert returns[step, stretch] == pytest.approx(weights @ n_step, rel=1e-5)
+
+
+@pytest.mark.parametrize("steps", [16, 32, 112])
+def test_stretches_cover_the_buffer_in_the_order_of_play(steps):
+    model = filled(steps, buffer_size=40)
+    buffer = model.replay_buffer
+    np.random.seed(0)
+    rows, envs = model._stretches(4000)
+    ages = (buffer.pos - 1 - rows) % buffer.buffer_size
+    assert (np.diff(ages, axis=0) == -1).all()
+    assert set(ages.ravel()) == set(range(buffer.size()))
+    assert sorted(envs[-1, :2]) == [0, 1] and not ages[-1, :2].any()
+
+
+def test_images_move_as_a_whole_and_nothing_else_does():
+    space = spaces.Dict(image=spaces.Box(0, 255, (2, 9, 11), np.uint8), table=spaces.Box(0, 1, (2, 9, 11)))
+    images, places = torch.zeros(20, 2, 9, 11, dtype=torch.uint8), set()
+    images[:, :, 4, 5] = 255
+    np.random.seed(0)
+    for _ in range(30):
+        moved = _shifted({"image": images, "table": images / 255}, space, 2)
+        assert torch.equal(moved["table"], images / 255)
+        assert torch.equal(moved["image"][:, 0], moved["image"][:, 1])
+        assert moved["image"].count_nonzero() == 40
+        places |= {tuple(x) for x in moved["image"].nonzero()[:, 2:].tolist()}
+    assert places == {(y, x) for y in range(2, 7) for x in range(3, 8)}
+
+
+def test_it_learns_from_comparisons(train):
+    config = {"fragment_length": 4, "eval.episodes": 10, "agent.gamma": 0.1, "agent.learning_starts": 0}
+    config |= {"agent.train_freq": 4, "agent.gradient_steps": 4, "agent.exploration_fraction": 1.0}
+    assert train(toys.Match, config, agent="qlambda", steps=1200, labels=120).summary["true_return"] > 18
+
+
+@pytest.mark.parametrize(
+    "observations",
+    [
+        spaces.Box(0, 255, (12, 14, 3), np.uint8),
+        spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(0, 255, (9, 9), np.uint8), c=spaces.Box(0, 1, ())),
+        spaces.MultiDiscrete([2, 3]),
+        spaces.Box(0, 1, ()),
+    ],
+)
+def test_any_observations_pretrain_train_and_load_back(observations, train):
+    config = {**SMALL, "method.pretrain": True, "method.reset_updates": 3, "agent.trace_decay": 0.3}
+    config["agent.max_shift"] = 10
+    result = train(lambda: toys.Noise(observations, spaces.Discrete(3)), config, agent="qlambda")
+    loaded = prefrl.load_agent(result.run_dir)
+    assert result.agent._n_updates > 0
+    assert toys.same_weights(loaded.policy, result.agent.policy)
+    assert (loaded.trace_decay, loaded.batch_size) == (0.3, 16)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"agent.n_steps": 3}, "trace_decay takes the place of n_steps"),
+        ({"agent.trace_decy": 0.5}, "trace_decay"),
+        ({"agent.trace_decay": 2}, "agent.trace_decay must be"),
+        ({"method.recent_share": 0.5}, "method.recent_share=0"),
+    ],
+)
+def test_settings_that_it_cannot_follow_are_refused(config, message, train):
+    with pytest.raises(UsageError, match=message):
+        train(toys.Match, config, agent="qlambda")
