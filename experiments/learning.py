@@ -52,6 +52,7 @@ def beside_true(task: str, teaching: str, seeds: int, first: int = 0) -> Study:
 
 
 PONG_1000 = "env=pong labels=1000 fragment_length=50 schedule.until=0.7 reward.updates_per_label=1.5"
+STICKY_PPO = "env=pong_sticky agent=ppo"
 WALKER_WALK = "env=dmc env.task=walker-walk"
 SHORT = "steps=51200 eval.episodes=16"
 SHORT_SAC = "steps=16000 eval.episodes=16"
@@ -59,7 +60,8 @@ SIMULATED = [name for name in options("teacher") if name not in ("human", "model
 PRESETS = {
     "pong": Study(["env=pong"], range(13, 15)),
     "pong_mistake": Study(["env=pong teacher=mistake"], range(13, 15)),
-    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(3), "env=pong_sticky reward=true", 1),
+    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(4, 7)),
+    "pong_sticky_ppo": Study([f"{STICKY_PPO} teacher=mistake"], range(3), f"{STICKY_PPO} reward=true", 1),
     "pong_1000": Study([PONG_1000], range(3, 6)),
     **{game: beside_true(f"env={game} steps=409600", "labels=3000", 2) for game in ("breakout", "spaceinvaders")},
     **{game: beside_true(f"env={game} steps=819200", "labels=3000", 2, first=2) for game in ("seaquest", "qbert")},

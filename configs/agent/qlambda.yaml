@@ -11,7 +11,6 @@ learning_rate: 1.0e-3
 anneal: true
 gamma: 0.98
 trace_decay: 0.6  # λ: at 0 a return looks one step ahead, and at 1 to the end of its stretch
-max_shift: 0  # pixels by which images move at random in the updates
 target_update_interval: 128
 exploration_fraction: 0.2
 exploration_final_eps: 0.02

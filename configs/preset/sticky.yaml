@@ -3,6 +3,7 @@
 defaults:
   - atari
   - _self_
+  - override /agent: qlambda
 
 eval:
   episodes: 20

@@ -111,7 +111,6 @@ class Sb3Settings(Sparse):
     gamma: f.Share | None = None
     gae_lambda: f.Share | None = None
     trace_decay: f.Share | None = None
-    max_shift: Annotated[int, f.whole(0, 1_024)] | None = None
     tau: f.Share | None = None
     clip_range: f.Positive | None = None
     max_grad_norm: f.Positive | None = None

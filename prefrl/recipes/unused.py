@@ -101,11 +101,7 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
         "eval.max_steps teacher.cameras teacher.replay teacher.frames teacher.frame_size",
         "the task is text",
     )
-    yield (
-        not has_image(setup.signature.observation_space),
-        " ".join([*_pixels("agent"), "agent.max_shift"]),
-        "there are no images",
-    )
+    yield not has_image(setup.signature.observation_space), " ".join(_pixels("agent")), "there are no images"
 
 
 def _learning(own: RunSettings, signature: Signature, reward: RewardModel) -> Iterator[Rule]:

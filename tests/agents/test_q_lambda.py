@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import prefrl
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3.off_policy import OffPolicyAgent
-from prefrl.agents.sb3.q_lambda import QLambda, _shifted
+from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.envs.standard import Standard
 from prefrl.errors import UsageError
 from prefrl.rewards.true import TrueReward
@@ -52,20 +52,6 @@ def test_stretches_cover_the_buffer_in_the_order_of_play(steps):
     assert sorted(envs[-1, :2]) == [0, 1] and not ages[-1, :2].any()
 
 
-def test_images_move_as_a_whole_and_nothing_else_does():
-    space = spaces.Dict(image=spaces.Box(0, 255, (2, 9, 11), np.uint8), table=spaces.Box(0, 1, (2, 9, 11)))
-    images, places = torch.zeros(20, 2, 9, 11, dtype=torch.uint8), set()
-    images[:, :, 4, 5] = 255
-    np.random.seed(0)
-    for _ in range(30):
-        moved = _shifted({"image": images, "table": images / 255}, space, 2)
-        assert torch.equal(moved["table"], images / 255)
-        assert torch.equal(moved["image"][:, 0], moved["image"][:, 1])
-        assert moved["image"].count_nonzero() == 40
-        places |= {tuple(x) for x in moved["image"].nonzero()[:, 2:].tolist()}
-    assert places == {(y, x) for y in range(2, 7) for x in range(3, 8)}
-
-
 def test_it_learns_from_comparisons(train):
     config = {"fragment_length": 4, "eval.episodes": 10, "agent.gamma": 0.1, "agent.learning_starts": 0}
     config |= {"agent.train_freq": 4, "agent.gradient_steps": 4, "agent.exploration_fraction": 1.0}
@@ -83,7 +69,6 @@ def test_it_learns_from_comparisons(train):
 )
 def test_any_observations_pretrain_train_and_load_back(observations, train):
     config = {**SMALL, "method.pretrain": True, "method.reset_updates": 3, "agent.trace_decay": 0.3}
-    config["agent.max_shift"] = 10
     result = train(lambda: toys.Noise(observations, spaces.Discrete(3)), config, agent="qlambda")
     loaded = prefrl.load_agent(result.run_dir)
     assert result.agent._n_updates > 0

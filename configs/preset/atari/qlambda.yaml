@@ -1,11 +1,11 @@
+# Tuned on Pong with sticky actions.
 train_freq: 32
 gradient_steps: 32
 buffer_size: 200_000
 learning_starts: 8_000
 learning_rate: 5.0e-4
-gamma: 0.98
-trace_decay: 0.7
-max_shift: 1
+gamma: 0.99
+trace_decay: 0.75
 target_update_interval: 1_024
 exploration_fraction: 0.06
 exploration_final_eps: 0.01

@@ -19,8 +19,6 @@ from prefrl.formats.signature import is_image
 
 _SCORED_STEPS = 256
 """How many steps the target network takes in one pass."""
-_SHIFTS = 8
-"""How many parts of a batch get a shift of their own."""
 
 
 class DuelingNetwork(QNetwork):
@@ -54,8 +52,7 @@ class DuelingPolicy(DQNPolicy):
 class QLambda(DQN):
     """Each round of updates passes once over the latest `train_freq` steps, and over older stretches of that length.
 
-    `trace_decay` is the λ of Peng and Williams (1996). In the updates, images move by up to `max_shift` pixels each way
-    (Kostrikov et al. 2021).
+    `trace_decay` is the λ of Peng and Williams (1996).
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -63,20 +60,15 @@ class QLambda(DQN):
         "MultiInputPolicy": DuelingPolicy,
     }
 
-    def __init__(
-        self, policy: Any, env: Any, *args: Any, trace_decay: float = 0.6, max_shift: int = 0, **settings: Any
-    ) -> None:
+    def __init__(self, policy: Any, env: Any, *args: Any, trace_decay: float = 0.6, **settings: Any) -> None:
         if settings.get("n_steps", 1) != 1:
             raise ValueError("trace_decay takes the place of n_steps.")
-        self.trace_decay, self.max_shift = trace_decay, max_shift
+        self.trace_decay = trace_decay
         super().__init__(policy, env, *args, **settings)
 
     # Settings are checked, and saved with an agent, by the names in the signature.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            *inspect.signature(DQN.__init__).parameters.values(),
-            *(x for x in inspect.signature(__init__).parameters.values() if x.kind is x.KEYWORD_ONLY),
-        ]
+        [*inspect.signature(DQN.__init__).parameters.values(), inspect.signature(__init__).parameters["trace_decay"]]
     )
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
@@ -90,8 +82,7 @@ class QLambda(DQN):
         for batch in np.random.permutation(len(rows))[:count].reshape(gradient_steps, batch_size):
             steps = rows[batch], envs[batch]
             actions = torch.as_tensor(buffer.actions[steps], device=self.device).long()
-            seen = self._read(buffer.observations, *steps)
-            values = self.q_net(_shifted(seen, self.observation_space, self.max_shift)).gather(1, actions)[:, 0]
+            values = self.q_net(self._read(buffer.observations, *steps)).gather(1, actions)[:, 0]
             optimizer.zero_grad()
             nn.functional.mse_loss(values, returns[batch]).backward()
             nn.utils.clip_grad_norm_(self.q_net.parameters(), self.max_grad_norm)
@@ -128,17 +119,3 @@ class QLambda(DQN):
         if isinstance(column, dict):
             return {key: self._read(part, rows, envs) for key, part in column.items()}
         return torch.as_tensor(column[rows, envs], device=self.device)
-
-
-def _shifted(batch: Any, space: Any, most: int) -> Any:
-    """Moves the images among a batch of observations. The margin that one leaves keeps its pixels."""
-    if isinstance(batch, dict):
-        return {key: _shifted(part, space[key], most) for key, part in batch.items()}
-    if not (most and is_image(space)):
-        return batch
-    moved, sizes = batch.clone(), np.array(batch.shape[-2:])
-    for source, target in zip(batch.chunk(_SHIFTS), moved.chunk(_SHIFTS), strict=True):
-        shift = np.random.randint(-most, most + 1, size=2).clip(-sizes, sizes)
-        to, of = ([slice(max(x, 0), n + min(x, 0)) for x, n in zip(own, sizes, strict=True)] for own in (shift, -shift))
-        target[..., to[0], to[1]] = source[..., of[0], of[1]]
-    return moved
