@@ -69,7 +69,10 @@ def without(config: Mapping[str, Any], keys: Iterable[str], prefix: str = "") ->
 
 def unknown_key(key: str, config: Mapping[str, Any], advice: str = "") -> UsageError:
     known = [name for name in _dotted_keys(config) if not within(name, [key])]
-    moved = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    section, dot, last = key.rpartition(".")
+    moved = [name for name in known if name.rpartition(".")[2] == last]
+    if dot:  # A shared section alone would make any two keys look alike.
+        known = [x for x in known if not within(x, [section]) or suggestion(last, [x.removeprefix(f"{section}.")])]
     hint = f" Did you mean '{' or '.join(moved)}'?" if moved else suggestion(key, [*known, *GROUPS])
     return UsageError(f"There is no setting '{key}'.{hint}{advice}")
 

@@ -53,6 +53,8 @@ def test_every_method_teacher_and_selector_completes_a_short_run(choice, cli):
         ("env=cartpole +lables=5", "no setting 'lables'. Did you mean 'labels'?"),
         ("env=cartpole max_pairs=5", "Did you mean 'dataset.max_pairs'?"),
         ("env=cartpole agent.gama=0.9", "Did you mean 'agent.gamma'?"),
+        ("env=pong env.action_repeat=2", "no setting 'env.action_repeat'. To pass"),
+        ("env=cartpole reward.network.colour=2", "no setting 'reward.network.colour'. To pass"),
         ("env=cartpole rewrad=mlp", "Did you mean 'reward'?"),
         ("env=pnog", "Did you mean 'pong'?"),
         ("env=atari env.game=brekout", "Did you mean 'breakout'?"),
