@@ -65,6 +65,7 @@ PRESETS = {
     "pong_1000": Study([PONG_1000], range(3, 6)),
     **{game: beside_true(f"env={game} steps=409600", "labels=3000", 2) for game in ("breakout", "spaceinvaders")},
     **{game: beside_true(f"env={game} steps=819200", "labels=3000", 2, first=2) for game in ("seaquest", "qbert")},
+    "spaceinvaders_qlambda": beside_true("env=spaceinvaders agent=qlambda steps=819200", "labels=3000", 2, first=4),
     **{
         game: beside_true(f"env={game} steps=204800 eval.episodes=20", "labels=3000", 1)
         for game in ("beamrider", "enduro")
