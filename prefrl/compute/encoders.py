@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
 
 from prefrl.compute.hardware import CPU, Hardware
-from prefrl.compute.patches import Conv, sparse_convs
+from prefrl.compute.patches import Conv, SparseConvs
 from prefrl.formats.signature import is_image
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -36,6 +36,7 @@ class Pixels(Narrowing):
 
     rows: Tensor
     columns: Tensor
+    _held: tuple[list[Conv], SparseConvs | None] | None = None
 
     def __init__(
         self,
@@ -70,18 +71,27 @@ class Pixels(Narrowing):
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
-        convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in self.convs]
-        convs[0] = convs[0]._replace(weight=self._filters())
+        convs, sparse = self._held or self._layers()
         images, maps = images.reshape(-1, *self.shape), None
-        # It sums in another order, so only encoders with `motion` use it: runs from before that key repeat exactly.
-        if self.motion and len(convs) > 1 and images.device == CPU.device and images.dtype == torch.uint8:
-            maps = sparse_convs(images, *convs[:2])
+        if sparse and images.device == CPU.device and images.dtype == torch.uint8:
+            maps = sparse(images)
         maps, rest = (_channels_last(images, dtype), convs) if maps is None else (maps.to(dtype), convs[2:])
         for weight, bias, stride in rest:
             maps = conv2d(maps, weight.to(dtype), bias.to(dtype), stride).relu_()
         # In this order, flattening channels-last maps copies nothing.
         flat, (layer, norm, activation) = maps.permute(0, 2, 3, 1).flatten(1), self.dense
         return activation(norm(linear(flat, layer.weight.to(dtype), layer.bias.to(dtype)).float()))
+
+    @torch.no_grad()
+    def hold_weights(self) -> None:
+        """Prepares the layers once, for a copy that only acts. Call it again whenever the weights change."""
+        self._held = self._layers()
+
+    def _layers(self) -> tuple[list[Conv], SparseConvs | None]:
+        convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in self.convs]
+        convs[0] = convs[0]._replace(weight=self._filters())
+        # It sums in another order, so only encoders with `motion` use it: runs from before that key repeat exactly.
+        return convs, SparseConvs(*convs[:2]) if self.motion and len(convs) > 1 else None
 
     def _filters(self) -> Tensor:
         """The first layer's weights are far fewer than the pixels, so they take all that is done to those."""

@@ -1,7 +1,7 @@
 """Convolutions that skip the black parts of their images, as most of a game's screen is without its background."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,31 +20,43 @@ class Conv(NamedTuple):
     stride: int
 
 
-def sparse_convs(images: Tensor, first: Conv, second: Conv) -> Tensor | None:
-    """Returns two convolutions of bytes on the CPU, each with its ReLU, or None if too little of the images is black.
+class SparseConvs:
+    """Two convolutions of bytes on the CPU, each with its ReLU. Their weights must not change between calls.
 
     The first gives all black patches one value. So the second is a constant, plus a term for each other patch.
     """
-    planes, kernel = images.contiguous().numpy(), first.weight.shape[2:]
-    lit = _lit(planes, kernel, first.stride)
-    if np.count_nonzero(lit) > (MOST_LIT_FOR_GRADIENTS if torch.is_grad_enabled() else MOST_LIT) * lit.size:
-        return None
-    layout = _layout(lit.shape[1:], second.weight.shape[2:], second.stride)
-    place, image = np.nonzero(lit[:, layout.rows, layout.columns].T)
-    every = sliding_window_view(planes, kernel, (2, 3))[:, :, :: first.stride, :: first.stride]
-    # With each row of a patch as one item, the copy takes a step per row, and not per pixel.
-    patches = every.view(f"V{kernel[1]}")[image, :, layout.rows[place], layout.columns[place]]
-    weight, black = first.weight.flatten(1), first.bias.relu()
-    inputs = torch.from_numpy(patches.view(np.uint8).astype(np.float32)).reshape(len(place), weight.shape[1])
-    changes = linear(inputs, weight, first.bias).relu_() - black
 
-    counts = np.bincount(layout.phases[place], minlength=second.stride**2).tolist()
-    terms = torch.cat([own @ taps for own, taps in zip(changes.split(counts), _by_phase(second), strict=True)])
-    filters, cells = len(second.bias), layout.shape[0] * layout.shape[1]
-    targets = torch.from_numpy((layout.targets[place] + image[:, None] * (cells + 1)).ravel())
-    sums = terms.new_zeros(len(planes) * (cells + 1), filters).index_add_(0, targets, terms.view(-1, filters))
-    maps = sums.view(-1, cells + 1, filters)[:, :cells] + linear(black, second.weight.sum((2, 3)), second.bias)
-    return maps.relu_().view(-1, *layout.shape, filters).permute(0, 3, 1, 2)
+    def __init__(self, first: Conv, second: Conv) -> None:
+        self._first, self._second = first, second
+
+    def __call__(self, images: Tensor) -> Tensor | None:
+        """Returns None if too little of the images is black."""
+        first, second = self._first, self._second
+        planes, kernel = images.contiguous().numpy(), first.weight.shape[2:]
+        lit = _lit(planes, kernel, first.stride)
+        if np.count_nonzero(lit) > (MOST_LIT_FOR_GRADIENTS if torch.is_grad_enabled() else MOST_LIT) * lit.size:
+            return None
+        layout = _layout(lit.shape[1:], second.weight.shape[2:], second.stride)
+        place, image = np.nonzero(lit[:, layout.rows, layout.columns].T)
+        every = sliding_window_view(planes, kernel, (2, 3))[:, :, :: first.stride, :: first.stride]
+        # With each row of a patch as one item, the copy takes a step per row, and not per pixel.
+        patches = every.view(f"V{kernel[1]}")[image, :, layout.rows[place], layout.columns[place]]
+        weight, black, by_phase, constant = self._weights
+        inputs = torch.from_numpy(patches.view(np.uint8).astype(np.float32)).reshape(len(place), weight.shape[1])
+        changes = linear(inputs, weight, first.bias).relu_() - black
+
+        counts = np.bincount(layout.phases[place], minlength=second.stride**2).tolist()
+        terms = torch.cat([own @ taps for own, taps in zip(changes.split(counts), by_phase, strict=True)])
+        filters, cells = len(second.bias), layout.shape[0] * layout.shape[1]
+        targets = torch.from_numpy((layout.targets[place] + image[:, None] * (cells + 1)).ravel())
+        sums = terms.new_zeros(len(planes) * (cells + 1), filters).index_add_(0, targets, terms.view(-1, filters))
+        maps = sums.view(-1, cells + 1, filters)[:, :cells] + constant
+        return maps.relu_().view(-1, *layout.shape, filters).permute(0, 3, 1, 2)
+
+    @cached_property
+    def _weights(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        first, second, black = self._first, self._second, self._first.bias.relu()
+        return first.weight.flatten(1), black, _by_phase(second), linear(black, second.weight.sum((2, 3)), second.bias)
 
 
 def _lit(planes: np.ndarray, kernel: Sequence[int], stride: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from prefrl.compute.hardware import patient_threads
 from prefrl.config.parts import AtariSettings
 from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, score_mask
@@ -109,15 +110,17 @@ class AtariTask(ControlTask):
             **self.settings.kwargs,
             **options,
         }
-        return AtariVectorEnv(
-            self.rom,
-            num_envs,
-            num_threads=min(self.threads, num_envs),
-            stack_num=1,
-            reward_clipping=False,
-            autoreset_mode=AutoresetMode.SAME_STEP,
-            **settings,
-        )
+        # Otherwise the first to wake takes the core from the thread that hands out the actions, and the rest wait.
+        with patient_threads():
+            return AtariVectorEnv(
+                self.rom,
+                num_envs,
+                num_threads=min(self.threads, num_envs),
+                stack_num=1,
+                reward_clipping=False,
+                autoreset_mode=AutoresetMode.SAME_STEP,
+                **settings,
+            )
 
     @cached_property
     def background(self) -> np.ndarray:

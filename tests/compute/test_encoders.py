@@ -4,7 +4,7 @@ from torch.nn.functional import relu
 
 from prefrl.compute.encoders import Pixels, asinh, place
 from prefrl.compute.hardware import CPU, Hardware
-from prefrl.compute.patches import Conv, sparse_convs
+from prefrl.compute.patches import Conv, SparseConvs
 
 
 @pytest.mark.parametrize("channels", [1, 4, 6])
@@ -36,7 +36,7 @@ def test_skipping_black_patches_changes_no_output_and_no_gradient(lit, first, ot
     images[3:] *= lit > 0.1
     convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in encoder.convs]
     if others:
-        assert (sparse_convs(images, *convs[:2]) is None) == (lit > 0.1)
+        assert (SparseConvs(*convs[:2])(images) is None) == (lit > 0.1)
     results = []
     for given in (images, images.float()):
         outputs = encoder(given)
@@ -44,6 +44,18 @@ def test_skipping_black_patches_changes_no_output_and_no_gradient(lit, first, ot
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
     with torch.no_grad():
         torch.testing.assert_close(encoder(images), results[1][0], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("lit", [0.002, 0.5])
+@torch.no_grad()
+def test_held_weights_give_the_same_outputs_and_can_be_renewed(lit):
+    torch.manual_seed(0)
+    images = (torch.randint(256, (9, 3, 14, 23)) * (torch.rand(9, 3, 14, 23) < lit)).byte()
+    held, *others = (Pixels((3, 14, 23), [[5, 6, 4], [6, 2, 2]], 8, 8.0, False, 0.9, 1.0) for _ in range(3))
+    for other in others:
+        held.load_state_dict(other.state_dict())
+        held.hold_weights()
+        assert all(held(batch).equal(other(batch)) for batch in images.split(3))
 
 
 def test_motion_hides_what_stands_still_unless_there_is_one_frame():

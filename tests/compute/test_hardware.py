@@ -1,10 +1,12 @@
 import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from prefrl import UsageError, hardware
-from prefrl.compute.hardware import available_cpus, choose_hardware
+from prefrl.compute.hardware import available_cpus, choose_hardware, patient_threads
 
 
 @pytest.mark.parametrize(
@@ -24,6 +26,26 @@ def test_threads_follow_affinity_and_quotas(files, expected, tmp_path, monkeypat
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_cpus(tmp_path, tmp_path / "own") == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the policy.")
+def test_patient_threads_leave_their_maker_as_it_was():
+    before = os.sched_getscheduler(0)
+    with pytest.raises(KeyError), patient_threads(), ThreadPoolExecutor(1) as pool:
+        makers, made = os.sched_getscheduler(0), pool.submit(os.sched_getscheduler, 0).result()
+        raise KeyError
+    assert made == makers and os.sched_getscheduler(0) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the policy.")
+@pytest.mark.parametrize(("own", "expected"), [("OTHER", ["BATCH", "OTHER"]), ("IDLE", [])])
+def test_patient_threads_keep_a_policy_that_the_user_chose(own, expected, monkeypatch):
+    asked = []
+    monkeypatch.setattr(os, "sched_getscheduler", lambda _: getattr(os, f"SCHED_{own}"))
+    monkeypatch.setattr(os, "sched_setscheduler", lambda _, policy, __: asked.append(policy))
+    with patient_threads():
+        pass
+    assert asked == [getattr(os, f"SCHED_{name}") for name in expected]
 
 
 def test_bfloat16_is_never_emulated(monkeypatch):

@@ -20,6 +20,7 @@ from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import take_bytes, updating
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
+from prefrl.compute.encoders import Pixels
 from prefrl.compute.hardware import torch_threads
 from prefrl.core import RewardModel, Trajectory
 from prefrl.envs.watch import Scoreboard
@@ -128,6 +129,9 @@ class OverlappedAgent(OnPolicyAgent):
 
     def _play_with(self, weights: Mapping[str, Tensor]) -> dict[str, Any]:
         self._player.policy.load_state_dict(weights)
+        for part in self._player.policy.modules():
+            if isinstance(part, Pixels):
+                part.hold_weights()
         return self._play()
 
     def _play(self) -> dict[str, Any]:
