@@ -31,9 +31,16 @@ ELSEWHERE = {
 
 @pytest.mark.parametrize("env", sorted({*options("env")} - ELSEWHERE))
 def test_every_preset_completes_a_short_run(env, cli):
-    status, _, errors = cli(f"train env={env} steps=128 labels=4 eval.max_steps=10 run_dir=run", tiny=True)
+    agent = "agent=ppo" if env == "pong_sticky" else ""  # The tiny settings are those of PPO.
+    status, _, errors = cli(f"train env={env} {agent} steps=128 labels=4 eval.max_steps=10 run_dir=run", tiny=True)
     assert (status, errors) == (0, "")
     assert summary("run")["labels"] == 4
+
+
+def test_sticky_pong_completes_a_short_run_with_its_own_agent(cli):
+    small = "env.num_envs=2 agent.buffer_size=256 agent.learning_starts=32 agent.gradient_steps=2 eval.episodes=2"
+    status, _, errors = cli(f"train env=pong_sticky {small} steps=128 labels=4 eval.max_steps=10 run_dir=run")
+    assert (status, errors, summary("run")["labels"]) == (0, "", 4)
 
 
 @pytest.mark.parametrize(
