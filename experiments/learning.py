@@ -60,12 +60,12 @@ SIMULATED = [name for name in options("teacher") if name not in ("human", "model
 PRESETS = {
     "pong": Study(["env=pong"], range(13, 15)),
     "pong_mistake": Study(["env=pong teacher=mistake"], range(13, 15)),
-    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(4, 7)),
+    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(7, 10)),
     "pong_sticky_ppo": Study([f"{STICKY_PPO} teacher=mistake"], range(3), f"{STICKY_PPO} reward=true", 1),
     "pong_1000": Study([PONG_1000], range(3, 6)),
     **{game: beside_true(f"env={game} steps=409600", "labels=3000", 2) for game in ("breakout", "spaceinvaders")},
     **{game: beside_true(f"env={game} steps=819200", "labels=3000", 2, first=2) for game in ("seaquest", "qbert")},
-    "spaceinvaders_qlambda": beside_true("env=spaceinvaders agent=qlambda steps=819200", "labels=3000", 2, first=4),
+    "spaceinvaders_qlambda": beside_true("env=spaceinvaders agent=qlambda steps=819200", "labels=3000", 2, first=6),
     **{
         game: beside_true(f"env={game} steps=204800 eval.episodes=20", "labels=3000", 1)
         for game in ("beamrider", "enduro")

@@ -11,6 +11,7 @@ learning_rate: 1.0e-3
 anneal: true
 gamma: 0.98
 trace_decay: 0.6  # λ: at 0 a return looks one step ahead, and at 1 to the end of its stretch
+action_gap: 0.0  # from 0 to under 1: sets the values of worse actions further below the best one, so that noise misleads less
 target_update_interval: 128
 exploration_fraction: 0.2
 exploration_final_eps: 0.02

@@ -111,6 +111,7 @@ class Sb3Settings(Sparse):
     gamma: f.Share | None = None
     gae_lambda: f.Share | None = None
     trace_decay: f.Share | None = None
+    action_gap: f.BelowOne | None = None
     tau: f.Share | None = None
     clip_range: f.Positive | None = None
     max_grad_norm: f.Positive | None = None

@@ -40,6 +40,18 @@ def test_a_return_is_the_weighted_mean_of_the_n_step_returns_within_its_episode(
         assert returns[step, stretch] == pytest.approx(weights @ n_step, rel=1e-5)
 
 
+@pytest.mark.parametrize("terminates", [False, True])
+def test_the_action_gap_lowers_only_the_own_return_of_a_worse_action(terminates):
+    model = filled(48, terminates)
+    model.q_net_target = lambda counts: torch.cat([counts**2 + 1, -counts], 1)
+    rows, envs = model._stretches(64)
+    plain = model._returns(rows, envs)
+    model.action_gap = 0.25
+    worse, counts = model.replay_buffer.actions[rows, envs][..., 0] == 1, rows % 5
+    assert worse.any() and not worse.all()
+    assert plain - model._returns(rows, envs) == pytest.approx(0.25 * worse * (counts**2 + 1 + counts), abs=1e-5)
+
+
 @pytest.mark.parametrize("steps", [16, 32, 112])
 def test_stretches_cover_the_buffer_in_the_order_of_play(steps):
     model = filled(steps, buffer_size=40)
@@ -69,11 +81,12 @@ def test_it_learns_from_comparisons(train):
 )
 def test_any_observations_pretrain_train_and_load_back(observations, train):
     config = {**SMALL, "method.pretrain": True, "method.reset_updates": 3, "agent.trace_decay": 0.3}
+    config["agent.action_gap"] = 0.5
     result = train(lambda: toys.Noise(observations, spaces.Discrete(3)), config, agent="qlambda")
     loaded = prefrl.load_agent(result.run_dir)
     assert result.agent._n_updates > 0
     assert toys.same_weights(loaded.policy, result.agent.policy)
-    assert (loaded.trace_decay, loaded.batch_size) == (0.3, 16)
+    assert (loaded.trace_decay, loaded.action_gap, loaded.batch_size) == (0.3, 0.5, 16)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +95,7 @@ def test_any_observations_pretrain_train_and_load_back(observations, train):
         ({"agent.n_steps": 3}, "trace_decay takes the place of n_steps"),
         ({"agent.trace_decy": 0.5}, "trace_decay"),
         ({"agent.trace_decay": 2}, "agent.trace_decay must be"),
+        ({"agent.action_gap": 1}, "agent.action_gap must be"),
         ({"method.recent_share": 0.5}, "method.recent_share=0"),
     ],
 )

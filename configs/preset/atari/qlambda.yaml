@@ -6,6 +6,7 @@ learning_starts: 8_000
 learning_rate: 5.0e-4
 gamma: 0.99
 trace_decay: 0.75
+action_gap: 0.5
 target_update_interval: 1_024
 exploration_fraction: 0.06
 exploration_final_eps: 0.01

@@ -52,7 +52,8 @@ class DuelingPolicy(DQNPolicy):
 class QLambda(DQN):
     """Each round of updates passes once over the latest `train_freq` steps, and over older stretches of that length.
 
-    `trace_decay` is the λ of Peng and Williams (1996).
+    `trace_decay` is the λ of Peng and Williams (1996). `action_gap` turns on advantage learning (Bellemare et al.
+    2016): an action's return is lowered by that share of what the action is thought to lose beside the best one.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -60,15 +61,20 @@ class QLambda(DQN):
         "MultiInputPolicy": DuelingPolicy,
     }
 
-    def __init__(self, policy: Any, env: Any, *args: Any, trace_decay: float = 0.6, **settings: Any) -> None:
+    def __init__(
+        self, policy: Any, env: Any, *args: Any, trace_decay: float = 0.6, action_gap: float = 0.0, **settings: Any
+    ) -> None:
         if settings.get("n_steps", 1) != 1:
             raise ValueError("trace_decay takes the place of n_steps.")
-        self.trace_decay = trace_decay
+        self.trace_decay, self.action_gap = trace_decay, action_gap
         super().__init__(policy, env, *args, **settings)
 
     # Settings are checked, and saved with an agent, by the names in the signature.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [*inspect.signature(DQN.__init__).parameters.values(), inspect.signature(__init__).parameters["trace_decay"]]
+        [
+            *inspect.signature(DQN.__init__).parameters.values(),
+            *(x for x in inspect.signature(__init__).parameters.values() if x.kind is x.KEYWORD_ONLY),
+        ]
     )
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
@@ -105,15 +111,26 @@ class QLambda(DQN):
     @torch.inference_mode()
     def _returns(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
         buffer: Any = self.replay_buffer
-        cuts = range(_SCORED_STEPS, rows.size, _SCORED_STEPS)
-        passes = zip(np.split(rows.ravel(), cuts), np.split(envs.ravel(), cuts), strict=True)
-        values = torch.cat([self.q_net_target(self._read(buffer.next_observations, *x)).amax(1) for x in passes])
-        after, ends = values.numpy(force=True).reshape(rows.shape), buffer.dones[rows, envs]
-        after = after * (1 - ends * (1 - buffer.timeouts[rows, envs]))
+        following, ends = self._values(buffer.next_observations, rows, envs), buffer.dones[rows, envs]
+        after = following.max(-1) * (1 - ends * (1 - buffer.timeouts[rows, envs]))
         returns, traces = buffer.rewards[rows, envs] + self.gamma * after, self.gamma * self.trace_decay * (1 - ends)
         for step in reversed(range(len(rows) - 1)):
             returns[step] += traces[step] * (returns[step + 1] - after[step])
+        if self.action_gap:
+            # Most steps start where the one before them ended, which has just been scored.
+            values, first = np.roll(following, 1, 0), np.roll(ends, 1, 0).astype(bool)
+            first[0] = True
+            values[first] = self._values(buffer.observations, rows[first], envs[first])
+            taken = np.take_along_axis(values, buffer.actions[rows, envs].astype(np.int64), -1)[..., 0]
+            returns -= self.action_gap * (values.max(-1) - taken)
         return returns
+
+    def _values(self, column: Any, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """Returns the target network's value of each action, along a new last axis."""
+        cuts = range(_SCORED_STEPS, rows.size, _SCORED_STEPS)
+        passes = zip(np.split(rows.ravel(), cuts), np.split(envs.ravel(), cuts), strict=True)
+        values = torch.cat([self.q_net_target(self._read(column, *steps)) for steps in passes])
+        return values.numpy(force=True).reshape(*rows.shape, -1)
 
     def _read(self, column: Any, rows: np.ndarray, envs: np.ndarray) -> Any:
         if isinstance(column, dict):
