@@ -60,7 +60,7 @@ SIMULATED = [name for name in options("teacher") if name not in ("human", "model
 PRESETS = {
     "pong": Study(["env=pong"], range(13, 15)),
     "pong_mistake": Study(["env=pong teacher=mistake"], range(13, 15)),
-    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(7, 10)),
+    "pong_sticky": Study(["env=pong_sticky teacher=mistake"], range(10, 13), "env=pong_sticky reward=true", 1),
     "pong_sticky_ppo": Study([f"{STICKY_PPO} teacher=mistake"], range(3), f"{STICKY_PPO} reward=true", 1),
     "pong_1000": Study([PONG_1000], range(3, 6)),
     **{game: beside_true(f"env={game} steps=409600", "labels=3000", 2) for game in ("breakout", "spaceinvaders")},
