@@ -11,6 +11,6 @@ lora:
   targets: null  # names of layers, such as [q_proj, v_proj]; null is every linear layer of the blocks
 gradient_checkpointing: false  # compute each block again in the backward pass, to save memory
 kl_penalty: 0.1  # per nat by which a conversation has left the starting model
-kl_target: 5.0  # nats per conversation, above which the penalty rises; null keeps it fixed
+kl_target: 5.0  # nats per conversation, above which the penalty grows with the excess; null keeps it fixed
 top_p: 1.0  # this and the next change the sampling but not the gradient, which they bias
 repetition_penalty: 0.0  # subtracted from the logits of the tokens that have occurred

@@ -1,7 +1,6 @@
 """Leave-one-out REINFORCE with a KL penalty to the starting model (Ahmadian et al. 2024)."""
 
 import copy
-import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,15 +24,25 @@ from prefrl.text.samplers import RepetitionPenalty, TopP
 
 _RECENT = 128
 """The number of conversations over which the metrics are means."""
-_MAX_PENALTY = 1e4
-_KL_GAIN = 0.5
-"""The logarithm of the penalty moves by at most this per update. Runs have too few updates for less."""
+_KL_GAIN = 4.0
+"""Once the KL is over its target by the inverse of this share, it weighs as much in an update as the reward does."""
 
 
 def leave_one_out(returns: np.ndarray) -> np.ndarray:
     """Returns each of the (prompts, forks) returns minus the mean of the other forks of its prompt."""
     forks = returns.shape[1]
     return (returns - returns.mean(axis=1, keepdims=True)) * forks / (forks - 1)
+
+
+def excess_penalty(rewards: np.ndarray, kls: np.ndarray, target: float) -> float:
+    """Returns what a KL over its target adds to the penalty per nat, from one batch of (prompts, forks).
+
+    It is proportional to the excess and has no memory. A penalty that adds up the excess goes on rising while the
+    policy turns, and then takes it far back. Its unit is the spread of the rewards, so it suits any scale of them.
+    """
+    spread = leave_one_out(kls).std()
+    excess = max(kls.mean() / target - 1, 0)
+    return float(_KL_GAIN * excess * leave_one_out(rewards).std() / spread) if spread else 0.0
 
 
 class TextAgent(Agent, Protocol):
@@ -102,16 +111,15 @@ class Rloo(Stateful):
             episodes, pieces = self._rollout()
             paid = np.split(reward.score(pieces).mean(axis=0), np.cumsum([len(x) for x in pieces])[:-1])
             samples = [episode.sample for episode in episodes]
-            kls = divergences(samples, self.reference)
-            returns = np.array([own.sum() for own in paid]) - self.penalty * kls
+            forks, target = self.settings.forks, self.settings.kl_target
+            kls = divergences(samples, self.reference).reshape(-1, forks)
+            rewards = np.array([own.sum() for own in paid]).reshape(-1, forks)
+            self.penalty = self.settings.kl_penalty + (excess_penalty(rewards, kls, target) if target else 0.0)
             self._optimizer.param_groups[0]["lr"] = self.settings.learning_rate * (
                 1 - self.settings.anneal * (done + so_far) / total
             )
-            self._update(samples, leave_one_out(returns.reshape(-1, self.settings.forks)).ravel())
-            self._kls.extend(kls.tolist())
-            if self.settings.kl_target:  # Never below the user's penalty, so that it is ready when it is needed.
-                change = math.exp(_KL_GAIN * np.clip(kls.mean() / self.settings.kl_target - 1, -1, 1))
-                self.penalty = max(min(self.penalty * change, _MAX_PENALTY), self.settings.kl_penalty)
+            self._update(samples, leave_one_out(rewards - self.penalty * kls).ravel())
+            self._kls.extend(kls.ravel().tolist())
             played += [replace(piece, paid=own) for piece, own in zip(pieces, paid, strict=True)]
         return played
 

@@ -36,6 +36,14 @@ def test_the_kl_stays_near_its_target(settings):
     assert held < 2 < 4 < free
 
 
+@pytest.mark.parametrize("floor", [0.0, 0.001])
+def test_a_kl_that_passes_its_target_settles_there_and_keeps_what_was_learned(floor, settings):
+    settings |= {"agent.layers": None, "agent.anneal": False, "agent.kl_penalty": floor, "agent.kl_target": 3.0}
+    settings |= {"env.num_envs": 8, "round_steps": 1_200, "eval.episodes": 0}
+    late = prefrl.train("prompts", reward="true", steps=16_000, config=settings).metrics[3:]
+    assert all(2.5 < line["kl"] < 6 and line["true_return"] > 0.4 for line in late)  # Random bytes earn 0.2.
+
+
 def test_a_model_learns_from_comparisons_and_loads_with_from_pretrained(settings, cli):
     settings |= {"agent.layers": None, "env.num_envs": 8, "eval.episodes": 64, "agent.kl_penalty": 0.0}
     result = prefrl.train("prompts", steps=20_000, labels=600, config={**settings, "agent.kl_target": None})
