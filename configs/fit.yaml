@@ -2,7 +2,12 @@ defaults:
   - _self_
   - reward: mlp
   - learner: robust
+  - agent: null  # this and the next two have no effect, and are here for the presets that choose them
+  - teacher: null
+  - queries: null
   - preset: generic  # for its reward network: atari suits the labels of a game
+  - method: null
+  - env: null  # the task that `episodes` come from: it gives their spaces, and brings its preset
   - optional preset@reward: ${preset}/${reward}
   - optional learner@reward: ${learner}/${preset}_${reward}
   - override hydra/job_logging: none
@@ -11,6 +16,8 @@ defaults:
 data: null  # a run directory, an exported file, chosen and rejected text, or a table of labels that points into `episodes`
 episodes: null  # a Minari dataset's id or folder, D4RL's flat arrays in HDF5 or NPZ, or our own NPZ
 fragment_length: null  # the steps of each fragment of that table
+rows: null  # how it counts rows: all, or qlearning, without D4RL's timeout rows; null is all, unless it fits only the other way
+split: null  # of a folder or a dataset of the hub that has several; null is the one for training
 max_tokens: null  # of one side of a text pair; null is what the model can read
 overflow: error  # for longer ones, and fragments that run over an episode's end; or skip, truncate, or for fragments keep
 bad_rows: error  # or skip, which counts them and names the first

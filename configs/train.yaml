@@ -25,6 +25,7 @@ labels: 500  # queries to ask; ties and skips count
 labels_from: null  # a run directory, an exported file or a file of text, whose comparisons are added to those
 overflow: error  # for rows of that file that are too long for the model; or skip, or truncate to keep the end
 bad_rows: error  # for those that cannot be read; or skip. Either is counted
+split: null  # of a folder or a dataset of the hub that has several; null is the one for training
 columns:  # of a file of text whose layout is not a common one
   prompt: null
   first: null

@@ -103,8 +103,9 @@ def exchange(
             pending.update((query.id, query) for query in queries)
             teacher.ask(queries)
         # An answer counts once, and only to a query that is open.
+        asked = set(pending)
         fresh = [answer for answer in teacher.answers() if pending.pop(answer.query.id, None)]
-        if not fresh:
+        if not fresh and asked <= pending.keys():  # A query that was withdrawn leaves room for another.
             return answers
         record(fresh)
         dataset.extend(fresh)

@@ -1,6 +1,7 @@
 """Frames to video files, with the encoder that a wheel brings."""
 
 import itertools
+import subprocess
 from collections.abc import Iterable
 from contextlib import closing
 from importlib.util import find_spec
@@ -50,6 +51,16 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             writer.send(None)
             for frame in itertools.chain([first], even):
                 writer.send(frame)
+
+
+def is_playable(path: Path) -> bool:
+    """Returns whether a video can be decoded to its end."""
+    import imageio_ffmpeg
+
+    options = "-nostdin", "-v", "error", "-xerror", "-threads", "1", "-i", str(path.absolute()), "-f", "null", "-"
+    # In a session of its own, since a Ctrl-C that ended it would look like damage.
+    done = subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), *options], capture_output=True, start_new_session=True)
+    return done.returncode < 0 or not (done.returncode or done.stderr)
 
 
 def clip_rate(steps: int, fps: float) -> float:

@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> None:
     args = parser.parse_args(arguments)
 
     config = read_settings(args.run_dir).as_dict()
-    if "env" not in config:
+    if "agent" not in config:
         raise UsageError(f"{args.run_dir} has a reward model but no agent. Train one with reward=frozen.")
     if not config["env"]["_target_"]:
         raise UsageError(

@@ -21,15 +21,12 @@ _FATES = {
 
 
 def main(arguments: Sequence[str]) -> None:
-    given = dict(argument.partition("=")[::2] for argument in arguments)
+    given = dict(argument.lstrip("+").partition("=")[::2] for argument in arguments)
     data = given.get("data", "").strip("'\"")
     text = not given.keys() & {"reward", "episodes"} and data and any(map(_holds_text, (data, data.split(",")[0])))
-    launch(
-        job,
-        "fit",
-        arguments,
-        implied=["reward=tokens", *["learner=classic"] * ("learner" not in given)] if text else [],
-    )
+    implied = {"reward": "tokens", "learner": "classic"} if text else {}
+    implied |= {"fragment_length": "null"}  # A preset's says nothing of the fragments of a table.
+    launch(job, "fit", arguments, [f"{key}={value}" for key, value in implied.items() if key not in given])
 
 
 def _holds_text(location: str) -> bool:

@@ -22,13 +22,16 @@ from omegaconf.errors import OmegaConfBaseException
 
 from prefrl.config import compose
 from prefrl.config.keys import GROUPS, unknown_key, within
-from prefrl.config.overrides import for_hydra, is_group, key_of, parsed, typed_keys
+from prefrl.config.overrides import for_hydra, is_group, key_of, parsed, typed_keys, values_of
 from prefrl.config.request import Request
+from prefrl.config.secrets import refuse_secrets
 from prefrl.errors import TrainingError, UsageError, missing_extra
-from prefrl.runs.planning import INCIDENTAL
+from prefrl.runs.planning import INCIDENTAL, INSTRUCTIONS
 
 Job = Callable[[Request, int | None], float]
 """Carries out a request on so many CPUs, and returns what a sweeper should maximise."""
+_UNNAMED = (*INCIDENTAL, *INSTRUCTIONS)
+"""These stay out of the name of a job's directory, unless the sweep varies them."""
 _PLUGINS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}
 _FLAGS_WITH_VALUES = ("--cfg -c", "--package -p", "--config-path -cp", "--config-name -cn", "--experimental-rerun")
 
@@ -51,7 +54,7 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
     def main(config: DictConfig) -> float | None:
         own: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
         lines = [x[1:] if key_of(x) in added else x for x in own]
-        name = _job_name([x for x in lines if key_of(x) in varied or not within(key_of(x), INCIDENTAL)])
+        name = _job_name([x for x in lines if key_of(x) in varied or not within(key_of(x), _UNNAMED)])
         if sweep:  # Otherwise the last job's objects would count towards this one's memory.
             gc.collect()
         try:
@@ -66,6 +69,8 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
             return None
 
     try:
+        for override in safe if sweep else ():  # Hydra stores a sweep's overrides before any job begins.
+            refuse_secrets({key_of(override): values_of(override)})
         with (
             patch.object(sys, "argv", [f"prefrl {command}", *overrides, *flags]),
             patch.dict(os.environ, HYDRA_FULL_ERROR="1"),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from prefrl.data.minari_folders import folder_of
 from prefrl.errors import UsageError
 
 
@@ -27,8 +28,6 @@ def main(arguments: Sequence[str]) -> None:
 
     out, source = Path(args.out).expanduser(), Path(args.file).expanduser()
     if not source.exists() and not args.out.startswith((".", "/", "~")) and args.out.rpartition("-v")[2].isdigit():
-        from prefrl.data.episodes.minari_dataset import folder_of
-
         out = folder_of(args.out)
     if out.exists():
         raise UsageError(f"{out} exists. Choose another name.")

@@ -96,12 +96,6 @@ def _is_url(value: Any) -> object:
     return isinstance(value, str) and re.fullmatch(r"https?://[^\s/]\S*", value, re.IGNORECASE)
 
 
-def _without_secrets(url: str) -> str:
-    if re.match(r"[^/]*//[^/]*@", url):
-        raise ValueError("must not hold a password, since settings are stored. Put the key into OPENAI_API_KEY.")
-    return url
-
-
 NOT_NEGATIVE = Kind("a number, at least 0", lambda x: is_number(x) and x >= 0)
 _DEVICE = Kind("auto, cpu, cuda or cuda:N", lambda x: re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(x)))
 _WIDTH, _LENGTH = whole(1, 100_000), whole(1, 1_000_000)
@@ -112,7 +106,7 @@ _INPUTS = list_of(one_of("obs", "action", "next_obs"), "a list from obs, action 
 Flag = Annotated[bool, Kind("true or false", lambda x: isinstance(x, bool))]
 Text = Annotated[str, Kind("text", lambda x: isinstance(x, str) and x)]
 Location = Annotated[str, Kind("a path", lambda x: isinstance(x, str | os.PathLike) and str(x), os.fspath)]
-Url = Annotated[str, Kind("an address that begins with http:// or https://", _is_url, _without_secrets)]
+Url = Annotated[str, Kind("an address that begins with http:// or https://", _is_url)]
 Device = Annotated[str, _DEVICE]
 Precision = Annotated[str, one_of("auto", "float32", "bfloat16")]
 Number = Annotated[float, Kind("a number", is_number)]

@@ -10,7 +10,7 @@ INPUT_KEYS = ("data", "episodes", "demos", "labels_from", "queries_from", "env.p
 """The keys that name the files that a run reads."""
 TEXT_KEYS = (
     *INPUT_KEYS,
-    *("run_dir", "env.model", "env.classifier", "env.success", "reward.network.model"),
+    *("run_dir", "env.model", "env.classifier", "env.success", "split", "reward.network.model"),
     *(
         "teacher.instructions",
         "teacher.base_url",

@@ -55,6 +55,12 @@ def typed_keys(overrides: Iterable[str]) -> set[str]:
     return keys
 
 
+def values_of(override: str) -> list[Any]:
+    """Returns the values that an override names, which are several if it sweeps over a list."""
+    own = parsed(override)
+    return [getattr(x, "text", x) for x in own.sweep_iterator()] if own.is_choice_sweep() else [own.value()]
+
+
 def _parses(override: str) -> bool:
     try:
         parsed(override)

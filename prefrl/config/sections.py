@@ -6,12 +6,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import ValidationError
 
 from prefrl.config import fields as f
-from prefrl.config.fields import Section
+from prefrl.config.fields import Part, Section
 from prefrl.config.keys import unknown_key
 from prefrl.config.parts import AnyPart
 from prefrl.errors import UsageError
 
 AnySection = TypeVar("AnySection", bound=Section)
+RowCount = Annotated[str, f.one_of("all", "qlearning")]
 
 
 class DemoSettings(Section):
@@ -93,6 +94,7 @@ class RunSettings(Section):
 
     overflow: Annotated[str, f.one_of("error", "skip", "truncate", "keep")] = "error"
     bad_rows: Annotated[str, f.one_of("error", "skip")] = "error"
+    split: f.Text | None = None
     columns: ColumnSettings = ColumnSettings()
     seed: f.Seed
     device: f.Device
@@ -137,12 +139,15 @@ class TrainSettings(RunSettings):
 class OfflineSettings(TrainSettings):
     episodes: f.Location | None
     data: f.Location | None
+    rows: RowCount | None = None
 
 
 class FitSettings(RunSettings):
     data: f.Location | None
     episodes: f.Location | None = None
+    env: AnyPart = Part()
     fragment_length: f.FragmentLength | None = None
+    rows: RowCount | None = None
     max_tokens: f.Size | None = None
     holdout: f.BelowOne
     centre: f.Flag

@@ -22,6 +22,7 @@ _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS open_queries (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, {SIDES});
 CREATE TABLE IF NOT EXISTS answers {_OPINIONS};
 CREATE TABLE IF NOT EXISTS repeats {_OPINIONS};
+CREATE TABLE IF NOT EXISTS people (author TEXT PRIMARY KEY, name TEXT NOT NULL);
 """
 
 
@@ -29,6 +30,7 @@ CREATE TABLE IF NOT EXISTS repeats {_OPINIONS};
 class Answer:
     id: str
     author: str
+    """Who gave it. People may also have a name, which is only what they are called on the page and in reports."""
     p_first: float | None
     first_on_left: bool
     answered_at: float
@@ -76,20 +78,18 @@ class AnswerBook:
 
     def rename(self, author: str, name: str) -> None:
         with self._archive.writing() as database:
-            for table in _TABLES:
-                database.execute(f"UPDATE {table} SET author = ? WHERE author = ?", (name, author))
+            database.execute("INSERT OR REPLACE INTO people VALUES (?, ?)", (author, name))
 
 
 def read_answers(archive: Archive) -> list[Answer]:
     """Returns the answers, oldest first. There are none unless a slow teacher taught."""
-    with archive.reading() as database:
-        present = {row[0] for row in database.execute("SELECT name FROM sqlite_master")}
-        answers = [
-            Answer(*row[1:], repeat=table == "repeats")  # type: ignore[misc]
-            for table in filter(present.__contains__, _TABLES)
-            for row in database.execute(f"SELECT * FROM {table} ORDER BY number")
-        ]
+    answers = [Answer(*row[1:], repeat=x == "repeats") for x in _TABLES for row in archive.rows(x)]  # type: ignore[misc]
     return sorted(answers, key=lambda answer: answer.answered_at)
+
+
+def read_names(archive: Archive) -> dict[str, str]:
+    """Returns the names that authors have given themselves."""
+    return dict(archive.rows("people"))
 
 
 def verdict(labels: list[float | None]) -> float | None:

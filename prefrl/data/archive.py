@@ -70,6 +70,12 @@ class Archive:
         with self.reading() as database:
             return {row[0] for row in database.execute(select, [origin])}
 
+    def rows(self, table: str) -> list[tuple[Any, ...]]:
+        """Returns the rows of one of the tables that slow teachers add, oldest first, or none if it is not there."""
+        with self.reading() as database:
+            present = database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchone()
+            return database.execute(f"SELECT * FROM {table} ORDER BY rowid").fetchall() if present else []
+
     def __len__(self) -> int:
         with self.reading() as database:
             return database.execute("SELECT count(*) FROM comparisons").fetchone()[0]

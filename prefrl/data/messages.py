@@ -44,6 +44,14 @@ def structure_of(value: Any, name: str) -> Any:
     raise UsageError(f"'{name}' cannot be read as a list. It may be cut off, or nested over the limit of 200 levels.")
 
 
+def turns_of(value: Any) -> list[str | None] | None:
+    """Returns the texts of a cell that is a list of them, and None for any other."""
+    if isinstance(value, str) and re.match(r"""\s*\[\s*(['"]|null|None)""", value):
+        with suppress(UsageError):
+            value = structure_of(value, "")
+    return value if isinstance(value, list) and value and all(isinstance(x, str | None) for x in value) else None
+
+
 def checked_text(value: str, name: str) -> str:
     if len(value) > MAX_CHARACTERS:
         raise UsageError(f"'{name}' has {len(value):,} characters, over the limit of {MAX_CHARACTERS:,}.")

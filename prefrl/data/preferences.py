@@ -8,11 +8,12 @@ from typing import Any
 
 from prefrl.config.sections import ColumnSettings
 from prefrl.core import Messages
-from prefrl.data.messages import as_chat, checked_text, from_transcript, messages_of, structure_of
+from prefrl.data.messages import as_chat, checked_text, from_transcript, messages_of, structure_of, turns_of
 from prefrl.errors import UsageError
 
 PROMPT_COLUMNS = ("prompt", "conversations", "messages", "question", "instruction", "input", "context", "query")
 _BY_LETTER = {"model_a": 1.0, "a": 1.0, "model_b": 0.0, "b": 0.0, "tie": 0.5, "tie (bothbad)": 0.5, "both_bad": 0.5}
+_SPEAKERS = ("user", "assistant")
 _ARENA_FLAGS = {"winner_model_a": 1.0, "winner_model_b": 0.0, "winner_tie": 0.5}
 
 
@@ -64,12 +65,16 @@ class RowReader:
         for name in (layout.first, layout.second):
             if cells[name] is None or cells[name] == []:
                 raise UsageError(f"'{name}' is empty.")
+        self._join_turns(cells, layout)
         sides = {x: messages_of(cells.pop(x), x, "completion", self.unread) for x in (layout.first, layout.second)}
         label = _label(cells, layout)
         return Preference(*self._divided(*self._context(cells, self._prompts), sides), label)
 
     def prompt(self, row: Any) -> Messages:
         """Returns the prompt of a row of any kind. A reply at the end of a conversation is left out."""
+        if isinstance(row, Mapping) and (layout := next((x for x in self.layouts if x.first in row), None)):
+            listed = {x: turns[0] for x in self._prompts if (turns := turns_of(row.get(x)))}
+            row = {**row, **listed} if turns_of(row[layout.first]) else row  # Later turns answer another model.
         if not isinstance(row, Mapping):
             prompt = messages_of(row, "prompt", "prompt", self.unread)
         elif not (prompt := _preceded(*self._context(dict(row), (*self._prompts, "text")))):
@@ -78,6 +83,21 @@ class RowReader:
         if not (prompt and prompt[-1]["content"].strip()) or prompt[-1]["role"] == "system":
             raise UsageError(f"It has no text under any of {', '.join(self._prompts)} or text.")
         return prompt
+
+    def _join_turns(self, cells: dict[str, Any], layout: Layout) -> None:
+        """Makes each side a conversation where the cells are lists with a text for each turn, as Arena's are."""
+        name = next((x for x in self._prompts if cells.get(x)), "")
+        asked, sides = turns_of(cells.get(name)), {x: turns_of(cells[x]) for x in (layout.first, layout.second)}
+        if not (asked and any(sides.values())):
+            return
+        for side, replies in sides.items():
+            if not replies or len(replies) != len(asked):
+                raise UsageError(f"'{name}' has {len(asked)} turns, but '{side}' is no list of as many replies.")
+            if None in (*asked, *replies):
+                raise UsageError(f"A turn of '{name if None in asked else side}' is null.")
+            turns = zip(asked, replies, strict=True)
+            cells[side] = [{"role": x, "content": y} for turn in turns for x, y in zip(_SPEAKERS, turn, strict=True)]
+        cells[name] = None
 
     def _layout_of(self, row: Mapping[str, Any]) -> Layout:
         for layout in self.layouts:
@@ -107,7 +127,7 @@ class RowReader:
             earlier = [
                 {"role": role, "content": x}
                 for pair in cells.pop("history")
-                for role, x in zip(("user", "assistant"), pair, strict=True)
+                for role, x in zip(_SPEAKERS, pair, strict=True)
             ]
             prompt = messages_of(earlier, "history", "prompt", self.unread) + as_chat(prompt)
         has_system = cells.get("system") and isinstance(cells["system"], str)

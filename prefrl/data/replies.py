@@ -4,8 +4,8 @@ from dataclasses import astuple, dataclass
 
 from prefrl.data.archive import Archive
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS replies (
+_TABLES = ("replies", "follow_ups")
+_COLUMNS = """(
     id TEXT NOT NULL,
     first_on_left INTEGER NOT NULL,
     repeat INTEGER NOT NULL,
@@ -15,11 +15,10 @@ CREATE TABLE IF NOT EXISTS replies (
     prompt_tokens INTEGER NOT NULL,
     completion_tokens INTEGER NOT NULL,
     PRIMARY KEY (id, first_on_left, repeat)
-)
-"""
+)"""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Reply:
     id: str
     first_on_left: bool
@@ -27,29 +26,44 @@ class Reply:
     model: str
     text: str
     readable: bool
+    """Whether the model ended it by itself, with a verdict."""
     prompt_tokens: int
     completion_tokens: int
+    follow_up: bool = False
+    """Whether it answers the request for the verdict alone."""
 
 
 class ReplyBook:
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
         with archive.writing() as database:
-            database.execute(_SCHEMA)
+            for table in _TABLES:
+                database.execute(f"CREATE TABLE IF NOT EXISTS {table} {_COLUMNS}")
 
     def add(self, reply: Reply) -> None:
+        insert = f"INSERT OR REPLACE INTO {_TABLES[reply.follow_up]} VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
         with self._archive.writing() as database:
-            database.execute("INSERT INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(reply))
+            database.execute(insert, astuple(reply)[:-1])
 
-    def find(self, query_id: str, first_on_left: bool, repeat: bool) -> str | None:
-        """Returns the text of the reply to this very question, if it has been paid for already."""
-        select = "SELECT text FROM replies WHERE id = ? AND first_on_left = ? AND repeat = ?"
+    def find(self, query_id: str, first_on_left: bool, repeat: bool, follow_up: bool) -> Reply | None:
+        """Returns the reply to this very question, if it has been paid for already."""
+        select = f"SELECT *, {follow_up:d} FROM {_TABLES[follow_up]} WHERE id = ? AND first_on_left = ? AND repeat = ?"
         with self._archive.reading() as database:
-            return (database.execute(select, (query_id, first_on_left, repeat)).fetchone() or [None])[0]
+            row = database.execute(select, (query_id, first_on_left, repeat)).fetchone()
+        return Reply(*row) if row else None
 
-    def totals(self) -> dict[str, int]:
-        select = "SELECT count(*), total(NOT readable), total(prompt_tokens), total(completion_tokens) FROM replies"
-        with self._archive.reading() as database:
-            row = database.execute(select).fetchone()
-        names = ("replies", "unreadable_replies", "prompt_tokens", "completion_tokens")
-        return dict(zip(names, map(int, row), strict=True))
+
+def read_replies(archive: Archive) -> list[Reply]:
+    """Returns the replies, oldest first, each followed by its follow-up. There are none unless a model taught."""
+    first, later = ([Reply(*row, follow_up=x == "follow_ups") for row in archive.rows(x)] for x in _TABLES)  # type: ignore[misc]
+    follow_ups = {(x.id, x.first_on_left, x.repeat): x for x in later}
+    return [own for x in first for own in (x, follow_ups.get((x.id, x.first_on_left, x.repeat))) if own]
+
+
+def reply_totals(replies: list[Reply]) -> dict[str, int]:
+    return {
+        "replies": len(replies),
+        "unreadable_replies": sum(not x.readable for x in replies),
+        "prompt_tokens": sum(x.prompt_tokens for x in replies),
+        "completion_tokens": sum(x.completion_tokens for x in replies),
+    }

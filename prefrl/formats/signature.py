@@ -40,7 +40,7 @@ class Signature:
         )
         if UNPREPARED in (self.preprocessing, other.preprocessing):
             mine, theirs = (
-                {"observation space": _outline(s.observation_space), "action space": _outline(s.action_space)}
+                {"observation space": outline(s.observation_space), "action space": outline(s.action_space)}
                 for s in (self, other)
             )
         differences = [
@@ -49,7 +49,9 @@ class Signature:
             if mine.get(key) != theirs.get(key)
         ]
         if differences:
-            raise UsageError(f"{source} was made for another environment: {'; '.join(differences)}.")
+            guessed = UNPREPARED in (self.preprocessing, other.preprocessing)
+            advice = " If the spaces of a file were guessed wrongly, give env= to `prefrl fit`." if guessed else ""
+            raise UsageError(f"{source} was made for another environment: {'; '.join(differences)}.{advice}")
 
     def check(self, trajectory: Trajectory) -> None:
         """Refuses steps from a file that do not belong to these spaces."""
@@ -102,10 +104,10 @@ def has_image(space: Space) -> bool:
     return any(map(is_image, column_spaces(space).values()))
 
 
-def _outline(space: Space) -> str:
+def outline(space: Space) -> str:
     """Describes a space without its bounds, which the arrays of a file do not show."""
     if isinstance(space, spaces.Dict):
-        return str({key: _outline(part) for key, part in sorted(space.items())})
+        return str({key: outline(part) for key, part in sorted(space.items())})
     return (
         f"{'images' if is_image(space) else 'numbers'} {space.shape}" if isinstance(space, spaces.Box) else str(space)
     )

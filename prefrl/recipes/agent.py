@@ -20,7 +20,7 @@ from prefrl.compute.hardware import Hardware, available_cpus
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.keys import without
 from prefrl.config.parts import CloningSettings, RlooSettings, Sb3Settings
-from prefrl.config.sections import TrainSettings, validated
+from prefrl.config.sections import FitSettings, TrainSettings, validated
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Scoreboard, Watch
 from prefrl.errors import UsageError
@@ -29,7 +29,7 @@ from prefrl.targets import instantiate, require_role, target_of
 logger = logging.getLogger(__name__)
 
 
-def build_task(settings: TrainSettings, cpus: int | None = None) -> Task:
+def build_task(settings: TrainSettings | FitSettings, cpus: int | None = None) -> Task:
     return instantiate(
         without(settings.env.as_dict(), ["instructions"]), "env", threads=settings.threads or cpus or available_cpus()
     )

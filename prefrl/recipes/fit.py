@@ -22,6 +22,7 @@ from prefrl.data.pointers import LabelTable
 from prefrl.data.sources import Source, checked, is_table
 from prefrl.errors import UsageError
 from prefrl.formats.signature import has_image, is_text
+from prefrl.recipes.agent import build_task
 from prefrl.recipes.holdout import at_random, by_episode
 from prefrl.recipes.inheritance import without_inherited
 from prefrl.recipes.reward import build_reward
@@ -118,10 +119,17 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
 
 def _open(settings: FitSettings, data: str, model: str | None, stack: ExitStack) -> Source:
     path = Path(data).expanduser()
+    if "reply_tokens" in settings.env.as_dict():
+        raise UsageError("fit takes no text task as env=. Name its language model with reward.network.model=NAME.")
+    signature = build_task(settings, cpus=1).signature if settings.env.target_ else None
     if not (settings.episodes and is_table(path)):
-        return open_labels(data, model, settings)
-    episodes = stack.enter_context(closing(open_episodes(settings.episodes)))
-    return LabelTable(path, episodes, settings.fragment_length, overflow=settings.overflow, bad_rows=settings.bad_rows)
+        source = open_labels(data, model, settings)
+        if signature:
+            signature.require(source.signature, source.path)
+        return source
+    episodes = stack.enter_context(closing(open_episodes(settings.episodes, signature)))
+    print(episodes.describe(), flush=True)
+    return LabelTable(path, episodes, settings)
 
 
 def _fitted(reward: RewardModel, comparisons: list[Comparison]) -> RewardModel:

@@ -46,6 +46,8 @@ class OfflineSetup:
         self._task = build_task(settings, cpus) if settings.env.target_ else None
         self._episodes = episodes = open_episodes(str(settings.episodes), self._task.signature if self._task else None)
         stack.enter_context(closing(episodes))
+        if settings.progress:
+            print(episodes.describe(), flush=True)
         self.signature, self.has_reward = episodes.signature, episodes.without_reward is None
         self.threads = stack.enter_context(tuned_for(True, settings.threads, cpus))
         self.lengths = fragment_lengths(settings.fragment_length, [int(episodes.lengths.max())])
@@ -68,7 +70,7 @@ class OfflineSetup:
             return None
         if not is_table(path := Path(location).expanduser()):
             return open_comparisons(path)
-        return LabelTable(path, self._episodes, own.fragment_length, overflow=own.overflow, bad_rows=own.bad_rows)
+        return LabelTable(path, self._episodes, own)
 
     @property
     def model(self) -> Any:

@@ -18,7 +18,6 @@ from prefrl.config.sections import TrainSettings
 from prefrl.core import RewardModel
 from prefrl.errors import UsageError
 from prefrl.loop import Budget, Progress, exchange, rounds
-from prefrl.queries.repeating import Repeating
 from prefrl.queries.schedule import Schedule
 from prefrl.queries.selectors import DoubtingSelector
 from prefrl.recipes.candidates import build_candidates
@@ -106,7 +105,7 @@ def assemble(
         display = Display(budget.steps, labels, settings.progress, plan.directory.name if cpus else None)
         parts = {"agent": agent, "selector": selector, "rng": rng, "play": setup.play}
         parts |= teacher.join(store, progress, budget, display.say)
-        asking = teacher, reward, Repeating(selector, store.ahead), candidates, store.dataset, teacher.record
+        asking = teacher, reward, teacher.choosing(selector), candidates, store.dataset, teacher.record
         alarms: dict[str, Alarm] = {} if baseline or not setup.plays else {"alarm": HackingAlarm(reward, budget.steps)}
         returns = setup.scoreboard.returns if setup.has_reward else None
         meter = Meter(reward, store.dataset, returns, started, setup.figures)
@@ -118,6 +117,7 @@ def assemble(
                 rounds=rounds(agent, *asking, budget, progress, rng),
                 exchange=lambda most: exchange(*asking, replace(budget, max_pending=most), progress, rng),
                 slow_teacher=teacher.is_slow,
+                dismiss=teacher.dismiss,
                 budget=budget,
                 progress=progress,
                 dataset=store.dataset,

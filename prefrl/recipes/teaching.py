@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from prefrl.config.parts import SlowSettings
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Comparison, Query, Teacher
+from prefrl.core import Comparison, Query, Selector, Teacher
+from prefrl.data.answers import AnswerBook
 from prefrl.envs.camera import Renderer
 from prefrl.errors import UsageError
 from prefrl.loop import Budget, Progress
+from prefrl.queries.repeating import Repeating
+from prefrl.queries.unasked import Unasked
 from prefrl.recipes.pacing import Pacing, require_pictures
 from prefrl.recipes.store import Store
 from prefrl.runs.signals import Signals
@@ -55,9 +59,18 @@ class Teaching:
         )
         return {"teacher": self._given, "pacing": self._pacing}
 
+    def choosing(self, selector: Selector) -> Selector:
+        """Returns the selector, kept from putting a pair to this teacher that has been answered already."""
+        if not self._slow:
+            return Repeating(selector, self._store.ahead)
+        self._unasked = Unasked(selector)
+        return self._unasked
+
     def open(self, camera: Renderer | None) -> None:
         store = self._store
         known = store.archive.ids() - store.ahead.keys()
+        if self._slow:
+            self._unasked.note(chain((c.query for c in store.archive), AnswerBook(store.archive).open_queries()))
         self._teacher: Teacher = (
             self._slow.start(Lesson(store.archive, camera, self._pacing), self._stack)
             if self._slow
@@ -74,6 +87,9 @@ class Teaching:
         if not self._slow:  # A slow teacher archives its answers as they arrive.
             with self._signals.held():
                 self._store.archive.record([x for x in answers if not self._store.ahead.pop(x.query.id, None)])
+
+    def dismiss(self) -> bool:
+        return self._slow.dismiss() if self._slow else True
 
     def summary(self) -> dict[str, Any]:
         return self._slow.summary() if self._slow else {}

@@ -44,8 +44,8 @@ def warn_of_unused_in_fit(plan: Plan[FitSettings], signature: Signature, reward:
             "fit plays nothing",
         ),
         (not is_text(signature) or not from_table, "max_tokens columns", "the data is not a file of text"),
-        (not from_table, "overflow bad_rows episodes", "the data is not a table"),
-        (not plan.settings.episodes, "fragment_length", "there are no episodes to cut fragments from"),
+        (not from_table, "overflow bad_rows episodes split", "the data is not a table"),
+        (not plan.settings.episodes, "fragment_length rows", "there are no episodes to cut fragments from"),
     ]
     _warn(plan.request, [*rules, *_learning(plan.settings, signature, reward)])
 
@@ -67,7 +67,7 @@ def _training(plan: Plan[TrainSettings], setup: TaskSetup, reward: RewardModel) 
     yield not (setup.plays or env["_target_"]), "eval", "there is no env to evaluate in"
     stored = own.as_dict().get("data") or own.labels_from
     is_read = stored and (is_table(Path(stored).expanduser()) or is_hub_name(stored))
-    yield not is_read, "overflow bad_rows", "no table of labels is read"
+    yield not is_read, "overflow bad_rows rows split", "no table of labels is read"
     yield not (stored and own.plays_text), "columns", "no file of text is read"
     lora = own.agent.as_dict().get("lora") or {}
     yield lora.get("rank"), "agent.layers", "only the adapter learns"

@@ -105,7 +105,7 @@ def _number(value: Any) -> str:
 def _teacher(run: StoredRun) -> str:
     """Says who gave a run's labels and how well they agree, unless the teacher was simulated."""
     answers = read_answers(Archive(run.path / ARCHIVE_FILE)) if (run.path / ARCHIVE_FILE).exists() else []
-    figures = Opinions(answers).figures()
+    figures = Opinions(answers).figures({})
     names = ", ".join(f"{name} ({count})" for name, count in Counter(figures["authors"]).most_common())
     source = "are model-labelled, by" if run.config.get("teacher", {}).get("base_url") else "come from"
     return " ".join([f"The labels of {run.path} {source} {names}.", *describe_agreement(figures)]) if answers else ""

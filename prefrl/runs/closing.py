@@ -27,7 +27,7 @@ def describe_teacher(figures: Mapping[str, Any]) -> list[str]:
         lines.insert(
             0,
             f"The {figures['labels']:,} labels are model-labelled. They took {figures['replies']:,} replies, of which "
-            f"{figures['unreadable_replies']:,} were unreadable, {figures['prompt_tokens']:,} prompt tokens and "
+            f"{figures['unreadable_replies']:,} had no verdict, {figures['prompt_tokens']:,} prompt tokens and "
             f"{figures['completion_tokens']:,} completion tokens.",
         )
     return lines

@@ -2,11 +2,15 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from prefrl.config.keys import INPUT_KEYS, leaves
 from prefrl.config.sections import RunSettings
+from prefrl.data.archive import ARCHIVE_FILE
+from prefrl.data.minari_folders import minari_data
+from prefrl.data.shards import shards_in
 from prefrl.errors import UsageError
 from prefrl.runs.directory import CONFIG_FILE, read_summary
 
@@ -15,15 +19,16 @@ logger = logging.getLogger(__name__)
 
 def fingerprints(settings: RunSettings) -> dict[str, str]:
     """Returns, by key, the SHA-256 of each input that exists."""
-    return {key: _digest(path) for key, path in _files(settings).items()}
+    return {key: _fingerprint(files) for key, files in _files(settings).items()}
 
 
 def check_inputs(settings: RunSettings, run_dir: Path, recorded: Mapping[str, str]) -> dict[str, str]:
     """Refuses a finished fit whose data has changed, and warns of any other change. Returns the new fingerprints."""
     present, began = fingerprints(settings), (run_dir / CONFIG_FILE).stat().st_mtime
-    for key, path in _files(settings).items():
+    for key, files in _files(settings).items():
+        path = leaves(settings.as_dict())[key]
         if key not in recorded:
-            if path.stat().st_mtime > began:
+            if max(file.stat().st_mtime for file in files) > began:
                 logger.warning("%s=%s is newer than the run in %s, and may have changed since.", key, path, run_dir)
         elif recorded[key] != present[key]:
             if key in ("data", "episodes") and read_summary(run_dir):
@@ -34,12 +39,29 @@ def check_inputs(settings: RunSettings, run_dir: Path, recorded: Mapping[str, st
     return {**recorded, **present}
 
 
-def _files(settings: RunSettings) -> dict[str, Path]:
-    named = {key: value for key, value in leaves(settings.as_dict()).items() if key in INPUT_KEYS and value}
-    paths = {key: Path(str(value)).expanduser() for key, value in named.items()}
-    inside = {key: "reward.safetensors" if key == "reward.path" else "labels.sqlite" for key in paths}
-    paths = {key: path / inside[key] if path.is_dir() else path for key, path in paths.items()}
-    return {key: path for key, path in paths.items() if path.is_file()}
+def _files(settings: RunSettings) -> dict[str, list[Path]]:
+    """Returns, by key, the files of each input that exists."""
+    named = {key: str(value) for key, value in leaves(settings.as_dict()).items() if key in INPUT_KEYS and value}
+    return {key: files for key, value in named.items() if (files := _files_at(key, value))}
+
+
+def _files_at(key: str, location: str) -> list[Path]:
+    path = Path(location).expanduser()
+    if key in ("episodes", "demos", "queries_from") and not path.is_file():
+        folder = minari_data(path, location)
+        return sorted(filter(Path.is_file, folder.rglob("*"))) if folder else []
+    own = path / ("reward.safetensors" if key == "reward.path" else ARCHIVE_FILE)
+    if not path.is_dir() or own.is_file() or (path / CONFIG_FILE).exists():
+        return list(filter(Path.is_file, (path, own)))
+    return sorted(filter(Path.is_file, path.glob("[!.]*"))) if key == "reward.path" else shards_in(path)
+
+
+def _fingerprint(files: list[Path]) -> str:
+    """That of several files covers their names too, which say what split they belong to."""
+    if not files[1:]:
+        return _digest(files[0])
+    home = os.path.commonpath(files)
+    return hashlib.sha256(repr([(x.relative_to(home).as_posix(), _digest(x)) for x in files]).encode()).hexdigest()
 
 
 def _digest(path: Path) -> str:

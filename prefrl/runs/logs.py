@@ -10,6 +10,7 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from prefrl.config.secrets import without_secrets
 from prefrl.config.sections import TrainSettings, WandbSettings
 from prefrl.errors import TransientError, UsageError, missing_extra
 from prefrl.formats.storage import write_text
@@ -56,7 +57,7 @@ def _wandb_run(directory: Path, settings: TrainSettings) -> Any:
             id=identity,
             resume="allow",
             dir=str(directory),
-            config=plain(settings),
+            config=without_secrets(plain(settings)),
         )
     except wandb.Error as error:
         kind = TransientError if isinstance(error, wandb.errors.CommError) else UsageError

@@ -15,14 +15,16 @@ from typing import Any, Generic, NoReturn, TypeVar
 from prefrl.config.keys import assign, leaves, within, without
 from prefrl.config.parts import WorkerSettings
 from prefrl.config.request import Request
+from prefrl.config.secrets import refuse_secrets, without_secrets
 from prefrl.config.sections import RunSettings, command_of
+from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.data.replies import read_replies
 from prefrl.errors import UsageError
 from prefrl.formats.first_release import contradicted_choice, given_objects
 from prefrl.runs.directory import (
     CONFIG_FILE,
     Origin,
     choose_directory,
-    read_metrics,
     read_run,
     read_summary,
     settings_of,
@@ -37,12 +39,12 @@ Settings = TypeVar("Settings", bound=RunSettings, covariant=True)
 
 INCIDENTAL = (
     *("run_dir", "device", "precision", "threads", "progress", "checkpoint", "rollouts.address", "wait_seconds"),
-    *(f"teacher.{x}" for x in ("instructions", "lead", "overlap", "repeat", "lease_seconds", "host", "port")),
+    *(f"teacher.{x}" for x in ("lead", "overlap", "repeat", "lease_seconds", "host", "port")),
     *(f"teacher.{x}" for x in ("replay", "cameras", "concurrency", "base_url", "timeout_seconds", "retries")),
-    "env.instructions",
 )
 """These say where and how a run is carried out. They do not make it another experiment."""
-_MEASURING = ("eval", "wandb", "callbacks", "env.success", "rollouts.timeout")
+INSTRUCTIONS = ("env.instructions", "teacher.instructions")
+_MEASURING = ("eval", "wandb", "callbacks", "env.success", "rollouts.timeout", "teacher.both_ways")
 _BUDGETS = ("steps", "labels")
 _REPLACED = {"agent": ("agent",), "teacher": ("teacher",), "reward": ("reward.network", "reward.members")}
 """By role, the settings that an object from Python stands in for."""
@@ -63,6 +65,7 @@ class Plan(Generic[Settings]):
 
 def plan(request: Request) -> Plan[Any]:
     """Returns the settings with which to run, or refuses the request. Nothing is written."""
+    refuse_secrets(plain(_new_values(request)))
     fresh = settings_of(_with_objects(request.values, request), request.command)
     directory = choose_directory(fresh.run_dir, task_name(fresh.as_dict()))
     if (directory / CONFIG_FILE).exists():
@@ -70,6 +73,13 @@ def plan(request: Request) -> Plan[Any]:
     started_in = os.path.relpath(Path.cwd(), directory.resolve())
     origin = Origin(dict(request.choices), fingerprints(fresh), _unrebuildable(request), started_in, uuid.uuid4().hex)
     return Plan(fresh, directory, origin, request)
+
+
+def _new_values(request: Request) -> dict[str, Any]:
+    """Returns the request's settings by dotted key, without those that its directory has stored already."""
+    directory, given = Path(str(request.values.get("run_dir"))).expanduser(), leaves(request.values)
+    stored = leaves(read_run(directory)[0].as_dict()) if os.path.exists(directory / CONFIG_FILE) else {}
+    return {key: value for key, value in given.items() if plain(value) != stored.get(key)}
 
 
 def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]:
@@ -83,15 +93,21 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     values = without(saved.as_dict(), [key for key in request.typed_keys if key not in today])
     for key in filter(request.typed, today):
         assign(values, key, today[key])
+    follows_env = before.get("teacher.instructions", ...) == before.get("env.instructions")
+    if follows_env and request.typed("env.instructions") and not request.typed("teacher.instructions"):
+        assign(values, "teacher.instructions", today["env.instructions"])
     settings = settings_of(_with_objects(values, request), request.command)
     after = leaves(plain(settings))
     changed = _differing(before, after)
-    # An endpoint may refuse a model only at the first query. Until one has answered, its settings can be corrected.
-    untried = ("teacher",) if "teacher.base_url" in before and not read_metrics(directory) else ()
-    if refused := [key for key in changed if not within(key, (*INCIDENTAL, *_MEASURING, *_BUDGETS, *untried))]:
-        _refuse(directory, _listed([f"{key} was {before.get(key)} and is now {after.get(key)}" for key in refused]))
-    if kept := [key for key in untyped if not within(key, INCIDENTAL)]:
-        differences = _listed([f"{key}={before[key]} (now {plain(today.get(key))})" for key in kept])
+    free, was = [*INCIDENTAL, *_MEASURING, *_BUDGETS, "env.instructions"], without_secrets(before)
+    if any(within(key, ["teacher"]) for key in changed) and not _has_answers(directory):
+        # Until then the question can be reworded, and the settings of a model that gives no verdicts corrected.
+        free.append("teacher" if "teacher.base_url" in before else "teacher.instructions")
+    if refused := [key for key in changed if not within(key, free)]:
+        now = without_secrets(after)
+        _refuse(directory, _listed([f"{key} was {was.get(key)} and is now {now.get(key)}" for key in refused]))
+    if kept := [key for key in untyped if not within(key, INCIDENTAL) and key not in changed]:
+        differences = _listed([f"{key}={was[key]} (now {plain(today.get(key))})" for key in kept])
         logger.warning("%s keeps its own settings where a new run would differ: %s.", directory, differences)
 
     summary = read_summary(directory)
@@ -107,6 +123,13 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     )
     inputs = check_inputs(settings, directory, resumed.origin.inputs)
     return replace(resumed, origin=replace(resumed.origin, inputs=inputs))
+
+
+def _has_answers(directory: Path) -> bool:
+    if not (directory / ARCHIVE_FILE).exists():
+        return False
+    archive = Archive(directory / ARCHIVE_FILE)
+    return bool(archive.ids("teacher")) or any(reply.readable for reply in read_replies(archive))
 
 
 def _reopens(directory: Path, before: Mapping[str, Any], after: Mapping[str, Any], changed: list[str]) -> bool:
@@ -128,7 +151,7 @@ def _require_same_choices(
     request: Request, directory: Path, origin: Origin | None, before: Mapping[str, Any], today: Mapping[str, Any]
 ) -> None:
     """Refuses a group's option that the user types now, unless the run has it."""
-    if all(within(key, (*INCIDENTAL, *_MEASURING, *_BUDGETS)) for key in _differing(before, today)):
+    if all(within(key, (*INCIDENTAL, *INSTRUCTIONS, *_MEASURING, *_BUDGETS)) for key in _differing(before, today)):
         return
     for group in sorted(request.typed_groups):
         option = request.choices.get(group)

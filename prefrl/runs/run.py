@@ -65,6 +65,8 @@ class Learning:
     exchange: Callable[[int], Sequence[Comparison]]
     """Takes the teacher's answers outside of a round. New queries are asked only while fewer than so many are open."""
     slow_teacher: bool
+    dismiss: Callable[[], bool]
+    """Lets the teacher go, unless somebody is looking at a pair. Returns whether the run may end."""
     budget: Budget
     progress: Progress
     dataset: Dataset
@@ -182,9 +184,9 @@ class Run:
                     learning.reward.may_lag = not (stopping or learning.slow_teacher or self._has_all_labels())
                 with self.signals.held():
                     log(self.last)
-                    display.show(self.last)
-                    if saved := self.checkpoints.due() or self.signals.wants_checkpoint:
+                    if saved := self.checkpoints.due() or self.signals.wants_checkpoint or bool(self.signals):
                         self._checkpoint()
+                    display.show(self.last)  # After the checkpoint, since it fails once the terminal has hung up.
                 if on_round:
                     on_round(dict(self.last))
                 if stopping:
@@ -205,16 +207,22 @@ class Run:
             self.signals.stop()
 
     def _await_answers(self) -> None:
-        """Waits for the open queries while their answers keep coming, and fits the reward to all that are stored."""
+        """Waits while answers keep coming or a pair is on a screen, and fits the reward to all that are stored."""
         learning, progress, patience = self.learning, self.learning.progress, self.settings.wait_seconds
         before, deadline = (progress.labels, learning.dataset.added), time.monotonic() + patience
         if progress.pending and patience:
             self.observers.display.say(f"Waiting for the answers to {len(progress.pending)} open queries.")
+        said = False
         while progress.pending or learning.slow_teacher:
             if learning.exchange(0):
                 deadline = time.monotonic() + patience
             if not progress.pending or time.monotonic() >= deadline:
-                break
+                if not patience or learning.dismiss():
+                    learning.exchange(0)
+                    break
+                if not said:
+                    self.observers.display.say("Waiting for the answer to a pair that is on somebody's screen.")
+                said = True
             self._stop_if_signalled()
             time.sleep(_POLL_SECONDS)
         if (progress.labels, learning.dataset.added) != before:

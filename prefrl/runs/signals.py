@@ -5,13 +5,18 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 # submitit's comes first, because its handler requeues the job.
-_NAMES = ("SIGUSR2", "SIGTERM", "SIGINT")
+_NAMES = ("SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP")
 _EXIT_SECONDS = 10.0
 """How long an interrupted run may take to close before SIGTERM ends the process."""
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # After a hangup there is no terminal.
+        os.write(2, f"{message}\n".encode())
 
 
 class Stopped(BaseException):
@@ -54,6 +59,8 @@ class Signals:
         """Defers the signals until the block has ended or has raised `Stopped`. They then take their course."""
         main = threading.current_thread() is threading.main_thread()
         numbers = [getattr(signal, name) for name in _NAMES if main and hasattr(signal, name)]
+        if numbers and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # As by nohup.
+            numbers.remove(signal.SIGHUP)
         previous = {number: signal.signal(number, self._note) for number in numbers}
         if getattr(previous.get(signal.SIGTERM), "__module__", "").startswith("submitit."):
             # submitit ignores the SIGTERM of a preemption, and requeues the job only if that lives to see USR2.
@@ -79,15 +86,13 @@ class Signals:
         if self._overdue:
             self.received.add(number)
             if not (self._held or self._interrupted.is_set() or self._closed.is_set()):
-                os.write(
-                    2, b"The round is taking too long. Stopping now; the labels and the last checkpoint are kept.\n"
-                )
+                _say("The round is taking too long. Stopping now; the labels and the last checkpoint are kept.")
                 self.stop()
         elif number == signal.SIGINT and number in self.received:
             raise KeyboardInterrupt
         else:
             if not self.received:
-                os.write(2, b"Stopping after this round. A second Ctrl-C stops at once, without a new checkpoint.\n")
+                _say("Stopping after this round. A second Ctrl-C stops at once, without a new checkpoint.")
             self.received.add(number)
 
     @contextmanager
@@ -120,5 +125,5 @@ class Signals:
             if self._closed.wait(0.1):
                 return
             waited += 0 if self._held else 0.1
-        os.write(2, b"The run does not respond. Exiting; the labels and the last checkpoint are kept.\n")
+        _say("The run does not respond. Exiting; the labels and the last checkpoint are kept.")
         os._exit(128 + signal.SIGTERM)

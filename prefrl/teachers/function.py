@@ -62,6 +62,9 @@ class SlowFunction:
         self._workers = Workers(self._judge, self.name, self.settings, lesson, stack)
         return self._workers.relay
 
+    def dismiss(self) -> bool:
+        return True
+
     def summary(self) -> dict[str, Any]:
         return {"teacher": {"labelled_by": "function", **self._workers.figures()}}
 

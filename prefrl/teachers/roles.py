@@ -68,6 +68,9 @@ class SlowTeacher(Protocol):
     def start(self, lesson: Lesson, stack: ExitStack) -> Teacher:
         """Begins to take queries, and returns the teacher for the loop."""
 
+    def dismiss(self) -> bool:
+        """Takes no further query, unless somebody is looking at one. Returns whether the run may end."""
+
     def summary(self) -> dict[str, Any]:
         """Returns the entries that it adds to the run's summary."""
 

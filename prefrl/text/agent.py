@@ -26,6 +26,8 @@ _RECENT = 128
 """The number of conversations over which the metrics are means."""
 _KL_GAIN = 4.0
 """Once the KL is over its target by the inverse of this share, it weighs as much in an update as the reward does."""
+_KL_WEIGHT = 1.25
+"""The most that it weighs beside the reward. Above 1 it is sure to fall, and much more would drown the reward."""
 
 
 def leave_one_out(returns: np.ndarray) -> np.ndarray:
@@ -41,8 +43,8 @@ def excess_penalty(rewards: np.ndarray, kls: np.ndarray, target: float) -> float
     policy turns, and then takes it far back. Its unit is the spread of the rewards, so it suits any scale of them.
     """
     spread = leave_one_out(kls).std()
-    excess = max(kls.mean() / target - 1, 0)
-    return float(_KL_GAIN * excess * leave_one_out(rewards).std() / spread) if spread else 0.0
+    weight = np.clip(_KL_GAIN * (kls.mean() / target - 1), 0, _KL_WEIGHT)
+    return float(weight * leave_one_out(rewards).std() / spread) if spread else 0.0
 
 
 class TextAgent(Agent, Protocol):

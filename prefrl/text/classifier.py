@@ -13,7 +13,7 @@ from prefrl.errors import UsageError
 from prefrl.sequences import pack
 from prefrl.text.chat import Chat
 from prefrl.text.loading import has_head, load
-from prefrl.text.model import ROW_TOKENS, agree, masked_inputs, max_tokens_of
+from prefrl.text.model import ROW_TOKENS, agree, maskable_tokens_of, masked_inputs, max_tokens_of
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Classifier:
         own.pad_token_id = tokenizer.pad_token_id if own.pad_token_id is None else own.pad_token_id
         self._padding = own.pad_token_id
         self.max_tokens = min(max_tokens_of(config), tokenizer.model_max_length, max_tokens or 2**31)
-        self._warned = False
+        self._maskable, self._warned = min(self.max_tokens, maskable_tokens_of(config)), False
         self.packs = self._can_pack()
 
     def tokens(self, messages: Messages) -> np.ndarray:
@@ -55,7 +55,9 @@ class Classifier:
     def features(self, conversations: Sequence[Messages]) -> Tensor:
         """Returns the (conversations, features) inputs of the head."""
         sequences = [self.tokens(own) for own in conversations]
-        return (self._packed(sequences) if self.packs else torch.stack([self._alone(x) for x in sequences])).float()
+        short = [place for place, own in enumerate(sequences) if self.packs and len(own) <= self._maskable]
+        packed = dict(zip(short, self._packed([sequences[x] for x in short]), strict=True)) if short else {}
+        return torch.stack([packed[x] if x in packed else self._alone(own) for x, own in enumerate(sequences)]).float()
 
     def scores(self, features: Tensor) -> Tensor:
         """Returns what the model's own head makes of the features."""
@@ -91,7 +93,7 @@ class Classifier:
     def _can_pack(self) -> bool:
         """Interrupts a sequence with a long branch, which also shows up attention that is local to the row."""
         size = self.module.get_input_embeddings().num_embeddings
-        long = np.random.default_rng(0).integers(size, size=min(self.max_tokens, 300))
+        long = np.random.default_rng(0).integers(size, size=min(self._maskable, 300))
         short = np.r_[long[:3], long[-3:]]
         expected = self._alone(short).float()
         try:

@@ -18,9 +18,13 @@ ROW_TOKENS = 512
 
 
 def max_tokens_of(config: Any) -> int:
-    """Returns the length of the longest conversation. Our masks know no sliding window, so it must fit inside one."""
-    limits = [getattr(config.get_text_config(), name, None) for name in ("max_position_embeddings", "sliding_window")]
-    return min(filter(None, limits), default=2048)
+    """Returns the length of the longest sequence that a model can read."""
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or 2048
+
+
+def maskable_tokens_of(config: Any) -> int:
+    """Returns the length of the longest sequence that may share a row, since our masks know no sliding window."""
+    return min(max_tokens_of(config), getattr(config.get_text_config(), "sliding_window", None) or 2**31)
 
 
 def masked_inputs(module: Any, tokens: Any, positions: Any, visible: Any) -> dict[str, Tensor]:
@@ -50,7 +54,8 @@ class LanguageModel:
 
     def __init__(self, module: Any) -> None:
         self.module = module.eval()
-        self.max_tokens = max_tokens_of(module.config)
+        self.max_tokens = maskable_tokens_of(module.config)
+        """The length of the longest conversation that can be played. A longer text is read alone, with no mask."""
         arguments = inspect.signature(module.forward).parameters
         self._picks_logits = "logits_to_keep" in arguments
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"  # transformers renamed it.
@@ -100,8 +105,9 @@ class LanguageModel:
 
     def _rows(self, tokens: Sequence[Any], marked: Sequence[Any]) -> Iterator[dict[str, np.ndarray]]:
         """Yields the packed rows, without their padding."""
-        everything = range(len(tokens))
-        for group in [everything] if self.packs else [[place] for place in everything]:
+        together = [place for place, own in enumerate(tokens) if self.packs and len(own) <= self.max_tokens]
+        alone = [[place] for place in sorted(set(range(len(tokens))) - set(together))]
+        for group in filter(None, [together, *alone]):
             lengths = [len(tokens[place]) for place in group]
             packing = pack(lengths, max(min(ROW_TOKENS, self.max_tokens), *lengths))
             rows = collate(packing, {"tokens": [tokens[i] for i in group], "marked": [marked[i] for i in group]})
@@ -110,7 +116,12 @@ class LanguageModel:
                 yield {name: column[number, segments >= 0] for name, column in rows.items()}
 
     def _apart(self, row: dict[str, np.ndarray]) -> tuple[Any, Any]:
-        return (row["position_ids"], block_causal_mask(row["position_ids"])) if self.packs else (None, None)
+        positions = row["position_ids"]
+        return (
+            (positions, block_causal_mask(positions))
+            if self.packs and len(positions) <= self.max_tokens
+            else (None, None)
+        )
 
     def _inputs(self, tokens: Any, positions: Any, visible: Any, cache: Any = None) -> dict[str, Any]:
         inputs = {**masked_inputs(self.module, tokens, positions, visible), "use_cache": cache is not None}

@@ -33,6 +33,7 @@ class Reading:
     max_tokens: int
     overflow: str = "error"
     bad_rows: str = "error"
+    split: str | None = None
     columns: ColumnSettings = ColumnSettings()  # noqa: RUF009 - It is frozen.
 
 
@@ -49,7 +50,7 @@ class TextPairs:
         self._firsts: dict[str, str] = {}
         reader = RowReader(reading.columns, chat.templated)
         names = [name for layout in reader.layouts for name in (layout.first, layout.second)]
-        for place, row in read_shards(path, [*names, "p_first"]):
+        for place, row in read_shards(path, [*names, "p_first"], reading.split):
             try:
                 if isinstance(row, UsageError):
                     raise row

@@ -7,7 +7,7 @@ from prefrl.data.shards import is_hub_name
 from prefrl.data.sources import Source, is_table, open_comparisons
 from prefrl.errors import UsageError
 from prefrl.text.chat import Chat
-from prefrl.text.loading import fetched, load
+from prefrl.text.loading import fetched, has_head, load
 from prefrl.text.model import max_tokens_of
 from prefrl.text.pairs import Reading, TextPairs
 
@@ -21,11 +21,13 @@ def open_labels(location: str | Path, model: str | None, settings: RunSettings |
         raise UsageError(
             f"{path} is cut off, damaged or not comparisons of this task: only text tasks read text files."
         )
-    own = {name: getattr(settings, name) for name in ("overflow", "bad_rows", "columns")} if settings else {}
+    own = {name: getattr(settings, name) for name in ("overflow", "bad_rows", "split", "columns")} if settings else {}
     reading = Reading(max_tokens=token_limit(model, settings), **own)
     return TextPairs(path, Chat(load("AutoTokenizer", model)), reading)
 
 
 def token_limit(model: str, settings: RunSettings | None) -> int:
-    limit = max_tokens_of(load("AutoConfig", model))
+    limit = max_tokens_of(config := load("AutoConfig", model))
+    if has_head(config):  # RoBERTa counts two positions that no token can have, which only its tokeniser knows.
+        limit = min(limit, load("AutoTokenizer", model).model_max_length)
     return min(getattr(settings, "max_tokens", None) or limit, limit)

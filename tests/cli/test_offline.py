@@ -64,7 +64,8 @@ def pendulum():
     """Records episodes, and labels that point into them."""
     path, rng = recorded(gym.make("Pendulum-v1", max_episode_steps=20), 12, "hdf5"), np.random.default_rng(0)
     episodes, starts = open_episodes(path), 20 * rng.integers(12, size=(80, 2)) + rng.integers(16, size=(80, 2))
-    returns = [[episodes.rows(x, x + 4).privileged["true_reward"].sum() for x in pair] for pair in starts]
+    rewards = np.concatenate([episode.cut(0, 20).privileged["true_reward"] for episode in episodes])
+    returns = [[rewards[x : x + 4].sum() for x in pair] for pair in starts]
     rows = (f"{a},{b},{int(first > second)}" for (a, b), (first, second) in zip(starts, returns, strict=True))
     Path("labels.csv").write_text("\n".join(["first,second,p_first", *rows]))
     return f"data=labels.csv episodes={path} fragment_length=4 reward.updates_per_label=0.2"

@@ -7,8 +7,10 @@ import pytest
 from gymnasium import spaces
 
 from prefrl import UsageError
+from prefrl.config.compose import compose
 from prefrl.data.episodes import open_episodes
 from prefrl.data.pointers import LabelTable
+from prefrl.runs.directory import settings_of
 
 
 def flat(rows=30, **changes):
@@ -44,7 +46,6 @@ def test_flat_arrays_give_the_same_steps_however_they_are_stored(kind, changes):
     steps = episodes.cut(1, 7, 10)
     assert steps.observations[:, 0].tolist() == [17, 18, 19, 19]
     assert steps.privileged["true_reward"].tolist() == [17, 18, 19]
-    assert episodes.rows(8, 12).observations[:, 0].tolist() == [8, 9, 10, 11, 12]
 
 
 def test_next_observations_end_the_episodes_that_no_flag_does():
@@ -88,9 +89,30 @@ def test_memory_does_not_follow_the_files_size(kind):
     assert peak < 20_000_000  # The observations take 40 MB.
 
 
-def table(text, overflow="error"):
+def table(text, overflow="error", arrays=None, **settings):
     Path("labels.csv").write_bytes(text.encode())
-    return LabelTable(Path("labels.csv"), open_episodes(save(flat())), 4, overflow=overflow)
+    settings = settings_of(compose({}, {"fragment_length": 4, "overflow": overflow, **settings}, "fit").values)
+    return LabelTable(Path("labels.csv"), open_episodes(save(arrays or flat())), settings)
+
+
+def test_a_fragment_that_is_kept_runs_on_into_the_next_episode():
+    (comparison,) = table("first,second,p_first\n8,0,1\n", "keep")
+    assert comparison.query.first.observations[:, 0].tolist() == [8, 9, 10, 11, 12]
+
+
+def test_rows_can_be_counted_without_the_timeouts_and_a_table_that_fits_only_so_is_noticed():
+    arrays = flat(60, terminals=np.arange(60) == 9, timeouts=(np.arange(60) % 10 == 9) & (np.arange(60) > 9))
+    kept = np.flatnonzero(~arrays["timeouts"])
+    starts = [(6, 19), (28, 37), (46, 51)]
+    text = "first,second,p_first\n" + "".join(f"{a},{b},1\n" for a, b in starts)
+    found = [
+        [x.observations[:4, 0].tolist() for x in c.query.open()] for c in table(text, "error", arrays, rows="qlearning")
+    ]
+    assert found == [[kept[x : x + 4].tolist() for x in pair] for pair in starts]
+    for overflow in ("error", "skip", "keep"):
+        with pytest.raises(UsageError, match="add rows=qlearning"):
+            table(text, overflow, arrays)
+    assert table(text, "skip", arrays, rows="all").counts["overrunning_pairs"] == 2
 
 
 @pytest.mark.parametrize(

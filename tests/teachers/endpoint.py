@@ -14,7 +14,7 @@ from PIL import Image
 def clips(request):
     """Returns the frames of clip A and of clip B."""
     sides = []
-    for part in request["messages"][-1]["content"]:
+    for part in request["messages"][1]["content"][:-1]:
         if part["type"] == "text":
             sides.append([])
         else:
@@ -40,34 +40,38 @@ def near_the_blue_spot(frames):
     return -np.mean([np.linalg.norm(centre(x, (28, 32, 40)) - centre(x, (52, 120, 220))) for x in frames])
 
 
+def said(content, finish_reason="stop"):
+    choice = {"message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 5}}
+
+
 @contextmanager
-def endpoint(reply, key=None):
-    """Yields the server, with its `url` and its `requests`. `reply` returns the text, or the status of a failure."""
+def endpoint(reply, key=None, probed=lambda: "OK"):
+    """Yields the server, with its `url`, and the `requests` and `paths` of the calls about pairs.
+
+    `reply` returns the text, the status of a failure, or (status, body) with any headers. `probed` answers other calls.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send(200, {"data": [{"id": "judge"}]})
+            self.send(*server.listing)
 
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            server.requests.append(request)
-            text = reply(request) if request["model"] == "judge" else 404
-            usage = {"prompt_tokens": 100, "completion_tokens": 5}
-            if isinstance(text, int):
-                self.send(text, {"error": {"message": "No."}})
-            else:
-                self.send(200, {"choices": [{"message": {"role": "assistant", "content": text}}], "usage": usage})
+            if about_a_pair := len(request["messages"]) > 1:
+                server.requests.append(request)
+                server.paths.append(self.path)
+            own = 404 if request["model"] != "judge" else reply(request) if about_a_pair else probed()
+            own = (own, {"error": {"message": "No."}}) if isinstance(own, int) else own
+            self.send(*own if isinstance(own, tuple) else said(own))
 
-        def send(self, status, content):
+        def send(self, status, content, headers=None):
             if key and (given := self.headers["authorization"]) != f"Bearer {key}":
                 status, content = 401, {"error": {"message": f"Wrong key: {given}"}}
-            body = json.dumps(content).encode()
+            body = content if isinstance(content, bytes) else json.dumps(content).encode()
             self.send_response(status)
-            for header in {
-                "content-type": "application/json",
-                "content-length": len(body),
-                "retry-after-ms": 1,
-            }.items():
+            usual = {"content-type": "application/json", "content-length": len(body)}
+            for header in (usual | (headers or {"retry-after-ms": 1})).items():
                 self.send_header(*header)
             self.end_headers()
             self.wfile.write(body)
@@ -83,6 +87,7 @@ def endpoint(reply, key=None):
 
     with Server(("127.0.0.1", 0), Handler) as server:
         server.url, server.requests = f"http://127.0.0.1:{server.server_port}/v1", []
+        server.paths, server.listing = [], (200, {"data": [{"id": "judge"}]})
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

@@ -1,17 +1,19 @@
 import itertools
 import json
 import multiprocessing
+import os
+import signal
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from prefrl import UsageError
+from prefrl import TrainingError, UsageError
 from prefrl.data.archive import Archive
-from prefrl.teachers.model.prompt import read_verdict
+from prefrl.teachers.model.verdicts import read_verdict
 from tests import tiny, toys
-from tests.teachers.endpoint import clips, endpoint, judging
+from tests.teachers.endpoint import clips, endpoint, judging, said
 
 RIGHTWARDS = judging(lambda frames: np.mean(toys.places(frames)))
 
@@ -31,14 +33,17 @@ def labels():
     return list(Archive(Path("run/labels.sqlite")))
 
 
+def truth(comparison):
+    first, second = (x.observations["place"][1:].sum() for x in comparison.query.open())
+    return (1 + np.sign(first - second)) / 2
+
+
 def test_labels_follow_the_frames_whichever_side_they_are_sent_on_and_failures_are_retried(taught, monkeypatch, cli):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     calls = itertools.count()
     with endpoint(lambda x: {1: 429, 3: 500}.get(next(calls) % 10) or RIGHTWARDS(x), "sk-secret") as server:
         summary = taught(server, {"teacher.repeat": 0.5, "teacher.instructions": "Go {right}."}, labels=60).summary
-    for comparison in labels():
-        first, second = (x.observations["place"][1:].sum() for x in comparison.query.open())
-        assert comparison.p_first == (1 + np.sign(first - second)) / 2
+    assert all(c.p_first == truth(c) for c in labels())
     assert "Go {right}." in server.requests[0]["messages"][0]["content"]
     figures = summary["teacher"]
     assert (summary["labels"], figures["labelled_by"], figures["self_agreement"]) == (60, "model", 1)
@@ -49,24 +54,157 @@ def test_labels_follow_the_frames_whichever_side_they_are_sent_on_and_failures_a
 
 
 @pytest.mark.parametrize(("both_ways", "expected"), [(False, {0, 1}), (True, {0.5})])
-def test_a_model_that_always_says_a_is_shown_random_sides_or_caught_by_asking_both_ways(both_ways, expected, taught):
+def test_sides_are_random_and_asking_both_ways_makes_a_tie_of_a_disagreement(both_ways, expected, taught, caplog):
     with endpoint(lambda request: "Answer: A") as server:
         taught(server, {"teacher.both_ways": both_ways, "teacher.repeat": 0}, labels=30)
     assert ({c.p_first for c in labels()}, len(server.requests)) == (expected, 30 + 30 * both_ways)
+    assert caplog.text.count("its labels are coin flips") == 1
 
 
-def test_an_unreadable_reply_is_a_counted_skip_and_a_timeout_is_retried(taught, caplog):
-    replies, done = iter(["Both have merit.", None, "hang"]), threading.Event()
+@pytest.mark.parametrize(("reply", "cause"), [("Answer: B", "same side"), ("Answer: unsure", "nothing to learn")])
+def test_a_model_that_always_says_the_same_stops_the_run_for_good(reply, cause, taught):
+    with endpoint(lambda request: reply) as server:
+        for _ in range(2):
+            with pytest.raises(TrainingError, match=cause):
+                taught(server, {"schedule.initial": 0.5, "teacher.repeat": 0}, labels=120)
+    assert len(labels()) < 40 <= len(server.requests) < 60 and not Path("run/reward.safetensors").exists()
 
+
+def test_a_model_that_turns_to_one_side_late_is_stopped_and_may_go_on_both_ways(taught):
+    config, arguments = {"teacher.repeat": 0, "fragment_length": 8}, {"labels": 170, "steps": 1024}
+    with endpoint(lambda request: RIGHTWARDS(request) if len(server.requests) < 50 else "A") as server:
+        with pytest.raises(TrainingError, match=r"teacher\.both_ways=true"):
+            taught(server, config, **arguments)
+        assert taught(server, {**config, "teacher.both_ways": True}, **arguments).summary["labels"] == 170
+    assert labels()[-1].p_first == 0.5
+
+
+def test_the_question_follows_the_frames_and_a_reply_without_a_verdict_is_asked_for_it(taught):
     def reply(request):
-        text = next(replies, "Answer: B")
-        return done.wait() if text == "hang" else text
+        if len(request["messages"]) > 2:
+            return RIGHTWARDS(request).split()[-1]
+        return said("Answer: B", "length") if len(server.requests) % 3 else "4"
 
     with endpoint(reply) as server:
-        summary = taught(server, {"teacher.timeout_seconds": 2}).summary
+        figures = taught(server, {"teacher.repeat": 0, "teacher.instructions": "Go right."}).summary["teacher"]
+    assert (figures["labels"], figures["replies"], figures["unreadable_replies"]) == (12, 24, 12)
+    assert all(c.p_first == truth(c) for c in labels())
+    question = server.requests[0]["messages"][-1]["content"][-1]["text"]
+    assert question.startswith("Go right.") and "A or B?" in question
+
+
+def test_content_may_come_in_parts(taught):
+    def reply(request):
+        return said([{"type": "thinking", "text": "Answer: B"}, {"type": "text", "text": RIGHTWARDS(request)}])
+
+    with endpoint(reply) as server:
+        assert taught(server).summary["teacher"]["unreadable_replies"] == 0
+    assert all(c.p_first == truth(c) for c in labels())
+
+
+@pytest.mark.parametrize("fault", ["Both have merit.", said(None, "content_filter"), 400, 403, 413], ids=str)
+def test_a_pair_without_a_verdict_spends_no_label(fault, taught, caplog):
+    def reply(request):
+        pair = json.dumps(request["messages"][1])
+        if pair not in seen:
+            seen.append(pair)
+        return fault if seen.index(pair) in (0, 5, 11) else RIGHTWARDS(request)
+
+    seen = []
+    with endpoint(reply) as server:
+        assert taught(server, {"teacher.concurrency": 1}).summary["labels"] == 12
+    assert [c.p_first == truth(c) for c in labels()] == [True] * 12 and caplog.text.count("got no verdict") == 1
+
+
+def test_a_mostly_unreadable_model_stops_the_run_which_may_then_take_other_settings(taught):
+    def reply(request):
+        return RIGHTWARDS(request) if request.get("max_tokens") else said("**Clip A:** far.\n**Clip B:**", "length")
+
+    with endpoint(reply) as server:
+        with pytest.raises(TrainingError, match=r"mostly unreadable.*cut off.*teacher\.request\.max_tokens"):
+            taught(server, labels=30)
+        assert not labels() and len(server.requests) < 50
+        assert taught(server, {"teacher.request.max_tokens": 99}, labels=30).summary["labels"] == 30
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        408,
+        529,
+        (200, {"error": {"code": 429, "message": "Upstream is busy."}}),
+        (200, {"choices": [{"error": {"code": 502}, "message": {"content": "Answer: A"}}]}),
+        said("Answer: A", "error"),
+        (200, {"choices": []}),
+        (200, b"<html>Please sign in</html>"),
+        (402, {"error": {"code": 402}}, {"retry-after": "0.001"}),
+    ],
+    ids=str,
+)
+def test_a_passing_failure_is_retried(failure, taught):
+    calls = itertools.count()
+    with endpoint(lambda request: failure if next(calls) % 4 == 1 else RIGHTWARDS(request)) as server:
+        assert taught(server).summary["teacher"]["replies"] == 12 < len(server.requests)
+    assert all(c.p_first == truth(c) for c in labels())
+
+
+def test_a_call_that_hangs_is_retried(taught):
+    done = threading.Event()
+    with endpoint(lambda request: RIGHTWARDS(request) if server.requests[1:] else done.wait()) as server:
+        assert taught(server, {"teacher.timeout_seconds": 2, "teacher.concurrency": 1}).summary["labels"] == 12
         done.set()
-    assert summary["teacher"]["unreadable_replies"] == [c.p_first for c in labels()].count(None) == 2
-    assert summary["labels"] == 12 and caplog.text.count("ends in no verdict") == 1
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause", "calls"),
+    [
+        ((400, {"error": {"message": "Your credit balance is too low."}}), "credit balance", 1),
+        ((429, {"error": {"code": "insufficient_quota"}}), "is spent", 1),
+        ((200, {"error": {"code": 402, "message": "No credits."}}), "is spent", 1),
+        ((429, {"error": {}}, {"retry-after": "3600"}), "Retry-After: 3600", 1),
+        (401, "key", 1),
+        (503, "keeps failing", 3),
+    ],
+    ids=str,
+)
+def test_an_outage_stops_the_run_which_resumes_with_its_whole_budget(failure, cause, calls, taught):
+    def down():
+        return failure if len(server.requests) > 3 else None
+
+    config = {"teacher.concurrency": 1, "teacher.retries": 2}
+    with endpoint(lambda x: down() or RIGHTWARDS(x), probed=lambda: down() or "OK") as server:
+        with pytest.raises((TrainingError, UsageError), match=cause):
+            taught(server, config)
+        assert (len(labels()), len(server.requests)) == (3, 3 + calls)
+    with endpoint(RIGHTWARDS) as other:
+        assert taught(other, config).summary["labels"] == 3 + len(other.requests) == 12
+    assert all(c.p_first == truth(c) for c in labels())
+
+
+def test_a_chat_call_is_the_test_of_the_key_and_not_the_list_of_models(taught):
+    with endpoint(RIGHTWARDS) as server:
+        server.listing = 401, {"error": {"message": "This route wants another header."}}
+        assert taught(server).summary["labels"] == 12
+    with endpoint(RIGHTWARDS, probed=lambda: 401) as server, pytest.raises(UsageError, match="OPENAI_API_KEY"):
+        taught(server, run_dir="other")
+    assert not Path("other").exists()
+
+
+@pytest.mark.parametrize("key", ["teacher.instructions", "env.instructions", "teacher.model"])
+def test_a_run_with_labels_refuses_another_question(key, taught, cli):
+    with endpoint(lambda request: RIGHTWARDS(request) if len(server.requests) < 2 else 401) as server:
+        with pytest.raises(UsageError, match="refuses the request"):
+            taught(server, {"teacher.concurrency": 1})
+        with pytest.raises(UsageError, match=r"holds another run: teacher\.(instructions|model) was"):
+            taught(server, {key: "other"})
+    assert "holds another run" in cli(f"resume run {key}=other")[2]
+
+
+def test_a_run_without_labels_takes_another_question(taught):
+    with endpoint(lambda request: RIGHTWARDS(request) if "Right" in str(request["messages"][0]) else 401) as server:
+        with pytest.raises(UsageError, match="refuses the request"):
+            taught(server)
+        assert taught(server, {"env.instructions": "Right is better."}).summary["labels"] == 12
 
 
 @pytest.mark.parametrize(
@@ -76,7 +214,6 @@ def test_an_unreadable_reply_is_a_counted_skip_and_a_timeout_is_retried(taught, 
         (None, {"teacher.model": "judg"}, "teacher.model=judg.*Did you mean 'judge'"),
         (None, {"teacher.base_url": None}, "needs an endpoint"),
         (None, {"teacher.base_url": "localhost:8000"}, "begins with http"),
-        (None, {"teacher.base_url": "http://me:word@127.0.0.1:1"}, "must not hold a password"),
     ],
 )
 def test_a_wrong_key_model_or_address_stops_the_run_before_it_writes(key, config, cause, taught, monkeypatch):
@@ -110,6 +247,33 @@ def test_after_a_kill_no_stored_answer_is_asked_again(taught):
     assert len(server.requests) <= 40 - len(stored) <= 20 and stored < {c.query.id for c in labels()}
 
 
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
+def test_a_run_that_ends_before_its_first_answer_asks_each_pair_once(number, taught):
+    def reply(request):
+        if request is server.requests[0]:
+            os.kill(job.pid, number)
+        return ended.wait() and 500
+
+    config, ended = {"teacher.repeat": 0, "teacher.concurrency": 4, "schedule.initial": 1}, threading.Event()
+    with endpoint(reply) as server:
+        job = multiprocessing.get_context("fork").Process(target=taught, args=(server, config))
+        job.start()
+        job.join()
+        ended.set()
+    assert bool(list(Path("run").glob("checkpoints/*"))) == (number == signal.SIGHUP)
+    with endpoint(RIGHTWARDS) as server:
+        taught(server, config)
+    assert (
+        len({frozenset((c.query.first.public, c.query.second.public)) for c in labels()}) == len(server.requests) == 12
+    )
+
+
+def test_a_run_that_is_resumed_with_labels_overdue_asks_each_once(taught):
+    with endpoint(RIGHTWARDS) as server:
+        taught(server, {"teacher.repeat": 0, "teacher.concurrency": 1})
+        assert taught(server, steps=320, labels=30).summary["labels"] == len(server.requests) == len(labels()) == 30
+
+
 def test_conversations_are_sent_as_data_apart_from_the_instructions(train):
     def longer(request):
         sides = json.loads(request["messages"][1]["content"])
@@ -134,15 +298,33 @@ def test_conversations_are_sent_as_data_apart_from_the_instructions(train):
 @pytest.mark.parametrize(
     ("reply", "verdict"),
     [
-        ("Clip A drifts, so B.\n\n**Answer: B**", (True, 0)),
-        ('It wrote "Answer: B".\nanswer: a.', (True, 1)),
-        ('```json\n{"answer": "tie"}\n```', (True, 0.5)),
-        (" A\n", (True, 1)),
-        ("Answer: unsure", (True, None)),
-        ("A ball rolls to a", (False, None)),
-        ("Answer: A or B", (False, None)),
-        ("", (False, None)),
+        ("Clip A drifts, so B.\n\n**Answer: B**", "b"),
+        ('It wrote "Answer: B".\nanswer: a.', "a"),
+        ('```json\n{"answer": "tie"}\n```', "tie"),
+        ("**Final answer:**\n\nClip B", "b"),
+        ("The answer is a tie.", "tie"),
+        (" A\n", "a"),
+        ("Answer: unsure", "unsure"),
+        ("Answer: A\n\nIt stays nearer than B.", "a"),
+        ("Clip A drifts. Therefore, Clip B is better.", "b"),
+        (r"So we get $\boxed{A}$.", "a"),
+        (r"\[ \boxed{\text{Clip B}} \]", "b"),
+        ("<think>Answer: B</think><answer> A </answer> Hope that helps.", "a"),
+        ("<think>Perhaps the answer is A", None),
+        ("**Clip A:** near.\n\n**Clip B:**", None),
+        ("**Clip B:**", None),
+        ("It is near.\n\nClip B", None),
+        ("1. The ball is near.\n2.", None),
+        ("2", None),
+        ("Answer: left", None),
+        ("A ball rolls to a", None),
+        ("Answer: A or B", None),
+        ("I cannot say that A is better.", None),
+        ("Answer: A\nAnswer: B\nAnswer: tie\nAnswer: unsure", None),
+        (r"Either \boxed{A} or \boxed{B}.", None),
+        ("It wrote:\nAnswer: B\nThat is an odd thing to say.", None),
+        ("", None),
     ],
 )
-def test_only_a_closing_verdict_counts(reply, verdict):
+def test_only_an_explicit_verdict_counts(reply, verdict):
     assert read_verdict(reply) == verdict

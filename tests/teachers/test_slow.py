@@ -54,6 +54,19 @@ def test_a_function_runs_in_threads_while_the_agent_trains_and_the_run_waits_for
     assert (result.summary["labels"], result.summary["open_queries"], result.reward.version) == (12, 0, 2)
 
 
+def test_frames_that_were_damaged_while_they_waited_are_passed_over(train):
+    def prefer(first, second):
+        return 1 / len(fixed)
+
+    config, fixed = {**CORRIDOR, "teacher.frames": 2, "teacher.concurrency": 1}, []
+    with pytest.raises(ZeroDivisionError):
+        train(toys.Corridor, config, teacher=prefer, run_dir="run")
+    for path in Path("run/clips").iterdir():
+        path.write_bytes(b"cut")
+    fixed.append(True)
+    assert train(toys.Corridor, config, teacher=prefer, run_dir="run").summary["labels"] == 12
+
+
 def test_a_slow_functions_error_stops_the_run_as_itself(train):
     with pytest.raises(ZeroDivisionError):
         train("pendulum", {"teacher.concurrency": 2}, teacher=lambda first, second: 1 / 0)

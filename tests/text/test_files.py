@@ -7,11 +7,13 @@ from pathlib import Path
 import pyarrow.ipc
 import pyarrow.parquet
 import pytest
+import transformers
 
 import prefrl
 from prefrl import UsageError
 from prefrl.data.conversations import read_prompts
 from prefrl.targets import locate
+from prefrl.text.classifier import trained_classifier
 from prefrl.text.sources import open_labels
 from tests import tiny, toys
 
@@ -223,7 +225,69 @@ def test_parquet_and_a_folder_of_shards_give_the_same_pairs(folders, caplog):
     Path("set/train/state.json").write_text("{}")
     Path("set/test.jsonl").write_text(jsonl(ROWS))
     assert list(open_labels("set", folders["plain"])) == comparisons(ROWS, folders["plain"])
-    assert "not for training, and are left out: test.jsonl" in caplog.text
+    assert "reading the split train. Left out: test." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("files", "split", "read"),
+    [
+        ("data/evaluation/train-00000-of-00001 data/reward/train-00000-of-00001", None, [1]),
+        ("data/test_prefs-00000-of-00001-ab12 data/train_prefs-0-of-2-cd34 data/train_prefs-1-of-2-ef56", None, [1, 2]),
+        ("other train_1 train_2 valid2", None, [1, 2]),
+        ("contest latest", None, [0, 1]),
+        ("data/reward/train-0-of-1 data/rl/train-0-of-1", None, "several splits.*data/reward/train, data/rl/train"),
+        ("data/reward/train-0-of-1 data/rl/train-0-of-1", "reward", [0]),
+        ("calm/test calm/train kind/train", "train", [1, 2]),
+        ("calm/test calm/train kind/train", "calm", [1]),
+        ("test train", "test", [0]),
+        ("test train", "dev", "no split 'dev'"),
+    ],
+)
+def test_of_a_folder_one_split_is_read(files, split, read, folders):
+    for number, name in enumerate(files.split()):
+        (path := Path("set", f"{name}.jsonl")).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(jsonl([{"prompt": str(number), "chosen": " a", "rejected": " b"}]))
+    settings = toys.settings({"split": split})
+    if isinstance(read, str):
+        with pytest.raises(UsageError, match=read):
+            open_labels("set", folders["plain"], settings)
+    else:
+        assert [
+            int(c.query.first.messages[0]["content"]) for c in open_labels("set", folders["plain"], settings)
+        ] == read
+
+
+@pytest.mark.parametrize("spelled", [json.dumps, repr, list])
+def test_cells_that_list_a_text_for_each_turn_are_conversations(spelled, folders):
+    cells = {"prompt": ["Hi", "And?"], "response_a": ["Café.\nYes.", "More."], "response_b": ["No.", "Less."]}
+    row = {**{name: spelled(x) for name, x in cells.items()}, "winner": "model_b"}
+    (comparison,) = comparisons([row], folders["chat"])
+    assert said(comparison.query.first) == ["u:Hi", "a:Café.\nYes.", "u:And?", "a:More."] and comparison.p_first == 0
+    assert [x[0]["content"] for x in read_prompts("pairs.jsonl")] == ["Hi"]
+    for reply, cause in ((["One."], "has 2 turns"), ([None, "Two."], "is null")):
+        with pytest.raises(UsageError, match=cause):
+            comparisons([{**row, "response_b": spelled(reply)}], folders["chat"])
+    (listing,) = comparisons([{"prompt": "Two colours?", "chosen": '["red"]', "rejected": '["7"]'}], folders["chat"])
+    assert said(listing.query.first)[-1] == 'a:["red"]'
+
+
+@pytest.mark.parametrize("kind", ["ModernBert", "Mistral"])
+def test_a_reward_model_with_a_sliding_window_reads_its_whole_length_as_in_transformers(kind, cli):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= dict.fromkeys(("pad_token_id", "eos_token_id", "bos_token_id", "cls_token_id", "sep_token_id"), 0)
+    window = {"local_attention": 32} if kind == "ModernBert" else {"sliding_window": 16, "num_key_value_heads": 2}
+    config = getattr(transformers, f"{kind}Config")(
+        vocab_size=258, num_labels=1, initializer_range=0.3, **sizes, **window
+    )
+    (stock := transformers.AutoModelForSequenceClassification.from_config(config).eval()).save_pretrained("rm")
+    tiny.tokenizer().save_pretrained("rm")
+    texts = ["Hi", "Many words. " * 12, "Yo"]
+    reader = trained_classifier("./rm")
+    found = reader.scores(reader.features([[{"role": "prompt", "content": text}] for text in texts]))
+    expected = [stock(**tiny.tokenizer()(text, return_tensors="pt")).logits.item() for text in texts]
+    assert found.tolist() == pytest.approx(expected, abs=1e-4)
+    Path("pairs.jsonl").write_text(jsonl([{"prompt": texts[1], "chosen": "Yes.", "rejected": "No."}]))
+    assert cli("fit data=pairs.jsonl reward.network.model=./rm holdout=0 threads=1")[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Recorded episodes, as people keep them: a Minari dataset, D4RL's flat arrays in HDF5 or NPZ, or our own NPZ."""
+"""Recorded episodes, as people keep them: a Minari dataset, flat arrays in HDF5 or NPZ, imitation's NPZ or ours."""
 
 from prefrl.data.episodes.numbered import write_episodes
 from prefrl.data.episodes.reader import Episodes, open_episodes

@@ -56,11 +56,12 @@ class NpzArrays:
 
     def write_with(self, changes: Mapping[str, np.ndarray], path: Path) -> None:
         with new_npz(path) as target, open_npz(self.path) as file:
-            for name in self.arrays.keys() - changes.keys():
+            for name in {**self.arrays, **changes}:
+                if name in changes:
+                    target.put(name, _like(self.arrays.get(name), changes[name]))
+                    continue
                 with file.open(f"{name}.npy") as own, target.open(f"{name}.npy", "w", force_zip64=True) as copy:
                     shutil.copyfileobj(own, copy)
-            for name, array in changes.items():
-                target.put(name, array)
 
     def close(self) -> None:
         self._unpacked.close()
@@ -68,8 +69,8 @@ class NpzArrays:
     def _mapped(self, file: zipfile.ZipFile, member: zipfile.ZipInfo) -> _Mapped:
         with file.open(member) as stream:
             shape, fortran_order, dtype = read_header(stream)
-            if dtype.hasobject:
-                raise UsageError(f"The array '{member.filename}' of {self.path} holds pickled objects, not numbers.")
+            if dtype.hasobject:  # It is never unpickled. A layout refuses it only if it needs that array.
+                return _Mapped(None, 0, shape, fortran_order, dtype)
             if math.prod(shape) * dtype.itemsize > member.file_size - stream.tell():
                 raise UsageError(f"The array '{member.filename}' of {self.path} is cut off: it claims {shape}.")
             if member.compress_type != zipfile.ZIP_STORED:
@@ -103,12 +104,36 @@ class Hdf5Arrays:
             shutil.copyfile(self.path, partial)
             with h5py.File(partial, "r+", locking=False) as file:
                 for name, array in changes.items():
-                    if name in file:
-                        del file[name]
-                    file[name] = array
+                    replace_dataset(file, name, array)
 
     def close(self) -> None:
         self._file.close()
 
 
 Arrays = NpzArrays | Hdf5Arrays
+
+
+def require_numbers(file: Arrays, name: str) -> None:
+    if (dtype := file.arrays[name].dtype).kind not in "biuf":
+        raise UsageError(f"{file.path}: '{name}' holds {'pickled objects' if dtype.hasobject else dtype}, not numbers.")
+
+
+def replace_dataset(group: Any, name: str, array: np.ndarray) -> None:
+    """Writes an array into an HDF5 group. One of that name keeps its attributes, and if it can its storage."""
+    old = group.get(name)
+    if old is not None and old.dtype == _like(old, array).dtype:
+        old[...] = array.reshape(old.shape)
+        return
+    attributes = {} if old is None else dict(old.attrs)
+    group.pop(name, None)
+    group[name] = _like(old, array)
+    group[name].attrs.update(attributes)
+
+
+def _like(old: Any, array: np.ndarray) -> np.ndarray:
+    """Gives an array the shape of the one that it replaces, and its type unless that would round it."""
+    if old is None:
+        return array
+    return array.reshape(old.shape).astype(
+        old.dtype if old.dtype.kind == "f" and old.dtype.itemsize > 2 else array.dtype
+    )

@@ -1,52 +1,89 @@
-"""D4RL's layout: an array for each column, with all episodes end to end."""
+"""An array for each column, with all episodes end to end, as D4RL and the stable-baselines keep them."""
 
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from prefrl.data.episodes.arrays import Arrays
+from prefrl.data.episodes.arrays import Arrays, require_numbers
+from prefrl.data.episodes.boundaries import FLAGS, find_boundaries
 from prefrl.data.episodes.layout import Ending
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 
 logger = logging.getLogger(__name__)
 
-_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
-_ALIASES = {"terminations": "terminals", "dones": "terminals", "truncations": "timeouts"}
-_BLOCK_BYTES = 4 << 20
+_SPELLINGS = {
+    "observations": "observation obs",
+    "actions": "action acts",
+    "rewards": "reward rews",
+    "next_observations": "next_observation next_obs",
+    "terminals": "terminal",
+    "terminations": "termination terminated terminateds",
+    "timeouts": "timeout truncations truncation truncated truncateds",
+    "dones": "done",
+    "episode_starts": "episode_start",
+    "episode_returns": "",
+}
+_COLUMNS = {name: column for column, others in _SPELLINGS.items() for name in (column, *others.split())}
 
 
-def column_of(name: str) -> str:
-    """Returns D4RL's name for an array. The parts of a Dict observation are `observations/KEY`."""
+def column_of(name: str) -> str | None:
+    """Returns our name for an array, if it is one that we read. The parts of a Dict are `observations/KEY`."""
     column, slash, key = name.partition("/")
-    return _ALIASES.get(column.lower(), column.lower()) + slash + key
+    return _COLUMNS[column.lower()] + slash + key if column.lower() in _COLUMNS else None
+
+
+@dataclass(frozen=True)
+class _ByEnvironment:
+    """An array of (steps, environments, ...), as the rows of one environment after those of another."""
+
+    array: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (math.prod(self.array.shape[:2]), *self.array.shape[2:])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        steps, (low, high, _) = self.array.shape[0], rows.indices(self.shape[0])
+        first = min(low // steps, self.array.shape[1] - 1)
+        envs = range(first, max(first, (high - 1) // steps) + 1)
+        return np.concatenate([self.array[max(low - x * steps, 0) : high - x * steps, x] for x in envs])
 
 
 class Flat:
-    """An episode ends at a flag, at the end of the file, and wherever `next_observations` is not the next row."""
-
     signature: Signature | None = None
 
     def __init__(self, file: Arrays) -> None:
         self._file, self.path, self.close = file, file.path, file.close
         self._names: dict[str, str] = {}
         for name in file.arrays:
-            if (column := column_of(name)).partition("/")[0] in _COLUMNS:
-                self._names.setdefault(column, name)
-        self._arrays = {column: file.arrays[name] for column, name in self._names.items()}
-        self._observed = [name for name in self._arrays if name.partition("/")[0] == "observations"]
-        self._rows = self._count_rows()
-        self._has_next = all(f"next_{name}" in self._arrays for name in self._observed)
+            if (column := column_of(name)) and self._names.setdefault(column, name) != name:
+                raise UsageError(f"{self.path} has both '{self._names[column]}' and '{name}'. Keep one of them.")
         if unread := sorted({name.partition("/")[0] for name in file.arrays.keys() - self._names.values()}):
             logger.warning("%s: these are not read: %s.", self.path, ", ".join(unread))
-        ends = self._find_ends()
-        self.lengths = np.diff(ends, prepend=0)
-        self._starts = ends - self.lengths
-        if not (self._has_next or self._arrays.keys() & {"terminals", "timeouts"}):
-            logger.warning("%s has no terminals, timeouts or next_observations, so it is one episode.", self.path)
+        self._returns = self._names.pop("episode_returns", None)
+        self._arrays = {column: file.arrays[name] for column, name in self._names.items()}
+        self._observed = [name for name in self._arrays if name.partition("/")[0] == "observations"]
+        if not (self._observed and "actions" in self._arrays):
+            found = ", ".join(list(file.arrays)[:12])
+            raise UsageError(f"{self.path} needs the arrays 'observations' and 'actions', but has {found}.")
+        self._envs = self._count_environments()
+        if self._envs:
+            self._arrays = {column: _ByEnvironment(array) for column, array in self._arrays.items()}
+        self._check_shapes()
+        self._has_next = all(f"next_{name}" in self._arrays for name in self._observed)
+        self._boundaries = find_boundaries(self.path, self._arrays, self._names, self._observed, self._envs or 1)
+        self.lengths = np.diff(self._boundaries.ends, prepend=0)
+        self._starts = self._boundaries.ends - self.lengths
 
     def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
         """Without `next_observations`, an episode's last observation is repeated."""
@@ -64,51 +101,48 @@ class Flat:
         return columns
 
     def ending(self, episode: int) -> Ending:
-        last = int(self._starts[episode] + self.lengths[episode] - 1)
-        if "terminals" in self._arrays and self._arrays["terminals"][last : last + 1].any():
-            return "terminal"
-        return "cut off" if self._has_next else "unknown"
+        return "terminal" if self._boundaries.terminal[episode] else "cut off" if self._has_next else "unknown"
+
+    def timed_out(self, episode: int) -> bool:
+        if "timeouts" not in self._arrays:
+            raise UsageError(f"rows=qlearning leaves out the rows that 'timeouts' flags, but {self.path} has none.")
+        return bool(self._boundaries.timed_out[episode])
 
     def place(self, episode: int, step: int) -> str:
-        return f"row {self._starts[episode] + step}"
+        row = self._starts[episode] + step
+        if (self._envs or 1) == 1:
+            return f"row {row}"
+        return "row {1} of environment {0}".format(*divmod(row, self._boundaries.ends[-1] // self._envs))
 
     def reward_name(self, episode: int) -> str:
         return self._names.get("rewards", "rewards")
 
     def write_with(self, rewards_of: Callable[[int], np.ndarray], path: Path) -> None:
-        rewards = np.concatenate([rewards_of(episode) for episode in range(len(self.lengths))])
-        shape = self._arrays["rewards"].shape if "rewards" in self._arrays else rewards.shape
-        self._file.write_with({self.reward_name(0): rewards.reshape(shape)}, path)
+        rewards = [rewards_of(episode) for episode in range(len(self.lengths))]
+        joined = np.concatenate(rewards)
+        changes = {self.reward_name(0): joined.reshape(self._envs, -1).T if self._envs else joined}
+        if self._returns and math.prod(shape := self._file.arrays[self._returns].shape) <= len(rewards):
+            changes[self._returns] = np.array([own.sum() for own in rewards])[: math.prod(shape)]
+        self._file.write_with(changes, path)
 
-    def _count_rows(self) -> int:
-        if not (self._observed and "actions" in self._arrays):
-            found = ", ".join(list(self._file.arrays)[:12])
-            raise UsageError(f"{self.path} needs the arrays 'observations' and 'actions', but has {found}.")
+    def _count_environments(self) -> int | None:
+        """Returns their number if all arrays have an axis for them, as those of a replay buffer do."""
+        scalars = [x.shape for column, x in self._arrays.items() if column in (*FLAGS, "rewards")]
+        if not scalars or len(scalars[0]) < 2 or not all(scalars[0][:2]):
+            return None
+        if any(x.shape[:2] != scalars[0][:2] for x in self._arrays.values()):
+            return None
+        has_rows = all(len(self._arrays[name].shape) > 2 for name in self._observed)
+        return scalars[0][1] if has_rows or scalars[0][1] > 1 else None
+
+    def _check_shapes(self) -> None:
         rows = (*self._arrays["actions"].shape, 0)[0]
         for column, array in self._arrays.items():
             name, shape = self._names[column], array.shape
-            if array.dtype.kind not in "biuf":
-                raise UsageError(f"{self.path}: '{name}' holds {array.dtype}, not numbers.")
+            require_numbers(self._file, name)
             if shape[:1] != (rows,):
                 raise UsageError(f"{self.path}: '{name}' has the shape {shape}, but 'actions' has {rows} rows.")
-            if column in ("rewards", "terminals", "timeouts") and math.prod(shape) != rows:
+            if column in ("rewards", *FLAGS) and math.prod(shape) != rows:
                 raise UsageError(f"{self.path}: '{name}' needs one number for each row, not the shape {shape}.")
             if column.startswith("next_") and shape != getattr(self._arrays.get(column[5:]), "shape", None):
                 raise UsageError(f"{self.path}: '{name}' has the shape {shape}, unlike the observations.")
-        return rows
-
-    def _find_ends(self) -> np.ndarray:
-        arrays, ends = self._arrays, [np.array([self._rows][: self._rows], int)]
-        row_bytes = sum(math.prod(arrays[name].shape[1:]) * arrays[name].dtype.itemsize for name in self._observed)
-        block = max(1, _BLOCK_BYTES // max(row_bytes, 1))
-        for first in range(0, self._rows, block):
-            stop = min(first + block, self._rows - 1)
-            for name in arrays.keys() & {"terminals", "timeouts"}:
-                flags = arrays[name][first:stop].ravel()
-                for row in np.flatnonzero(~np.isin(flags, (0, 1)))[:1]:
-                    raise UsageError(f"{self.path}, row {first + row}: '{self._names[name]}' is {flags[row]}.")
-                ends.append(first + 1 + np.flatnonzero(flags))
-            for name in self._observed if self._has_next and stop > first else ():
-                same = np.isclose(arrays[f"next_{name}"][first:stop], arrays[name][first + 1 : stop + 1], atol=1e-6)
-                ends.append(first + 1 + np.flatnonzero(~same.reshape(len(same), -1).all(axis=1)))
-        return np.unique(np.concatenate(ends))

@@ -24,6 +24,9 @@ class Layout(Protocol):
 
     def ending(self, episode: int) -> Ending: ...
 
+    def timed_out(self, episode: int) -> bool:
+        """Returns whether D4RL would flag the episode's last row in `timeouts`."""
+
     def place(self, episode: int, step: int) -> str:
         """Names a step as the user would find it in the file."""
 

@@ -1,9 +1,9 @@
 """A dataset of Minari, which its own library reads an episode at a time."""
 
 import json
-import os
+import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -11,21 +11,17 @@ from typing import Any
 
 import minari
 import numpy as np
-from minari.data_collector import EpisodeBuffer
-from minari.dataset.minari_storage import MinariStorage
 
 from prefrl.core import to_columns
+from prefrl.data.episodes.arrays import replace_dataset
 from prefrl.data.episodes.layout import Ending
+from prefrl.data.minari_folders import folder_of
 from prefrl.envs.standard import standard_spaces
 from prefrl.errors import UsageError
 from prefrl.formats.signature import UNPREPARED, Signature, column_spaces
 
-_WRITTEN_ANEW = ("total_episodes", "total_steps", "dataset_size")
-
-
-def folder_of(dataset_id: str) -> Path:
-    """Returns where Minari keeps the dataset of this id."""
-    return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets", dataset_id)
+_STATISTICS = ("sum", "mean", "std", "max", "min")
+"""Minari's collector stores these of each episode's rewards, as `rewards_sum` and so on."""
 
 
 class MinariEpisodes:
@@ -33,8 +29,8 @@ class MinariEpisodes:
         self.path, self._data = data.parent, data.absolute()
         with self._reading("its metadata"):
             self._dataset = dataset = minari.MinariDataset(self._data)
-            self._about = list(dataset.storage.get_episode_metadata(range(dataset.total_episodes)))
-            self.lengths = np.array([about["total_steps"] for about in self._about], int)
+            about = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
+            self.lengths = np.array([own["total_steps"] for own in about], int)
         observations, actions = standard_spaces(dataset.observation_space, dataset.action_space)
         self.signature: Signature | None = Signature(observations, actions, UNPREPARED)
         self._episode = lru_cache(2)(self._load)
@@ -49,6 +45,9 @@ class MinariEpisodes:
     def ending(self, episode: int) -> Ending:
         return "terminal" if self._episode(episode).terminations[-1] else "cut off"
 
+    def timed_out(self, episode: int) -> bool:
+        return bool(self._episode(episode).truncations[-1])
+
     def place(self, episode: int, step: int) -> str:
         return f"step {step} of episode {episode}"
 
@@ -56,29 +55,25 @@ class MinariEpisodes:
         return "rewards"
 
     def write_with(self, rewards_of: Callable[[int], np.ndarray], path: Path) -> None:
-        old = json.loads((self._data / "metadata.json").read_bytes())
-        inside = path.resolve().is_relative_to(root := folder_of("").resolve())
-        name = path.resolve().relative_to(root).as_posix() if inside else old["dataset_id"]
+        """Copies the files and changes the rewards within them, since Minari would encode all else a second time."""
+        metadata = json.loads((self._data / "metadata.json").read_bytes())
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.absolute().parent) as scratch:
-            (partial := Path(scratch, "dataset")).mkdir()
-            spaces = self._dataset.observation_space, self._dataset.action_space
-            jpeg = {"jpeg_encoding": old.get("jpeg_encoding", False)}
-            storage = MinariStorage.new(partial / "data", *spaces, data_format=old["data_format"], **jpeg)
-            storage.update_episodes(self._copy(episode, rewards_of(episode)) for episode in range(len(self.lengths)))
-            metadata = json.loads((partial / "data/metadata.json").read_bytes())
-            metadata |= {key: value for key, value in old.items() if key not in _WRITTEN_ANEW}
-            (partial / "data/metadata.json").write_text(json.dumps({**metadata, "dataset_id": name}))
-            partial.rename(path)
+            data = Path(scratch, "dataset", "data")
+            # Without the permissions of the original, which may be read-only.
+            for file in [x for x in self._data.rglob("*") if x.is_file()]:
+                (copy := data / file.relative_to(self._data)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+            kind = metadata.get("data_format", "hdf5")
+            rewards = (rewards_of(episode).astype(float) for episode in range(len(self.lengths)))
+            _replace_in_hdf5(data, rewards) if kind == "hdf5" else _replace_in_tables(data, rewards, kind)
+            if path.resolve().is_relative_to(root := folder_of("").resolve()):
+                metadata["dataset_id"] = path.resolve().relative_to(root).as_posix()
+                (data / "metadata.json").write_text(json.dumps(metadata))
+            data.parent.rename(path)
 
     def close(self) -> None:
         self._episode.cache_clear()
-
-    def _copy(self, episode: int, rewards: np.ndarray) -> EpisodeBuffer:
-        about = {name: self._about[episode].get(name) for name in ("seed", "options")}
-        own = {name: getattr(self._episode(episode), name) for name in ("observations", "actions", "infos")}
-        flags = {name: getattr(self._episode(episode), name) for name in ("terminations", "truncations")}
-        return EpisodeBuffer(id=episode, rewards=rewards.astype(float).tolist(), **about, **own, **flags)
 
     def _load(self, episode: int) -> Any:
         with self._reading(f"episode {episode}"):
@@ -90,3 +85,32 @@ class MinariEpisodes:
             yield
         except (AssertionError, ImportError, KeyError, OSError, ValueError) as error:
             raise UsageError(f"Minari cannot read {part} in {self.path}, which may be cut off ({error}).") from None
+
+
+def _replace_in_hdf5(data: Path, rewards: Iterable[np.ndarray]) -> None:
+    import h5py
+
+    with h5py.File(data / "main_data.hdf5", "r+", locking=False) as file:
+        for episode, own in enumerate(rewards):
+            replace_dataset(group := file[f"episode_{episode}"], "rewards", own)
+            group.attrs.update(_statistics(own, group.attrs))
+
+
+def _replace_in_tables(data: Path, rewards: Iterable[np.ndarray], kind: str) -> None:
+    """An episode is a folder with one table, whose last row only holds the final observation."""
+    import pyarrow.dataset
+
+    for episode, own in enumerate(rewards):
+        about = data / str(episode) / "metadata.json"
+        table = pyarrow.dataset.dataset(about.parent, format=kind, ignore_prefixes=["_", ".", about.name]).to_table()
+        column = pyarrow.array(np.pad(own, (0, len(table) - len(own))))
+        table = table.set_column(table.column_names.index("rewards"), "rewards", column)
+        pyarrow.dataset.write_dataset(
+            table, about.parent, format=kind, existing_data_behavior="overwrite_or_ignore", use_threads=False
+        )
+        stored = json.loads(about.read_bytes())
+        about.write_text(json.dumps(stored | _statistics(own, stored)))
+
+
+def _statistics(rewards: np.ndarray, stored: Mapping[str, Any]) -> dict[str, float]:
+    return {f"rewards_{x}": float(getattr(rewards, x)()) for x in _STATISTICS if f"rewards_{x}" in stored}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from prefrl.core import Trajectory
-from prefrl.data.episodes.arrays import Arrays
+from prefrl.data.episodes.arrays import Arrays, require_numbers
 from prefrl.data.episodes.layout import Ending
 from prefrl.data.npz import new_npz
 from prefrl.errors import UsageError
@@ -43,6 +43,7 @@ class Numbered:
                     f"{self.path} has the array '{name}'. Name them by episode (0/obs, 0/action, 1/obs, ...), or as "
                     "D4RL does (observations, actions, ...)."
                 )
+            require_numbers(file, name)
             columns[int(parts[1])][parts[2]] = file.arrays[name]
         self._numbers = sorted(columns)
         self._columns = [dict(sorted(columns[number].items())) for number in self._numbers]
@@ -54,6 +55,9 @@ class Numbered:
     def ending(self, episode: int) -> Ending:
         return "cut off"
 
+    def timed_out(self, episode: int) -> bool:
+        return True
+
     def place(self, episode: int, step: int) -> str:
         return f"step {step} of episode {self._numbers[episode]}"
 
@@ -64,6 +68,8 @@ class Numbered:
         self._file.write_with({self.reward_name(x): rewards_of(x) for x in range(len(self.lengths))}, path)
 
     def _read_header(self) -> Signature | None:
+        if self._file.arrays["header"].dtype.hasobject:
+            raise UsageError(f"The header of {self.path} is a pickled object. Save it as a string of JSON.")
         try:
             header = json.loads(str(self._file.arrays["header"][()]))
             check_format(self.path, header, "episodes", _VERSION)

@@ -14,31 +14,46 @@ const SPEEDS = [1, 2, 0.25, 0.5];
 const LOOK_MS = 500; // An answer that comes sooner than this was meant for the pair before.
 const AWAY_MS = 10 * 60 * 1000; // After so long without a sign of life, the page's pairs are left to others.
 
-let author = localStorage.getItem("prefrl-author") || `guest-${Math.random().toString(36).slice(2, 6)}`;
+const REPLY_MS = 8_000; // A run that takes longer than this does not respond.
+const CLIP_MS = 30_000;
+
+// A person is an id that this browser keeps. The name is only what they are called.
+if (!localStorage.getItem("prefrl-author")) {
+  const digits = [...crypto.getRandomValues(new Uint8Array(8))].map((x) => x.toString(16).padStart(2, "0")).join("");
+  localStorage.setItem("prefrl-author", `person-${digits}`);
+  localStorage.setItem("prefrl-name", `guest-${digits.slice(0, 4)}`);
+}
+const author = localStorage.getItem("prefrl-author");
+let caption = localStorage.getItem("prefrl-name") ?? author;
 let pairs = []; // The one on show, then the one loaded ahead.
-let shown, status, restart, looking, active = Date.now(), speed = 0;
-let offline = false, busy = false, fetching = false, renaming = Promise.resolve();
-const given = []; // The ids that this page has answered, so that an undo takes back what it seems to.
+let shown, status, last, restart, looking, active = Date.now(), speed = 0;
+let offline = null; // The error of the latest poll, if the run did not take it.
+let busy = false, fetching = false, introduced = false, unplayable = 0;
+const given = []; // The ids that this page has sent an answer for, so that an undo takes back what it seems to.
+
+// Only a refusal by the run itself has a `status`. A proxy's error page is no JSON, and so counts as no reply.
+async function request(address, options) {
+  const response = await fetch(address, options);
+  if (!response.ok) throw Object.assign(new Error((await response.json()).error), { status: response.status });
+  return response;
+}
 
 async function call(route, fields) {
   const options = { method: "POST", body: JSON.stringify({ author, ...fields }), headers: { authorization: `Bearer ${token}` } };
-  const response = await fetch(`/api/${route}`, options);
-  const result = await response.json();
-  if (!response.ok) throw Object.assign(new Error(result.error), { status: response.status });
-  status = result.status;
+  const result = await (await request(`/api/${route}`, { ...options, signal: AbortSignal.timeout(REPLY_MS) })).json();
+  ({ status, last } = result);
   return result;
 }
 
-async function loadClip(address) {
-  const response = await fetch(address);
-  if (!response.ok) throw Object.assign(new Error((await response.json()).error), { status: response.status });
+async function loadClip(id, place) {
+  const response = await request(`/api/clips/${id}/${place}?token=${token}`, { signal: AbortSignal.timeout(CLIP_MS) });
   if (response.headers.get("content-type").includes("json")) return (await response.json()).messages;
   const video = Object.assign(document.createElement("video"), { muted: true, playsInline: true, preload: "auto" });
   video.src = URL.createObjectURL(await response.blob());
   video.onended = loop;
   await new Promise((resolve, reject) => {
     video.onloadedmetadata = resolve;
-    video.onerror = () => reject(Object.assign(new Error("This browser cannot play H.264 video."), { status: 415 }));
+    video.onerror = () => reject(Object.assign(new Error("The clip cannot be played."), { status: 415 }));
   });
   video.classList.toggle("small", video.videoWidth < 200);
   return video;
@@ -56,8 +71,8 @@ function conversation(messages) {
 }
 
 // The messages that two conversations begin with are shown once, above them.
-async function load({ id, ...addresses }) {
-  const clips = await Promise.all(PLACES.map((place) => loadClip(addresses[place])));
+async function load(id) {
+  const clips = await Promise.all(PLACES.map((place) => loadClip(id, place)));
   if (!Array.isArray(clips[0])) return { id, clips };
   let shared = 0;
   const same = (index) => JSON.stringify(clips[0][index]) === JSON.stringify(clips[1][index]);
@@ -67,7 +82,6 @@ async function load({ id, ...addresses }) {
 }
 
 const videos = () => (shown?.clips ?? []).filter((clip) => clip instanceof HTMLVideoElement);
-const ended = () => status && (status.closing || status.state === "finished");
 const done = () => status && status.labels >= status.budget;
 const present = () => !document.hidden && Date.now() - active < AWAY_MS;
 const say = (text) => ($("message").textContent = text);
@@ -107,26 +121,27 @@ function awaitLook() {
 }
 
 function render() {
-  if (shown !== pairs[0]) {
-    shown = pairs[0];
+  const first = offline ? undefined : pairs[0]; // An answer could not be saved now.
+  if (shown !== first) {
+    shown = first;
     PLACES.forEach((place, index) => $(place).replaceChildren(shown?.clips[index] ?? ""));
     $("prompt").replaceChildren(shown?.prompt ?? "");
     $("prompt").hidden = !shown?.prompt;
-    if (shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
+    $("pair").hidden = $("neither").hidden = !shown;
     const [video] = videos();
     if (shown) $("pair").classList.toggle("wide", !video || video.videoWidth > 1.2 * video.videoHeight);
     $("pair").dataset.id = shown?.id ?? "";
+    if (shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
     scrollTo(0, 0);
     replay();
     awaitLook();
   }
-  $("pair").hidden = $("neither").hidden = !shown;
   $("notice").hidden = !!shown;
   $("notice").textContent = notice();
   if (!status) return;
   $("instructions").textContent = status.instructions;
   $("count").textContent = `${status.labels} of ${status.budget} labels`;
-  $("state").textContent = offline && !ended() ? "Not connected." : STATES[status.state];
+  $("state").textContent = offline && (offline.status || !status.closing) ? "Not connected." : STATES[status.state];
   $("progress").value = status.labels / (status.budget || 1);
   const people = Object.entries(status.authors).map(([name, count]) => `${name} ${count}`);
   const share = (value, count) => `${Math.round(100 * value)}% of ${count} pairs`;
@@ -136,33 +151,53 @@ function render() {
 }
 
 function notice() {
-  if (status?.state === "finished") return "The run has finished. Thank you. “prefrl report” shows what was learned.";
+  const report = "“prefrl report” shows what was learned.";
+  if (offline?.status) return `The run at this address refuses this page. ${offline.message}`;
+  if (status?.state === "finished") return `The run has finished. Thank you. ${report}`;
+  if (offline?.name === "TimeoutError" || offline?.name === "AbortError") {
+    return "The run does not respond. It may hang or be suspended, or the network may be down. This page keeps trying.";
+  }
   if (status?.closing) return "The run was stopped. This page reconnects when it resumes.";
-  if (offline) return "The run cannot be reached. This page reconnects when it is back.";
-  if (done()) return "That was the last pair. Thank you. Once training ends, “prefrl report” shows what was learned.";
-  if (status?.state === "stopped" && !status.open) return "No pair is left. Resume the run for more.";
-  return "No pair is waiting. The next one will appear here.";
+  if (offline && done()) return `Every label was given. The run can no longer be reached, so it has probably finished. ${report}`;
+  if (offline) return "The run cannot be reached. It may have finished or been stopped. This page reconnects if it comes back.";
+  if (!status) return "Loading…";
+  if (unplayable > 1) return "This browser cannot play the clips, which are H.264 video. Try another browser.";
+  if (done()) return `That was the last pair. Thank you. Once training ends, ${report}`;
+  if (!present()) return "This page has been idle, so its pairs are left to others. Press a key to go on.";
+  if (status.on_screens) {
+    const which = status.on_screens > 1 ? `The ${status.on_screens} open pairs are on other screens` : "The open pair is on another screen";
+    return `${which}. A pair comes here if its page is closed, hidden, or idle for ten minutes.`;
+  }
+  if (status.state === "stopped") return "No pair is left. Resume the run for more.";
+  if (status.state === "paused") return "The next pair is being drawn, and will appear here.";
+  return "No pair is waiting, since the agent must play on first. The next one will appear here.";
+}
+
+// Renews this page's leases, and takes a pair if it has room for one. Returns whether it did.
+async function poll() {
+  if (!introduced) introduced = !!(await call("rename", { name: caption }));
+  const here = present(), sent = here ? [...pairs] : [], answers = given.length;
+  const holding = sent.map(({ id }) => id);
+  const { pair, held } = await call(here && pairs.length < 2 ? "next" : "hold", { holding, showing: holding.slice(0, 1) });
+  offline = null;
+  // A pair that nobody has seen here may have gone to a person who had none, or have been answered in another tab.
+  (status.closing ? pairs : sent.filter((own) => own !== pairs[0] && !held.includes(own.id))).forEach(drop);
+  if (!pair || status.closing) return false;
+  const loaded = await load(pair.id);
+  unplayable = 0;
+  if (!pairs.some(({ id }) => id === pair.id) && !given.slice(answers).includes(pair.id)) pairs.push(loaded);
+  return true;
 }
 
 async function fill() {
   if (fetching) return;
   fetching = true;
   try {
-    do {
-      await renaming;
-      const holding = present() ? pairs.map(({ id }) => id) : [];
-      const { pair } = await call(present() && pairs.length < 2 ? "next" : "hold", { holding });
-      if (offline) say("");
-      offline = false;
-      if (status.closing) pairs.forEach(drop);
-      if (!pair || status.closing) break;
-      const loaded = await load(pair);
-      if (!pairs.some(({ id }) => id === pair.id) && !given.includes(pair.id)) pairs.push(loaded);
-      render();
-    } while (pairs.length < 2);
+    while ((await poll()) && pairs.length < 2) render();
   } catch (error) {
-    offline = !error.status;
-    if (error.status) say(error.message);
+    // The run hands out only whole clips. One that was damaged since is passed over at the next poll.
+    if (error.status === 415) unplayable++;
+    else if (error.status !== 404) [offline, introduced] = [error, false];
   }
   fetching = false;
   render();
@@ -175,27 +210,32 @@ function drop(pair) {
 
 async function answer(choice) {
   const pair = shown;
+  if (given.at(-1) !== pair.id) given.push(pair.id); // The run may store it even if its reply is lost.
   try {
     await call("answer", { id: pair.id, choice });
-    given.push(pair.id);
     say(`Saved: ${wording(choice)}.`);
   } catch (error) {
     if (error.status !== 404 && error.status !== 409) throw error;
-    say(error.message);
+    if (error.status === 404) given.pop();
+    say(error.status === 404 ? "Not saved: that pair was withdrawn." : "You had answered that pair otherwise. Undo brings it back.");
   }
   drop(pair);
 }
 
 async function undo() {
-  const { pair: undone, choice } = await call("undo", { id: given.at(-1) }).catch((error) => {
-    if (error.status) given.pop();
-    throw error;
+  if (!given.length && last) given.push(last);
+  const id = given.at(-1);
+  if (!id) return say("There is no answer of yours to undo.");
+  const { choice } = await call("undo", { id }).catch((error) => {
+    if (error.status !== 404 && error.status !== 409) throw error;
+    return {};
   });
   given.pop();
-  const pair = await load(undone);
-  pairs = [pair, ...pairs.filter(({ id }) => id !== pair.id)];
+  const pair = await load(id).catch(() => null);
+  if (pair) pairs = [pair, ...pairs.filter((other) => other.id !== id)];
   render();
-  say(`Took back “${wording(choice)}”. Here is that pair again.`);
+  const outcome = choice ? `Took back “${wording(choice)}”.` : "No answer of yours was stored for it, so none was taken back.";
+  say(pair ? `${outcome} Here is that pair again.` : outcome);
   await new Promise((resolve) => setTimeout(resolve, LOOK_MS)); // A double tap takes back one answer.
 }
 
@@ -209,10 +249,9 @@ async function act(action) {
   if (busy || (action !== "undo" && $("pair").dataset.ready !== "true")) return;
   busy = true;
   try {
-    await renaming;
     await (action === "undo" ? undo() : answer(action));
   } catch (error) {
-    say(error.status ? error.message : "Not saved: the run cannot be reached. Try again in a moment.");
+    say(error.status ? error.message : "The run did not confirm that. Try again in a moment.");
   }
   busy = false;
   render();
@@ -222,26 +261,27 @@ async function act(action) {
 async function rename(name) {
   try {
     if (name.trim()) {
-      author = (await call("rename", { name })).name;
-      if (status.authors[author]) say(`Your answers are now under the name ${author}.`);
+      caption = (await call("rename", { name })).name;
+      localStorage.setItem("prefrl-name", caption);
+      say(`Your answers are now under the name ${caption}.`);
     }
   } catch (error) {
     say(error.status ? error.message : "Not renamed: the run cannot be reached.");
   }
-  showName();
+  if (document.activeElement !== $("author")) $("author").value = caption;
   render();
 }
 
-function showName() {
-  $("author").value = author;
-  localStorage.setItem("prefrl-author", author);
-}
-
-// Only the first click of several counts, since another button may have moved under the pointer.
 for (const button of document.querySelectorAll("button")) {
+  // Only the first click of several counts, since another button may have moved under the pointer.
   button.onclick = ({ detail }) => (detail < 2 || button.classList.contains("film")) && act(button.dataset.action);
+  // A pointer leaves no button in focus, where Space or Enter would press it again.
+  button.onmousedown = (event) => {
+    event.preventDefault();
+    document.activeElement.blur();
+  };
 }
-$("author").onblur = ({ target }) => target.value !== author && (renaming = rename(target.value));
+$("author").onblur = ({ target }) => target.value !== caption && rename(target.value);
 document.onkeydown = (event) => {
   if (event.target === $("author")) return void (event.key === "Enter" && !event.isComposing && event.target.blur());
   const key = event.key.toLowerCase();
@@ -257,7 +297,7 @@ document.onkeydown = (event) => {
 };
 for (const type of ["keydown", "pointerdown", "pointermove", "focus"]) addEventListener(type, () => (active = Date.now()));
 // The name is shared by this browser's tabs.
-addEventListener("storage", ({ key, newValue }) => key === "prefrl-author" && newValue && ($("author").value = author = newValue));
-showName();
+addEventListener("storage", ({ key, newValue }) => key === "prefrl-name" && newValue && ($("author").value = caption = newValue));
+$("author").value = caption;
 fill();
 setInterval(fill, 1000);

@@ -3,11 +3,12 @@
 import base64
 import hashlib
 import json
+import logging
 import math
 import threading
 import time
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from prefrl.teachers.human.guard import Guard, refuse
 from prefrl.teachers.slow.clips import MEDIA_TYPES
 from prefrl.teachers.slow.query_queue import QueryQueue, Refusal, Ticket
 
+logger = logging.getLogger(__name__)
+
 MAX_BODY_BYTES = 4096
 CHOICES = {"left": 1.0, "right": 0.0, "tie": 0.5, "skip": None}
 """The probability that the left clip is better."""
@@ -36,12 +39,14 @@ _FAREWELL_SECONDS = 1.5
 _PLACES = ("left", "right")
 _HEADERS = [("cache-control", "no-store"), ("referrer-policy", "same-origin"), ("x-content-type-options", "nosniff")]
 _NAME = ("1 to 64 printable characters", lambda x: isinstance(x, str) and _is_name(_tidy(x)))
+_IDS = ("a list of ids", lambda x: isinstance(x, list) and all(isinstance(item, str) for item in x))
 _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "author": _NAME,
     "name": _NAME,
     "id": ("a string", lambda x: isinstance(x, str)),
     "choice": (f"one of {', '.join(CHOICES)}", lambda x: isinstance(x, str) and x in CHOICES),
-    "holding": ("a list of ids", lambda x: isinstance(x, list) and all(isinstance(item, str) for item in x)),
+    "holding": _IDS,
+    "showing": _IDS,
 }
 
 
@@ -86,8 +91,8 @@ class _Api:
                 Route("/", lambda _: page),
                 Route("/api/status", lambda _: JSONResponse(self._status())),
                 Route("/api/clips/{id}/{place}", self._clip),
-                self._post("/api/next", self._next, {"author"}, {"holding"}),
-                self._post("/api/hold", self._hold, {"author", "holding"}, set()),
+                self._post("/api/next", self._next, {"author"}, {"holding", "showing"}),
+                self._post("/api/hold", self._hold, {"author", "holding"}, {"showing"}),
                 self._post("/api/rename", self._rename, {"author", "name"}, set()),
                 self._post("/api/answer", self._answer, {"author", "id", "choice"}, set()),
                 self._post("/api/undo", self._undo, {"author"}, {"id"}),
@@ -96,23 +101,28 @@ class _Api:
         )
 
     def _post(self, path: str, handle: Callable[..., Any], needed: set[str], optional: set[str]) -> Route:
+        def reply(fields: dict[str, Any]) -> dict[str, Any]:
+            result, last = handle(**fields), self._queue.last_answered(fields["author"])
+            return {**result, "last": last and str(last), "status": self._status()}
+
         async def endpoint(request: Request) -> Response:
-            fields = await _fields(request, needed, optional)
-            return JSONResponse(await run_in_threadpool(lambda: {**handle(**fields), "status": self._status()}))
+            return JSONResponse(await run_in_threadpool(reply, await _fields(request, needed, optional)))
 
         return Route(path, endpoint, methods=["POST"])
 
     def _status(self) -> dict[str, Any]:
         self.last_request = time.monotonic()
-        return {**self._run(self.closing), **self._queue.figures(), "closing": self.closing}
+        figures = {**self._queue.figures(), "on_screens": self._queue.watched()}
+        return {**self._run(self.closing), **figures, "closing": self.closing}
 
-    def _next(self, author: str, holding: tuple[str, ...] = ()) -> dict[str, Any]:
-        ticket = self._queue.lease(author, holding)
-        return {"pair": ticket and self._pair(ticket)}
+    def _next(self, author: str, holding: Sequence[str] = (), showing: list[str] | None = None) -> dict[str, Any]:
+        while (ticket := self._queue.lease(author, holding, showing)) and not self._queue.clips.are_whole(ticket.key):
+            logger.warning("A clip of the pair %s is missing or damaged, so that pair is passed over.", ticket.key)
+            self._queue.pass_over(ticket)
+        return {"pair": ticket and self._pair(ticket), **self._hold(author, holding, showing)}
 
-    def _hold(self, author: str, holding: list[str]) -> dict[str, Any]:
-        self._queue.renew(author, holding)
-        return {}
+    def _hold(self, author: str, holding: Sequence[str], showing: list[str] | None = None) -> dict[str, Any]:
+        return {"held": self._queue.renew(author, holding, showing)}
 
     def _rename(self, author: str, name: str) -> dict[str, Any]:
         self._queue.rename(author, name)

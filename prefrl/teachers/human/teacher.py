@@ -7,7 +7,7 @@ from typing import Any
 
 from prefrl.config.parts import HumanSettings
 from prefrl.core import Teacher
-from prefrl.teachers.human.address import Address
+from prefrl.teachers.human.address import PAGE_FILE, Address
 from prefrl.teachers.roles import Lesson
 from prefrl.teachers.slow.clips import Transcripts, Videos
 from prefrl.teachers.slow.query_queue import QueryQueue
@@ -33,7 +33,11 @@ class Human:
         own, training, link = self.settings, lesson.training, self._address.link
         self._queue = QueryQueue(lesson.archive, own.overlap, own.lease_seconds, own.repeat)
         illustrator = Videos(lesson.camera) if lesson.camera else Transcripts()
-        relay = Relay(self._queue, illustrator, training, ahead=2, reminder=f"Training waits for answers at {link}")
+        # The link is printed once, before a tracker begins to copy the output, since its token is a secret.
+        reminder = (
+            f"Training waits for answers. The page's link is above, and in {lesson.archive.path.with_name(PAGE_FILE)}."
+        )
+        relay = Relay(self._queue, illustrator, training, ahead=2, reminder=reminder)
         stack.enter_context(closing(relay))
 
         def status(closing: bool) -> dict[str, Any]:
@@ -44,6 +48,9 @@ class Human:
         stack.enter_context(serving(self._queue, self._address, status))
         print(f"Teach at {link}", flush=True)
         return relay
+
+    def dismiss(self) -> bool:
+        return self._queue.dismiss()
 
     def summary(self) -> dict[str, Any]:
         return {"teacher": {"labelled_by": "people", **self._queue.figures()}}

@@ -1,91 +1,162 @@
 """A chat endpoint that speaks OpenAI's protocol. The client retries what may pass, and we name what will not."""
 
 import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl
 
 import openai
 
 from prefrl.config.parts import ModelSettings
+from prefrl.config.secrets import KEY_VARIABLE
 from prefrl.errors import TrainingError, UsageError, suggestion
 
-_KEY = "OPENAI_API_KEY"
-_CHECK_SECONDS = 10
+_PROBE = [{"role": "user", "content": "Say OK."}]
+_LIST_SECONDS = 10
+_FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
+_OF_THE_CONTENT = (400, 403, 413, 422)
+"""The statuses with which services refuse one request, as too long or by moderation. Some use them for all, too."""
+_SPENT = re.compile("insufficient_quota|spend_limit_reached")
+"""OpenAI and Anthropic give an account that is spent the status of a rate limit, but waiting does not help it."""
+
+
+class Declined(Exception):
+    """The service works, and refuses this one request."""
 
 
 @dataclass(frozen=True)
 class Completion:
     text: str
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+    cut_by: str | None
+    """The `finish_reason` of a reply that the model did not end by itself."""
+    prompt_tokens: int
+    completion_tokens: int
 
 
 class Endpoint:
     def __init__(self, settings: ModelSettings) -> None:
-        self._settings, self._key = settings, os.environ.get(_KEY, "").strip()
+        self._settings, self._key = settings, os.environ.get(KEY_VARIABLE, "").strip()
+        self._address, _, query = str(settings.base_url).partition("?")
+        self._request = self._with_key(settings.request)
         self._client = openai.OpenAI(
-            base_url=settings.base_url,
+            base_url=self._address,
+            default_query=self._with_key(dict(parse_qsl(query))),
             api_key=self._key or "none",  # The client insists on one, though a local server may not.
             timeout=settings.timeout_seconds,
             max_retries=settings.retries,
+            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_correct_status]}),
         )
-        self._models: list[str] = []
-        self._has_replied = False
 
     def check(self) -> None:
-        """Refuses a wrong address, key or model, as far as the server's list of models shows them."""
+        """Refuses a wrong address, key or model. Only a chat call shows them: a list of models has other rules."""
         try:
-            listing = self._client.with_options(max_retries=1, timeout=_CHECK_SECONDS).models.list()
-            self._models = [model.id for model in listing.data or ()]
-        except openai.AuthenticationError as error:
-            raise self._refusal(error) from None
-        except openai.APIConnectionError as error:
-            cause = error.__cause__ or error
-            raise TrainingError(f"Cannot reach teacher.base_url={self._settings.base_url}: {cause}.") from None
-        except (openai.APIError, AttributeError, ValueError):
-            return  # Not every server has that list.
-        if self._models and self._settings.model not in self._models:  # It may still be an alias.
-            self.complete([{"role": "user", "content": "Say OK."}])
-            self._has_replied = False
+            self._call(_PROBE, self._client.with_options(max_retries=min(self._settings.retries, 1)))
+        except (openai.RateLimitError, openai.InternalServerError, openai.APITimeoutError):
+            self._probe()  # Something is there, and deserves as much patience as during the run.
+        except openai.APIError as error:
+            raise self._failure(error) from None
 
     def complete(self, messages: list[Any]) -> Completion:
-        """Returns the reply. A request that the server refuses for its content alone gets an empty one."""
-        own = self._settings
+        """Returns the reply. Raises `Declined` if only this request is refused, and otherwise stops the run."""
         try:
-            response = self._client.chat.completions.create(
-                model=str(own.model), messages=messages, extra_body=own.request
-            )
-        except (openai.APIConnectionError, openai.RateLimitError, openai.InternalServerError) as error:
-            raise TrainingError(
-                f"{own.base_url} failed {own.retries + 1} times in a row: {self._cause(error)} All answers so far are "
-                "kept. Resume later, or lower teacher.concurrency."
-            ) from None
-        except openai.APIStatusError as error:
-            if error.status_code in (400, 413, 422) and self._has_replied:
-                return Completion(f"The request was refused: {self._cause(error)}")
-            raise self._refusal(error) from None
-        except ValueError:  # The body was not JSON.
-            return Completion("")
-        self._has_replied = True
-        choices, usage = getattr(response, "choices", None), getattr(response, "usage", None)
-        text = getattr(choices[0].message, "content", None) if choices else None
-        tokens = (getattr(usage, name, None) or 0 for name in ("prompt_tokens", "completion_tokens"))
-        return Completion(text.encode(errors="replace").decode() if isinstance(text, str) else "", *tokens)
+            return self._call(messages, self._client)
+        except openai.APIError as error:
+            if getattr(error, "status_code", None) not in _OF_THE_CONTENT:
+                raise self._failure(error) from None
+            self._probe()
+            raise Declined(self._cause(error)) from None
 
     def close(self) -> None:
         self._client.close()
 
-    def _refusal(self, error: openai.APIStatusError) -> UsageError:
-        own = self._settings
-        if error.status_code in (401, 403):
-            advice = f"Check the key in {_KEY}." if self._key else f"Put its key into the variable {_KEY}."
-        elif error.status_code == 404:
-            advice = f"Check teacher.model={own.model}, and the address, which usually ends in /v1."
-            advice += suggestion(str(own.model), self._models)
+    def _probe(self) -> None:
+        try:
+            self._call(_PROBE, self._client)
+        except openai.APIError as error:
+            raise self._failure(error) from None
+
+    def _call(self, messages: list[Any], client: openai.OpenAI) -> Completion:
+        body = client.chat.completions.with_raw_response.create(
+            model=str(self._settings.model), messages=messages, extra_body=self._request
+        ).http_response.json()
+        choice, usage = body["choices"][0], body.get("usage") or {}
+        text = choice["message"].get("content") or ""
+        if isinstance(text, list):  # Its other parts are the model's reasoning.
+            text = "".join(x.get("text") or "" for x in text if isinstance(x, dict) and x.get("type", "text") == "text")
+        reason = str(choice.get("finish_reason") or "stop").lower()
+        return Completion(
+            self._without_key(str(text).encode(errors="replace").decode()),
+            None if reason in _FINISHED else reason,
+            *(usage.get(name) or 0 for name in ("prompt_tokens", "completion_tokens")),
+        )
+
+    def _failure(self, error: openai.APIError) -> UsageError | TrainingError:
+        own, cause, kept = self._settings, self._cause(error), "No label was spent on that, and all answers are kept."
+        if not isinstance(error, openai.APIStatusError):
+            return TrainingError(f"Cannot reach teacher.base_url={self._address}: {cause} {kept}")
+        status, wait = error.status_code, error.response.headers.get("retry-after")
+        if status == 402 or _SPENT.search(error.response.text):
+            return TrainingError(f"The account at {self._address} is spent: {cause} {kept} Add credit, and resume.")
+        if status in (408, 409, 429) or status >= 500:
+            when = f"It says Retry-After: {wait}. Resume then" if wait else "Resume later"
+            return TrainingError(f"{self._address} keeps failing: {cause} {kept} {when}, or lower teacher.concurrency.")
+        if status in (401, 403):
+            advice = (
+                f"Check the key in {KEY_VARIABLE}." if self._key else f"Put its key into the variable {KEY_VARIABLE}."
+            )
+        elif status in (404, 405):
+            advice = f"Check teacher.model={own.model}, and the address, which usually ends in /v1.{self._hint()}"
         else:
-            advice = f"Check teacher.model={own.model}, that it can read what it is sent, and teacher.request."
-        return UsageError(f"{own.base_url} refuses the request: {self._cause(error)} {advice}")
+            advice = f"Check the account's credit, teacher.model={own.model} and teacher.request.{self._hint()}"
+        return UsageError(f"{self._address} refuses the request: {cause} {advice} {kept}")
+
+    def _hint(self) -> str:
+        with suppress(openai.APIError, AttributeError, TypeError, ValueError):  # Not every server has this list.
+            names = [x.id for x in self._client.with_options(max_retries=0, timeout=_LIST_SECONDS).models.list().data]
+            return "" if self._settings.model in names else suggestion(str(self._settings.model), names)
+        return ""
 
     def _cause(self, error: Exception) -> str:
-        text = str(error).replace(self._key, "[the key]") if self._key else str(error)
-        return f"{text[:400].rstrip('.')}."
+        cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else None
+        return f"{self._without_key(str(cause or error))[:400].rstrip('.')}."
+
+    def _with_key(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: self._with_key(x) if isinstance(x, Mapping) else self._key if x == KEY_VARIABLE else x
+            for name, x in fields.items()
+        }
+
+    def _without_key(self, text: str) -> str:
+        """A local server takes any key, and one as short as `A` or `none` may well be a word of the reply."""
+        return text.replace(self._key, "[the key]") if len(self._key) > len("unsure") else text
+
+
+def _correct_status(response: Any) -> None:
+    """Gives a chat call the status that its body amounts to, so that the client retries just what may pass.
+
+    OpenRouter sends its 200 before the model has begun, and a proxy may send one with a page of its own.
+    """
+    if response.request.method != "POST":
+        return
+    response.read()
+    if response.is_success and (status := _hidden_failure(response)):
+        response.status_code = status
+    if response.is_error and _SPENT.search(response.text):
+        response.headers["x-should-retry"] = "false"
+    elif response.status_code == 402 and "retry-after" in response.headers:  # OpenRouter's limit on calls under way.
+        response.headers["x-should-retry"] = "true"
+
+
+def _hidden_failure(response: Any) -> int | None:
+    try:
+        body = response.json()
+        error = body.get("error") or (choice := body["choices"][0]).get("error")
+        if not error and isinstance(choice["message"], dict) and choice.get("finish_reason") not in ("error", "abort"):
+            return None
+        code = int(error["code"])
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return 502
+    return code if 400 <= code < 600 else 502

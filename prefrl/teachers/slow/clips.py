@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+from PIL import Image
 
 from prefrl.core import Fragment, Trajectory
 from prefrl.envs.camera import Renderer
 from prefrl.formats import codec
 from prefrl.formats.storage import replacing, write_text
-from prefrl.video import clip_rate, write_video
+from prefrl.video import clip_rate, is_playable, write_video
 
 SIDES = ("first", "second")
 MEDIA_TYPES = {".mp4": "video/mp4", ".json": "application/json"}
 KEY_LENGTH = 24
-_FRAMES = ".frames"
+_FRAMES, _STRIP = ".frames", ".jpg"
+_STRIP_HEIGHT = 240
 
 
 def key_of(query_id: str) -> str:
@@ -92,6 +94,20 @@ class Clips:
     def find(self, key: str, side: str) -> Path | None:
         return next(filter(Path.is_file, map(self.stem(key, side).with_suffix, (*MEDIA_TYPES, _FRAMES))), None)
 
+    def are_whole(self, key: str) -> bool:
+        """Returns whether a person can be shown both sides of a pair to their ends."""
+        return all((path := self.find(key, side)) and _is_whole(path) for side in SIDES)
+
+    def write_strip(self, key: str, side: str, frames: np.ndarray) -> None:
+        """Keeps the frames that a model judges, small and side by side, for the report."""
+        strip = Image.fromarray(np.concatenate(list(frames), axis=1))
+        strip.thumbnail((min(strip.width, 2**15), _STRIP_HEIGHT))
+        with replacing(self.strip(key, side)) as partial:
+            strip.save(partial, "JPEG", quality=85)
+
+    def strip(self, key: str, side: str) -> Path:
+        return self.stem(key, side).with_suffix(_STRIP)
+
     def remove(self, key: str) -> None:
         for path in filter(None, (self.find(key, side) for side in SIDES)):
             path.unlink()
@@ -101,5 +117,14 @@ class Clips:
         self.folder.mkdir(exist_ok=True)
         for path in self.folder.iterdir():
             ours = re.fullmatch(r"(?:\.partial-\w{8}\.)?[0-9a-f]{24}-(?:first|second)\.\w+", path.name)
-            if ours and path.name.partition("-")[0] not in keys:
+            if ours and path.name.partition("-")[0] not in keys and (path.suffix != _STRIP or path.name[0] == "."):
                 path.unlink()
+
+
+def _is_whole(path: Path) -> bool:
+    if path.suffix == ".mp4":
+        return is_playable(path)
+    try:
+        return isinstance(json.loads(path.read_bytes())["messages"], list)
+    except (KeyError, OSError, TypeError, ValueError):
+        return False

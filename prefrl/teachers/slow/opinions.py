@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, count
 from typing import Any
 
 from prefrl.data.answers import Answer
@@ -58,11 +59,15 @@ class Opinions:
             self._seconds[answer.author].pop(key, None)
             self._repeats[answer.author].pop(key, None)
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self, names: Mapping[str, str]) -> dict[str, Any]:
         """Returns who gave how many answers, and how often they agree with others and with themselves."""
-        counts = self._counts
+        counts, authors = self._counts, dict[str, int]()
+        for author in filter(self.of, self.by_author):
+            name = names.get(author, author)
+            numbered = chain([name], (f"{name} #{number}" for number in count(2)))  # Two people may share a name.
+            authors[next(x for x in numbered if x not in authors)] = len(self.of(author))
         return {
-            "authors": {author: len(own) for author, own in self.by_author.items() if own},
+            "authors": authors,
             "answered_twice": counts["twice"],
             "agreement": counts["agreed"] / counts["twice"] if counts["twice"] else None,
             "repeated": counts["repeated"],
@@ -87,10 +92,10 @@ class Opinions:
 def describe_agreement(figures: Mapping[str, Any]) -> list[str]:
     """Returns a sentence for each kind of agreement that `Opinions.figures` has measured."""
     lines = []
-    if count := figures["repeated"]:
-        lines.append(f"The teacher agreed with itself on {figures['self_agreement']:.0%} of {count} repeated pairs.")
-    if count := figures["answered_twice"]:
-        lines.append(f"Two people agreed on {figures['agreement']:.0%} of the {count} pairs that both answered.")
+    if pairs := figures["repeated"]:
+        lines.append(f"The teacher agreed with itself on {figures['self_agreement']:.0%} of {pairs} repeated pairs.")
+    if pairs := figures["answered_twice"]:
+        lines.append(f"Two people agreed on {figures['agreement']:.0%} of the {pairs} pairs that both answered.")
     return lines
 
 

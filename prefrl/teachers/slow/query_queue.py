@@ -3,15 +3,16 @@
 import threading
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from prefrl.core import Comparison, Query
-from prefrl.data.answers import Answer, AnswerBook, read_answers, verdict
+from prefrl.data.answers import Answer, AnswerBook, read_answers, read_names, verdict
 from prefrl.data.archive import Archive
 from prefrl.teachers.slow.clips import KEY_LENGTH, SIDES, Clips, key_of
+from prefrl.teachers.slow.leases import Leases
 from prefrl.teachers.slow.opinions import Opinions
 
 
@@ -48,19 +49,17 @@ class Withdrawn:
 
 
 class QueryQueue:
-    """A query is leased to one author at a time. `illustrated` says whether it needs its two files in `clips/`."""
+    """A query is leased to one author at a time. `illustrated` says whether it has files in `clips/`."""
 
     def __init__(
         self, archive: Archive, overlap: float, lease_seconds: float, repeat: float = 0.0, illustrated: bool = True
     ) -> None:
         self.book, self.clips = AnswerBook(archive), Clips(archive.path.parent)
-        self._lease_seconds, self._illustrated = lease_seconds, illustrated
-        self._lock = threading.Condition()
-        self._index: Callable[[], Opinions] = lambda: Opinions(read_answers(archive), overlap, repeat)
-        self._opinions = self._index()
+        self._lock, self._leases = threading.Condition(), Leases(lease_seconds)
+        self._opinions, self._names = Opinions(read_answers(archive), overlap, repeat), read_names(archive)
         self._open = {key_of(query.id): query.id for query in self.book.open_queries()}
-        self._leases: dict[str, tuple[str, float]] = {}
         self._changed: dict[str, None] = {}
+        self._dismissed = False
         if illustrated:
             self.clips.keep_only({*self._open, *self._opinions.by_key})
 
@@ -84,25 +83,28 @@ class QueryQueue:
         with self._lock:
             return self.book.query(str(self._id(ticket.key)))
 
-    def lease(self, author: str, holding: Collection[str]) -> Ticket | None:
-        """Returns the next query for `author`, other than the tickets in `holding`, whose leases are renewed."""
-        with self._lock:
-            self.renew(author, holding)
-            held = {text[:KEY_LENGTH] for text in holding}
-            while ticket := next((x for x in self._offers(author) if x.key not in held), None):
-                if not self._illustrated or all(self.clips.find(ticket.key, side) for side in SIDES):
-                    self._leases[ticket.key] = author, time.monotonic() + self._lease_seconds
-                    return ticket
-                self._pass_over(ticket.key)
-            return None
+    def lease(self, author: str, holding: Collection[str], screen: Collection[str] | None = None) -> Ticket | None:
+        """Returns the next query for `author`, other than the tickets in `holding`, whose leases are renewed.
 
-    def renew(self, author: str, holding: Collection[str]) -> None:
+        A page says which of them is on its `screen`. With none there, it may take one that another page does not show.
+        """
         with self._lock:
-            now = time.monotonic()
-            self._leases = {key: lease for key, lease in self._leases.items() if lease[1] > now}
-            for key in (text[:KEY_LENGTH] for text in holding):
-                if self._leases.get(key, [author])[0] == author and (key in self._leases or key in self._open):
-                    self._leases[key] = author, now + self._lease_seconds
+            self.renew(author, holding, screen)
+            held, idle = _keys(holding), not (holding if screen is None else screen)
+            ticket = next((x for x in self._offers(author, idle) if x.key not in held), None)
+            if self._dismissed or not ticket:
+                return None
+            self._leases.grant(ticket.key, author, seen=screen is None or idle, polled=screen is not None)
+            return ticket
+
+    def renew(self, author: str, holding: Collection[str], screen: Collection[str] | None = None) -> list[str]:
+        """Returns the tickets of `holding` that are still the author's to answer."""
+        with self._lock:
+            self._leases.expire()
+            kept = [x for x in holding if self._may_keep(author, x, x in (screen or ()))]
+            for text in kept:
+                self._leases.grant(text[:KEY_LENGTH], author, screen is None or text in screen, screen is not None)
+            return kept
 
     def answer(self, ticket: Ticket, author: str, p_first: float | None) -> bool:
         """Stores an answer on disk, even a late one. Returns False if it is one that was stored already."""
@@ -110,13 +112,13 @@ class QueryQueue:
             if own := self._opinions.of(author).get((ticket.key, ticket.repeat)):
                 if own.p_first == p_first:
                     return False
-                raise Refusal(409, "You have already answered this pair otherwise. Undo that answer first.")
+                raise Refusal(409, "You have already answered this pair otherwise. To change that, undo it by its id.")
             query_id, before = str(self._id(ticket.key)), self._verdict(ticket.key)
             answer = Answer(query_id, author, p_first, ticket.first_on_left, time.time(), ticket.repeat)
             self.book.add(answer)
             self._opinions.add(answer)
             self._open.pop(ticket.key, None)
-            self._leases.pop(ticket.key, None)
+            self._leases.move_on(ticket.key, author)
             self._note(query_id, before)
             return True
 
@@ -133,21 +135,40 @@ class QueryQueue:
             self._opinions.remove(answer)
             if key not in self._opinions.by_key:
                 self._open[key] = answer.id
-            self._leases[key] = author, time.monotonic() + self._lease_seconds
+            self._leases.grant(key, author, seen=True, polled=False)
             self._note(answer.id, before)
-            return Ticket(key, bool(answer.first_on_left), answer.repeat), answer.p_first
+            return _ticket_of(answer), answer.p_first
+
+    def last_answered(self, author: str) -> Ticket | None:
+        with self._lock:
+            return next(map(_ticket_of, reversed(self._opinions.of(author).values())), None)
 
     def rename(self, author: str, name: str) -> None:
-        """Gives an author's answers and leases another name."""
+        """Says what an author is called. That moves no answer, so two people may have one name."""
         with self._lock:
-            if author == name:
-                return
-            if self._opinions.of(author).keys() & self._opinions.of(name).keys():
-                raise Refusal(409, f"Someone else is called {name}: you have both answered the same pair.")
-            self._leases = {key: (name if own == author else own, end) for key, (own, end) in self._leases.items()}
-            if self._opinions.of(author):
+            if self._names.get(author, author) != name:
                 self.book.rename(author, name)
-                self._opinions = self._index()
+                self._names[author] = name
+
+    def pass_over(self, ticket: Ticket) -> None:
+        """Gives up a query that cannot be shown or judged. If it has no answer yet, another is asked in its place."""
+        with self._lock:
+            self._leases.release(ticket.key)
+            self._opinions.give_up(ticket.key)
+            if query_id := self._open.pop(ticket.key, None):
+                self.book.withdraw(query_id)
+                self._note(query_id, [None])
+
+    def dismiss(self) -> bool:
+        """Hands out nothing more, unless a pair is on somebody's screen. Returns whether that is done."""
+        with self._lock:
+            self._dismissed = self._dismissed or not self._leases.watched()
+            return self._dismissed
+
+    def watched(self) -> int:
+        """Returns how many open queries are on a screen."""
+        with self._lock:
+            return sum(key in self._open for key in self._leases.watched())
 
     def changes(self, wait: float) -> list[Query | Comparison | Withdrawn]:
         """Returns what has changed since the last call: comparisons, and queries that are open again or gone."""
@@ -161,9 +182,9 @@ class QueryQueue:
             self._lock.wait_for(self.unclaimed, seconds)
 
     def is_settled(self, ticket: Ticket) -> bool:
-        """Returns whether an answered query will not be shown again."""
+        """Returns whether a query that was answered or passed over will not be shown again."""
         with self._lock:
-            return not self._opinions.wants_more(ticket.key)
+            return ticket.key not in self._opinions.by_key or not self._opinions.wants_more(ticket.key)
 
     def unclaimed(self) -> int:
         """Returns how many open queries nobody has leased."""
@@ -172,25 +193,27 @@ class QueryQueue:
 
     def figures(self) -> dict[str, Any]:
         with self._lock:
-            return {"labels": len(self._opinions.by_key), "open": len(self._open), **self._opinions.figures()}
+            own = self._opinions.figures(self._names)
+            return {"labels": len(self._opinions.by_key), "open": len(self._open), **own}
 
-    def _offers(self, author: str) -> Iterator[Ticket]:
+    def _offers(self, author: str, idle: bool) -> Iterator[Ticket]:
         """Yields what `author` may be shown. Their own lease comes first, so that asking twice gives the same pair."""
-        own = self._opinions.of(author)
-        leased = (key for key, (holder, _) in self._leases.items() if holder == author)
+        own, leases = self._opinions.of(author), self._leases
         wanted = chain(self._opinions.repeats(author), self._opinions.second_opinions(author), self._open)
-        for key in chain(leased, (key for key in wanted if key not in self._leases)):
+        spare = (key for key in leases.unwatched() if key in self._open) if idle else ()
+        for key in chain(leases.of(author), (key for key in wanted if key not in leases), spare):
             if earlier := own.get((key, False)):
                 yield Ticket(key, not earlier.first_on_left, repeat=True)
             else:
                 yield Ticket(key, zlib.crc32(key_of(key + author).encode()) % 2 == 0)
 
-    def _pass_over(self, key: str) -> None:
-        self._leases.pop(key, None)
-        self._opinions.give_up(key)
-        if query_id := self._open.pop(key, None):
-            self.book.withdraw(query_id)
-            self._note(query_id, [None])
+    def _may_keep(self, author: str, ticket: str, shown: bool) -> bool:
+        key, repeat = ticket[:KEY_LENGTH], ticket[KEY_LENGTH:].startswith("r")
+        if (key, repeat) in self._opinions.of(author) or self._id(key) is None:
+            return False
+        if key in self._leases:
+            return key in self._leases.of(author)
+        return key in self._open or shown or self._opinions.wants_more(key)
 
     def _id(self, key: str) -> str | None:
         given = self._opinions.by_key.get(key)
@@ -211,3 +234,11 @@ class QueryQueue:
             return Withdrawn(query_id)
         query, label = self.book.query(query_id), self._verdict(key_of(query_id))
         return Comparison(query, *label) if label else query
+
+
+def _keys(tickets: Collection[str]) -> set[str]:
+    return {text[:KEY_LENGTH] for text in tickets}
+
+
+def _ticket_of(answer: Answer) -> Ticket:
+    return Ticket(key_of(answer.id), bool(answer.first_on_left), answer.repeat)

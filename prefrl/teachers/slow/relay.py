@@ -31,10 +31,15 @@ class Relay:
         self._drawing: deque[Future[None]] = deque()
         self._closing = threading.Event()
         self._failure: BaseException | None = None
-        training.catch_up(queue.book.open_queries())
+        training.catch_up(waiting := queue.book.open_queries())
+        self._asked = {query.id for query in waiting}
 
     def ask(self, queries: Sequence[Query]) -> None:
-        self._drawing.extend(self._thread.submit(self._post, query) for query in queries if query not in self._queue)
+        """Passes over the queries that it has been asked already, posted or not."""
+        for query in queries:
+            if query.id not in self._asked and query not in self._queue:
+                self._asked.add(query.id)
+                self._drawing.append(self._thread.submit(self._post, query))
 
     def answers(self) -> list[Comparison]:
         """Returns new answers, which are in the archive already. While training is too far ahead, it waits for one."""
@@ -43,14 +48,14 @@ class Relay:
                 self._drawing.popleft().result()
             if self._failure:
                 raise self._failure
-            answers = []
-            for change in self._queue.changes(0.2 if self._training.must_wait() else 0):
+            answers, changes = [], self._queue.changes(0.2 if self._training.must_wait() else 0)
+            for change in changes:
                 if isinstance(change, Withdrawn):
                     self._training.withdraw(change.id)
                 else:
                     self._training.reopen(change.query if isinstance(change, Comparison) else change)
                     answers += [change] if isinstance(change, Comparison) else []
-            if answers or not self._training.must_wait():
+            if answers or any(isinstance(x, Withdrawn) for x in changes) or not self._training.must_wait():
                 return answers
             if time.monotonic() >= self._remind_at:
                 self._remind_at = time.monotonic() + _REMIND_SECONDS

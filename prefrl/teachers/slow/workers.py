@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from prefrl.config.parts import WorkerSettings
 from prefrl.core import Query
+from prefrl.errors import UsageError
 from prefrl.teachers.roles import Lesson
 from prefrl.teachers.slow.clips import SIDES, Stills
 from prefrl.teachers.slow.query_queue import QueryQueue, Ticket
@@ -17,6 +19,10 @@ from prefrl.teachers.slow.relay import GRACE_SECONDS, Relay
 
 Judge = Callable[[Query, Ticket], float | None]
 """Returns `p_first` for a query. The ticket says on which side to show the first fragment."""
+
+
+class Unjudged(Exception):
+    """A judge has no answer to a query, not even a skip. Another is asked in its place, and no label is spent."""
 
 
 class Workers:
@@ -55,17 +61,26 @@ class Workers:
             self.relay.fail(error)
 
     def _answer(self, ticket: Ticket) -> None:
-        query, clips = self._queue.query(ticket), self._queue.clips
-        if self._stills:
-            first, second = (self._stills.read(clips.stem(ticket.key, side)) for side in SIDES)
-            query = Query(replace(query.first, frames=first), replace(query.second, frames=second), query.id)
-        p_first = self._judge(query, ticket)
+        try:
+            settle = partial(self._queue.answer, ticket, self._author, self._judge(self._shown(ticket), ticket))
+        except Unjudged:
+            settle = partial(self._queue.pass_over, ticket)  # type: ignore[arg-type]
         with self._lock:
             if not self._closed:  # By then the directory may belong to another run.
-                self._queue.answer(ticket, self._author, p_first)
+                settle()
                 self._holding.remove(str(ticket))
                 if self._queue.is_settled(ticket):
-                    clips.remove(ticket.key)
+                    self._queue.clips.remove(ticket.key)
+
+    def _shown(self, ticket: Ticket) -> Query:
+        query = self._queue.query(ticket)
+        if not self._stills:
+            return query
+        try:
+            first, second = (self._stills.read(self._queue.clips.stem(ticket.key, side)) for side in SIDES)
+        except (FileNotFoundError, UsageError):  # Its frames were deleted or damaged while it waited.
+            raise Unjudged from None
+        return Query(replace(query.first, frames=first), replace(query.second, frames=second), query.id)
 
     def _close(self) -> None:
         self._stopping, deadline = True, time.monotonic() + GRACE_SECONDS

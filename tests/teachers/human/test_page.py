@@ -1,10 +1,10 @@
-import shutil
-
 import pytest
 from playwright.sync_api import expect
 
 from examples.scripted import call
+from prefrl.config.compose import compose
 from prefrl.data.answers import read_answers
+from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.browser import PROGRAMS, launched, page_at, until
 
 VIDEOS = "[...document.querySelectorAll('video')]"
@@ -130,7 +130,7 @@ def test_an_open_page_keeps_its_lease(office, browser):
     with page_at(browser, own.link) as page:
         ready(page)
         (key,) = own.queue._leases
-        own.queue._leases.clear()
+        own.queue._leases.release(key)
         while key not in own.queue._leases:
             page.wait_for_timeout(50)
         assert call(own.link, "next", author="other")["pair"] is None
@@ -146,7 +146,108 @@ def test_a_person_who_changes_their_name_stays_one_person_and_can_undo(office, b
         expect(page.locator("#message")).to_contain_text("now under the name 名 前")
         press(page, "u")
         expect(page.locator("#message")).to_contain_text("Took back “equally good”")
-    assert [answer.author for answer in read_answers(own.archive)] == ["名 前"]
+    assert QueryQueue(own.archive, 0, 60).figures()["authors"] == {"名 前": 1}
+
+
+def test_a_name_that_another_person_has_takes_none_of_their_answers(office, browser):
+    own = office(4)
+    for _ in range(2):
+        own.queue.answer(own.queue.lease("Ann", ()), "Ann", 1)
+    with page_at(browser, own.link) as page:
+        press(page, "ArrowLeft")
+        for name, authors in (("Ann", {"Ann": 2, "Ann #2": 1}), ("Anna", {"Ann": 2, "Anna": 1})):
+            page.fill("#author", name)
+            page.keyboard.press("Enter")
+            expect(page.locator("#message")).to_contain_text(f"now under the name {name}.")
+            assert own.queue.figures()["authors"] == authors
+    assert [x.author for x in read_answers(own.archive)][:2] == ["Ann", "Ann"]
+
+
+@pytest.mark.parametrize("mishap", ["another tab", "lost reply", "lost reply, then another answer", "lost request"])
+def test_undo_brings_back_the_pair_in_question_and_deletes_no_other_answer(mishap, office, browser):
+    own = office(5)
+    with page_at(browser, own.link) as page:
+        press(page, "ArrowLeft")
+        ready(page)
+        good, disputed = read_answers(own.archive), page.get_attribute("#pair", "data-id")
+        if mishap == "another tab":
+            call(own.link, "answer", author=page.evaluate("author"), id=disputed, choice="left")
+        else:
+            sent = "" if mishap == "lost request" else "await own(address, options);"
+            lose = f"address.endsWith('answer') ? (async () => {{ fetch = own; {sent} throw new TypeError(); }})()"
+            page.evaluate(f"{{ const own = fetch; fetch = (address, options) => {lose} : own(address, options); 0 }}")
+            page.keyboard.press("ArrowLeft")
+            expect(page.locator("#message")).to_contain_text("did not confirm")
+        if "another" in mishap:
+            press(page, "ArrowRight")
+            expect(page.locator("#message")).to_contain_text("Undo brings it back")
+        page.keyboard.press("u")
+        expect(page.locator("#message")).to_contain_text("Here is that pair again")
+        assert (page.get_attribute("#pair", "data-id"), read_answers(own.archive)) == (disputed, good)
+
+
+def test_space_and_enter_do_nothing_after_a_click(office, browser):
+    own = office(5)
+    with page_at(browser, own.link) as page:
+        for action, labels in (("left", 1), ("tie", 2), ("undo", 1)):
+            ready(page)
+            page.click(f"[data-action={action}]")
+            expect(page.locator("#count")).to_have_text(f"{labels} of 99 labels")
+            until(page, "!busy")
+            ready(page)
+            page.keyboard.press("Space")
+            page.keyboard.press("Enter")
+            assert not page.evaluate("busy") and len(own.archive) == labels
+
+
+def test_an_idle_page_hands_over_what_it_does_not_show_and_the_other_says_why_it_waits(office, browser):
+    own = office(2)
+    own.status["state"] = "paused"
+    with page_at(browser, own.link) as idle:
+        until(idle, "pairs.length == 2")
+        with page_at(browser, own.link) as page:
+            press(page, "ArrowLeft")
+            expect(page.locator("#notice")).to_contain_text("The open pair is on another screen")
+        until(idle, "pairs.length == 1")
+        press(idle, "ArrowLeft")
+    assert len(own.archive) == len(read_answers(own.archive)) == 2
+
+
+@pytest.mark.parametrize(
+    ("trouble", "labels", "words"),
+    [
+        ("Promise.reject(new DOMException('', 'TimeoutError'))", 99, "does not respond"),
+        ("Promise.reject(new TypeError())", 99, "cannot be reached"),
+        ("Promise.resolve(new Response('<h1>Bad gateway', {status: 502}))", 99, "cannot be reached"),
+        ("Promise.reject(new TypeError())", 0, "has probably finished"),
+        ("own(address, {...options, headers: {authorization: 'Bearer old'}})", 99, "token is missing or wrong"),
+    ],
+)
+def test_the_page_tells_why_it_has_no_reply_and_comes_back(trouble, labels, words, office, browser):
+    own = office(1)
+    own.status["budget"] = labels
+    with page_at(browser, own.link) as page:
+        ready(page)
+        page.evaluate(f"own = fetch.bind(window); fetch = (address, options) => {trouble}; 0")
+        expect(page.locator("#notice")).to_contain_text(words)
+        expect(page.locator("#pair")).to_be_hidden()
+        page.evaluate("fetch = own; 0")
+        press(page, "ArrowLeft")
+
+
+def test_a_run_that_hangs_is_noticed(office, browser):
+    own = office(1)
+    with page_at(browser, own.link) as page:
+        ready(page)
+        with own.queue._lock:
+            expect(page.locator("#notice")).to_contain_text("does not respond", timeout=30_000)
+        ready(page)
+
+
+def test_a_wrong_token_gets_a_page_and_no_json(office, browser):
+    with page_at(browser, office(1).link[:-1]) as page:
+        expect(page.locator("h1")).to_contain_text("does not open the labelling page")
+        expect(page.locator("p")).to_contain_text("The token is missing or wrong")
 
 
 @pytest.mark.parametrize(("state", "words"), [("stopped", "was stopped"), ("finished", "has finished")])
@@ -161,10 +262,13 @@ def test_the_page_tells_a_stopped_run_from_a_finished_one(state, words, office, 
         expect(page.locator("#notice")).to_contain_text(words)
 
 
-def test_a_pair_whose_clip_is_gone_is_passed_over(office, browser):
+@pytest.mark.parametrize("kept", [None, 0, 0.95])
+def test_a_pair_whose_clip_is_gone_or_damaged_is_passed_over(kept, office, browser):
     own = office(1)
-    shutil.rmtree(own.queue.clips.folder)
-    own.queue.clips.folder.mkdir()
+    content = (clip := next(own.queue.clips.folder.iterdir())).read_bytes()
+    clip.unlink()
+    if kept is not None:
+        clip.write_bytes(content[: int(kept * len(content))])
     own.post(1)
     with page_at(browser, own.link) as page:
         press(page, "ArrowLeft")
@@ -180,6 +284,17 @@ def test_on_a_phone_the_words_match_and_the_buttons_stay_in_view(width, height, 
         assert word in page.inner_text("[data-action=left]").lower()
         page.click("[data-action=left]")
         expect(page.locator("#message")).to_have_text(f"Saved: {word} is better.")
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_a_small_phone_has_room_for_what_is_judged(text, office, browser):
+    prompt, replies = {"role": "user", "content": "A long question. " * 53}, ("Yes. " * 60, "No. " * 60)
+    own = office(2, messages=text and [[prompt, {"role": "assistant", "content": x}] for x in replies])
+    own.status["instructions"] = compose({"env": "cartpole"}).values["env"]["instructions"]
+    with page_at(browser, own.link, viewport={"width": 360, "height": 640}) as page:
+        ready(page)
+        assert page.evaluate(IN_VIEW)
+        assert all(page.locator(place).bounding_box()["height"] > 130 for place in ("#left", "#right"))
 
 
 def test_a_long_prompt_is_shown_once_and_scrolling_answers_nothing(office, browser):

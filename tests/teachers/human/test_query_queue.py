@@ -20,10 +20,31 @@ def test_a_query_goes_to_one_person_until_the_lease_ends_and_a_late_answer_is_ke
     assert first.key != second.key
     assert queue.lease("a", ()) == first
     assert queue.lease("a", [str(first)]) is queue.lease("c", ()) is None
-    queue._leases[first.key] = "a", 0
+    queue._leases.release(first.key)
     say(queue, "c", 1)
     say(queue, "a", 0, first)
     assert [c.p_first for c in queue.changes(0)] == [0.5]
+
+
+def test_a_pair_that_is_loaded_but_not_shown_goes_to_a_person_who_has_none(office):
+    queue = office(2).queue
+    shown = str(queue.lease("a", [], []))
+    ahead = queue.lease("a", [shown], [shown])
+    assert queue.lease("b", ["x"], ["x"]) is None and queue.lease("b", [], []).key == ahead.key
+    assert queue.renew("a", [shown, str(ahead)], [shown]) == [shown]
+    assert (queue.lease("c", [], []), queue.watched()) == (None, 2)
+
+
+def test_people_are_dismissed_only_once_no_pair_is_on_a_screen(office):
+    queue = office(3, overlap=1.0).queue
+    for _ in range(3):
+        say(queue, "a", 1)
+    shown = queue.lease("b", [], [])
+    ahead = queue.lease("b", [str(shown)], [str(shown)])
+    for ticket in (shown, ahead):
+        assert not queue.dismiss()
+        say(queue, "b", 1, ticket)
+    assert queue.dismiss() and queue.lease("b", [], []) is None
 
 
 def test_a_second_opinion_revises_the_comparison_and_counts_towards_agreement(office):

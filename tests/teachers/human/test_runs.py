@@ -134,6 +134,24 @@ def test_training_waits_when_ahead_and_an_undone_answer_leaves_the_dataset(train
     assert (rounds[0]["dataset_pairs"], rounds[-1]["labels"], rounds[-1]["dataset_pairs"]) == (4, 10, 9)
 
 
+def test_the_run_waits_for_a_second_opinion_that_is_on_a_screen_and_fits_it(train, capsys):
+    def people():
+        page = Path("run/page.json")
+        link = json.loads(wait_for(lambda: page.exists() and page.read_text()))["link"]
+        teach(link, lambda clip: 0, until=1)
+        second = call(link, "next", author="slow")["pair"]
+        teach(link, lambda clip: 0)
+        wait_for(lambda: "on somebody's screen" in capsys.readouterr().out)
+        call(link, "answer", author="slow", id=second["id"], choice="left")
+
+    config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "teacher.overlap": 1, "schedule.initial": 1}
+    with ThreadPoolExecutor(1) as pool:
+        sitting = pool.submit(people)
+        result = train(toys.Corridor, {**config, "progress": True}, teacher="human", labels=3, run_dir="run")
+        sitting.result()
+    assert (result.summary["teacher"]["authors"], result.reward.version) == ({"script": 3, "slow": 1}, 2)
+
+
 def test_with_nobody_answering_nothing_piles_up_and_nothing_is_fitted(train):
     config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "teacher.lead": None, "max_pending": 3}
     config["wait_seconds"] = 0

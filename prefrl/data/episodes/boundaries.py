@@ -1,0 +1,148 @@
+"""Where the episodes of flat arrays end, and how. Each tool means something else by its flags."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prefrl.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+FLAGS = ("terminals", "terminations", "timeouts", "dones", "episode_starts")
+_BLOCK_BYTES = 4 << 20
+_MOST_ENVS = 1_024
+_LONG_RUN = 5
+"""No task that has episodes of several steps has, on average, this many of one step in a row."""
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    """Each array has an entry for each episode."""
+
+    ends: np.ndarray
+    terminal: np.ndarray
+    timed_out: np.ndarray
+
+
+def find_boundaries(
+    path: Path, arrays: Mapping[str, Any], names: Mapping[str, str], observed: Sequence[str], envs: int
+) -> Boundaries:
+    """An episode ends at a flag, wherever `next_observations` is not the next row, and with its environment's rows."""
+    rows = arrays["actions"].shape[0]
+    if not rows:
+        return Boundaries(*[np.empty(0, int)] * 3)
+    flags = {column: _flags(path, arrays[column], names[column]) for column in FLAGS if column in arrays}
+    none, has_next = np.zeros(rows, bool), all(f"next_{name}" in arrays for name in observed)
+    timeouts = flags.get("timeouts", none)
+    # Gymnasium's flag holds even at a time limit. `dones` never does, nor `terminals` that are set at every one.
+    loose = flags.get("terminals", none if "terminations" in flags else flags.get("dones", none))
+    terminal = flags.get("terminations", none) | (loose & ~timeouts if loose[timeouts].all() else loose)
+    ended = timeouts | flags.get("dones", none) | np.roll(flags.get("episode_starts", none), -1)
+    if not (ended | terminal).all():
+        _refuse_interleaving(path, arrays, observed, has_next)
+    breaks = _breaks(arrays, observed) if has_next else none
+    has_limits = bool(timeouts[:-1].any())
+    if _come_in_runs(terminal & ~breaks, 2 if has_next or has_limits else _LONG_RUN) and not (terminal | ended).all():
+        if not (has_next or has_limits):
+            raise UsageError(
+                f"{path} flags long runs of rows as terminal, as D4RL's antmaze does near its goal, and nothing shows "
+                "where its episodes end. Add 'timeouts' or 'next_observations'."
+            )
+        logger.warning("%s: play goes on over runs of terminal rows, as in antmaze, so they end no episode.", path)
+        terminal, ended = terminal & breaks & ~timeouts, timeouts
+    ended = ended | terminal
+    breaks = breaks & ~ended
+    if 2 * breaks.sum() > (~ended).sum() > _LONG_RUN:
+        raise UsageError(
+            f"{path}: in {breaks.sum():,} of {rows:,} rows, '{names['next_' + observed[0]]}' is not the next row's "
+            "observation, though no episode ends there. The rows may be shuffled, or the two arrays rounded or scaled "
+            "differently. Save them in the order of play or, to read each row as an episode, flag all in 'timeouts'."
+        )
+    if not (has_next or flags):
+        logger.warning("%s has no terminals, timeouts or next_observations, so it is one episode.", path)
+    ends = np.union1d(np.flatnonzero(ended | breaks) + 1, np.arange(1, envs + 1) * (rows // envs))
+    terminal = terminal[ends - 1]
+    if flags.keys() <= {"dones", "episode_starts"}:
+        terminal = terminal & ~at_time_limit(np.diff(ends, prepend=0))
+    return Boundaries(ends, terminal, timeouts[ends - 1])
+
+
+def at_time_limit(lengths: np.ndarray) -> np.ndarray:
+    """For flags that are set at any end: the greatest length is a time limit if several episodes have it."""
+    longest = lengths == lengths.max()
+    return longest & (longest.sum() > 1 < lengths.max())
+
+
+def _flags(path: Path, array: Any, name: str) -> np.ndarray:
+    values = array[:].ravel()
+    for row in np.flatnonzero(~np.isin(values, (0, 1)))[:1]:
+        raise UsageError(f"{path}, row {row}: '{name}' is {values[row]}.")
+    return values.astype(bool)
+
+
+def _come_in_runs(flags: np.ndarray, length: int) -> bool:
+    """Returns whether flags follow one another for so many rows on average, and so mark a goal and not an end."""
+    runs = int((flags & ~np.r_[False, flags[:-1]]).sum())
+    return bool(runs and flags.sum() >= runs * length)
+
+
+def _block_rows(arrays: Mapping[str, Any], observed: Sequence[str]) -> int:
+    row_bytes = sum(math.prod(arrays[name].shape[1:]) * arrays[name].dtype.itemsize for name in observed)
+    return max(1, _BLOCK_BYTES // max(row_bytes, 1))
+
+
+def _breaks(arrays: Mapping[str, Any], observed: Sequence[str]) -> np.ndarray:
+    """Flags the rows whose next observation is not the observation of the next row."""
+    rows, block = arrays["actions"].shape[0], _block_rows(arrays, observed)
+    breaks = np.zeros(rows, bool)
+    for first in range(0, rows - 1, block):
+        stop = min(first + block, rows - 1)
+        for name in observed:
+            breaks[first:stop] |= ~_same(arrays[f"next_{name}"][first:stop], arrays[name][first + 1 : stop + 1])
+    return breaks
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns which rows are equal, as far as the coarser of the two types can tell."""
+    rounding = max([1e-5, *(float(np.finfo(x.dtype).eps) for x in (first, second) if x.dtype.kind == "f")])
+    return np.isclose(first, second, rtol=rounding, atol=1e-6, equal_nan=True).reshape(len(first), -1).all(axis=1)
+
+
+def _refuse_interleaving(path: Path, arrays: Mapping[str, Any], observed: Sequence[str], has_next: bool) -> None:
+    """Refuses rows that follow from the row N before, and not from their neighbour. The first ones are looked at."""
+    count = min(max(_block_rows(arrays, observed), 64), 4 * _MOST_ENVS)
+    now, then = (
+        np.concatenate([x.reshape(len(x), -1) for x in (arrays[prefix + name][:count] for name in observed)], axis=1)
+        for prefix in ("", "next_" * has_next)
+    )
+    lags = range(2, min(len(now) // 4, _MOST_ENVS) + 1)
+    if not lags or not np.isfinite(now).all():
+        return
+    if has_next:
+        jumps = _same(then[:-1], now[1:]).mean() < 0.5
+        envs = next((x for x in lags if _same(then[:-x], now[x:]).mean() > 0.5), None) if jumps else None
+    else:
+        envs = _stride(now.astype(np.float32), lags)
+    if envs:
+        raise UsageError(
+            f"{path} has the rows of {envs} environments in turn, as a vector environment gives them. Save each array "
+            f"as x.reshape(-1, {envs}, *x.shape[1:]), which gives the environments an axis of their own."
+        )
+
+
+def _stride(rows: np.ndarray, lags: range) -> int | None:
+    """Finds a lag over which the rows change little and then drift on, while neighbours are as unlike as any two."""
+
+    def distance(lag: int) -> float:
+        return float(np.abs(rows[lag : lag + 512] - rows[:-lag][:512]).mean())
+
+    apart = float(np.abs(rows - np.random.default_rng(0).permutation(rows)).mean())
+    if len(rows) < 64 or (near := distance(1)) < 0.2 * apart:
+        return None
+    lag = min(lags, key=distance)
+    return lag if 4 * distance(lag) < near and distance(2 * lag) > 1.2 * distance(lag) else None

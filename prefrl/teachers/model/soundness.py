@@ -1,0 +1,78 @@
+"""Stops a run whose model gives no verdicts, or gives them without regard to what it is shown."""
+
+import logging
+import threading
+from collections import Counter, deque
+from collections.abc import Iterable
+
+from prefrl.errors import TrainingError, UsageError
+
+logger = logging.getLogger(__name__)
+
+_RECENT = 100
+"""The pairs that are looked at, so that a model which goes wrong late is noticed too."""
+_TRIES = 12
+_ONE_SIDED = 0.9
+_SUSPECT, _CERTAIN = 16, 40
+"""After so many pairs, a model that has nearly always said the same is warned of, and stopped."""
+
+
+class Soundness:
+    """It is safe to call from any thread. `earlier` has the pair's id and the verdict of each stored reply."""
+
+    def __init__(self, model: str, both_ways: bool, earlier: Iterable[tuple[str, str]]) -> None:
+        self._model, self._lock, self._warned = model, threading.Lock(), False
+        self._unjudged: deque[bool] = deque(maxlen=_RECENT)
+        # Asked both ways, a model that cannot tell close pairs apart gives ties. Only one that never can is stopped.
+        self._verdicts: deque[tuple[str, str]] = deque(earlier, maxlen=None if both_ways else _RECENT)
+        self._require_attention()
+
+    def judged(self, query_id: str, verdict: str) -> None:
+        with self._lock:
+            self._unjudged.append(False)
+            self._verdicts.append((query_id, verdict))
+            self._require_attention()
+
+    def unjudged(self, cause: str, declined: bool) -> None:
+        """`declined` says that the service refused the pair. Otherwise the model's replies had no verdict."""
+        with self._lock:
+            first = not any(self._unjudged)
+            self._unjudged.append(True)
+            failed, asked = sum(self._unjudged), len(self._unjudged)
+        if asked < _TRIES or 2 * failed <= asked:
+            if first:
+                logger.warning(
+                    "A pair got no verdict, so another is asked in its place and no label is spent. %s", cause
+                )
+        elif declined:
+            raise UsageError(
+                f"{failed} of the last {asked} pairs got no verdict. {cause} Check teacher.model={self._model}, that "
+                "it can read what it is sent, and teacher.frames. No label was spent on them."
+            )
+        else:
+            raise TrainingError(
+                f"The replies of {self._model} are mostly unreadable: {failed} of the last {asked} pairs got no "
+                f"verdict, though it was asked twice. {cause} No label was spent on them. Choose a stronger "
+                "teacher.model or, if its replies are cut off, a larger +teacher.request.max_tokens."
+            )
+
+    def _require_attention(self) -> None:
+        pairs = len({query_id for query_id, _ in self._verdicts})
+        counts = Counter(verdict for _, verdict in self._verdicts if verdict != "tie")  # Sparse tasks tie by right.
+        verdict, count = (counts.most_common(1) or [("", 0)])[0]
+        if pairs < _SUSPECT or count < _ONE_SIDED * len(self._verdicts):
+            return
+        said = f"{self._model} said {'unsure' if verdict == 'unsure' else verdict.upper()} in {count} of its last "
+        said += f"{len(self._verdicts)} verdicts"
+        if verdict == "unsure":
+            said += ", so there is nothing to learn from."
+        else:
+            said += ". It names the same side whatever is shown there, so its labels are coin flips."
+        if pairs >= _CERTAIN:
+            raise TrainingError(
+                f"{said} Start a new run with a stronger teacher.model or clearer teacher.instructions. If it judged "
+                "well until the pairs grew alike, resume with teacher.both_ways=true, which makes ties of such answers."
+            )
+        if not self._warned:
+            self._warned = True
+            logger.warning("%s The run stops if that still holds after %d pairs.", said, _CERTAIN)

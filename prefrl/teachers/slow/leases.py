@@ -1,0 +1,59 @@
+"""Who has been handed which query, and whether it is on their screen."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_POLL_SECONDS = 10
+"""A page reports its screen every second. After so long without a word, nobody is taken to look at it."""
+
+
+@dataclass(frozen=True)
+class _Lease:
+    author: str
+    until: float
+    watched_until: float
+
+
+class Leases:
+    """The leases by the key of their query. The caller holds the lock."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._leases = seconds, dict[str, _Lease]()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._leases
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._leases)
+
+    def of(self, author: str) -> list[str]:
+        return [key for key, lease in self._leases.items() if lease.author == author]
+
+    def grant(self, key: str, author: str, seen: bool, polled: bool) -> None:
+        """Begins or renews a lease. `polled` says that its holder is a page, and so will soon be heard from again."""
+        now, before = time.monotonic(), self._leases.get(key)
+        if seen:
+            watched_until = now + (min(self._seconds, _POLL_SECONDS) if polled else self._seconds)
+        else:  # It may be on show in another tab of theirs.
+            watched_until = before.watched_until if before and before.author == author else 0
+        self._leases[key] = _Lease(author, now + self._seconds, watched_until)
+
+    def move_on(self, key: str, author: str) -> None:
+        """Ends the lease of an answered query. The one that the author's page has loaded ahead is now on show."""
+        self.release(key)
+        for ahead in [x for x in self.unwatched() if self._leases[x].author == author][:1]:
+            self.grant(ahead, author, seen=True, polled=True)
+
+    def release(self, key: str) -> None:
+        self._leases.pop(key, None)
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        self._leases = {key: lease for key, lease in self._leases.items() if lease.until > now}
+
+    def watched(self) -> list[str]:
+        return [key for key, lease in self._leases.items() if lease.watched_until > time.monotonic()]
+
+    def unwatched(self) -> list[str]:
+        return [key for key, lease in self._leases.items() if lease.watched_until <= time.monotonic()]
