@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from prefrl.errors import UsageError
-from prefrl.report.groups import read_runs
+from prefrl.report.stored import read_runs
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -70,6 +70,11 @@ class Archive:
         with self.reading() as database:
             return {row[0] for row in database.execute(select, [origin])}
 
+    def query(self, query_id: str) -> Query | None:
+        with self.reading() as database:
+            row = database.execute(f"SELECT id, {SIDES} FROM comparisons WHERE id = ?", [query_id]).fetchone()
+        return query_from(*row) if row else None
+
     def rows(self, table: str) -> list[tuple[Any, ...]]:
         """Returns the rows of one of the tables that slow teachers add, oldest first, or none if it is not there."""
         with self.reading() as database:

@@ -17,13 +17,14 @@ from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Comparison, Fragment, Trajectory
-from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.data.archive import ARCHIVE_FILE, Archive, Origin
 from prefrl.envs.camera import Camera
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.signature import column_spaces, is_image, is_text
 from prefrl.recipes.agent import build_task
-from prefrl.report.groups import StoredRun
+from prefrl.report.judgements import Judgement, Judgements
+from prefrl.report.stored import StoredRun
 from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.directory import settings_of
@@ -35,7 +36,8 @@ _SHOWN = 3
 _ENVS = 4
 _FILM_SECONDS = 20
 _SCORED = 2_000
-"""The newest comparisons, among which the model's disagreements are sought."""
+"""The newest comparisons, among which the reward model's disagreements are sought."""
+_SOURCES: dict[Origin, str] = {"labels_from": "An imported label", "demos": "The rule that demonstrations win"}
 
 
 @dataclass(frozen=True)
@@ -52,31 +54,47 @@ class Exhibit:
     """Why the video could not be drawn."""
 
 
+@dataclass(frozen=True)
+class Dispute:
+    probability: float
+    """The reward model's, for the side that the label prefers."""
+    label: float
+    """How strongly the label prefers that side, from above 0.5 to 1."""
+    source: str
+    sides: Sequence[Exhibit]
+    judgements: Sequence[Judgement]
+
+
 @dataclass
 class Exhibition:
     agent: list[Exhibit] = field(default_factory=list)
     best: list[Exhibit] = field(default_factory=list)
     worst: list[Exhibit] = field(default_factory=list)
-    disputes: list[tuple[float, Exhibit, Exhibit]] = field(default_factory=list)
-    """The model's probability for the teacher's choice, that choice, and the other."""
+    disputes: list[Dispute] = field(default_factory=list)
+    searched: int = 0
+    """The number of labels, ties and skips aside, among which the disputes were sought."""
+    judgements: list[Judgement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def exhibit(run: StoredRun) -> Exhibition:
     """Collects what there is to show of a run. A part that cannot be made leaves a note in its place."""
     shown, reward = Exhibition(), None
+    judgements = Judgements(Archive(run.path / ARCHIVE_FILE)) if (run.path / ARCHIVE_FILE).exists() else None
+    shown.judgements = judgements.latest() if judgements else []
     try:
         folder = run.path if (run.path / REWARD_FILE).exists() else run.config["reward"].get("path")
         reward = load_ensemble(folder) if folder else None
-        if reward and (run.path / ARCHIVE_FILE).exists():
-            _from_archive(shown, run, reward)
+        if reward and judgements:
+            _from_archive(shown, run, reward, judgements)
     except (UsageError, TrainingError) as error:
         shown.notes.append(f"The reward model cannot be shown. {error}")
     try:
         if "reply_tokens" in run.config.get("env", {}):
             for sample in run.summary.get("samples", [])[:_SHOWN]:
-                shown.agent += [Exhibit(when.title(), messages=sample[when]) for when in ("before", "after")]
-        elif run.config.get("env", {}).get("_target_"):
+                captions = {"before": "Before: the starting model", "after": _stage(run)}
+                shown.agent += [Exhibit(caption, messages=sample[when]) for when, caption in captions.items()]
+        elif "agent" in run.config and run.config["env"].get("_target_"):
             _from_play(shown, run, reward)
     except Exception as error:  # The environment is the user's own code, and must not cost the rest of the report.
         shown.notes.append(f"The agent cannot be shown. {error}")
@@ -131,7 +149,7 @@ def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
         return replace(plain, fault=f"{type(error).__name__}: {error}")
 
 
-def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble) -> None:
+def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble, judgements: Judgements) -> None:
     archive = Archive(run.path / ARCHIVE_FILE)
     newest = islice(archive, max(len(archive) - _SCORED, 0), None)
     doubted: list[tuple[float, Comparison]] = []
@@ -141,6 +159,7 @@ def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble) -> None:
         agreed = [
             (float(p if _first_won(c) else 1 - p), c) for p, c in zip(reward.predict(decided), decided, strict=True)
         ]
+        shown.searched += len(decided)
         doubted = heapq.nsmallest(_SHOWN, doubted + agreed, key=lambda x: x[0])
         if is_text(reward.signature):
             sides = [getattr(c.query, side) for c in batch for side in SIDES]
@@ -148,10 +167,12 @@ def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble) -> None:
     ranked = sorted({x.public: (score, x) for score, x in fragments}.values(), key=lambda x: x[0])
     for own, chosen in ((shown.best, ranked[::-1]), (shown.worst, ranked)):
         own += [Exhibit(f"Learned return {score:+.2f}", messages=x.messages) for score, x in chosen[:_SHOWN]]
+    sources = {x: words for origin, words in _SOURCES.items() for x in archive.ids(origin)}
     for probability, comparison in doubted:
         winner, loser = SIDES if _first_won(comparison) else SIDES[::-1]
         pair = [_stored(x, comparison, side, run, reward) for x, side in (("Preferred", winner), ("Rejected", loser))]
-        shown.disputes.append((probability, *pair))  # type: ignore[arg-type]
+        label, own = 0.5 + abs((comparison.p_first or 0) - 0.5), comparison.query.id
+        shown.disputes.append(Dispute(probability, label, sources.get(own, "The teacher"), pair, judgements.of(own)))
 
 
 def _first_won(comparison: Comparison) -> bool:
@@ -163,7 +184,7 @@ def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, rew
     fragment: Fragment = getattr(comparison.query, side)
     steps = fragment.open()
     learned = reward.score([steps]).mean(axis=0)
-    caption = f"{caption} by the teacher · learned return {math.fsum(learned):+.2f}"
+    caption = f"{caption} · learned return {math.fsum(learned):+.2f}"
     if fragment.messages:
         return Exhibit(caption, messages=fragment.messages)
     plain = Exhibit(caption, learned=learned, true=fragment.true_rewards)
@@ -172,9 +193,11 @@ def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, rew
     for key, space in column_spaces(reward.signature.observation_space).items():
         if is_image(space):
             video = _video(pictures(steps.states[key][1:]), clip_rate(len(steps), 15))
-            return replace(plain, video=video, remark="These clips show the observations, as the model saw them.")
+            return replace(
+                plain, video=video, remark="These clips show the observations, as the reward model saw them."
+            )
     numbers = np.concatenate([column[1:].reshape(len(steps), -1) for column in steps.states.values()], axis=1)
-    remark = "No picture of these steps was kept, so the upper lines are the first numbers of the observation."
+    remark = "The upper lines are the first numbers of the observation, since there is no video of these steps."
     return replace(plain, observations=numbers[:, :6].astype(float), remark=remark)
 
 

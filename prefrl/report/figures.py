@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from prefrl.report.groups import BASELINE, Group
+from prefrl.report.groups import Group
+from prefrl.report.naming import BASELINE
 from prefrl.report.statistics import Aggregate, curves, mean_with_interval
 
 _PALETTE = ("#2559c7", "#e07b00", "#0a9160", "#c2418f", "#56a8e0", "#a3362b", "#7b55c7", "#8a8f1c")
@@ -50,12 +51,14 @@ def task_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
 
 
 def aggregate_figure(rows: Sequence[Aggregate]) -> Figure:
-    figure, axes = _blank("", "Interquartile mean of normalised return", "Setting", (6.4, 0.9 + 0.45 * len(rows)))
+    labels = [textwrap.fill(row.label, 34, break_on_hyphens=False) for row in rows]
+    height = 0.9 + len(rows) * (0.25 + 0.17 * max(len(label.splitlines()) for label in labels))
+    figure, axes = _blank("", "Interquartile mean of normalised return", "Setting", (6.4, height))
     for place, row in enumerate(rows):
         axes.plot([row.low, row.high], [place, place], color=_PALETTE[0], linewidth=8, alpha=0.3)
         axes.plot(row.score, place, "o", color=_PALETTE[0])
     axes.axvline(1, color=_GREY, linestyle="--", linewidth=1)
-    axes.set_yticks(range(len(rows)), [textwrap.fill(row.label, 34) for row in rows], parse_math=False)
+    axes.set_yticks(range(len(rows)), labels, parse_math=False)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlim=(min(0, *(row.low - 0.05 for row in rows)), None))
     axes.grid(visible=False, axis="y")
     return figure
@@ -65,9 +68,10 @@ def encoded(figure: Figure, kind: str, legend: bool = False) -> bytes:
     """Returns the figure as a file of the kind "svg" or "pdf"."""
     axes, file = figure.axes[0], io.BytesIO()
     if legend and axes.get_legend_handles_labels()[0] and not figure.legends:
-        figure.legend(loc="outside lower center", frameon=False, fontsize=8)
+        # Below the figure, which grows around it, so that the plot keeps its size however many lines it names.
+        figure.legend(loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False, fontsize=8, handlelength=3)
     with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "prefrl"}):  # Publishers refuse Type 3 fonts.
-        figure.savefig(file, format=kind)
+        figure.savefig(file, format=kind, bbox_inches="tight" if legend else None)
     return file.getvalue()
 
 
@@ -98,7 +102,7 @@ def _over_labels(groups: Sequence[Group], looks: Styles) -> Figure:
                 axes.plot(sum(labels) / len(labels), sum(final) / len(final), **looks[group.label], markersize=9)
     for group in groups if axes.lines else ():
         if group.is_baseline and (final := group.final("true_return")):
-            axes.axhline(sum(final) / len(final), **_style(group, looks), markersize=4)
+            axes.axhline(sum(final) / len(final), **_style(group, looks), markevery=[], markersize=4)
     return figure
 
 
@@ -107,14 +111,14 @@ def _band(axes: Axes, x: Any, values: Any, group: Group, looks: Styles) -> None:
     style, seeds = _style(group, looks), (~np.isnan(values)).sum(axis=0)
     axes.plot(x, mean, markevery=max(len(x) // 6, 1), markersize=4, **style)
     axes.fill_between(x, low, high, color=style["color"], alpha=0.16, linewidth=0)
-    for place in np.flatnonzero(np.diff(seeds)) + 1:  # From here on, fewer seeds are behind the line.
+    for place in np.flatnonzero(np.diff(seeds)) + 1:  # From here on, so many seeds are behind the line.
         where: dict[str, Any] = {"xytext": (0, 14), "textcoords": "offset points", "ha": "center", "fontsize": 7}
         line = {"arrowstyle": "-", "color": style["color"], "linewidth": 0.6}
         axes.annotate(f"n={seeds[place]}", (x[place], mean[place]), color=style["color"], arrowprops=line, **where)
 
 
 def _style(group: Group, looks: Styles) -> dict[str, Any]:
-    return {**looks[group.label], "label": textwrap.fill(group.label, 56).replace("$", r"\$")}
+    return {**looks[group.label], "label": textwrap.fill(group.label, 52, break_on_hyphens=False).replace("$", r"\$")}
 
 
 def legend_key(style: Mapping[str, Any]) -> Figure:

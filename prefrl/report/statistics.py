@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prefrl.report.groups import Group, baseline_of, grouped
+from prefrl.report.groups import Group, baseline_of, grouped, has_same_task
 
 _RESAMPLES = 10_000
 _POINTS = 200
@@ -20,6 +20,7 @@ class Aggregate:
     score: float
     low: float
     high: float
+    baselines: list[str]
 
 
 def mean_with_interval(values: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -47,29 +48,58 @@ def stratified_iqm(scores: Sequence[np.ndarray]) -> tuple[float, float, float]:
 
 
 def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Returns (points,) steps and (seeds, points) values, which are NaN where a seed has ended."""
+    """Returns (points,) steps at which a seed was measured, and (seeds, points) values.
+
+    A seed's values are NaN before its first measurement and after its last.
+    """
     known = [[(x["steps"], x[metric]) for x in run.metrics if x.get(metric) is not None] for run in group.runs]
     series = [np.array(points, float).T for points in known if points]
     if not series:
         return np.empty(0), np.empty((0, 0))
     if at is None:
-        first, last = min(steps[0] for steps, _ in series), max(steps[-1] for steps, _ in series)
-        at = np.linspace(first, last, _POINTS if last > first else 1)
-    return at, np.array([np.interp(at, steps, values, right=np.nan) for steps, values in series])
+        at = np.unique(np.concatenate([steps for steps, _ in series]))
+        at = at[np.unique(np.linspace(0, len(at) - 1, _POINTS).round().astype(int))]
+    return at, np.array([np.interp(at, steps, values, left=np.nan, right=np.nan) for steps, values in series])
 
 
 def aggregates(groups: Sequence[Group]) -> list[Aggregate]:
-    """Returns a score per setting. It runs from 0, the baseline's first logged return, to 1, its final one."""
+    """Returns a score per setting. It runs from 0, its baseline's first logged return, to 1, its final one."""
+    # Named anew, so that a run with another budget does not rename its task's other settings.
+    beside = [x for x in groups if any(other.is_baseline and has_same_task(x, other) for other in groups)]
+    groups = grouped([run for group in beside for run in group.runs])
     scores: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    # Named anew, so that a run without a baseline does not rename its task's other settings.
-    groups = grouped([run for group in groups if baseline_of(group, groups) for run in group.runs])
+    baselines: dict[str, set[str]] = defaultdict(set)
     for group in groups:
-        baseline = None if group.is_baseline else baseline_of(group, groups)
-        if baseline and baseline.final("true_return") and group.final("true_return"):
-            logged = curves(baseline, "true_return", np.zeros(1))[1]
-            if logged.size and (span := np.mean(baseline.final("true_return")) - logged.mean()) > 0:
-                scores[group.label][group.task] = (np.array(group.final("true_return")) - logged.mean()) / span
+        if not (group.is_baseline or isinstance(scale := _scale(group, groups), str)):
+            baseline, zero, one = scale
+            scores[group.label][group.task] = (np.array(group.final("true_return")) - zero) / (one - zero)
+            baselines[group.label].add(baseline)
     return [
-        Aggregate(label, list(tasks), sum(map(len, tasks.values())), *stratified_iqm(list(tasks.values())))
-        for label, tasks in scores.items()
+        Aggregate(
+            label, list(own), sum(map(len, own.values())), *stratified_iqm([*own.values()]), sorted(baselines[label])
+        )
+        for label, own in scores.items()
     ]
+
+
+def not_normalised(groups: Sequence[Group]) -> list[str]:
+    """Returns a sentence for each learned setting that has no score, if there is any baseline."""
+    learned = [x for x in groups if not x.is_baseline and "agent" in x.runs[0].config]
+    scales = [(x, _scale(x, groups)) for x in learned if any(other.is_baseline for other in groups)]
+    return [f"“{x.label}” on {x.task} is not normalised: {scale}." for x, scale in scales if isinstance(scale, str)]
+
+
+def _scale(group: Group, groups: Sequence[Group]) -> tuple[str, float, float] | str:
+    """Returns the baseline's name and the returns that count as 0 and 1, or else the reason that there are none."""
+    if isinstance(baseline := baseline_of(group, groups), str):
+        return baseline
+    if not group.final("true_return"):
+        return "none of its runs has a final true return"
+    finished = [run for run in baseline.runs if run.summary.get("true_return") is not None]
+    logged = [[x["true_return"] for x in run.metrics if x.get("true_return") is not None] for run in finished]
+    if not any(logged):
+        return f"{baseline.label} logged no return during training, which would count as 0"
+    zero, one = np.mean([own[0] for own in logged if own]), np.mean(baseline.final("true_return"))
+    if one <= zero:
+        return f"{baseline.label} did not improve on its first return, {zero:.4g}"
+    return baseline.label, float(zero), float(one)

@@ -3,7 +3,6 @@
 import base64
 import csv
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,12 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from prefrl.data.answers import read_answers
-from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.formats.storage import replacing, write_text
 from prefrl.report.figures import aggregate_figure, encoded, legend_key, styles, task_figures
-from prefrl.report.groups import Group, StoredRun, grouped
-from prefrl.report.statistics import aggregates, mean_with_interval
-from prefrl.teachers.slow.opinions import Opinions, describe_agreement
+from prefrl.report.groups import Group, grouped
+from prefrl.report.labels import describe_labels, describe_progress
+from prefrl.report.statistics import aggregates, mean_with_interval, not_normalised
+from prefrl.report.stored import StoredRun
 
 
 def write_report(
@@ -41,10 +39,14 @@ def write_report(
         tasks[own.task]["shown"].append((own, exhibit(own.runs[0])))
 
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    templates.filters |= {"data": _data, "svg": _svg, "line": _line, "spread": _spread, "teacher": _teacher}
+    templates.filters |= {"data": _data, "svg": _svg, "line": _line, "spread": _spread}
+    templates.filters |= {"labels": describe_labels, "progress": describe_progress}
     page = templates.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     keys = {label: legend_key(style) for label, style in looks.items()}
-    write_text(path, page.render(tasks=tasks, runs=runs, keys=keys, rows=rows, aggregate=figures.get("aggregate")))
+    normalised = {"rows": rows, "aggregate": figures.get("aggregate"), "missing": not_normalised(groups)}
+    write_text(path, page.render(tasks=tasks, runs=runs, keys=keys, **normalised))
+    for sentence in not_normalised(groups):
+        say(sentence)
     if folder:
         _write_for_papers(folder, figures, groups)
 
@@ -100,12 +102,3 @@ def _spread(values: Sequence[float], factor: float = 1.0) -> str:
 
 def _number(value: Any) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def _teacher(run: StoredRun) -> str:
-    """Says who gave a run's labels and how well they agree, unless the teacher was simulated."""
-    answers = read_answers(Archive(run.path / ARCHIVE_FILE)) if (run.path / ARCHIVE_FILE).exists() else []
-    figures = Opinions(answers).figures({})
-    names = ", ".join(f"{name} ({count})" for name, count in Counter(figures["authors"]).most_common())
-    source = "are model-labelled, by" if run.config.get("teacher", {}).get("base_url") else "come from"
-    return " ".join([f"The labels of {run.path} {source} {names}.", *describe_agreement(figures)]) if answers else ""

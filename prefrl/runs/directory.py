@@ -46,12 +46,14 @@ class Origin:
     """The folder from which the run was started, relative to the run's own."""
     id: str = ""
     """Random, to tell this run from another that has the same path on another host."""
+    typed: list[str] | None = None
+    """The groups and keys that the user gave, by which a report names the run."""
 
 
 def task_name(config: Mapping[str, Any]) -> str:
     env = config.get("env", {})
-    if name := env.get("game") or env.get("id") or env.get("task") or env.get("name"):
-        return str(name)
+    if name := env.get("game") or env.get("id") or env.get("task") or env.get("name") or env.get("factory"):
+        return str(plain(name))
     return Path(config["episodes"]).name if config.get("episodes") else "fit" if "data" in config else "run"
 
 

@@ -72,7 +72,9 @@ def plan(request: Request) -> Plan[Any]:
         return _resumed(request, fresh, directory)
     started_in = os.path.relpath(Path.cwd(), directory.resolve())
     origin = Origin(dict(request.choices), fingerprints(fresh), _unrebuildable(request), started_in, uuid.uuid4().hex)
-    return Plan(fresh, directory, origin, request)
+    objects = [f"{role}._target_" for role in request.objects.keys() & _REPLACED.keys()]
+    typed = sorted({*request.typed_groups, *filter(request.typed, leaves(request.values)), *objects})
+    return Plan(fresh, directory, replace(origin, typed=typed), request)
 
 
 def _new_values(request: Request) -> dict[str, Any]:

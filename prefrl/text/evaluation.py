@@ -46,7 +46,7 @@ def evaluate(
         ),
         "distinct_bigrams": _distinct_bigrams(after),
         "starting_distinct_bigrams": _distinct_bigrams(before),
-        "held_out_prompts": len(player.task.held_out),
+        "held_out_prompts": 0 if player.task.held_out == player.task.training else len(player.task.held_out),
         "samples": [
             {"before": a.messages, "after": b.messages} for a, b in zip(before[:_SAMPLES], after, strict=False)
         ],
@@ -54,7 +54,9 @@ def evaluate(
 
 
 def describe(result: Mapping[str, Any]) -> str:
-    lines = [f"The first samples, unpicked, on {result['held_out_prompts']:,} held-out prompts:"]
+    count = result["held_out_prompts"]
+    prompts = f"{count:,} held-out prompts" if count else "the prompts of training, which are too few to hold any out"
+    lines = [f"The first samples, unpicked, on {prompts}:"]
     for sample in result["samples"]:
         for when, messages in sample.items():
             said = (f"[{x['content']}]" if x["role"] in OWN_ROLES else x["content"] for x in messages)

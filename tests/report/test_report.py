@@ -1,21 +1,32 @@
 import csv
+import io
+import itertools
 import json
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
 from omegaconf import OmegaConf
+from PIL import Image
 
 from prefrl.config.compose import compose
 from prefrl.report.exhibits import exhibit
-from prefrl.report.figures import styles, task_figures
-from prefrl.report.groups import grouped, read_runs
-from prefrl.report.statistics import aggregates, curves, interquartile_mean, mean_with_interval
-from prefrl.runs.directory import RUN_FORMAT
-from tests import toys
+from prefrl.report.figures import encoded, styles, task_figures
+from prefrl.report.groups import grouped
+from prefrl.report.statistics import aggregates, curves, interquartile_mean, mean_with_interval, not_normalised
+from prefrl.report.stored import read_runs
+from prefrl.runs.directory import RUN_FORMAT, write_config, write_summary
+from prefrl.runs.planning import plan
+from tests import tiny, toys
 from tests.browser import launched, page_at, until
 from tests.runs.test_resuming import stop
+from tests.teachers.endpoint import endpoint, judging
 
 
 def stored(final, start=0.0, seed=0, settings=None, **choices):
@@ -26,7 +37,6 @@ def stored(final, start=0.0, seed=0, settings=None, **choices):
     lines = [{"steps": 10, "labels": 5, "true_return": start}, {"steps": 20, "labels": 9, "true_return": final}]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     (folder / "summary.json").write_text(json.dumps({**RUN_FORMAT, **lines[-1]}))
-    (folder / "lock").touch()
 
 
 @pytest.fixture
@@ -54,6 +64,121 @@ def test_returns_are_normalised_by_the_matching_baseline_and_pooled_over_tasks(s
     oracle = rows["teacher.mistake=0.0"]
     assert (oracle.score, oracle.runs, rows["teacher.mistake=0.1"].score) == (pytest.approx(0.6), 4, 0)
     assert oracle.low < 0.6 < oracle.high
+
+
+@examples(max_examples=15)
+@given(
+    st.sets(
+        st.sampled_from(["agent.gamma", "agent.learning_rate", "steps", "teacher.mistake", "labels"]),
+        min_size=1,
+        max_size=2,
+    ),
+    st.randoms(),
+)
+def test_each_setting_is_normalised_by_its_own_baseline_in_any_order_of_folders(keys, random):
+    shutil.rmtree("sweep", ignore_errors=True)
+    values = {"agent.gamma": (0.9, 0.99), "agent.learning_rate": (1e-4, 3e-3), "steps": (100, 200)}
+    values |= {"teacher.mistake": (0.0, 0.2), "labels": (10, 20)}
+    cells = [dict(zip(sorted(keys), own, strict=True)) for own in itertools.product(*map(values.get, sorted(keys)))]
+    jobs = list(itertools.product(cells, ("mlp", "true"), range(random.randint(1, 3))))
+    for number, (cell, reward, seed) in enumerate(random.sample(jobs, len(jobs))):
+        typed = {**cell, "seed": seed, "eval.episodes": random.choice([5, 9]), "run_dir": f"sweep/{number}"}
+        planned = plan(compose({"env": "pendulum", "reward": reward}, typed))
+        planned.directory.mkdir(parents=True)
+        write_config(planned.directory, planned.settings, planned.origin)
+        (planned.directory / "metrics.jsonl").write_text('{"steps": 1, "true_return": -10}')
+        write_summary(planned.directory, {"true_return": random.uniform(1, 99), "cell": cell, "reward": reward})
+
+    folders, expected = list(Path("sweep").iterdir()), {}
+    summaries = [json.loads((folder / "summary.json").read_text()) for folder in folders]
+    for cell in cells:
+        learned, true = (
+            np.mean([x["true_return"] for x in summaries if (x["cell"], x["reward"]) == (cell, reward)])
+            for reward in ("mlp", "true")
+        )
+        expected[frozenset(f"{key}={value}" for key, value in cell.items())] = (learned + 10) / (true + 10)
+    rows = aggregates(grouped(read_runs(random.sample(folders, len(folders)))))
+    assert {frozenset(row.label.split()): row.score for row in rows} == pytest.approx(expected)
+
+
+def test_a_setting_without_its_own_baseline_is_named_and_not_normalised(cli):
+    for reward, gamma in (("true", 0.9), ("mlp", 0.9), ("mlp", 0.8)):
+        stored(
+            10,
+            settings={"agent": {**compose({"env": "pendulum"}).values["agent"], "gamma": gamma}},
+            env="pendulum",
+            reward=reward,
+        )
+    groups = grouped(read_runs([Path("sweep")]))
+    assert [row.label for row in aggregates(groups)] == ["agent.gamma=0.9"]
+    (sentence,) = not_normalised(groups)
+    assert "“agent.gamma=0.8” on Pendulum-v1 is not normalised: no finished run with reward=true has its" in sentence
+    assert sentence in cli("report sweep --clips 0")[1] and sentence in Path("sweep/report.html").read_text()
+
+
+@pytest.mark.parametrize("says_what_was_typed", [True, False])
+def test_settings_are_named_by_what_was_typed(says_what_was_typed):
+    for number, (method, labels) in enumerate(itertools.product(("plain", "pebble"), (10, 20))):
+        planned = plan(compose({"env": "pendulum", "method": method}, {"labels": labels, "run_dir": f"sweep/{number}"}))
+        planned.directory.mkdir(parents=True)
+        origin = planned.origin if says_what_was_typed else replace(planned.origin, typed=None)
+        write_config(planned.directory, planned.settings, origin)
+    labels = [x.label for x in grouped(read_runs([Path("sweep")]))]
+    assert labels == [f"method={method} labels={count}" for method in ("plain", "pebble") for count in (10, 20)]
+
+
+def test_a_legend_never_takes_the_room_of_its_plot_and_marks_are_measurements():
+    for seed in range(12):
+        stored(seed, settings={"labels_from": f"{'a long path/' * 9}{seed}", "labels": seed}, env="pendulum")
+    groups = grouped(read_runs([Path("sweep")]))
+    figure = task_figures(groups, styles(groups))["true_return"]
+    height = float(re.search(rb'height="([\d.]+)pt"', encoded(figure, "svg", legend=True))[1]) / 72
+    assert figure.axes[0].get_position().height > 0.6 and height > figure.get_figheight() + 1
+    assert {tuple(line.get_xdata()) for line in figure.axes[0].lines} == {(10, 20)}
+
+
+def test_a_models_replies_stand_beside_its_frames_and_every_label_is_counted(train, cli):
+    def reply(request):
+        odd = {1: "Hard <to> say.", 2: "Hard <to> say.", 3: "Answer: unsure"}
+        return odd.get(len(server.requests)) or judging(lambda frames: np.mean(toys.places(frames)))(request)
+
+    config = {"env.horizon": 30, "fragment_length": 4}
+    config |= {"labels_from": train(toys.Corridor, config, labels=5).run_dir, "teacher.concurrency": 1}
+    with endpoint(reply) as server:
+        config |= {"teacher.base_url": server.url, "teacher.model": "judge"}
+        train(toys.Corridor, config, teacher="model", run_dir="run")
+    shown = exhibit(*read_runs([Path("run")]))
+    assert [x.outcome[:12] for x in shown.judgements] == ["Its label is"] * 3 + ["It is a skip", "It got no ve"]
+    for judgement in shown.judgements[:3]:
+        a, b = (
+            np.mean(toys.places(np.split(np.array(Image.open(io.BytesIO(x))), 4, axis=1))) for x in judgement.strips
+        )
+        verdict = judgement.replies[0].text.split()[-1]
+        assert verdict in judgement.outcome and (verdict == "tie" or (a > b) == (verdict == "A"))
+    assert cli("report run")[0] == 0
+    page = Path("run/report.html").read_text()
+    assert re.search(r"12 from the teacher \(\d+ ties?, 1 skip\); 5 imported from", page)
+    assert "14 replies, of which 2 had no verdict" in page and "Hard &lt;to&gt; say." in page
+    assert not re.search("[Tt]he model", page)
+
+
+def test_each_sentence_under_a_disputed_pair_is_true_of_it(train, cli):
+    run_dir = train(
+        "pendulum", labels=0, config={"labels_from": train("pendulum", teacher=lambda a, b: 0.2).run_dir}
+    ).run_dir
+    assert cli(f"report {run_dir}")[0] == 0
+    pattern = r"An imported label prefers the left, at 80%.\s+The reward model (\w+): it gives the left ([\d.]+)%"
+    found = re.findall(pattern, (run_dir / "report.html").read_text())
+    assert len(found) == 3 and all((word == "agrees") == (float(share) >= 50) for word, share in found)
+
+
+def test_a_text_agent_that_was_never_trained_is_not_shown_as_after(train):
+    Path("prompts.txt").write_text("One\nTwo\n")
+    config = {"env.model": tiny.save("model"), "env.prompts": "prompts.txt", "env.reply_tokens": 4}
+    result = train("prompts", config, agent="rloo", teacher=lambda first, second: None)
+    before, after, *_ = exhibit(*read_runs([result.run_dir])).agent
+    assert before.messages == after.messages and "has not been trained" in after.caption
+    assert result.summary["held_out_prompts"] == 0
 
 
 def test_statistics_match_literal_values():
@@ -84,7 +209,7 @@ def test_the_report_stands_alone_and_its_clips_play(train, cli):
             "The agent before and after",
             "Best by the reward model",
             "Worst by the reward model",
-            "Comparisons that the model most disagrees with",
+            "Labels that the reward model finds least likely",
         ]
         returns = [float(x.split()[-1]) for x in page.locator(".three figcaption").all_inner_texts()]
         assert returns[0] == max(returns) > min(returns) == returns[3]
@@ -147,7 +272,7 @@ def test_an_unfinished_run_shows_its_latest_figures_and_says_what_it_is(rounds, 
     assert cli("report run")[0] == 0
     page = Path("run/report.html").read_text()
     assert caption in page and "so far, in training" in page and f"<td>{64 * rounds}\n" in page
-    assert "After training" not in page
+    assert "After training" not in page and f"at {64 * rounds} of 256 steps and" in page and "of 12 labels" in page
 
 
 def test_figures_have_labelled_axes_and_lines_that_differ_without_colour(sweep):

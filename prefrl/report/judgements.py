@@ -1,0 +1,63 @@
+"""What a teaching model replied, beside what it was shown."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prefrl.core import Messages
+from prefrl.data.archive import Archive
+from prefrl.data.replies import Reply, read_replies
+from prefrl.teachers.slow.clips import SIDES, Clips, key_of
+
+_LABELLED, _OTHERS = 3, 2
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """One showing of a pair. `strips` and `conversations` have side A and side B, if they were kept."""
+
+    replies: Sequence[Reply]
+    """The reply and, if it had no verdict, the one that followed."""
+    strips: Sequence[bytes]
+    conversations: Sequence[Messages]
+    outcome: str
+
+
+class Judgements:
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._clips = archive, Clips(archive.path.parent)
+        self._showings: dict[str, dict[tuple[bool, bool], list[Reply]]] = defaultdict(lambda: defaultdict(list))
+        for reply in read_replies(archive):
+            self._showings[reply.id][reply.first_on_left, reply.repeat].append(reply)
+        with archive.reading() as database:
+            self._labels = dict(database.execute("SELECT id, p_first FROM comparisons"))
+
+    def latest(self) -> list[Judgement]:
+        """Returns the last few that became labels, the last skips, and the last that got no verdict."""
+        decided = [x for x in self._showings if self._labels.get(x) is not None]
+        skipped = [x for x in self._showings if self._labels.get(x, 0) is None]
+        others = [x for x, own in self._showings.items() if x not in self._labels and not _has_verdict(own)]
+        return [self.of(x)[0] for x in (*decided[-_LABELLED:], *skipped[-_OTHERS:], *others[-_OTHERS:])]
+
+    def of(self, query_id: str) -> list[Judgement]:
+        return [self._judgement(replies) for replies in self._showings.get(query_id, {}).values()]
+
+    def _judgement(self, replies: list[Reply]) -> Judgement:
+        query_id, a_is_first = replies[0].id, replies[0].first_on_left
+        sides = SIDES if a_is_first else SIDES[::-1]
+        strips = [self._clips.strip(key_of(query_id), side) for side in sides]
+        query = self._archive.query(query_id)
+        conversations = [own for side in sides if query and (own := getattr(query, side).messages)]
+        if query_id not in self._labels:
+            outcome = "It got no verdict, and spent no label."
+        elif (label := self._labels[query_id]) is None:
+            outcome = "It is a skip, which is not trained on."
+        else:
+            outcome = (
+                f"Its label is {'a tie' if label == 0.5 else 'for A' if (label > 0.5) == a_is_first else 'for B'}."
+            )
+        return Judgement(replies, [x.read_bytes() for x in strips if x.is_file()], conversations, outcome)
+
+
+def _has_verdict(showings: dict[tuple[bool, bool], list[Reply]]) -> bool:
+    return any(reply.readable for replies in showings.values() for reply in replies)

@@ -1,0 +1,63 @@
+"""Says in words how far a run has come, and where each of its labels is from."""
+
+from collections import Counter
+
+from prefrl.data.answers import read_answers, read_names
+from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.data.replies import read_replies, reply_totals
+from prefrl.report.stored import StoredRun
+from prefrl.teachers.slow.opinions import Opinions, describe_agreement
+
+_ORIGINS = {
+    "teacher": "from the teacher",
+    "labels_from": "imported",
+    "demos": "in favour of a demonstration, without asking",
+    "volunteered": "that the teacher built itself",
+}
+
+
+def describe_progress(run: StoredRun) -> str:
+    """Returns how much of its budget an unfinished run has spent."""
+    if "steps" not in run.config:
+        return f"{run.path} is unfinished."
+    steps = f"{run.latest.get('steps', 0):,} of {run.config['steps']:,} steps"
+    archive = _archive(run)  # It also has the answers that came after the last round.
+    given = len(archive.ids("teacher")) if archive else run.latest.get("labels", 0)
+    labels = f" and {given:,} of {run.config['labels']:,} labels" if "network" in run.config["reward"] or given else ""
+    return f"Seed {run.config['seed']} is unfinished, at {steps}{labels}: {run.path}."
+
+
+def describe_labels(run: StoredRun) -> str:
+    """Counts the labels by origin, and says who gave them and how well they agree."""
+    if not (archive := _archive(run)):
+        return ""
+    with archive.reading() as database:
+        select = (
+            "SELECT origin, count(*), total(p_first = 0.5), total(p_first IS NULL) FROM comparisons GROUP BY origin"
+        )
+        counts = {origin: [int(x) for x in own] for origin, *own in database.execute(select)}
+    origins = {**_ORIGINS, "labels_from": f"imported from {run.config.get('data') or run.config.get('labels_from')}"}
+    kinds = [
+        f"{counts[origin][0]:,} {words} ({_counted(counts[origin][1], 'tie')}, {_counted(counts[origin][2], 'skip')})"
+        for origin, words in origins.items()
+        if origin in counts
+    ]
+    sentences = [f"The labels of {run.path}: {'; '.join(kinds)}."] if kinds else []
+    figures, replies = Opinions(read_answers(archive)).figures(read_names(archive)), reply_totals(read_replies(archive))
+    if authors := ", ".join(f"{name} ({count:,})" for name, count in Counter(figures["authors"]).most_common()):
+        source = "are model-labelled, by" if replies["replies"] else "come from"
+        sentences.append(f"The teacher’s answers {source} {authors}.")  # noqa: RUF001
+    if replies["replies"]:
+        sentences.append(
+            f"The teaching model of {run.path} gave {replies['replies']:,} replies, of which "
+            f"{replies['unreadable_replies']:,} had no verdict and so are no labels."
+        )
+    return " ".join([*sentences, *describe_agreement(figures)])
+
+
+def _archive(run: StoredRun) -> Archive | None:
+    return Archive(run.path / ARCHIVE_FILE) if (run.path / ARCHIVE_FILE).exists() else None
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"

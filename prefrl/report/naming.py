@@ -1,0 +1,81 @@
+"""Names each setting by what was typed for it, as far as that tells it from the others."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from prefrl.config.keys import within
+from prefrl.report.stored import StoredRun
+
+BASELINE = "reward=true"
+_GROUPS = ("env", "preset", "method", "agent", "reward", "learner", "teacher", "queries", "rollouts")
+"""Each may choose those after it."""
+_IN_ALL_TASKS = ("method", "teacher")
+"""Settings are pooled over tasks by their names. These keys, like the groups, mean the same in every task."""
+_CLASS = re.compile(r"^(\w+)(\.network)?\._target_$")
+_LONGEST_VALUE, _MOST_UNTYPED = 40, 3
+Setting = Sequence[StoredRun]
+"""The runs that differ only in their seed."""
+
+
+def names(settings: Sequence[Setting]) -> list[str]:
+    """Returns a name for each, which no other setting of its task has."""
+    facts, firsts = [_facts(own[0]) for own in settings], [own[0] for own in settings]
+    typed = [{_CLASS.sub(r"\1", key) for run in own for key in _typed(run)} for own in settings]
+    parts, alike = list[list[str]](), defaultdict(list)
+    for place, run in enumerate(firsts):
+        kin = [x for x, other in enumerate(firsts) if other.is_baseline == run.is_baseline]
+        near = [x for x in kin if firsts[x].task == run.task]
+        parts.append([BASELINE] * run.is_baseline)
+        for key, value in facts[place].items():
+            peers = kin if key in _GROUPS[2:] or within(key, _IN_ALL_TASKS) else near
+            if any(key in typed[x] for x in peers) and any(facts[x].get(key) != value for x in peers):
+                parts[place].append(_word(key, value))
+        alike[run.task, tuple(parts[place])].append(place)
+    for places in alike.values():
+        for place, further in zip(places, _told_apart([facts[x] for x in places]), strict=True):
+            parts[place] += further
+    seen, labels = Counter[tuple[str, str]](), []
+    for run, own in zip(firsts, parts, strict=True):
+        seen[run.task, (label := " ".join(own) or "learned reward")] += 1
+        labels.append(label if seen[run.task, label] == 1 else f"{label} #{seen[run.task, label]}")
+    return labels
+
+
+def _typed(run: StoredRun) -> Sequence[str]:
+    """Returns the groups and keys. A run that does not say is taken to have been given its method and its teacher."""
+    return _IN_ALL_TASKS if run.origin.typed is None else run.origin.typed
+
+
+def _facts(run: StoredRun) -> dict[str, Any]:
+    """Returns the option of each group, and then the keys. A class that was named stands in for its option."""
+    options = {group: run.origin.choices.get(group) for group in _GROUPS}
+    for group in ("agent", "reward", "teacher", "queries"):
+        named = [key for key in (f"{group}.network._target_", f"{group}._target_") if run.settings.get(key)]
+        if named and (not options[group] or {*named} & {*_typed(run)}):
+            options[group] = str(run.settings[named[0]]).rpartition(".")[2].lower()
+    return {group: option for group, option in options.items() if option} | run.settings
+
+
+def _told_apart(facts: Sequence[dict[str, Any]]) -> list[list[str]]:
+    """Returns further words for settings that were typed alike: the first group that differs, or else the keys."""
+    differing = [
+        key for key in {key: None for own in facts for key in own} if len({repr(x.get(key)) for x in facts}) > 1
+    ]
+    if group := next((x for x in _GROUPS if x in differing), None):
+        words: dict[int, list[str]] = {}
+        for option in {own.get(group) for own in facts}:
+            places = [place for place, own in enumerate(facts) if own.get(group) == option]
+            further = _told_apart([facts[x] for x in places])
+            words |= {x: [_word(group, option)] * bool(option) + own for x, own in zip(places, further, strict=True)}
+        return [words[place] for place in range(len(facts))]
+    more = [f"and {len(differing) - _MOST_UNTYPED} more"] * (len(differing) > _MOST_UNTYPED)
+    return [[_word(key, own.get(key)) for key in differing[:_MOST_UNTYPED]] + more for own in facts]
+
+
+def _word(key: str, value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    half = _LONGEST_VALUE // 2
+    return f"{key}={text if len(text) <= _LONGEST_VALUE else f'{text[:half]}…{text[-half:]}'}"
