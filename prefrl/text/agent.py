@@ -26,8 +26,6 @@ _RECENT = 128
 """The number of conversations over which the metrics are means."""
 _KL_GAIN = 4.0
 """Once the KL is over its target by the inverse of this share, it weighs as much in an update as the reward does."""
-_KL_WEIGHT = 1.25
-"""The most that it weighs beside the reward. Above 1 it is sure to fall, and much more would drown the reward."""
 
 
 def leave_one_out(returns: np.ndarray) -> np.ndarray:
@@ -43,7 +41,7 @@ def excess_penalty(rewards: np.ndarray, kls: np.ndarray, target: float) -> float
     policy turns, and then takes it far back. Its unit is the spread of the rewards, so it suits any scale of them.
     """
     spread = leave_one_out(kls).std()
-    weight = np.clip(_KL_GAIN * (kls.mean() / target - 1), 0, _KL_WEIGHT)
+    weight = _KL_GAIN * max(kls.mean() / target - 1, 0)
     return float(weight * leave_one_out(rewards).std() / spread) if spread else 0.0
 
 
@@ -116,11 +114,12 @@ class Rloo(Stateful):
             forks, target = self.settings.forks, self.settings.kl_target
             kls = divergences(samples, self.reference).reshape(-1, forks)
             rewards = np.array([own.sum() for own in paid]).reshape(-1, forks)
-            self.penalty = self.settings.kl_penalty + (excess_penalty(rewards, kls, target) if target else 0.0)
+            excess = excess_penalty(rewards, kls, target) if target else 0.0
+            self.penalty = self.settings.kl_penalty + excess
             self._optimizer.param_groups[0]["lr"] = self.settings.learning_rate * (
                 1 - self.settings.anneal * (done + so_far) / total
             )
-            self._update(samples, leave_one_out(rewards - self.penalty * kls).ravel())
+            self._update(samples, leave_one_out(rewards - self.settings.kl_penalty * kls).ravel(), excess)
             self._kls.extend(kls.ravel().tolist())
             played += [replace(piece, paid=own) for piece, own in zip(pieces, paid, strict=True)]
         return played
@@ -155,13 +154,18 @@ class Rloo(Stateful):
             self.scoreboard.steps.extend(map(len, pieces))
         return episodes, pieces
 
-    def _update(self, samples: Sequence[Merged], advantages: np.ndarray) -> None:
-        device = self.hardware.device
+    def _update(self, samples: Sequence[Merged], advantages: np.ndarray, excess: float) -> None:
+        """`excess` weighs each token's exact KL. The noise of the sampled one would drown the reward at that weight."""
+        device, starting = self.hardware.device, self.reference.distributions(samples)
         weights = torch.tensor(advantages / len(samples), dtype=torch.float32, device=device)
         narrow = torch.autocast(device.type, torch.bfloat16, self.hardware.bfloat16)
         with narrow, recomputing(self.policy.module, self.settings.gradient_checkpointing):
-            for logprobs, owners in self.policy.logprobs(samples):
-                (-logprobs * weights[owners]).sum().backward()
+            for everything, logprobs, owners in self.policy.distributions(samples):
+                loss = (-logprobs * weights[owners]).sum()
+                if excess:
+                    kl = (everything.exp() * (everything - next(starting)[0])).sum()
+                    loss = loss + excess * kl / len(samples)
+                loss.backward()
         copies = [(own, self._weights[name]) for name, own in self._learned.items() if own is not self._weights[name]]
         for own, wide in copies:
             wide.grad, own.grad = None if own.grad is None else own.grad.float(), None

@@ -77,13 +77,15 @@ class LanguageModel:
 
     def logprobs(self, samples: Sequence[Merged]) -> Iterator[tuple[Tensor, Tensor]]:
         """Yields, for each packed row, the log-probability of each response token and the place of its sample."""
+        return ((own, owners) for _, own, owners in self.distributions(samples))
+
+    def distributions(self, samples: Sequence[Merged]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yields the same as `logprobs`, after the (tokens, vocabulary) log-probabilities of every possible token."""
         for row in self._rows([x.tokens for x in samples], [x.loss_mask for x in samples]):
             before = np.flatnonzero(shifted_mask(row["marked"], row["position_ids"]))
-            logits = self.logits(row["tokens"], before, *self._apart(row))
-            logprobs = -torch.nn.functional.cross_entropy(
-                logits, self._tensor(row["tokens"][before + 1]), reduction="none"
-            )
-            yield logprobs, self._tensor(row["owners"][before])
+            everything = self.logits(row["tokens"], before, *self._apart(row)).log_softmax(1)
+            said = everything.gather(1, self._tensor(row["tokens"][before + 1])[:, None])[:, 0]
+            yield everything, said, self._tensor(row["owners"][before])
 
     def pooled(self, tokens: Sequence[Any], marked: Sequence[Any], read: Callable[[Any], Tensor]) -> Tensor:
         """Returns, as (sequences, features), the mean over marked tokens of what `read` makes of all layers' states."""
