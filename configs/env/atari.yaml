@@ -7,6 +7,7 @@ game: null
 size: 42  # frames are grey and square
 stack: 4
 subtract_background: true  # show the distance from the game's median frame
+mask_score: true  # black out the digits, from which the reward model could read the true reward
 life_penalty: 0.0  # points that a lost life costs in the true reward of training; reported scores leave it out
 num_envs: 32
 kwargs: {}  # for ale_py's AtariVectorEnv, as in +env.kwargs.repeat_action_probability=0.25; its frameskip repeats actions

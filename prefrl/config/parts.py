@@ -53,6 +53,8 @@ class AtariSettings(ControlSettings):
     stack: f.Few
     subtract_background: f.Flag
     life_penalty: f.NotNegative = 0.0
+    mask_score: f.Flag | None = None
+    """None masks only the games that seals has boxes for."""
 
 
 class TextSettings(TaskSettings):

@@ -19,7 +19,7 @@ from gymnasium.vector.utils import batch_space
 from prefrl.compute.hardware import patient_threads
 from prefrl.config.parts import AtariSettings
 from prefrl.envs.camera import Camera, still
-from prefrl.envs.masks import SCREEN, score_mask
+from prefrl.envs.masks import SCREEN, has_seals_boxes, score_mask
 from prefrl.envs.single_game import SingleGame
 from prefrl.envs.task import ControlTask, Purpose, wrap
 from prefrl.envs.watch import PENALTY
@@ -59,8 +59,10 @@ class AtariTask(ControlTask):
         if self.settings.on_end == "absorb" and self.settings.horizon is None:
             raise UsageError("env.on_end=absorb would never leave the first game. Set env.horizon=N too.")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self.mask = score_mask(self.rom, self.settings.size, self.settings.size)
-        if self.mask is None:
+        usual = has_seals_boxes(self.rom)
+        masks = usual if self.settings.mask_score is None else self.settings.mask_score
+        self.mask = score_mask(self.rom, self.settings.size, self.settings.size) if masks else None
+        if self.mask is None and self.settings.mask_score is not False:
             logger.warning("The score of %s is not masked: the reward model may learn to read it.", self.rom)
         preprocessing = {
             "game": self.rom,
@@ -68,6 +70,7 @@ class AtariTask(ControlTask):
             "frameskip": self.settings.kwargs.get("frameskip", 4),
             "maxpool": self.settings.kwargs.get("maxpool", True),
             "wrappers": plain(self.settings.wrappers),
+            **({} if masks == usual else {"env.mask_score": masks}),  # Stored signatures say nothing of the usual.
         }
         with closing(self.make(1, "train")) as env:
             self.signature = Signature(env.single_observation_space, env.single_action_space, preprocessing)
@@ -145,7 +148,7 @@ class _Arcade(VectorEnv):
         # Given the same seed and actions, a second emulator draws the same game in colour.
         self._camera = task.emulator(cameras, grayscale=False, img_height=210, img_width=160) if cameras else None
         self._shots = [b""] * cameras
-        self._score = score_mask(task.rom, *SCREEN)
+        self._score = None if task.mask is None else score_mask(task.rom, *SCREEN)
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_fps": task.fps}
         self.render_mode = "rgb_array" if cameras else None
         self.num_envs = num_envs

@@ -8,7 +8,7 @@ import numpy as np
 
 from prefrl.config.parts import AtariSettings
 from prefrl.config.sections import validated
-from prefrl.envs.masks import score_mask
+from prefrl.envs.masks import has_seals_boxes, score_mask
 from prefrl.errors import UsageError
 
 _CLEARLY = 0.25
@@ -20,7 +20,7 @@ def require_prepared(frames: np.ndarray, preprocessing: Mapping[str, Any]) -> No
     if "game" not in preprocessing or preprocessing["wrappers"] or not frames.size:
         return
     game, size, subtracted = preprocessing["game"], frames.shape[-1], preprocessing["subtract_background"]
-    mask = score_mask(game, size, size)
+    mask = score_mask(game, size, size) if preprocessing.get("env.mask_score", has_seals_boxes(game)) else None
     some = frames[:: max(1, len(frames) // 16), -1].astype(float)
     from_black, from_background = (
         some.mean(),

@@ -1,6 +1,8 @@
 """Where Atari games draw their score."""
 
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 from seals.atari import SCORE_REGIONS
@@ -15,17 +17,28 @@ _MISSED = {
 }
 
 
+def has_seals_boxes(game: str) -> bool:
+    return _name(game) in SCORE_REGIONS
+
+
 def score_mask(game: str, height: int, width: int) -> np.ndarray | None:
     """Returns (height, width) flags of where the resized screen overlaps the score, or None if that is unknown."""
-    name = game.title().replace("_", "")
-    if name not in SCORE_REGIONS:
+    if has_seals_boxes(game):  # Its x counts rows.
+        screen, boxes = SCREEN, [(box.x, box.y) for box in [*SCORE_REGIONS[_name(game)], *_MISSED.get(_name(game), [])]]
+    elif own := json.loads(Path(__file__).with_name("score_regions.json").read_bytes()).get(game):
+        screen, boxes = (own["height"], SCREEN[1]), [(box[:2], box[2:]) for box in own["boxes"]]
+    else:
         return None
     mask = np.zeros((height, width), bool)
-    for box in [*SCORE_REGIONS[name], *_MISSED.get(name, [])]:
-        # seals' x counts rows. Rounding outwards covers the pixels that resizing blended.
+    for box in boxes:
+        # Rounding outwards covers the pixels that resizing blended.
         rows, columns = (
             slice(math.floor(low * size / full), math.ceil(high * size / full))
-            for (low, high), size, full in zip((box.x, box.y), (height, width), SCREEN, strict=True)
+            for (low, high), size, full in zip(box, (height, width), screen, strict=True)
         )
         mask[rows, columns] = True
     return mask
+
+
+def _name(game: str) -> str:
+    return game.title().replace("_", "")

@@ -18,6 +18,9 @@ SCORE_RAM = {
     "beam_rider": [9, 10, 11],
     "enduro": [43, 44, 45],
     "qbert": [89, 90, 91],
+    "freeway": [103],
+    "ms_pacman": [121],
+    "frostbite": [73, 74],
 }
 
 
@@ -108,9 +111,13 @@ def test_a_horizon_truncates():
     assert [env.step(np.zeros(1, int))[3][0] for _ in range(6)] == [False, False, True] * 2
 
 
-def test_an_unmasked_game_gets_a_warning(caplog):
-    assert task("ALE/Freeway-v5").rom == "freeway"
-    assert "freeway is not masked" in caplog.text
+def test_a_game_without_a_preset_is_masked_too_and_its_older_runs_stay_as_they_were(caplog):
+    masked, older = task("ALE/Freeway-v5"), task("freeway", mask_score=None)
+    assert masked.rom == "freeway" and masked.mask.any() and "freeway is not masked" in caplog.text
+    assert older.mask is None and older.signature == task("freeway", mask_score=False).signature
+    assert task(mask_score=None).signature == task().signature
+    with pytest.raises(UsageError, match=r"env\.mask_score"):
+        masked.signature.require(older.signature, "labels")
 
 
 def test_life_loss_endings_cannot_be_turned_on():
