@@ -5,7 +5,7 @@ defaults:
   - agent: null  # this and the next two have no effect, and are here for the presets that choose them
   - teacher: null
   - queries: null
-  - preset: generic  # for its reward network: atari suits the labels of a game
+  - preset: generic  # for its reward network
   - method: null
   - env: null  # the task that `episodes` come from: it gives their spaces, and brings its preset
   - optional preset@reward: ${preset}/${reward}
@@ -14,7 +14,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 data: null  # a run directory, an exported file, chosen and rejected text, or a table of labels that points into `episodes`
-episodes: null  # a Minari dataset's id or folder, D4RL's flat arrays in HDF5 or NPZ, or our own NPZ
+episodes: null  # a Minari dataset's id or folder, flat arrays in HDF5 or NPZ, imitation's NPZ or ours
 fragment_length: null  # the steps of each fragment of that table
 rows: null  # how it counts rows: all, or qlearning, without D4RL's timeout rows; null is all, unless it fits only the other way
 split: null  # of a folder or a dataset of the hub that has several; null is the one for training

@@ -5,7 +5,7 @@ defaults:
   - override /agent: iql
   - override /method: plain
 
-episodes: null  # a Minari dataset's id or folder, D4RL's flat arrays in HDF5 or NPZ, or our own NPZ
+episodes: null  # a Minari dataset's id or folder, flat arrays in HDF5 or NPZ, imitation's NPZ or ours
 data: null  # labels: a table that points into the episodes, a run directory or an exported file
 rows: null  # how that table counts rows: all, or qlearning, as in fit.yaml
 overflow: error  # for a pair of that table that runs over an episode's end; or skip, truncate or keep. Each is counted

@@ -1,6 +1,7 @@
-"""A model as the teacher, with a stand-in endpoint on loopback: python -m experiments.model_teacher STUDY.
+"""A model as the teacher: python -m experiments.model_teacher STUDY [key=value ...].
 
-`speed` has each reply take a second and a tenth of the calls fail. `ball` judges `env=demo` from the frames alone.
+`speed` and `ball` have a stand-in endpoint on loopback. In the first, each reply takes a second and a tenth of the
+calls fail. The second judges `env=demo` from the frames alone. `real` asks the model that its keys name about that.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,12 @@ import numpy as np
 import prefrl
 from experiments.record import train, write
 from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.data.replies import read_replies
+from prefrl.teachers.model.verdicts import read_verdict
 from tests.teachers.endpoint import endpoint, judging, near_the_blue_spot
 
 LABELS, CONCURRENCY = 200, 16
+SPOT = [0.85, -0.85]
 
 
 def asking(url: str) -> list[str]:
@@ -54,7 +59,7 @@ def speed(folder: Path) -> dict[str, Any]:
         job.kill()
         job.wait()
     stored = len(Archive(folder / "killed" / ARCHIVE_FILE))
-    with endpoint(lambda request: "Answer: A") as server:
+    with endpoint(lambda request: rng.choice(["Answer: A", "Answer: B"])) as server:
         summary, _ = train([*asking(server.url), *work.split()], folder / "killed")
     figures |= {"stored_at_the_kill": stored, "asked_after_it": len(server.requests), "in_all": summary["labels"]}
     return {"share_of_serial": figures["concurrent_s"] / figures["serial_s"], **figures}
@@ -70,15 +75,38 @@ def ball(folder: Path) -> dict[str, Any]:
             place = env.reset(seed=episode)[0]
             for _ in range(60):
                 place = env.step(agent.predict(place, deterministic=True)[0])[0]
-            ends.append(np.linalg.norm(place - [0.85, -0.85]))
+            ends.append(np.linalg.norm(place - SPOT))
         distances.append(float(np.mean(ends)))
     return {"final_distance_to_the_spot": distances, "radius_of_the_spot": 0.24, "width_of_the_table": 2}
 
 
+def real(folder: Path, settings: list[str]) -> dict[str, Any]:
+    """The task has no reward of its own, so the truth is the ball's summed distance from the blue spot."""
+    command = [sys.executable, "-m", "prefrl", "train", "env=demo", "teacher=model", *settings, f"run_dir={folder}"]
+    status = subprocess.run(command).returncode
+    archive = Archive(folder / ARCHIVE_FILE)
+    replies, labels, right = read_replies(archive), list(archive), []
+    for comparison in (x for x in labels if x.p_first in (0, 1)):
+        first, second = (np.linalg.norm(x.observations[1:] - SPOT, axis=1).sum() for x in comparison.query.open())
+        right.append(bool((first < second) == comparison.p_first))
+    return {
+        "settings": [x for x in settings if not x.startswith("teacher.base_url=")],
+        "exit_status": status,
+        "pairs": len({x.id for x in replies}),
+        "first_replies": Counter(str(x.readable and read_verdict(x.text)) for x in replies if not x.follow_up),
+        "follow_ups": Counter(str(x.readable and read_verdict(x.text)) for x in replies if x.follow_up),
+        "labels": len(labels),
+        "labels_for_a_side": len(right),
+        "of_those_right": sum(right),
+        "commonest_replies": Counter(x.text.strip()[:80] for x in replies).most_common(8),
+    }
+
+
 if __name__ == "__main__":
-    studies = {"speed": speed, "ball": ball}
+    studies = {"speed": speed, "ball": ball, "real": lambda folder: real(folder, args.settings)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
-    name = parser.parse_args().study
+    parser.add_argument("settings", nargs="*", help="for `real`: teacher.base_url=URL teacher.model=NAME and others")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        write(f"model_teacher_{name}", studies[name](Path(scratch)))
+        write(f"model_teacher_{args.study}", studies[args.study](Path(scratch)))

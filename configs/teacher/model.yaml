@@ -4,7 +4,7 @@
 wait_seconds: 120
 teacher:
   _target_: prefrl.teachers.model.Model
-  base_url: null  # as in http://localhost:8000/v1
+  base_url: null  # as in http://localhost:8000/v1; in its query and in `request`, the word OPENAI_API_KEY stands for the key
   model: null  # its name at that endpoint
   instructions: ${oc.select:env.instructions,"Which is better?"}
   concurrency: 8  # calls at a time
