@@ -30,4 +30,4 @@ def describe_teacher(figures: Mapping[str, Any]) -> list[str]:
             f"{figures['unreadable_replies']:,} had no verdict, {figures['prompt_tokens']:,} prompt tokens and "
             f"{figures['completion_tokens']:,} completion tokens.",
         )
-    return lines
+    return [*lines, f"{doubt} Do not trust this run."] if (doubt := figures.get("doubt")) else lines

@@ -56,9 +56,9 @@ def test_labels_follow_the_frames_whichever_side_they_are_sent_on_and_failures_a
 @pytest.mark.parametrize(("both_ways", "expected"), [(False, {0, 1}), (True, {0.5})])
 def test_sides_are_random_and_asking_both_ways_makes_a_tie_of_a_disagreement(both_ways, expected, taught, caplog):
     with endpoint(lambda request: "Answer: A") as server:
-        taught(server, {"teacher.both_ways": both_ways, "teacher.repeat": 0}, labels=30)
+        summary = taught(server, {"teacher.both_ways": both_ways, "teacher.repeat": 0}, labels=30).summary
     assert ({c.p_first for c in labels()}, len(server.requests)) == (expected, 30 + 30 * both_ways)
-    assert caplog.text.count("its labels are coin flips") == 1
+    assert caplog.text.count("its labels are coin flips") == 1 and "same side, A" in summary["teacher"]["doubt"]
 
 
 @pytest.mark.parametrize(("reply", "cause"), [("Answer: B", "same side"), ("Answer: unsure", "nothing to learn")])

@@ -56,23 +56,28 @@ class Soundness:
                 "teacher.model or, if its replies are cut off, a larger +teacher.request.max_tokens."
             )
 
-    def _require_attention(self) -> None:
-        pairs = len({query_id for query_id, _ in self._verdicts})
-        counts = Counter(verdict for _, verdict in self._verdicts if verdict != "tie")  # Sparse tasks tie by right.
+    def doubt(self) -> str | None:
+        """Returns a sentence if the model has nearly always said the same. Sparse tasks tie by right."""
+        counts = Counter(verdict for _, verdict in list(self._verdicts) if verdict != "tie")
         verdict, count = (counts.most_common(1) or [("", 0)])[0]
-        if pairs < _SUSPECT or count < _ONE_SIDED * len(self._verdicts):
-            return
-        said = f"{self._model} said {'unsure' if verdict == 'unsure' else verdict.upper()} in {count} of its last "
-        said += f"{len(self._verdicts)} verdicts"
+        if self._pairs() < _SUSPECT or count < _ONE_SIDED * len(self._verdicts):
+            return None
+        said = f"in {count} of its last {len(self._verdicts)} verdicts"
         if verdict == "unsure":
-            said += ", so there is nothing to learn from."
-        else:
-            said += ". It names the same side whatever is shown there, so its labels are coin flips."
-        if pairs >= _CERTAIN:
+            return f"{self._model} was unsure {said}, so there is nothing to learn from."
+        return f"{self._model} named the same side, {verdict.upper()}, {said}, so its labels are coin flips."
+
+    def _pairs(self) -> int:
+        return len({query_id for query_id, _ in list(self._verdicts)})
+
+    def _require_attention(self) -> None:
+        if not (doubt := self.doubt()):
+            return
+        if self._pairs() >= _CERTAIN:
             raise TrainingError(
-                f"{said} Start a new run with a stronger teacher.model or clearer teacher.instructions. If it judged "
+                f"{doubt} Start a new run with a stronger teacher.model or clearer teacher.instructions. If it judged "
                 "well until the pairs grew alike, resume with teacher.both_ways=true, which makes ties of such answers."
             )
         if not self._warned:
             self._warned = True
-            logger.warning("%s The run stops if that still holds after %d pairs.", said, _CERTAIN)
+            logger.warning("%s The run stops if that still holds after %d pairs.", doubt, _CERTAIN)

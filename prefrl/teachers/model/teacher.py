@@ -53,7 +53,7 @@ class Model:
         return True
 
     def summary(self) -> dict[str, Any]:
-        totals = reply_totals(read_replies(self._archive))
+        totals = {**reply_totals(read_replies(self._archive)), "doubt": self._soundness.doubt()}
         return {"teacher": {"labelled_by": "model", **self._workers.figures(), **totals}}
 
     def _judge(self, query: Query, ticket: Ticket) -> float | None:
