@@ -145,7 +145,7 @@ class OfflineSettings(TrainSettings):
 class FitSettings(RunSettings):
     data: f.Location | None
     episodes: f.Location | None = None
-    env: AnyPart = Part()
+    env: AnyPart = Part(_target_=None)
     fragment_length: f.FragmentLength | None = None
     rows: RowCount | None = None
     max_tokens: f.Size | None = None

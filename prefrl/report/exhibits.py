@@ -171,8 +171,9 @@ def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble, judgement
     for probability, comparison in doubted:
         winner, loser = SIDES if _first_won(comparison) else SIDES[::-1]
         pair = [_stored(x, comparison, side, run, reward) for x, side in (("Preferred", winner), ("Rejected", loser))]
-        label, own = 0.5 + abs((comparison.p_first or 0) - 0.5), comparison.query.id
-        shown.disputes.append(Dispute(probability, label, sources.get(own, "The teacher"), pair, judgements.of(own)))
+        label, query_id = 0.5 + abs((comparison.p_first or 0) - 0.5), comparison.query.id
+        source = sources.get(query_id, "The teacher")
+        shown.disputes.append(Dispute(probability, label, source, pair, judgements.of(query_id)))
 
 
 def _first_won(comparison: Comparison) -> bool:

@@ -61,10 +61,11 @@ class Workers:
             self.relay.fail(error)
 
     def _answer(self, ticket: Ticket) -> None:
+        settle: Callable[[], object]
         try:
             settle = partial(self._queue.answer, ticket, self._author, self._judge(self._shown(ticket), ticket))
         except Unjudged:
-            settle = partial(self._queue.pass_over, ticket)  # type: ignore[arg-type]
+            settle = partial(self._queue.pass_over, ticket)
         with self._lock:
             if not self._closed:  # By then the directory may belong to another run.
                 settle()
