@@ -21,6 +21,7 @@ class Judgement:
     strips: Sequence[bytes]
     conversations: Sequence[Messages]
     outcome: str
+    b_won: bool
 
 
 class Judgements:
@@ -48,15 +49,15 @@ class Judgements:
         strips = [self._clips.strip(key_of(query_id), side) for side in sides]
         query = self._archive.query(query_id)
         conversations = [own for side in sides if query and (own := getattr(query, side).messages)]
+        label = self._labels.get(query_id)
+        b_won = label not in (None, 0.5) and (label < 0.5) == a_is_first
         if query_id not in self._labels:
             outcome = "It got no verdict, and spent no label."
-        elif (label := self._labels[query_id]) is None:
+        elif label is None:
             outcome = "It is a skip, which is not trained on."
         else:
-            outcome = (
-                f"Its label is {'a tie' if label == 0.5 else 'for A' if (label > 0.5) == a_is_first else 'for B'}."
-            )
-        return Judgement(replies, [x.read_bytes() for x in strips if x.is_file()], conversations, outcome)
+            outcome = f"Its label is {'a tie' if label == 0.5 else 'for B' if b_won else 'for A'}."
+        return Judgement(replies, [x.read_bytes() for x in strips if x.is_file()], conversations, outcome, b_won)
 
 
 def _has_verdict(showings: dict[tuple[bool, bool], list[Reply]]) -> bool:

@@ -107,7 +107,8 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
         free.append("teacher" if "teacher.base_url" in before else "teacher.instructions")
     if refused := [key for key in changed if not within(key, free)]:
         now = without_secrets(after)
-        _refuse(directory, _listed([f"{key} was {was.get(key)} and is now {now.get(key)}" for key in refused]))
+        reason = _listed([f"{key} was {was.get(key)} and is now {now.get(key)}" for key in refused])
+        _refuse(directory, reason, same_question="teacher.instructions" not in refused)
     if kept := [key for key in untyped if not within(key, INCIDENTAL) and key not in changed]:
         differences = _listed([f"{key}={was[key]} (now {plain(today.get(key))})" for key in kept])
         logger.warning("%s keeps its own settings where a new run would differ: %s.", directory, differences)
@@ -220,6 +221,7 @@ def _listed(items: list[str]) -> str:
     return "; ".join(items[:3]) + (f"; and {len(items) - 3} more" if items[3:] else "")
 
 
-def _refuse(path: Path, reason: str) -> NoReturn:
-    reuse = f" To train with its labels, add labels_from={path}." if (path / "labels.sqlite").exists() else ""
+def _refuse(path: Path, reason: str, same_question: bool = True) -> NoReturn:
+    suits = same_question and (path / ARCHIVE_FILE).exists()
+    reuse = f" To train with its labels, add labels_from={path}." if suits else ""
     raise UsageError(f"run_dir={path} holds another run: {reason}. Choose a new run_dir.{reuse}")
