@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _ENDINGS = r"parquet|arrow|(jsonl|json|csv|tsv)(\.gz)?"
 _SHARD = re.compile(rf"(?!cache-)[^.].*\.({_ENDINGS})", re.IGNORECASE)
 _NOT_ROWS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
-_WORD = r"(?<![a-z])(?:{})(?![a-z])"
+_WORD = r"(?<![a-z])(?:{})(?:set|data|split)?(?![a-z])"
 _HELD_OUT = re.compile(_WORD.format("tests?|testing|val|valid|validation|dev|eval|evaluation|hold.?out|held.?out"))
 _TRAINING = re.compile(_WORD.format("train|training"))
 _NUMBERED = re.compile(r"-\d+-of-\d+.*")
@@ -49,6 +49,8 @@ def shards_of_split(folder: Path, wanted: str | None) -> list[Path]:
     splits: dict[str, list[Path]] = defaultdict(list)
     for shard in shards_in(folder):
         splits[_split_of(shard.relative_to(folder))].append(shard)
+    if loose := splits.pop(".", None):
+        splits[loose[0].name.partition(".")[0] + " and the other files" * len(loose[1:2])] = loose
     others = [name for name in splits if not _HELD_OUT.search(name.lower())]
     if wanted in splits:
         chosen = [wanted]

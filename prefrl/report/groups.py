@@ -68,8 +68,8 @@ def baseline_of(learned: Group, groups: Sequence[Group]) -> Group | str:
         return "its task has no finished run with reward=true"
     lacking = [[key for key in _differences(x, learned) if within(key, (*_TASK, *_AGENT))] for x in baselines]
     if all(lacking):
-        own = learned.runs[0].settings
-        wanted = [f"{key}={own.get(key)}" for key in min(lacking, key=len)]
+        own, keys = learned.runs[0].settings, min(lacking, key=len)
+        wanted = ["kind of agent"] if "agent._target_" in keys else [f"{key}={own.get(key)}" for key in keys]
         return f"no finished run with reward=true has its {', '.join(wanted[:3])}{' and more' * (len(wanted) > 3)}"
     matching = [x for x, keys in zip(baselines, lacking, strict=True) if not keys]
     distances = [sum(not within(key, ["reward"]) for key in _differences(x, learned)) for x in matching]

@@ -24,15 +24,19 @@ def names(settings: Sequence[Setting]) -> list[str]:
     """Returns a name for each, which no other setting of its task has."""
     facts, firsts = [_facts(own[0]) for own in settings], [own[0] for own in settings]
     typed = [{_CLASS.sub(r"\1", key) for run in own for key in _typed(run)} for own in settings]
-    parts, alike = list[list[str]](), defaultdict(list)
+    telling: list[set[str]] = []
     for place, run in enumerate(firsts):
         kin = [x for x, other in enumerate(firsts) if other.is_baseline == run.is_baseline]
         near = [x for x in kin if firsts[x].task == run.task]
-        parts.append([BASELINE] * run.is_baseline)
-        for key, value in facts[place].items():
-            peers = kin if key in _GROUPS[2:] or within(key, _IN_ALL_TASKS) else near
-            if any(key in typed[x] for x in peers) and any(facts[x].get(key) != value for x in peers):
-                parts[place].append(_word(key, value))
+        peers = {key: kin if key in _GROUPS[2:] or within(key, _IN_ALL_TASKS) else near for key in facts[place]}
+        given = [key for key, own in peers.items() if any(key in typed[x] for x in own)]
+        telling.append({key for key in given if any(facts[x].get(key) != facts[place][key] for x in peers[key])})
+    parts, alike = list[list[str]](), defaultdict(list)
+    for place, run in enumerate(firsts):
+        # A key that names settings in one task names those in the others too, or they would not be pooled.
+        elsewhere = {key for own, other in zip(telling, firsts, strict=True) for key in own if not other.is_baseline}
+        shown = telling[place] | (set() if run.is_baseline else elsewhere & typed[place] - {"env"})
+        parts.append([BASELINE] * run.is_baseline + [_word(key, x) for key, x in facts[place].items() if key in shown])
         alike[run.task, tuple(parts[place])].append(place)
     for places in alike.values():
         for place, further in zip(places, _told_apart([facts[x] for x in places]), strict=True):

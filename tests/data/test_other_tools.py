@@ -75,6 +75,55 @@ def test_a_replay_buffer_of_stable_baselines3_gives_its_episodes_and_takes_new_r
     assert np.load("new.npz")["rewards"][20:, -1] == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_buffer_that_is_not_full_gives_its_play_alone_in_the_tasks_own_units(cli):
+    buffer = SAC("MlpPolicy", make_vec_env("Pendulum-v1", 2, seed=0), buffer_size=900, learning_starts=999).learn(60)
+    names = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+    assert read({name: getattr(buffer.replay_buffer, name) for name in names})[0] == [30, 30]
+    assert "scaled back" in cli(f"{FIT} episodes=steps.npz env=pendulum run_dir=run")[1]
+    steps, env = open_episodes("steps.npz", prefrl.load_reward("run").signature).cut(1, 3, 4), gym.make("Pendulum-v1")
+    env.reset()
+    cos, sin, speed = steps.observations[0]
+    env.unwrapped.state = np.array([np.arctan2(sin, cos), speed])
+    assert env.step(steps.actions[0])[0] == pytest.approx(steps.observations[1], abs=1e-4)
+    assert cli("relabel run steps.npz new.npz")[0] == 0
+    assert np.flatnonzero(np.load("new.npz")["rewards"][:, 1]).tolist() == list(range(30))
+
+
+def vector_loop(task, mode, steps=450):
+    """The arrays of a plain loop over three environments, as (steps, envs, ...)."""
+    env, rows = gym.make_vec(task, 3, "sync", {"autoreset_mode": mode}), []
+    env.action_space.seed(0)
+    observations = env.reset(seed=0)[0]
+    for _ in range(steps):
+        following, *outcome, _ = env.step(actions := env.action_space.sample())
+        rows.append([observations, actions, following, *outcome])
+        observations = following
+    names = ("observations", "actions", "next_observations", "rewards", "terminated", "truncated")
+    return {name: np.array(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
+
+
+@pytest.mark.parametrize("has_next", [False, True])
+@pytest.mark.parametrize("task", ["Pendulum-v1", "CartPole-v1"])
+def test_no_reset_of_a_vector_environment_is_read_as_a_step(task, has_next):
+    def saved(arrays):
+        return {name: x for name, x in arrays.items() if has_next or "next" not in name}
+
+    arrays = vector_loop(task, "NextStep")
+    with pytest.raises(UsageError, match="no step but its reset"):
+        read(saved(arrays))
+    ended = arrays["terminated"] | arrays["truncated"]
+    kept, arrays["truncated"][-1] = ~np.r_[[[False] * 3], ended[:-1]], True
+    assert sum(read(saved({name: x.swapaxes(0, 1)[kept.T] for name, x in arrays.items()}))[0]) == kept.sum()
+
+    arrays = saved(vector_loop(task, "SameStep"))
+    length = read(arrays)[0][0]
+    assert (
+        open_episodes("steps.npz").cut(0, length - 1, length).observations == arrays["observations"][length - 1, 0]
+    ).all()
+    with pytest.raises(UsageError, match="3 environments in turn"):
+        read({name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()})
+
+
 @pytest.mark.parametrize("known", ["timeouts", "next_observations", None])
 def test_runs_of_terminal_rows_at_a_goal_end_no_episode(known):
     arrays = {**end_to_end(walk(40, 3)), "terminals": np.arange(120) % 40 >= 30}
@@ -101,6 +150,13 @@ def test_rows_of_several_environments_in_turn_are_refused_with_a_remedy_that_wor
     with pytest.raises(UsageError, match=r"rows of 4 environments in turn.*x\.reshape\(-1, 4, \*x\.shape\[1:\]\)"):
         read(arrays)
     assert read({name: x.reshape(-1, 4, *x.shape[1:]) for name, x in arrays.items()})[0] == [60] * 4
+
+
+@pytest.mark.parametrize("period", [2.1, 5.05, 9.02, 30.1])
+def test_a_gait_is_not_taken_for_several_environments(period):
+    phases = np.random.default_rng(0).uniform(0, 6, (8, 1, 2)) + 2 * np.pi / period * np.arange(100)[:, None]
+    arrays = {"observations": np.sin(phases).reshape(-1, 2), "actions": np.zeros(800)}
+    assert read({**arrays, "timeouts": np.arange(800) % 100 == 99})[0] == [100] * 8
 
 
 def test_rounded_next_observations_end_no_episode_and_shuffled_rows_are_refused():

@@ -127,6 +127,18 @@ def test_settings_are_named_by_what_was_typed(says_what_was_typed):
     assert labels == [f"method={method} labels={count}" for method in ("plain", "pebble") for count in (10, 20)]
 
 
+def test_a_further_variant_of_one_task_leaves_a_setting_pooled_over_tasks():
+    jobs = [(env, reward, 8) for env in ("cartpole", "pendulum") for reward in ("mlp", "true")]
+    for number, (env, reward, labels) in enumerate([*jobs, ("cartpole", "mlp", 16)]):
+        planned = plan(compose({"env": env, "reward": reward}, {"labels": labels, "run_dir": f"sweep/{number}"}))
+        planned.directory.mkdir(parents=True)
+        write_config(planned.directory, planned.settings, planned.origin)
+        (planned.directory / "metrics.jsonl").write_text('{"steps": 1, "true_return": 0}')
+        write_summary(planned.directory, {"true_return": 1})
+    rows = aggregates(grouped(read_runs([Path("sweep")])))
+    assert [(row.label, len(row.tasks)) for row in rows] == [("labels=8", 2), ("labels=16", 1)]
+
+
 def test_a_legend_never_takes_the_room_of_its_plot_and_marks_are_measurements():
     for seed in range(12):
         stored(seed, settings={"labels_from": f"{'a long path/' * 9}{seed}", "labels": seed}, env="pendulum")

@@ -65,8 +65,9 @@ def test_sides_are_random_and_asking_both_ways_makes_a_tie_of_a_disagreement(bot
 def test_a_model_that_always_says_the_same_stops_the_run_for_good(reply, cause, taught):
     with endpoint(lambda request: reply) as server:
         for _ in range(2):
-            with pytest.raises(TrainingError, match=cause):
+            with pytest.raises(TrainingError, match=cause) as stop:
                 taught(server, {"schedule.initial": 0.5, "teacher.repeat": 0}, labels=120)
+            assert "both_ways" not in str(stop.value)
     assert len(labels()) < 40 <= len(server.requests) < 60 and not Path("run/reward.safetensors").exists()
 
 
@@ -305,7 +306,9 @@ def test_conversations_are_sent_as_data_apart_from_the_instructions(train):
         ("The answer is a tie.", "tie"),
         (" A\n", "a"),
         ("Answer: unsure", "unsure"),
-        ("Answer: A\n\nIt stays nearer than B.", "a"),
+        ("Answer: A\n\nIt stays nearer.", "a"),
+        ("Answer: A\n\nWait, on reflection clip B is better.", None),
+        ("[[A]] would be wrong; I choose B.", None),
         ("Clip A drifts. Therefore, Clip B is better.", "b"),
         (r"So we get $\boxed{A}$.", "a"),
         (r"\[ \boxed{\text{Clip B}} \]", "b"),

@@ -235,6 +235,8 @@ def test_parquet_and_a_folder_of_shards_give_the_same_pairs(folders, caplog):
         ("data/test_prefs-00000-of-00001-ab12 data/train_prefs-0-of-2-cd34 data/train_prefs-1-of-2-ef56", None, [1, 2]),
         ("other train_1 train_2 valid2", None, [1, 2]),
         ("contest latest", None, [0, 1]),
+        ("testset trainset", None, [1]),
+        ("heldout pairs", "pairs", [1]),
         ("data/reward/train-0-of-1 data/rl/train-0-of-1", None, "several splits.*data/reward/train, data/rl/train"),
         ("data/reward/train-0-of-1 data/rl/train-0-of-1", "reward", [0]),
         ("calm/test calm/train kind/train", "train", [1, 2]),

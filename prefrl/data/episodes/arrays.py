@@ -115,7 +115,8 @@ Arrays = NpzArrays | Hdf5Arrays
 
 def require_numbers(file: Arrays, name: str) -> None:
     if (dtype := file.arrays[name].dtype).kind not in "biuf":
-        raise UsageError(f"{file.path}: '{name}' holds {'pickled objects' if dtype.hasobject else dtype}, not numbers.")
+        advice = f" Save each part of a Dict as an array of its own, such as '{name}/KEY'." * dtype.hasobject
+        raise UsageError(f"{file.path}: '{name}' holds {'pickled objects' if advice else dtype}, not numbers.{advice}")
 
 
 def replace_dataset(group: Any, name: str, array: np.ndarray) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 FLAGS = ("terminals", "terminations", "timeouts", "dones", "episode_starts")
 _BLOCK_BYTES = 4 << 20
 _MOST_ENVS = 1_024
+_SOME_ENDS = 64
 _LONG_RUN = 5
 """No task that has episodes of several steps has, on average, this many of one step in a row."""
 
@@ -27,6 +28,8 @@ class Boundaries:
     ends: np.ndarray
     terminal: np.ndarray
     timed_out: np.ndarray
+    has_last_observations: bool
+    """Whether `next_observations` holds what followed each episode's last step."""
 
 
 def find_boundaries(
@@ -35,7 +38,7 @@ def find_boundaries(
     """An episode ends at a flag, wherever `next_observations` is not the next row, and with its environment's rows."""
     rows = arrays["actions"].shape[0]
     if not rows:
-        return Boundaries(*[np.empty(0, int)] * 3)
+        return Boundaries(np.empty(0, int), np.empty(0, bool), np.empty(0, bool), False)
     flags = {column: _flags(path, arrays[column], names[column]) for column in FLAGS if column in arrays}
     none, has_next = np.zeros(rows, bool), all(f"next_{name}" in arrays for name in observed)
     timeouts = flags.get("timeouts", none)
@@ -44,7 +47,7 @@ def find_boundaries(
     terminal = flags.get("terminations", none) | (loose & ~timeouts if loose[timeouts].all() else loose)
     ended = timeouts | flags.get("dones", none) | np.roll(flags.get("episode_starts", none), -1)
     if not (ended | terminal).all():
-        _refuse_interleaving(path, arrays, observed, has_next)
+        _refuse_interleaving(path, arrays, observed, has_next, ended | terminal)
     breaks = _breaks(arrays, observed) if has_next else none
     has_limits = bool(timeouts[:-1].any())
     if _come_in_runs(terminal & ~breaks, 2 if has_next or has_limits else _LONG_RUN) and not (terminal | ended).all():
@@ -56,6 +59,14 @@ def find_boundaries(
         logger.warning("%s: play goes on over runs of terminal rows, as in antmaze, so they end no episode.", path)
         terminal, ended = terminal & breaks & ~timeouts, timeouts
     ended = ended | terminal
+    # Where play seems to run on over every end, the jump to the next episode lies within some row.
+    jump = _jump(np.flatnonzero(ended), arrays, observed) if 2 * (breaks & ended).sum() < ended.sum() else None
+    if jump == "after" and not _rewards_after(np.flatnonzero(ended), arrays):
+        raise UsageError(
+            f"{path}: the row after each episode's end is no step but its reset, as Gymnasium's vector environments "
+            "give one. Leave those rows out, and save one environment's rows after another's, with the last of each "
+            "flagged in 'timeouts'."
+        )
     breaks = breaks & ~ended
     if 2 * breaks.sum() > (~ended).sum() > _LONG_RUN:
         raise UsageError(
@@ -69,7 +80,7 @@ def find_boundaries(
     terminal = terminal[ends - 1]
     if flags.keys() <= {"dones", "episode_starts"}:
         terminal = terminal & ~at_time_limit(np.diff(ends, prepend=0))
-    return Boundaries(ends, terminal, timeouts[ends - 1])
+    return Boundaries(ends, terminal, timeouts[ends - 1], has_next and jump != "at")
 
 
 def at_time_limit(lengths: np.ndarray) -> np.ndarray:
@@ -89,6 +100,26 @@ def _come_in_runs(flags: np.ndarray, length: int) -> bool:
     """Returns whether flags follow one another for so many rows on average, and so mark a goal and not an end."""
     runs = int((flags & ~np.r_[False, flags[:-1]]).sum())
     return bool(runs and flags.sum() >= runs * length)
+
+
+def _jump(ends: np.ndarray, arrays: Mapping[str, Any], observed: Sequence[str]) -> str | None:
+    """Returns whether the observation changes clearly most in the rows `before`, `at` or `after` some of these ends."""
+    inner = [x for x in ends[:_SOME_ENDS].tolist() if 0 < x < arrays["actions"].shape[0] - 2]
+    if len(inner) < 4:
+        return None
+    around = [_joined(arrays, observed, slice(end - 1, end + 3)).astype(np.float32) for end in inner]
+    changes = np.mean(np.abs(np.diff(around, axis=1)), axis=0)
+    shares = (changes / np.maximum(changes.max(axis=0), 1e-12)).mean(axis=1)
+    is_clear = shares.max() > (1.3 + 10 / len(inner)) * np.median(shares)  # Over few ends, noise differs as much.
+    return ("before", "at", "after")[shares.argmax()] if is_clear else None
+
+
+def _rewards_after(ends: np.ndarray, arrays: Mapping[str, Any]) -> bool:
+    return "rewards" in arrays and any(arrays["rewards"][end + 1 : end + 2].any() for end in ends[:_SOME_ENDS])
+
+
+def _joined(arrays: Mapping[str, Any], names: Iterable[str], rows: slice) -> np.ndarray:
+    return np.concatenate([x.reshape(len(x), -1) for x in (arrays[name][rows] for name in names)], axis=1)
 
 
 def _block_rows(arrays: Mapping[str, Any], observed: Sequence[str]) -> int:
@@ -113,13 +144,12 @@ def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.isclose(first, second, rtol=rounding, atol=1e-6, equal_nan=True).reshape(len(first), -1).all(axis=1)
 
 
-def _refuse_interleaving(path: Path, arrays: Mapping[str, Any], observed: Sequence[str], has_next: bool) -> None:
+def _refuse_interleaving(
+    path: Path, arrays: Mapping[str, Any], observed: Sequence[str], has_next: bool, ended: np.ndarray
+) -> None:
     """Refuses rows that follow from the row N before, and not from their neighbour. The first ones are looked at."""
     count = min(max(_block_rows(arrays, observed), 64), 4 * _MOST_ENVS)
-    now, then = (
-        np.concatenate([x.reshape(len(x), -1) for x in (arrays[prefix + name][:count] for name in observed)], axis=1)
-        for prefix in ("", "next_" * has_next)
-    )
+    now, then = (_joined(arrays, [x + name for name in observed], slice(count)) for x in ("", "next_" * has_next))
     lags = range(2, min(len(now) // 4, _MOST_ENVS) + 1)
     if not lags or not np.isfinite(now).all():
         return
@@ -127,22 +157,37 @@ def _refuse_interleaving(path: Path, arrays: Mapping[str, Any], observed: Sequen
         jumps = _same(then[:-1], now[1:]).mean() < 0.5
         envs = next((x for x in lags if _same(then[:-x], now[x:]).mean() > 0.5), None) if jumps else None
     else:
-        envs = _stride(now.astype(np.float32), lags)
+        envs = _stride(now.astype(np.float32), lags, ended[: len(now)])
     if envs:
         raise UsageError(
             f"{path} has the rows of {envs} environments in turn, as a vector environment gives them. Save each array "
             f"as x.reshape(-1, {envs}, *x.shape[1:]), which gives the environments an axis of their own."
+            + " If they are the steps of one, add 'next_observations' to show it."
+            * (not has_next)
         )
 
 
-def _stride(rows: np.ndarray, lags: range) -> int | None:
-    """Finds a lag over which the rows change little and then drift on, while neighbours are as unlike as any two."""
+def _stride(rows: np.ndarray, lags: range, ended: np.ndarray) -> int | None:
+    """Finds a lag over which some number changes little and then drifts on, while the rows in between are unrelated.
 
-    def distance(lag: int) -> float:
-        return float(np.abs(rows[lag : lag + 512] - rows[:-lag][:512]).mean())
-
-    apart = float(np.abs(rows - np.random.default_rng(0).permutation(rows)).mean())
-    if len(rows) < 64 or (near := distance(1)) < 0.2 * apart:
+    A gait also repeats, but its neighbouring rows are alike, and it does not go on over the end of an episode.
+    """
+    spread = rows.std(axis=0)
+    varying = [x for x in np.argsort(-spread)[:32] if spread[x]]
+    if len(rows) < 64 or not varying:
         return None
-    lag = min(lags, key=distance)
-    return lag if 4 * distance(lag) < near and distance(2 * lag) > 1.2 * distance(lag) else None
+    rows = rows[:, varying] / spread[varying]
+
+    def distances(lag: int) -> np.ndarray:
+        return np.abs(rows[lag : lag + 1_024] - rows[:-lag][:1_024])
+
+    means = [distances(x).mean() for x in (1, *lags)]
+    lag = next(x for x in lags if means[x - 1] <= 1.2 * min(means[1:]))
+    near, far, further = (distances(x).mean(axis=0) for x in (1, lag, 2 * lag))
+    steady = (3 * far < near) & (further > 1.2 * far)
+    if not steady.any() or (far > 1.15 * near).any() or min(means[: lag - 1]) < 0.6 * np.median(means):
+        return None
+    pairs, counts = distances(lag)[:, steady].mean(axis=1), np.r_[0, np.cumsum(ended)]
+    first = np.arange(len(pairs))
+    across = ~ended[first] & (counts[first + lag] > counts[first])
+    return None if across.any() and 2 * pairs[across].mean() > near[steady].mean() else lag

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ _SPELLINGS = {
     "episode_returns": "",
 }
 _COLUMNS = {name: column for column, others in _SPELLINGS.items() for name in (column, *others.split())}
+_FEWEST_UNWRITTEN = 4
 
 
 def column_of(name: str) -> str | None:
@@ -39,24 +41,28 @@ def column_of(name: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class _ByEnvironment:
-    """An array of (steps, environments, ...), as the rows of one environment after those of another."""
+class _Steps:
+    """The first `steps` of an array. If it has an axis of `envs`, one environment's rows come after another's."""
 
     array: Any
+    steps: int
+    envs: int | None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (math.prod(self.array.shape[:2]), *self.array.shape[2:])
+        return (self.steps * (self.envs or 1), *self.array.shape[2 if self.envs else 1 :])
 
     @property
     def dtype(self) -> np.dtype:
         return self.array.dtype
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        steps, (low, high, _) = self.array.shape[0], rows.indices(self.shape[0])
-        first = min(low // steps, self.array.shape[1] - 1)
+        steps, (low, high, _) = self.steps, rows.indices(self.shape[0])
+        if not self.envs:
+            return self.array[low:high]
+        first = min(low // steps, self.envs - 1)
         envs = range(first, max(first, (high - 1) // steps) + 1)
-        return np.concatenate([self.array[max(low - x * steps, 0) : high - x * steps, x] for x in envs])
+        return np.concatenate([self.array[max(low - x * steps, 0) : min(high - x * steps, steps), x] for x in envs])
 
 
 class Flat:
@@ -77,11 +83,21 @@ class Flat:
             found = ", ".join(list(file.arrays)[:12])
             raise UsageError(f"{self.path} needs the arrays 'observations' and 'actions', but has {found}.")
         self._envs = self._count_environments()
+        self.has_unit_actions = bool(self._envs) and {"dones", "timeouts"} <= {*self._names.values()}
+        stored, steps = self._arrays, (*self._arrays["actions"].shape, 0)[0]
         if self._envs:
-            self._arrays = {column: _ByEnvironment(array) for column, array in self._arrays.items()}
+            self._arrays = {column: _Steps(array, steps, self._envs) for column, array in stored.items()}
         self._check_shapes()
-        self._has_next = all(f"next_{name}" in self._arrays for name in self._observed)
+        self._unwritten = self._count_unwritten(stored, steps) if "dones" in stored else 0
+        if self._unwritten:
+            logger.warning(
+                "%s: the last %d steps are all zero, as in a buffer that is not full, and are left out.",
+                self.path,
+                self._unwritten,
+            )
+            self._arrays = {column: _Steps(x, steps - self._unwritten, self._envs) for column, x in stored.items()}
         self._boundaries = find_boundaries(self.path, self._arrays, self._names, self._observed, self._envs or 1)
+        self._has_next = self._boundaries.has_last_observations
         self.lengths = np.diff(self._boundaries.ends, prepend=0)
         self._starts = self._boundaries.ends - self.lengths
 
@@ -119,11 +135,25 @@ class Flat:
 
     def write_with(self, rewards_of: Callable[[int], np.ndarray], path: Path) -> None:
         rewards = [rewards_of(episode) for episode in range(len(self.lengths))]
-        joined = np.concatenate(rewards)
-        changes = {self.reward_name(0): joined.reshape(self._envs, -1).T if self._envs else joined}
+        joined = np.pad(np.concatenate(rewards).reshape(self._envs or 1, -1).T, ((0, self._unwritten), (0, 0)))
+        changes = {self.reward_name(0): joined if self._envs else joined.ravel()}
         if self._returns and math.prod(shape := self._file.arrays[self._returns].shape) <= len(rewards):
             changes[self._returns] = np.array([own.sum() for own in rewards])[: math.prod(shape)]
+        for name in [x for x in self._file.arrays.keys() - changes.keys() if re.search("return|rtg", x.lower())]:
+            logger.warning("'%s' is copied as it is, so it does not follow the new rewards.", name)
         self._file.write_with(changes, path)
+
+    def _count_unwritten(self, stored: Mapping[str, Any], steps: int) -> int:
+        """Returns how many steps at the end hold nothing but zeros, unless they are so few that they may be play."""
+        block, written = max(1, (4 << 20) // max(math.prod(x.shape[1:]) for x in stored.values())), steps
+        while written:
+            low = max(written - block, 0)
+            used = np.any([x[low:written].reshape(written - low, -1).any(axis=1) for x in stored.values()], axis=0)
+            if used.any():
+                written = low + int(np.flatnonzero(used)[-1]) + 1
+                break
+            written = low
+        return steps - written if written and (steps - written) * (self._envs or 1) >= _FEWEST_UNWRITTEN else 0
 
     def _count_environments(self) -> int | None:
         """Returns their number if all arrays have an axis for them, as those of a replay buffer do."""

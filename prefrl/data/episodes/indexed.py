@@ -22,6 +22,7 @@ class Indexed:
     """Each episode has one observation more than it has steps."""
 
     signature: Signature | None = None
+    has_unit_actions = False
 
     def __init__(self, file: Arrays) -> None:
         self._file, self._arrays, self.path, self.close = file, file.arrays, file.path, file.close

@@ -18,6 +18,8 @@ class Layout(Protocol):
     """The number of steps in each episode."""
     signature: Signature | None
     """What the file says about its spaces, if anything."""
+    has_unit_actions: bool
+    """Whether it is laid out as a replay buffer of stable-baselines3, which scales Box actions to [-1, 1]."""
 
     def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
         """Returns these steps as they are stored, under the names `obs` or `obs.KEY`, `action` and `true_reward`."""

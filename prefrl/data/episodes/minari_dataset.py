@@ -25,6 +25,8 @@ _STATISTICS = ("sum", "mean", "std", "max", "min")
 
 
 class MinariEpisodes:
+    has_unit_actions = False
+
     def __init__(self, data: Path) -> None:
         self.path, self._data = data.parent, data.absolute()
         with self._reading("its metadata"):

@@ -33,6 +33,8 @@ def write_episodes(path: Path, signature: Signature, episodes: Iterable[Trajecto
 class Numbered:
     """A file without a header is of version 1."""
 
+    has_unit_actions = False
+
     def __init__(self, file: Arrays) -> None:
         self._file, self.path, self.close = file, file.path, file.close
         self.signature = self._read_header() if "header" in file.arrays else None

@@ -1,5 +1,6 @@
 """Opens any file of episodes, checks all of it once, and then reads slices on demand."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -19,6 +20,8 @@ from prefrl.data.minari_folders import folder_of, minari_data
 from prefrl.data.sources import head_of
 from prefrl.errors import UsageError, missing_extra
 from prefrl.formats.signature import UNPREPARED, Signature, column_spaces, outline, steps_within
+
+logger = logging.getLogger(__name__)
 
 _BLOCK_BYTES, _BLOCK_STEPS = 4 << 20, 16_384
 
@@ -97,7 +100,11 @@ class Episodes:
         self._guessed = not (signature or layout.signature)
         if self._guessed:
             self.signature = replace(self.signature, action_space=actions.space())
-        elif signature and signature.preprocessing != UNPREPARED:
+        box = self.signature.action_space
+        self._unscales = layout.has_unit_actions and isinstance(box, spaces.Box) and actions.lie_within_one()
+        if self._unscales and self._guessed:
+            logger.warning("%s: a replay buffer scales its actions to [-1, 1]. env= gives them their units.", self.path)
+        if not self._unscales and signature and signature.preprocessing != UNPREPARED:
             actions.require_bounds(self.path)
 
     def __len__(self) -> int:
@@ -110,14 +117,17 @@ class Episodes:
         found = self._read(episode, start, stop)
         parts = column_spaces(self.signature.observation_space)
         states = {name: column.astype(parts[name].dtype, copy=False) for name, column in found.states.items()}
-        actions = found.actions.astype(self.signature.action_space.dtype, copy=False)
-        return Trajectory(states, actions, found.privileged, episode, start)
+        actions, space = found.actions, self.signature.action_space
+        if self._unscales and isinstance(space, spaces.Box):
+            actions = (space.high + space.low) / 2 + actions * (space.high - space.low) / 2
+        return Trajectory(states, actions.astype(space.dtype, copy=False), found.privileged, episode, start)
 
     def describe(self) -> str:
         """Says what was read, so that a wrong reading is seen before anything learns from it."""
         shortest, longest, own = self.lengths.min(), self.lengths.max(), self.signature
         steps = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
-        source = " These spaces were told from the arrays; env= gives those of a task." if self._guessed else ""
+        scaled = " They were scaled back from the [-1, 1] of a replay buffer." * self._unscales
+        source = " These spaces were told from the arrays; env= gives those of a task." if self._guessed else scaled
         return (
             f"{self.path} has {len(self):,} episodes of {steps} steps, of which {self._terminated:,} terminate. Its "
             f"observations are {outline(own.observation_space)}, and its actions {outline(own.action_space)}.{source}"

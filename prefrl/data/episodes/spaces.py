@@ -72,9 +72,12 @@ class ActionTally:
         low, high = self._low, self._high
         if self._whole and low.size == 1 and 0 <= low <= high < _MOST_CHOICES and (self._integers or low < high):
             return spaces.Discrete(max(int(high.item()) + 1, 2))
-        if low.min() >= -1 and high.max() <= 1:
+        if self.lie_within_one():
             return spaces.Box(-1, 1, self._space.shape, np.float32)
         return spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+    def lie_within_one(self) -> bool:
+        return bool(self._low.min() >= -1 and self._high.max() <= 1)
 
     def require_bounds(self, path: Path) -> None:
         """Refuses actions in other units. A few beyond the bounds are those of a policy that the task clipped."""

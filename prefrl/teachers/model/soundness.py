@@ -23,8 +23,9 @@ class Soundness:
     def __init__(self, model: str, both_ways: bool, earlier: Iterable[tuple[str, str]]) -> None:
         self._model, self._lock, self._warned = model, threading.Lock(), False
         self._unjudged: deque[bool] = deque(maxlen=_RECENT)
+        self._verdicts = list(earlier)
         # Asked both ways, a model that cannot tell close pairs apart gives ties. Only one that never can is stopped.
-        self._verdicts: deque[tuple[str, str]] = deque(earlier, maxlen=None if both_ways else _RECENT)
+        self._judged_by = slice(None if both_ways else -_RECENT, None)
         self._require_attention()
 
     def judged(self, query_id: str, verdict: str) -> None:
@@ -57,27 +58,33 @@ class Soundness:
             )
 
     def doubt(self) -> str | None:
-        """Returns a sentence if the model has nearly always said the same. Sparse tasks tie by right."""
-        counts = Counter(verdict for _, verdict in list(self._verdicts) if verdict != "tie")
-        verdict, count = (counts.most_common(1) or [("", 0)])[0]
-        if self._pairs() < _SUSPECT or count < _ONE_SIDED * len(self._verdicts):
+        """Returns a sentence if the model has nearly always said the same."""
+        verdicts = self._verdicts[self._judged_by]
+        if _pairs(verdicts) < _SUSPECT or not (found := _nearly_always(verdicts)):
             return None
-        said = f"in {count} of its last {len(self._verdicts)} verdicts"
+        verdict, said = found[0], f"in {found[1]} of its last {len(verdicts)} verdicts"
         if verdict == "unsure":
             return f"{self._model} was unsure {said}, so there is nothing to learn from."
         return f"{self._model} named the same side, {verdict.upper()}, {said}, so its labels are coin flips."
 
-    def _pairs(self) -> int:
-        return len({query_id for query_id, _ in list(self._verdicts)})
-
     def _require_attention(self) -> None:
         if not (doubt := self.doubt()):
             return
-        if self._pairs() >= _CERTAIN:
-            raise TrainingError(
-                f"{doubt} Start a new run with a stronger teacher.model or clearer teacher.instructions. If it judged "
-                "well until the pairs grew alike, resume with teacher.both_ways=true, which makes ties of such answers."
-            )
+        if _pairs(self._verdicts) >= _CERTAIN:
+            advice = "Start a new run with a stronger teacher.model or clearer teacher.instructions."
+            if not _nearly_always(self._verdicts):
+                advice += " Or, as it did judge before, resume with teacher.both_ways=true, which makes ties of these."
+            raise TrainingError(f"{doubt} {advice}")
         if not self._warned:
             self._warned = True
             logger.warning("%s The run stops if that still holds after %d pairs.", doubt, _CERTAIN)
+
+
+def _pairs(verdicts: list[tuple[str, str]]) -> int:
+    return len({query_id for query_id, _ in verdicts})
+
+
+def _nearly_always(verdicts: list[tuple[str, str]]) -> tuple[str, int] | None:
+    """Returns the verdict that nearly all are, with its count. Sparse tasks tie by right."""
+    counts = Counter(verdict for _, verdict in verdicts if verdict != "tie")
+    return next((x for x in counts.most_common(1) if x[1] >= _ONE_SIDED * len(verdicts)), None)

@@ -29,8 +29,10 @@ def read_verdict(reply: str) -> str | None:
         return None
     if found := _ALONE.fullmatch(plain) or _CLOSING.search(plain):
         return found[1]
-    marked = _MARKED.findall(text.replace("*", ""))
-    concluded = _SENTENCE.findall(plain)
-    if len(named := {*marked, *concluded, *_LINE.findall(plain)}) == 1 and (marked or concluded or _LINE.match(plain)):
-        return named.pop()
-    return None
+    bare = text.replace("*", "")
+    stated = [*_MARKED.finditer(bare), *_SENTENCE.finditer(plain), *filter(None, [_LINE.match(plain)])]
+    if len(named := {x[1] for x in stated} | set(_LINE.findall(plain))) != 1 or not stated:
+        return None
+    # Whatever follows a verdict and names another may be taking it back.
+    verdict, after = named.pop(), min((x.string[x.end() :] for x in stated), key=len)
+    return None if set(re.findall(r"\b(?:a|b|tie|unsure)\b", after)) - {verdict} else verdict
