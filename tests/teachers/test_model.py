@@ -255,9 +255,13 @@ def test_a_run_that_ends_before_its_first_answer_asks_each_pair_once(number, tau
             os.kill(job.pid, number)
         return ended.wait() and 500
 
+    def run():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+        taught(server, config)
+
     config, ended = {"teacher.repeat": 0, "teacher.concurrency": 4, "schedule.initial": 1}, threading.Event()
     with endpoint(reply) as server:
-        job = multiprocessing.get_context("fork").Process(target=taught, args=(server, config))
+        job = multiprocessing.get_context("fork").Process(target=run)
         job.start()
         job.join()
         ended.set()

@@ -50,7 +50,8 @@ def find_boundaries(
         _refuse_interleaving(path, arrays, observed, has_next, ended | terminal)
     breaks = _breaks(arrays, observed) if has_next else none
     has_limits = bool(timeouts[:-1].any())
-    if _come_in_runs(terminal & ~breaks, 2 if has_next or has_limits else _LONG_RUN) and not (terminal | ended).all():
+    in_runs = _come_in_runs(terminal & ~breaks, 2 if has_next or has_limits else _LONG_RUN)
+    if in_runs and not (terminal | ended).all():
         if not (has_next or has_limits):
             raise UsageError(
                 f"{path} flags long runs of rows as terminal, as D4RL's antmaze does near its goal, and nothing shows "
@@ -61,7 +62,7 @@ def find_boundaries(
     ended = ended | terminal
     # Where play seems to run on over every end, the jump to the next episode lies within some row.
     jump = _jump(np.flatnonzero(ended), arrays, observed) if 2 * (breaks & ended).sum() < ended.sum() else None
-    if jump == "after" and not _rewards_after(np.flatnonzero(ended), arrays):
+    if jump == "after" and not in_runs and not _rewards_after(np.flatnonzero(ended), arrays):
         raise UsageError(
             f"{path}: the row after each episode's end is no step but its reset, as Gymnasium's vector environments "
             "give one. Leave those rows out, and save one environment's rows after another's, with the last of each "

@@ -47,7 +47,8 @@ def _file_layout(path: Path) -> Layout:
     try:
         if file.arrays.keys() >= set(NEEDED):
             return Indexed(file)
-        return Flat(file) if any(map(column_of, file.arrays)) else Numbered(file)
+        is_numbered = any(name.partition("/")[0].isdigit() for name in file.arrays)
+        return Flat(file) if any(map(column_of, file.arrays)) and not is_numbered else Numbered(file)
     except BaseException:
         file.close()
         raise
