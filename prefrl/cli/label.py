@@ -36,14 +36,14 @@ def main(arguments: Sequence[str]) -> None:
         from prefrl.teachers.human.server import serving
 
         archive = Archive(args.run_dir / ARCHIVE_FILE)
-        queue, before = QueryQueue(archive, teacher.overlap, teacher.lease_seconds, teacher.repeat), _labels(archive)
+        queue, before = QueryQueue(archive, teacher.overlap, teacher.lease_seconds, teacher.repeat), archive.labels()
         with _until_signalled() as signalled, serving(queue, address, lambda closing: status):
             count = queue.figures()["open"]
             print(f"The run is {state}, and {count} pairs are open. Ctrl-C stops serving.")
             print(f"Teach at {address.link}", flush=True)
             while not signalled:
                 time.sleep(0.1)
-    after = _labels(archive)
+    after = archive.labels()
     new, undone = len(after.keys() - before), len(before.keys() - after)
     changed = sum(before[key] != after[key] for key in before.keys() & after.keys())
     print(f"Stored {new} new labels, changed {changed} and took back {undone}.")
@@ -53,11 +53,6 @@ def main(arguments: Sequence[str]) -> None:
             if finished
             else "The run uses them when it resumes."
         )
-
-
-def _labels(archive: Archive) -> dict[str, float | None]:
-    with archive.reading() as database:
-        return dict(database.execute("SELECT id, p_first FROM comparisons"))
 
 
 @contextmanager

@@ -35,6 +35,11 @@ def leaves(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """Returns the keys whose values differ. One that is missing counts as None."""
+    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
+
+
 def within(key: str, prefixes: Iterable[str]) -> bool:
     """Returns whether `key` is one of `prefixes`, or lies below one."""
     return any(f"{key}.".startswith(f"{prefix}.") for prefix in prefixes)

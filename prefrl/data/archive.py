@@ -70,6 +70,11 @@ class Archive:
         with self.reading() as database:
             return {row[0] for row in database.execute(select, [origin])}
 
+    def labels(self) -> dict[str, float | None]:
+        """Returns each comparison's `p_first` by id, without reading its fragments."""
+        with self.reading() as database:
+            return dict(database.execute("SELECT id, p_first FROM comparisons"))
+
     def query(self, query_id: str) -> Query | None:
         with self.reading() as database:
             row = database.execute(f"SELECT id, {SIDES} FROM comparisons WHERE id = ?", [query_id]).fetchone()

@@ -2,7 +2,9 @@
 
 import json
 import math
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from seals.atari import SCORE_REGIONS
@@ -25,7 +27,7 @@ def score_mask(game: str, height: int, width: int) -> np.ndarray | None:
     """Returns (height, width) flags of where the resized screen overlaps the score, or None if that is unknown."""
     if has_seals_boxes(game):  # Its x counts rows.
         screen, boxes = SCREEN, [(box.x, box.y) for box in [*SCORE_REGIONS[_name(game)], *_MISSED.get(_name(game), [])]]
-    elif own := json.loads(Path(__file__).with_name("score_regions.json").read_bytes()).get(game):
+    elif own := _regions().get(game):
         screen, boxes = (own["height"], SCREEN[1]), [(box[:2], box[2:]) for box in own["boxes"]]
     else:
         return None
@@ -38,6 +40,11 @@ def score_mask(game: str, height: int, width: int) -> np.ndarray | None:
         )
         mask[rows, columns] = True
     return mask
+
+
+@cache
+def _regions() -> dict[str, Any]:
+    return json.loads(Path(__file__).with_name("score_regions.json").read_bytes())
 
 
 def _name(game: str) -> str:

@@ -17,7 +17,7 @@ from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Comparison, Fragment, Trajectory
-from prefrl.data.archive import ARCHIVE_FILE, Archive, Origin
+from prefrl.data.archive import Origin
 from prefrl.envs.camera import Camera
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
@@ -80,7 +80,7 @@ class Exhibition:
 def exhibit(run: StoredRun) -> Exhibition:
     """Collects what there is to show of a run. A part that cannot be made leaves a note in its place."""
     shown, reward = Exhibition(), None
-    judgements = Judgements(Archive(run.path / ARCHIVE_FILE)) if (run.path / ARCHIVE_FILE).exists() else None
+    judgements = Judgements(run.archive) if run.archive is not None else None
     shown.judgements = judgements.latest() if judgements else []
     try:
         folder = run.path if (run.path / REWARD_FILE).exists() else run.config["reward"].get("path")
@@ -150,7 +150,7 @@ def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
 
 
 def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble, judgements: Judgements) -> None:
-    archive = Archive(run.path / ARCHIVE_FILE)
+    archive = judgements.archive
     newest = islice(archive, max(len(archive) - _SCORED, 0), None)
     doubted: list[tuple[float, Comparison]] = []
     fragments: list[tuple[float, Fragment]] = []

@@ -4,9 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from prefrl.config.keys import within
+from prefrl.config.keys import differing, within
 from prefrl.report.naming import names
 from prefrl.report.stored import StoredRun
 
@@ -80,6 +79,4 @@ def baseline_of(learned: Group, groups: Sequence[Group]) -> Group | str:
 
 
 def _differences(first: Group, second: Group) -> list[str]:
-    mine: dict[str, Any] = first.runs[0].settings
-    theirs = second.runs[0].settings
-    return [key for key in {**mine, **theirs} if mine.get(key) != theirs.get(key)]
+    return differing(first.runs[0].settings, second.runs[0].settings)

@@ -26,12 +26,11 @@ class Judgement:
 
 class Judgements:
     def __init__(self, archive: Archive) -> None:
-        self._archive, self._clips = archive, Clips(archive.path.parent)
+        self.archive, self._clips = archive, Clips(archive.path.parent)
         self._showings: dict[str, dict[tuple[bool, bool], list[Reply]]] = defaultdict(lambda: defaultdict(list))
         for reply in read_replies(archive):
             self._showings[reply.id][reply.first_on_left, reply.repeat].append(reply)
-        with archive.reading() as database:
-            self._labels = dict(database.execute("SELECT id, p_first FROM comparisons"))
+        self._labels = archive.labels()
 
     def latest(self) -> list[Judgement]:
         """Returns the last few that became labels, the last skips, and the last that got no verdict."""
@@ -47,7 +46,7 @@ class Judgements:
         query_id, a_is_first = replies[0].id, replies[0].first_on_left
         sides = SIDES if a_is_first else SIDES[::-1]
         strips = [self._clips.strip(key_of(query_id), side) for side in sides]
-        query = self._archive.query(query_id)
+        query = self.archive.query(query_id)
         conversations = [own for side in sides if query and (own := getattr(query, side).messages)]
         label = self._labels.get(query_id)
         b_won = label not in (None, 0.5) and (label < 0.5) == a_is_first

@@ -3,17 +3,9 @@
 from collections import Counter
 
 from prefrl.data.answers import read_answers, read_names
-from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.data.replies import read_replies, reply_totals
 from prefrl.report.stored import StoredRun
 from prefrl.teachers.slow.opinions import Opinions, describe_agreement
-
-_ORIGINS = {
-    "teacher": "from the teacher",
-    "labels_from": "imported",
-    "demos": "in favour of a demonstration, without asking",
-    "volunteered": "that the teacher built itself",
-}
 
 
 def describe_progress(run: StoredRun) -> str:
@@ -21,7 +13,7 @@ def describe_progress(run: StoredRun) -> str:
     if "steps" not in run.config:
         return f"{run.path} is unfinished."
     steps = f"{run.latest.get('steps', 0):,} of {run.config['steps']:,} steps"
-    archive = _archive(run)  # It also has the answers that came after the last round.
+    archive = run.archive  # It also has the answers that came after the last round.
     given = len(archive.ids("teacher")) if archive else run.latest.get("labels", 0)
     labels = f" and {given:,} of {run.config['labels']:,} labels" if "network" in run.config["reward"] or given else ""
     return f"Seed {run.config['seed']} is unfinished, at {steps}{labels}: {run.path}."
@@ -29,14 +21,19 @@ def describe_progress(run: StoredRun) -> str:
 
 def describe_labels(run: StoredRun) -> str:
     """Counts the labels by origin, and says who gave them and how well they agree."""
-    if not (archive := _archive(run)):
+    if not (archive := run.archive):
         return ""
     with archive.reading() as database:
         select = (
             "SELECT origin, count(*), total(p_first = 0.5), total(p_first IS NULL) FROM comparisons GROUP BY origin"
         )
         counts = {origin: [int(x) for x in own] for origin, *own in database.execute(select)}
-    origins = {**_ORIGINS, "labels_from": f"imported from {run.config.get('data') or run.config.get('labels_from')}"}
+    origins = {
+        "teacher": "from the teacher",
+        "labels_from": f"imported from {run.config.get('data') or run.config.get('labels_from')}",
+        "demos": "in favour of a demonstration, without asking",
+        "volunteered": "that the teacher built itself",
+    }
     kinds = [
         f"{counts[origin][0]:,} {words} ({_counted(counts[origin][1], 'tie')}, {_counted(counts[origin][2], 'skip')})"
         for origin, words in origins.items()
@@ -53,10 +50,6 @@ def describe_labels(run: StoredRun) -> str:
             f"{replies['unreadable_replies']:,} had no verdict and so are no labels."
         )
     return " ".join([*sentences, *describe_agreement(figures)])
-
-
-def _archive(run: StoredRun) -> Archive | None:
-    return Archive(run.path / ARCHIVE_FILE) if (run.path / ARCHIVE_FILE).exists() else None
 
 
 def _counted(count: int, thing: str) -> str:

@@ -32,9 +32,9 @@ def names(settings: Sequence[Setting]) -> list[str]:
         given = [key for key, own in peers.items() if any(key in typed[x] for x in own)]
         telling.append({key for key in given if any(facts[x].get(key) != facts[place][key] for x in peers[key])})
     parts, alike = list[list[str]](), defaultdict(list)
+    # A key that names settings in one task names those in the others too, or they would not be pooled.
+    elsewhere = {key for own, run in zip(telling, firsts, strict=True) for key in own if not run.is_baseline}
     for place, run in enumerate(firsts):
-        # A key that names settings in one task names those in the others too, or they would not be pooled.
-        elsewhere = {key for own, other in zip(telling, firsts, strict=True) for key in own if not other.is_baseline}
         shown = telling[place] | (set() if run.is_baseline else elsewhere & typed[place] - {"env"})
         parts.append([BASELINE] * run.is_baseline + [_word(key, x) for key, x in facts[place].items() if key in shown])
         alike[run.task, tuple(parts[place])].append(place)

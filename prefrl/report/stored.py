@@ -9,6 +9,7 @@ from typing import Any
 
 from prefrl.config.keys import leaves, within
 from prefrl.config.secrets import without_secrets
+from prefrl.data.archive import ARCHIVE_FILE, Archive
 from prefrl.errors import UsageError
 from prefrl.runs.directory import CONFIG_FILE, RUN_FORMAT, Origin, read_metrics, read_run, read_summary, task_name
 from prefrl.runs.planning import INCIDENTAL
@@ -48,6 +49,10 @@ class StoredRun:
     def settings(self) -> dict[str, Any]:
         """By dotted key, what makes this run another experiment."""
         return {k: v for k, v in leaves(without_secrets(self.config)).items() if not within(k, _NOT_OF_THE_SETTING)}
+
+    @cached_property
+    def archive(self) -> Archive | None:
+        return Archive(self.path / ARCHIVE_FILE) if (self.path / ARCHIVE_FILE).exists() else None
 
 
 def read_runs(paths: Sequence[Path]) -> list[StoredRun]:

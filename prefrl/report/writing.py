@@ -24,7 +24,7 @@ def write_report(
 ) -> None:
     """Writes the report, with clips of up to `clips` settings. `folder` gets the figures and the table."""
     groups = grouped(runs)
-    looks, rows = styles(groups), aggregates(groups)
+    looks, rows, missing = styles(groups), aggregates(groups), not_normalised(groups)
     tasks: dict[str, dict[str, Any]] = {x.task: {"groups": [], "shown": []} for x in groups}
     figures: dict[str, Figure] = {"aggregate": aggregate_figure(rows)} if rows else {}
     for own in groups:
@@ -43,9 +43,9 @@ def write_report(
     templates.filters |= {"labels": describe_labels, "progress": describe_progress}
     page = templates.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     keys = {label: legend_key(style) for label, style in looks.items()}
-    normalised = {"rows": rows, "aggregate": figures.get("aggregate"), "missing": not_normalised(groups)}
+    normalised = {"rows": rows, "aggregate": figures.get("aggregate"), "missing": missing}
     write_text(path, page.render(tasks=tasks, runs=runs, keys=keys, **normalised))
-    for sentence in not_normalised(groups):
+    for sentence in missing:
         say(sentence)
     if folder:
         _write_for_papers(folder, figures, groups)

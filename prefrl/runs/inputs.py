@@ -24,9 +24,9 @@ def fingerprints(settings: RunSettings) -> dict[str, str]:
 
 def check_inputs(settings: RunSettings, run_dir: Path, recorded: Mapping[str, str]) -> dict[str, str]:
     """Refuses a finished fit whose data has changed, and warns of any other change. Returns the new fingerprints."""
-    present, began = fingerprints(settings), (run_dir / CONFIG_FILE).stat().st_mtime
+    present, values, began = {}, leaves(settings.as_dict()), (run_dir / CONFIG_FILE).stat().st_mtime
     for key, files in _files(settings).items():
-        path = leaves(settings.as_dict())[key]
+        path, present[key] = values[key], _fingerprint(files)
         if key not in recorded:
             if max(file.stat().st_mtime for file in files) > began:
                 logger.warning("%s=%s is newer than the run in %s, and may have changed since.", key, path, run_dir)

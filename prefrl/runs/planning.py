@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
-from prefrl.config.keys import assign, leaves, within, without
+from prefrl.config.keys import assign, differing, leaves, within, without
 from prefrl.config.parts import WorkerSettings
 from prefrl.config.request import Request
 from prefrl.config.secrets import refuse_secrets, without_secrets
@@ -89,7 +89,7 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     if type(saved) is not type(fresh):
         _refuse(directory, f"it comes from prefrl {command_of(saved)}")
     today, before = leaves(fresh.as_dict()), leaves(plain(saved))
-    untyped = [key for key in _differing(before, plain(today)) if not request.typed(key) and key in before]
+    untyped = [key for key in differing(before, plain(today)) if not request.typed(key) and key in before]
     _require_same_choices(request, directory, origin, before, plain(today))
 
     values = without(saved.as_dict(), [key for key in request.typed_keys if key not in today])
@@ -100,7 +100,7 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
         assign(values, "teacher.instructions", today["env.instructions"])
     settings = settings_of(_with_objects(values, request), request.command)
     after = leaves(plain(settings))
-    changed = _differing(before, after)
+    changed = differing(before, after)
     free, was = [*INCIDENTAL, *_MEASURING, *_BUDGETS, "env.instructions"], without_secrets(before)
     if any(within(key, ["teacher"]) for key in changed) and not _has_answers(directory):
         # Until then the question can be reworded, and the settings of a model that gives no verdicts corrected.
@@ -154,7 +154,7 @@ def _require_same_choices(
     request: Request, directory: Path, origin: Origin | None, before: Mapping[str, Any], today: Mapping[str, Any]
 ) -> None:
     """Refuses a group's option that the user types now, unless the run has it."""
-    if all(within(key, (*INCIDENTAL, *INSTRUCTIONS, *_MEASURING, *_BUDGETS)) for key in _differing(before, today)):
+    if all(within(key, (*INCIDENTAL, *INSTRUCTIONS, *_MEASURING, *_BUDGETS)) for key in differing(before, today)):
         return
     for group in sorted(request.typed_groups):
         option = request.choices.get(group)
@@ -211,10 +211,6 @@ def require_objects(resumed: Plan[Any]) -> None:
             logger.warning(
                 "%s was started with callbacks from Python, and now goes on without them.", resumed.directory
             )
-
-
-def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
 
 
 def _listed(items: list[str]) -> str:

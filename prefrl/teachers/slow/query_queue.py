@@ -90,7 +90,7 @@ class QueryQueue:
         """
         with self._lock:
             self.renew(author, holding, screen)
-            held, idle = _keys(holding), not (holding if screen is None else screen)
+            held, idle = {text[:KEY_LENGTH] for text in holding}, not (holding if screen is None else screen)
             ticket = next((x for x in self._offers(author, idle) if x.key not in held), None)
             if self._dismissed or not ticket:
                 return None
@@ -234,10 +234,6 @@ class QueryQueue:
             return Withdrawn(query_id)
         query, label = self.book.query(query_id), self._verdict(key_of(query_id))
         return Comparison(query, *label) if label else query
-
-
-def _keys(tickets: Collection[str]) -> set[str]:
-    return {text[:KEY_LENGTH] for text in tickets}
 
 
 def _ticket_of(answer: Answer) -> Ticket:
