@@ -2,14 +2,10 @@ defaults:
   - _self_
   - reward: mlp
   - learner: robust
-  - agent: null  # this and the next two have no effect, and are here for the presets that choose them
+  - agent: null  # this and the next two have no effect, and are here for the tasks that choose them
   - teacher: null
   - queries: null
-  - preset: generic  # for its reward network
-  - method: null
-  - env: null  # the task that `episodes` come from: it gives their spaces, and brings its preset
-  - optional preset@reward: ${preset}/${reward}
-  - optional learner@reward: ${learner}/${preset}_${reward}
+  - env: null  # the task that `episodes` come from: it gives their spaces, and its reward network
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -35,7 +31,6 @@ method:  # as in method/plain.yaml
   crop: 1.0
   crops: 1
   filter: false
-  filter_each_epoch: false
   bootstrap: false
 
 seed: 0

@@ -1,4 +1,4 @@
-# Later entries win, and the command line wins over all of them.
+# Later entries win. Then come the values that the task has `tuned` for the chosen options, and last the command line.
 defaults:
   - _self_
   - agent: ppo
@@ -7,16 +7,8 @@ defaults:
   - teacher: oracle
   - queries: uniform
   - rollouts: local
-  - preset: generic  # budgets; each env picks its own
-  - method: plain
   - env: ???
-  - optional method@agent: ${method}/${agent}
-  - optional method@reward: ${method}/${reward}
-  - optional preset@agent: ${preset}/${agent}  # tunings apply only to the option they were made for
-  - optional preset@reward: ${preset}/${reward}
-  - optional learner@reward: ${learner}/${preset}_${reward}
-  - optional preset@teacher: ${preset}/${teacher}
-  - optional preset@_global_: ${preset}/${agent}_budget
+  - method: plain
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

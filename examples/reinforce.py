@@ -21,7 +21,7 @@ class Reinforce:
         return (self.policy(observations).mode if deterministic else self.policy(observations).sample()).numpy()
 
     def learn(self, trajectories: list) -> None:
-        ahead = [np.convolve(x.paid[::-1], 0.95 ** np.arange(len(x)))[: len(x)][::-1] for x in trajectories]
+        ahead = [np.convolve(x.learned_rewards[::-1], 0.95 ** np.arange(len(x)))[: len(x)][::-1] for x in trajectories]
         returns = torch.tensor(np.concatenate(ahead))
         policy = self.policy(np.concatenate([x.observations[:-1] for x in trajectories]))
         log_p = policy.log_prob(torch.tensor(np.concatenate([x.actions for x in trajectories])))

@@ -7,7 +7,7 @@ import numpy as np
 
 import prefrl
 from experiments.record import train, write
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 
 MODELS = {
     "transformer": ("reward=transformer", 3),

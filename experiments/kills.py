@@ -23,7 +23,7 @@ from safetensors.numpy import load_file
 
 import prefrl
 from experiments.record import write
-from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.runs.directory import read_summary
 from tests import tiny
 

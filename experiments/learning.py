@@ -20,8 +20,8 @@ from experiments.record import parsed, write
 from prefrl import cli
 from prefrl.compute.hardware import available_cpus
 from prefrl.config.compose import options
+from prefrl.envs.task import build_task
 from prefrl.envs.watch import Watch
-from prefrl.recipes.agent import build_task
 from prefrl.report.statistics import stratified_iqm
 from prefrl.runs.directory import read_summary
 
@@ -127,7 +127,7 @@ def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
 def random_return(setting: str) -> float:
     """Over the first episode of each of 50 environments."""
     returns: dict[int, float] = {}
-    with closing(Watch(build_task(parsed(setting)).make(50, "evaluate"))) as env:
+    with closing(Watch(build_task(parsed(setting).env).make(50, "evaluate"))) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
         while len(returns) < env.num_envs:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.record import train, write
-from prefrl.data.dataset import Dataset
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.sources import open_comparisons
 
 
 def growth(run_dir: Path) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from experiments.record import best_seconds, preset, write
 from prefrl.compute.hardware import CPU, keep_freed_memory
 from prefrl.core import Comparison, Fragment, Query, Trajectory
-from prefrl.recipes.agent import build_task
-from prefrl.recipes.reward import build_reward
+from prefrl.envs.task import build_task
+from prefrl.rewards.building import build_reward
 from prefrl.rewards.context import RewardContext
 from prefrl.sequences import Packing
 
@@ -24,8 +24,8 @@ def one_per_row(lengths: list[int], max_length: int) -> Packing:
 def compare(env: str, batches: int) -> dict[str, Any]:
     """The same batches, of 20 to 100 steps a fragment, through the trainer's forward and backward pass."""
     config, rng = preset(env=env, reward="transformer"), np.random.default_rng(0)
-    task = build_task(config)
-    run = RewardContext(signature=task.signature, hardware=CPU, seed=0, context=100, centre=True, method=config.method)
+    task = build_task(config.env)
+    run = RewardContext(signature=task.signature, hardware=CPU, seed=0, context=100, centre=True)
     trainer: Any = build_reward(config.reward, run)
     space: spaces.Box = task.signature.observation_space
 

@@ -25,7 +25,7 @@ PHASES = (
     ("acting", PPO, "collect_rollouts"),
     ("scoring", RewardSource, "assign"),
     ("reward_fit", Trainer, "fit"),
-    ("agent_update", OverlappedAgent, "_estimate_advantages"),
+    ("agent_update", OverlappedAgent, "_add_rewards"),
     ("agent_update", PPO, "train"),
 )
 

@@ -19,8 +19,7 @@ from examples.scripted import cart_on_the_left, teach
 from experiments.record import train, write
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.config.sections import EvalSettings
-from prefrl.envs.task import Task
-from prefrl.recipes.agent import build_task
+from prefrl.envs.task import Task, build_task
 from prefrl.runs.directory import read_metrics, read_settings
 from prefrl.runs.evaluation import record
 
@@ -45,7 +44,7 @@ def sittings(folder: Path) -> dict[str, Any]:
             if until == 240:
                 process.wait()
     train(work.split(), folder / "oracle")
-    task = build_task(read_settings(folder / "taught"))
+    task = build_task(read_settings(folder / "taught").env)
     return {"work": work, **{name: _positions(folder / name, task) for name in ("taught", "oracle")}}
 
 

@@ -16,8 +16,8 @@ import prefrl
 from experiments.record import peer, preset, train, write
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.config.compose import compose
-from prefrl.recipes.agent import build_task
-from prefrl.runs.evaluation import evaluate
+from prefrl.envs.task import build_task
+from prefrl.runs.evaluation import Evaluator
 
 HORIZON = 1_024
 """imitation cuts fragments from finished episodes only, so both sides get a time limit."""
@@ -105,7 +105,7 @@ def _soonest(seed: int) -> dict[str, Any]:
 
     def check(run: prefrl.RunView) -> None:
         paused = time.monotonic()
-        returns = evaluate(Sb3Policy(run.agent), build_task(settings), 1 << 20, settings.eval)["true_returns"]
+        returns = Evaluator(Sb3Policy(run.agent), build_task(settings.env), 1 << 20, settings.eval)()["true_returns"]
         result.update(true_return=np.mean(returns), steps=run.metrics["steps"], labels=run.metrics["labels"])
         result["off_clock"] += time.monotonic() - paused
         if np.mean(returns) >= SOONEST["target"]:

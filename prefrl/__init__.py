@@ -4,11 +4,8 @@ The public API is `prefrl.sequences`, `prefrl.text` and the names below. Those n
 that importing the package, or `prefrl.sequences`, does not import torch or Gymnasium.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from prefrl.formats.moves import MovedModules
 
 if TYPE_CHECKING:
     from prefrl.api import load_agent, load_reward, make_env, train
@@ -34,8 +31,6 @@ __all__ = [
     "train",
 ]
 _HOMES = ("errors", "core", "rewards.diagnostics", "rewards.wrapper", "runs.callbacks", "api")
-
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The Python entry points."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
 
-from prefrl.agents.roles import Learner
+from prefrl.agents.roles import CustomAgent
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import choose_hardware
 from prefrl.config.compose import compose, options, preset_of, unknown_option
@@ -17,18 +18,20 @@ from prefrl.config.keys import GROUPS
 from prefrl.config.request import Request
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Fragment, RewardModel, Teacher
+from prefrl.envs.task import build_task
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.state import Checkpointed
 from prefrl.formats.storage import load_weights
-from prefrl.recipes.agent import build_task
-from prefrl.recipes.online import assemble
+from prefrl.recipes import launch
+from prefrl.recipes.job import Job
 from prefrl.rewards.ensemble import FORMAT_VERSION, REWARD_FILE, Ensemble
 from prefrl.rewards.roles import scorer_of
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.callbacks import Callback
+from prefrl.runs.checkpoints import Checkpoints
 from prefrl.runs.directory import read_metrics, read_settings
-from prefrl.runs.planning import plan
-from prefrl.runs.run import Run
+from prefrl.runs.opening import restore_parts
+from prefrl.runs.planning import Plan, plan
 from prefrl.text.loading import POLICY_FOLDER, load
 
 _ROLES = ("agent", "reward", "teacher")
@@ -53,7 +56,7 @@ class Result:
 def train(
     env: str | Callable[..., gym.Env],
     *,
-    agent: str | BaseAlgorithm | Learner | None = None,
+    agent: str | BaseAlgorithm | CustomAgent | None = None,
     reward: str | nn.Module | None = None,
     teacher: str | Teacher | Callable[[Fragment, Fragment], Any] | None = None,
     steps: int | None = None,
@@ -93,13 +96,14 @@ def train(
     if not isinstance(callbacks, Sequence) or isinstance(callbacks, str):
         raise UsageError(f"callbacks= takes a list, as in callbacks=[my_callback], not {callbacks!r:.80}.")
     planned = plan(replace(request, objects={**request.objects, "callbacks": callbacks}) if callbacks else request)
-    with assemble(planned) as run:
-        if summary := planned.summary:
-            run.observers.display.say(f"Already finished: {run.directory}")
-            model = _load_finished(run, summary["steps"])
-        else:
-            summary, model = run.execute(on_round), run.outcome.model
-    return Result(model, scorer_of(run.learning.reward), read_metrics(run.directory), summary, run.directory)
+    if summary := planned.summary:
+        if planned.settings.progress:
+            print(f"Already finished: {planned.directory}")
+        model, trained = _load_finished(planned, summary["steps"])
+    else:
+        summary, parts = launch.train(planned, on_round=on_round)
+        model, trained = parts.outcome.model, parts.reward
+    return Result(model, scorer_of(trained), read_metrics(planned.directory), summary, planned.directory)
 
 
 def load_agent(run_dir: str | Path, *, device: str = "cpu", agent: Any = None) -> Any:
@@ -129,18 +133,21 @@ def make_env(run_dir: str | Path, *, render: bool = False) -> gym.Env:
     settings = read_settings(Path(run_dir).expanduser())
     if not isinstance(settings, TrainSettings) or settings.plays_text or not settings.env.target_:
         raise UsageError(f"The run in {run_dir} has no Gymnasium environment.")
-    return build_task(settings, cpus=1).make_one(render)
+    return build_task(settings.env, threads=1).make_one(render)
 
 
-def _load_finished(run: Run, steps: int) -> Any:
-    """Gives the parts their final state, and returns the agent. Without the last checkpoint, the saved models serve."""
-    if checkpoint := run.checkpoints.at(steps):
-        run.restore(checkpoint)
-        return run.outcome.model
-    scorer = scorer_of(run.learning.reward)
-    if isinstance(scorer, Checkpointed) and (run.directory / REWARD_FILE).exists():
-        scorer.load_state_dict(load_weights(run.directory / REWARD_FILE, ["reward"], FORMAT_VERSION)[1])
-    return load_agent(run.directory, device=run.settings.device, agent=run.outcome.model)
+def _load_finished(finished: Plan[TrainSettings], steps: int) -> tuple[Any, RewardModel]:
+    """Returns the final agent and reward model. Without the last checkpoint, the saved ones serve."""
+    settings, directory = finished.settings, finished.directory
+    with ExitStack() as stack:
+        parts = launch.build_parts(Job(finished, choose_hardware(settings.device, settings.precision), stack, None))
+        if checkpoint := Checkpoints(directory, settings.checkpoint.keep, settings.checkpoint.seconds).at(steps):
+            restore_parts({"agent": parts.agent, "reward": parts.reward}, checkpoint)
+            return parts.outcome.model, parts.reward
+    scorer = scorer_of(parts.reward)
+    if isinstance(scorer, Checkpointed) and (directory / REWARD_FILE).exists():
+        scorer.load_state_dict(load_weights(directory / REWARD_FILE, ["reward"], FORMAT_VERSION)[1])
+    return load_agent(directory, device=settings.device, agent=parts.outcome.model), parts.reward
 
 
 def _request(env: Any, given: dict[str, Any], config_dir: str | Path | None) -> Request:

@@ -44,9 +44,9 @@ class Trajectory:
     episode: int = 0
     start: int = 0
     """The place of the first step within `episode`, by which pieces can be stitched."""
-    paid: np.ndarray | None = None
+    learned_rewards: np.ndarray | None = None
     """The rewards that the agent was trained on, if it was."""
-    shots: np.ndarray | None = None
+    render_states: np.ndarray | None = None
     """For each step, the state that is needed to render it later. Only teachers use it, and no label keeps it."""
     messages: Messages | None = None
     """The text of a whole conversation, which the tokens alone do not divide into turns."""
@@ -77,7 +77,7 @@ class Trajectory:
             {name: column[start:stop] for name, column in self.privileged.items()},
             self.episode,
             self.start + start,
-            shots=None if self.shots is None else self.shots[start:stop],
+            render_states=None if self.render_states is None else self.render_states[start:stop],
         )
 
     @staticmethod
@@ -100,7 +100,7 @@ class Trajectory:
             join([piece.privileged for piece in pieces]),
             first.episode,
             first.start,
-            shots=None if first.shots is None else join([piece.shots for piece in pieces]),
+            render_states=None if first.render_states is None else join([piece.render_states for piece in pieces]),
         )
 
 
@@ -111,7 +111,7 @@ class Fragment:
     steps: int
     public: bytes = field(repr=False)
     privileged: bytes | None = field(default=None, repr=False)
-    shots: np.ndarray | None = field(default=None, repr=False, compare=False)
+    render_states: np.ndarray | None = field(default=None, repr=False, compare=False)
     frames: np.ndarray | None = field(default=None, repr=False, compare=False)
     """A few rendered steps as (frames, height, width, 3) bytes, for a teacher that has asked for them."""
 
@@ -124,7 +124,7 @@ class Fragment:
             len(trajectory),
             codec.encode(columns),
             codec.encode(trajectory.privileged) if trajectory.privileged else None,
-            None if trajectory.shots is None else trajectory.shots.copy(),
+            None if trajectory.render_states is None else trajectory.render_states.copy(),
         )
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from prefrl.core import Agent, Candidates, Comparison, Query, RewardModel, Selector, Teacher, Trajectory
-from prefrl.data.dataset import Dataset
+from prefrl.feedback.dataset import Dataset
 from prefrl.formats.state import Stateful
 
 
@@ -19,6 +19,10 @@ class Budget:
     labels_due: Callable[[int], int]
     """How many queries should have been asked once so many steps are played."""
     max_pending: int
+
+    @property
+    def labels(self) -> int:
+        return self.labels_due(self.steps)
 
 
 @dataclass

@@ -9,15 +9,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from prefrl.config.fields import Section
+from prefrl.config.fields import Part, Section
 from prefrl.config.sections import validated
 from prefrl.errors import UsageError, suggestion
-from prefrl.formats.moves import present_path
 
 
 def locate(path: str) -> Any:
-    """Returns the object at `package.module.Name`, following it if it has moved."""
-    parts = present_path(str(path).replace(":", ".")).split(".")
+    """Returns the object at `package.module.Name`."""
+    parts = str(path).replace(":", ".").split(".")
     if not all(part.isidentifier() for part in parts):
         raise UsageError(f"'{path}' is not an import path such as my_module.MyClass.")
     found: Any = None
@@ -42,12 +41,19 @@ def path_of(target: Any) -> str:
     return f"{target.__module__}.{target.__qualname__}"
 
 
-def target_of(config: Mapping[str, Any], key: str) -> Any:
+def is_sb3(target: Any) -> bool:
+    """Returns whether a class is one of stable-baselines3's algorithms, which get their adapters from us."""
+    from stable_baselines3.common.base_class import BaseAlgorithm
+
+    return inspect.isclass(target) and issubclass(target, BaseAlgorithm)
+
+
+def target_of(config: Mapping[str, Any] | Part, key: str) -> Any:
     """Returns the class or function of the part that the user knows as `key`."""
-    if not isinstance(config, Mapping) or not config.get("_target_"):
+    if not (path := config.target_ if isinstance(config, Part) else config.get("_target_")):
         raise UsageError(f"'{key}' needs a _target_, such as {key}._target_=my_module.MyClass.")
-    if not callable(target := locate(config["_target_"])):
-        raise UsageError(f"{key}._target_={config['_target_']} is neither a class nor a function.")
+    if not callable(target := locate(path)):
+        raise UsageError(f"{key}._target_={path} is neither a class nor a function.")
     return target
 
 
@@ -85,7 +91,8 @@ def arguments(
     given = {name: value for name, value in given.items() if name != "_target_"}
     known = section.model_fields.keys() if section else set[str]()
     if section:
-        offered["settings"] = validated(section, {k: v for k, v in given.items() if k in known}, key)
+        if not isinstance(offered.get("settings"), section):
+            offered["settings"] = validated(section, {k: v for k, v in given.items() if k in known}, key)
         given = {k: v for k, v in given.items() if k not in known or k in names}
     for name, value in given.items():
         if name in names:
@@ -104,21 +111,29 @@ def call(function: Callable[..., Any], key: str, given: Mapping[str, Any], /, *a
     return function(*args, **arguments(function, key, given, *args, **offered))
 
 
-def instantiate(config: Mapping[str, Any] | Section, key: str, /, *args: Any, **offered: Any) -> Any:
+def instantiate(config: Mapping[str, Any] | Part, key: str, /, *args: Any, **offered: Any) -> Any:
     """Builds the `_target_` of `config` from the rest of it. The user knows that section as `key`."""
-    config = config.as_dict() if isinstance(config, Section) else config
-    return call(target_of(config, key), key, config, *args, **offered)
+    target = target_of(config, key)
+    offered |= {"settings": config} if section_of(target) else {}
+    return call(target, key, _given(config, target), *args, **offered)
 
 
-def build_callable(config: Section, key: str, inputs: int, /, **offered: Any) -> Any:
+def build_callable(config: Mapping[str, Any] | Part, key: str, inputs: int, /, **offered: Any) -> Any:
     """Builds a part that may also be a plain function of `inputs` arguments. Its settings are then bound to it."""
-    given = config.as_dict()
-    target = target_of(given, key)
+    target = target_of(config, key)
+    given = _given(config, target)
     needed = [x for x in parameters(target).values() if x.default is x.empty and x.name not in {*given, *offered}]
     if not (inspect.isfunction(target) and len(needed) >= inputs):
         return call(target, key, given, **offered)
     keywords = arguments(target, key, given, *[None] * inputs, **offered)
     return lambda *args: target(*args, **keywords)
+
+
+def _given(config: Mapping[str, Any] | Part, target: Any) -> Mapping[str, Any]:
+    """A part that takes its section as a whole reads each setting itself."""
+    if isinstance(config, Part):
+        return config.as_dict() if section_of(target) else config.keywords()
+    return config
 
 
 def require_role(part: object, key: str, role: type) -> None:
@@ -136,7 +151,7 @@ def _check_type(key: str, value: Any, annotation: Any) -> None:
     names = set(annotation.split(" | ")) if isinstance(annotation, str) else {getattr(x, "__name__", "") for x in kinds}
     scalar = names & {"int", "float", "bool"}
     if scalar and names <= {*scalar, "None", "NoneType", "Callable"} and isinstance(value, str | list | Mapping):
-        raise UsageError(f"{key} must be {'true or false' if scalar == {'bool'} else 'a number'}; got {value!r:.80}.")
+        raise UsageError(f"{key} should be {'true or false' if scalar == {'bool'} else 'a number'}; got {value!r:.80}.")
 
 
 def plain(value: Any) -> Any:

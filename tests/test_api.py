@@ -6,7 +6,7 @@ from stable_baselines3 import A2C, PPO
 
 import prefrl
 from prefrl import UsageError
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from tests import toys
 
 

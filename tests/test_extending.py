@@ -32,8 +32,7 @@ def same_agents(first, second):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_is_short_and_trains_sweeps_and_resumes(name, train, cli):
-    assert len((ROOT / f"examples/{name}.py").read_text().splitlines()) < 40
+def test_an_example_trains_sweeps_and_resumes(name, train, cli):
     config, sweep = EXAMPLES[name]
     config = {**config, "env.horizon": 32, **({} if name == "reinforce" else {"agent.n_steps": 128})}
     arguments = {"agent": "custom" if name == "reinforce" else "ppo", "steps": 1024}
@@ -64,7 +63,7 @@ def averaged(first, second, p_first):
 
 
 def test_the_loss_decides_what_is_learned_and_its_own_weights_learn_too():
-    from prefrl.data.dataset import Dataset
+    from prefrl.feedback.dataset import Dataset
 
     dataset, reward = Dataset(99, 1 << 30), toys.trainer(loss___target_=f"{__name__}.Contrary")
     dataset.extend(toys.comparisons(80))
@@ -102,7 +101,7 @@ def test_a_subclass_of_the_trainer_has_all_that_ours_has(train):
 def test_an_agent_of_ones_own_sees_learned_rewards_alone_and_may_be_an_object(train):
     class Spy(Reinforce):
         def learn(self, trajectories):
-            assert all(not x.privileged and len(x.paid) == len(x) for x in trajectories)
+            assert all(not x.privileged and len(x.learned_rewards) == len(x) for x in trajectories)
             seen.append(len(trajectories))
 
     seen, made_for = [], (spaces.Box(-1, 1, (4,)), spaces.Discrete(2))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from prefrl.core import Comparison
-from prefrl.data.dataset import Dataset
+from prefrl.feedback.dataset import Dataset
 from prefrl.loop import Budget, Progress, rounds
 from prefrl.queries.candidates import RecentPlay
 from prefrl.queries.selectors import Uniform

@@ -28,7 +28,7 @@ def _on_second_device(monkeypatch):
             run(thread)
 
     monkeypatch.setattr(threading.Thread, "run", guarded)
-    for module in ("recipes.online", "recipes.fit"):
+    for module in ("recipes.launch", "recipes.fit"):
         monkeypatch.setattr(f"prefrl.{module}.choose_hardware", lambda *_: Hardware(OTHER))
     with SecondDevice():
         yield

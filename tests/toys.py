@@ -8,11 +8,14 @@ from gymnasium import spaces
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.compose import compose
+from prefrl.config.sections import settings_of
 from prefrl.core import Comparison, Fragment, Query, Trajectory
+from prefrl.envs.task import build_task
 from prefrl.formats.signature import Signature
-from prefrl.recipes.reward import build_reward
+from prefrl.recipes.method import training_parts
+from prefrl.rewards.building import build_reward
 from prefrl.rewards.context import RewardContext
-from prefrl.runs.directory import settings_of
+from prefrl.rewards.true import TrueReward
 
 VECTORS = Signature(spaces.Box(-9, 9, (3,), np.float32), spaces.Discrete(2))
 
@@ -106,6 +109,14 @@ def settings(overrides=None, **choices):
     return settings_of(compose({"env": "gym", **choices}, overrides).values)
 
 
+def task(overrides=None, **choices):
+    return build_task(settings(overrides, **choices).env, threads=1)
+
+
+def true_reward(**own):
+    return TrueReward(settings({"reward": own}, reward="true").reward)
+
+
 def trainer(
     option="mlp", signature=VECTORS, context=5, hardware=CPU, variable=False, method=None, candidates=None, **own
 ):
@@ -118,12 +129,9 @@ def trainer(
         seed=derive_seed(0, "reward"),
         context=context,
         centre=not variable,
-        method=whole.method,
+        parts=training_parts(whole, candidates, 0),
     )
-    reward = build_reward(whole.reward, run)
-    if candidates:
-        reward.draw_from(candidates)
-    return reward
+    return build_reward(whole.reward, run)
 
 
 def same_weights(first, second):

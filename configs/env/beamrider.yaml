@@ -1,8 +1,10 @@
+# @package _global_
 defaults:
   - atari
   - _self_
-  - override /preset@_global_.preset: arcade
+  - override /preset: arcade
 
-game: beam_rider
-life_penalty: 44.0  # about one reward
-instructions: The agent is the ship at the bottom. Prefer the clip in which it shoots more enemies, and is not hit.
+env:
+  game: beam_rider
+  life_penalty: 44.0  # about one reward
+  instructions: The agent is the ship at the bottom. Prefer the clip in which it shoots more enemies, and is not hit.

@@ -1,9 +1,11 @@
+# @package _global_
 defaults:
   - atari
   - _self_
-  - override /preset@_global_.preset: arcade
+  - override /preset: arcade
 
-game: breakout
-life_penalty: 1.0  # about one reward
-instructions: >-
-  The agent is the paddle at the bottom. Prefer the clip in which it breaks more bricks, and does not lose the ball.
+env:
+  game: breakout
+  life_penalty: 1.0  # about one reward
+  instructions: >-
+    The agent is the paddle at the bottom. Prefer the clip in which it breaks more bricks, and does not lose the ball.

@@ -1,9 +1,33 @@
+# @package _global_
 # A ball on a table, with no reward: teach it in a browser.
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: demo
+  - override /teacher: human
 
-id: prefrl/Ball-v0
-has_reward: false
-instructions: Which ball is nearer the blue spot?
+env:
+  id: prefrl/Ball-v0
+  has_reward: false
+  instructions: Which ball is nearer the blue spot?
+
+steps: 20_480
+labels: 30
+fragment_length: 15
+warmup_steps: 4_096
+window: 4_096
+schedule:
+  initial: 0.6
+  until: 0.6
+eval:
+  episodes: 0
+
+tuned:
+  agent=ppo:
+    agent.gamma: 0.95
+    agent.n_epochs: 5
+  reward=mlp:
+    reward.network.inputs: [next_obs]
+    reward.network.hidden: [32]
+    reward.updates_per_label: 10.0
+    reward.learning_rate: 5.0e-3
+    reward.weight_decay: 1.0

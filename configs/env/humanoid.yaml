@@ -1,10 +1,12 @@
-# Untuned: it has Walker's preset.
+# @package _global_
+# Untuned: it has Walker's settings.
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: legged
+  - override /preset: mujoco
 
-id: seals/Humanoid-v1
-num_envs: 32
-short_steps: 250
-instructions: Prefer the clip in which the robot stays upright and walks further to the right.
+env:
+  id: seals/Humanoid-v1
+  num_envs: 32
+  short_steps: 250
+  instructions: Prefer the clip in which the robot stays upright and walks further to the right.

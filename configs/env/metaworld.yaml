@@ -1,11 +1,13 @@
+# @package _global_
 # Needs the `metaworld` extra.
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: suite
+  - override /preset: suite
 
-_target_: prefrl.envs.suites.MetaWorldTask
-task: null  # as in button-press
-num_envs: 16
-success: success
-instructions: Prefer the clip in which the arm is nearer to completing its task.
+env:
+  _target_: prefrl.envs.suites.MetaWorldTask
+  task: null  # as in button-press
+  num_envs: 16
+  success: success
+  instructions: Prefer the clip in which the arm is nearer to completing its task.

@@ -1,8 +1,28 @@
+# @package _global_
 # Pong under the protocol of Machado et al. (2018): in each frame, the last action stays with a chance of a quarter.
 defaults:
   - pong
   - _self_
-  - override /preset@_global_.preset: sticky
+  - override /agent: qlambda
 
-kwargs:
-  repeat_action_probability: 0.25
+env:
+  kwargs:
+    repeat_action_probability: 0.25
+
+eval:
+  episodes: 20
+
+tuned:
+  agent=qlambda:
+    agent.gamma: 0.98
+    agent.trace_decay: 0.65
+    agent.encoder:
+      convs: [[32, 6, 4], [64, 4, 2]]
+    agent.policy_kwargs.net_arch: [256]
+  agent=ppo:
+    agent.n_epochs: 8
+    agent.learning_rate: 1.0e-3
+    agent.gamma: 0.99
+    agent.ent_coef: 0.02
+    agent.policy_kwargs.net_arch: [128]
+    agent.policy_kwargs.activation_fn: torch.nn.ReLU

@@ -1,10 +1,12 @@
+# @package _global_
 defaults:
   - atari
   - _self_
-  - override /preset@_global_.preset: arcade
+  - override /preset: arcade
 
-game: seaquest
-life_penalty: 20.0  # about one reward
-instructions: >-
-  The agent is the yellow submarine. Prefer the clip in which it shoots more enemies or picks up divers, and is not
-  hit.
+env:
+  game: seaquest
+  life_penalty: 20.0  # about one reward
+  instructions: >-
+    The agent is the yellow submarine. Prefer the clip in which it shoots more enemies or picks up divers, and is not
+    hit.

@@ -1,7 +1,9 @@
+# @package _global_
 defaults: [prompts, _self_]
 
-_target_: prefrl.text.tasks.Sentiment
-name: sentiment
-classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
-reply_tokens: 16
-instructions: Which continuation is more positive?
+env:
+  _target_: prefrl.text.tasks.Sentiment
+  name: sentiment
+  classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
+  reply_tokens: 16
+  instructions: Which continuation is more positive?

@@ -1,9 +1,11 @@
+# @package _global_
 defaults:
   - gym
   - _self_
-  - override /preset@_global_.preset: legged
+  - override /preset: mujoco
 
-id: seals/Walker2d-v1
-num_envs: 32
-short_steps: 250
-instructions: Prefer the clip in which the robot stays upright and walks further to the right.
+env:
+  id: seals/Walker2d-v1
+  num_envs: 32
+  short_steps: 250
+  instructions: Prefer the clip in which the robot stays upright and walks further to the right.

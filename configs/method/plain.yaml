@@ -9,8 +9,7 @@ crops: 1  # such windows of each pair in a batch (QPA)
 pseudo_labels: 0  # unlabelled pairs per labelled one, which the model labels itself (SURF)
 confidence: 0.99  # that it needs to do so
 bonus: 0.0  # times the ensemble's deviation, falling to zero over the run (RUNE)
-filter: false  # leave out, or flip, the labels that the model finds unlikely (RIME)
-filter_each_epoch: false  # rather than once in each fit
+filter: false  # in each epoch, leave out, or flip, the labels that the model finds unlikely (RIME)
 bootstrap: false  # give each member its own resample, and adapt the weight decay on what it leaves out (Christiano)
 recent_episodes: null  # cut fragments from this many of the latest episodes, in place of `window` (QPA)
 recent_share: 0.0  # of each replay batch comes from the steps that fragments are cut from (QPA)

@@ -4,5 +4,4 @@ defaults: [pebble, _self_]
 
 method:
   filter: true
-  filter_each_epoch: true
   warm_start: true

@@ -1,5 +1,5 @@
 # @package _global_
-# For Meta-World, and the base of dmc. Tuned on walker-walk.
+# For DeepMind Control and Meta-World. Tuned on walker-walk.
 defaults:
   - _self_
   - override /agent: sac
@@ -14,3 +14,12 @@ schedule:
   until: 0.9  # once the labels end, the agent soon finds play that the model has not seen
 eval:
   episodes: 16
+
+tuned:
+  agent=sac:
+    agent.gradient_steps: 32
+    agent.batch_size: 128
+    agent.n_steps: 3
+    agent.policy_kwargs.activation_fn: prefrl.agents.sb3.layers.NormedReLU
+  reward=mlp:
+    reward.network.inputs: [next_obs]  # these tasks mostly reward states, and each idle input costs labels

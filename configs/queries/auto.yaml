@@ -1,4 +1,3 @@
 # As disagreement where the reward model has several members, and otherwise as uniform.
-defaults: [entropy, _self_]
-
 _target_: prefrl.queries.selectors.Auto
+oversample: 10  # candidate pairs per query

@@ -1,3 +1,2 @@
-defaults: [entropy, _self_]
-
 _target_: prefrl.queries.selectors.Disagreement
+oversample: 10  # candidate pairs per query

@@ -3,7 +3,7 @@ _target_: prefrl.rewards.trainer.Trainer
 network:
   _target_: null
 loss:  # called as loss(first, second, p_first) on the predicted returns and the labels; it returns a loss per pair
-  _target_: prefrl.losses.RaoKupper
+  _target_: prefrl.feedback.losses.RaoKupper
 members: 1  # of the ensemble; the agent learns from their mean
 learning_rate: 2.0e-3
 weight_decay: 0.01

@@ -23,9 +23,10 @@ from experiments.record import parsed, write
 from prefrl.compute.hardware import CPU
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Fragment, Pair, Trajectory
-from prefrl.data.dataset import Dataset
+from prefrl.feedback.dataset import Dataset
 from prefrl.formats.signature import Signature
-from prefrl.recipes.reward import build_reward
+from prefrl.recipes.method import training_parts
+from prefrl.rewards.building import build_reward
 from prefrl.rewards.context import RewardContext
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.targets import instantiate
@@ -35,7 +36,8 @@ recorded = cache(recording)
 
 
 def untrained(settings: TrainSettings, signature: Signature, seed: int) -> Any:
-    run = RewardContext(signature=signature, hardware=CPU, seed=seed, context=50, centre=True, method=settings.method)
+    parts = training_parts(settings, None, seed)
+    run = RewardContext(signature=signature, hardware=CPU, seed=seed, context=50, centre=True, parts=parts)
     return build_reward(settings.reward, run)
 
 

@@ -28,8 +28,8 @@ class Curious(Stateful):
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         stage = _STAGES * done // total
         bonus = self.bonus * (1 - stage / (_STAGES - 1))
-        paying: Any = _WithBonus(reward, bonus, reward.version + stage, reward.context)
-        return self.agent.train(paying, steps, done, total)
+        with_bonus: Any = _WithBonus(reward, bonus, reward.version + stage, reward.context)
+        return self.agent.train(with_bonus, steps, done, total)
 
 
 @dataclass

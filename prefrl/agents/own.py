@@ -1,4 +1,4 @@
-"""A `Learner` of the user's own in the role of the agent."""
+"""Puts a `CustomAgent`, which the user has written, in the role of the loop's agent."""
 
 import copy
 import math
@@ -13,10 +13,9 @@ from gymnasium import spaces
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.reward_source import RewardSource
-from prefrl.agents.roles import Learner
+from prefrl.agents.roles import CustomAgent, Reset
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
-from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory
 from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.signature import Signature
@@ -25,25 +24,26 @@ from prefrl.formats.tree import from_arrays, to_arrays
 from prefrl.targets import instantiate, plain, require_role
 
 FORMAT = "learner"
+"""The name under which an agent of the user's own is stored."""
 
 
-def make_learner(recipe: Mapping[str, Any], signature: Signature, hardware: Hardware, seed: int) -> Learner:
+def make_custom_agent(config: Mapping[str, Any], signature: Signature, hardware: Hardware, seed: int) -> CustomAgent:
     offered = {"observation_space": signature.observation_space, "action_space": signature.action_space}
     with GlobalStream(seed, hardware.device).active():
-        learner = instantiate(recipe, "agent", **offered, device=hardware.device, seed=seed)
-    require_role(learner, "agent", Learner)
-    return learner
+        agent = instantiate(config, "agent", **offered, device=hardware.device, seed=seed)
+    require_role(agent, "agent", CustomAgent)
+    return agent
 
 
 @dataclass(frozen=True)
 class OwnPolicy:
-    model: Learner
-    recipe: Mapping[str, Any] | None
-    """The settings from which the learner was built. It is None for an object that was given in Python."""
+    model: CustomAgent
+    config: Mapping[str, Any] | None
+    """The settings from which the agent was built. It is None for an object that was given in Python."""
     device: torch.device
 
     def play(self, recorder: Recorder, seed: int, deterministic: bool) -> Generator[None, None, None]:
-        """Plays with a copy of the learner, so that its own random stream stays where it is."""
+        """Plays with a copy of the agent, so that its own random stream stays where it is."""
         player = copy.deepcopy(self.model)
         with GlobalStream(seed, self.device).active():
             observations = recorder.reset()
@@ -52,34 +52,34 @@ class OwnPolicy:
                 observations = _step(player, recorder, observations, deterministic)
 
     def save(self, signature: Signature, directory: Path) -> None:
-        header = {"signature": signature.to_json(), "learner": plain(self.recipe)}
+        header = {"signature": signature.to_json(), "learner": plain(self.config)}
         tensors = {name: torch.tensor(array) for name, array in to_arrays(self.model.state_dict()).items()}
         save_weights(directory / AGENT_FILE, FORMAT, 1, header, tensors)
 
 
 def restore_policy(
-    header: Mapping[str, Any], weights: Mapping[str, torch.Tensor] | None, hardware: Hardware, learner: Learner | None
+    header: Mapping[str, Any], weights: Mapping[str, torch.Tensor] | None, hardware: Hardware, agent: CustomAgent | None
 ) -> OwnPolicy:
-    """Rebuilds a saved learner, or loads it into `learner`. Without `weights` it is untrained."""
-    if learner is None:
+    """Rebuilds a saved agent, or loads it into `agent`. Without `weights` it is untrained."""
+    if agent is None:
         if header["learner"] is None:
             raise UsageError(
-                "This agent was built in Python. Build one like it, and call load_agent(run_dir, agent=learner)."
+                "This agent was built in Python. Build one like it, and call load_agent(run_dir, agent=agent)."
             )
-        learner = make_learner(header["learner"], Signature.from_json(header["signature"]), hardware, 0)
+        agent = make_custom_agent(header["learner"], Signature.from_json(header["signature"]), hardware, 0)
     if weights is not None:
-        learner.load_state_dict(from_arrays({name: tensor.numpy() for name, tensor in weights.items()}))
-    return OwnPolicy(learner, header["learner"], hardware.device)
+        agent.load_state_dict(from_arrays({name: tensor.numpy() for name, tensor in weights.items()}))
+    return OwnPolicy(agent, header["learner"], hardware.device)
 
 
 class OwnAgent:
-    """Plays for a learner, and hands it each rollout with the learned rewards in place of the true ones."""
+    """Plays for a user's agent, and hands it each rollout with the learned rewards in place of the true ones."""
 
     def __init__(self, policy: OwnPolicy, recorder: Recorder, seed: int) -> None:
-        self.policy, self._learner = policy, policy.model
-        if not (isinstance(self._learner.n_steps, int) and self._learner.n_steps > 0):
-            raise UsageError(f"The agent's n_steps must be a whole number, at least 1; got {self._learner.n_steps!r}.")
-        self.rollout_steps = self._learner.n_steps * recorder.num_envs
+        self.policy, self._own = policy, policy.model
+        if not (isinstance(self._own.n_steps, int) and self._own.n_steps > 0):
+            raise UsageError(f"The agent's n_steps must be a whole number, at least 1; got {self._own.n_steps!r}.")
+        self.rollout_steps = self._own.n_steps * recorder.num_envs
         self._recorder = recorder
         self._source = RewardSource()
         self._stream = GlobalStream(seed, policy.device)
@@ -94,19 +94,19 @@ class OwnAgent:
         with self._stream.active():
             for _ in range(math.ceil(steps / self.rollout_steps)):
                 pieces = self._source.assign(reward, self._rollout())
-                self._learner.learn([replace(piece, privileged={}, shots=None) for piece in pieces])
+                self._own.learn([replace(piece, privileged={}, render_states=None) for piece in pieces])
                 played += pieces
         return played
 
-    def forget_reward(self, method: MethodSettings) -> None:
-        """Does nothing, since a learner is not told when its reward changes."""
+    def forget_reward(self, reset: Reset | None) -> None:
+        """Does nothing, since a user's agent is not told when its reward changes."""
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"learner": self._learner, "recorder": self._recorder, "source": self._source, "stream": self._stream}
+        parts = {"learner": self._own, "recorder": self._recorder, "source": self._source, "stream": self._stream}
         return {name: part.state_dict() for name, part in parts.items()} | {"seen": self._observations}  # type: ignore[attr-defined]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._learner.load_state_dict(state["learner"])
+        self._own.load_state_dict(state["learner"])
         self._observations = state["seen"] if self._recorder.resume(state["recorder"]) else None
         self._source.load_state_dict(state["source"])
         self._stream.load_state_dict(state["stream"])
@@ -114,14 +114,14 @@ class OwnAgent:
     def _rollout(self) -> list[Trajectory]:
         if self._observations is None:
             self._observations = self._recorder.reset()
-        for _ in range(self._learner.n_steps):
-            self._observations = _step(self._learner, self._recorder, self._observations, False)
+        for _ in range(self._own.n_steps):
+            self._observations = _step(self._own, self._recorder, self._observations, False)
         return self._recorder.take()
 
 
-def _step(learner: Learner, recorder: Recorder, observations: Any, deterministic: bool) -> Any:
-    """Takes the learner's actions, clipped to their bounds, and returns the next observations."""
-    chosen, space = learner.act(observations, deterministic), recorder.action_space
+def _step(agent: CustomAgent, recorder: Recorder, observations: Any, deterministic: bool) -> Any:
+    """Takes the agent's actions, clipped to their bounds, and returns the next observations."""
+    chosen, space = agent.act(observations, deterministic), recorder.action_space
     actions = chosen.numpy(force=True) if isinstance(chosen, torch.Tensor) else np.asarray(chosen)
     shape = (recorder.num_envs, *(space.shape or ()))
     if actions.size != math.prod(shape):

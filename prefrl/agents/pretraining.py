@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from prefrl.agents.roles import ControlAgent
-from prefrl.compute.encoders import Encoder, observe, one_hot
+from prefrl.agents.roles import ControlAgent, Reset
+from prefrl.compute.encoders import Encoder, Standardised, observe, one_hot
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
-from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory, from_columns
 from prefrl.formats.state import Stateful
 from prefrl.sequences import join
@@ -29,7 +28,7 @@ class StateEntropy(Stateful):
     Images are compared through a random, fixed network (Seo et al. 2021, RE3).
     """
 
-    _STATE = ("version", "_rng", "_visited", "_keys", "_unit", "_encoder")
+    _STATE = ("version", "_rng", "_visited", "_keys", "_unit", "_statistics")
 
     context = 1
 
@@ -39,6 +38,8 @@ class StateEntropy(Stateful):
         self._rng = np.random.default_rng(seed)
         with GlobalStream(seed, CPU.device).active():
             self._encoder = Encoder(space, [[16, 6, 4], [16, 4, 2]], 64, standardise=standardise)
+        # An encoder without statistics follows from the seed, and is not saved.
+        self._statistics = self._encoder if any(isinstance(x, Standardised) for x in self._encoder.parts) else None
         self._visited = torch.empty(0, self._encoder.features_dim)
         self._keys = np.empty(0)
         self._unit = 1.0
@@ -82,11 +83,11 @@ class Pretraining(Stateful):
         agent: ControlAgent,
         entropy: StateEntropy,
         total: int,
-        method: MethodSettings,
+        reset: Reset | None,
         warm_start: Callable[[Sequence[Trajectory]], None] | None,
     ) -> None:
         self._agent, self._entropy, self._total = agent, entropy, total
-        self._method, self._warm_start = method, warm_start
+        self._reset, self._warm_start = reset, warm_start
         self._done = 0
         self._pretrained = False
 
@@ -104,11 +105,11 @@ class Pretraining(Stateful):
                 pieces = self._agent.collect(length)
             self._entropy.visit(pieces)
             self._done += sum(map(len, pieces))
-            played += [replace(piece, paid=None) for piece in pieces]
+            played += [replace(piece, learned_rewards=None) for piece in pieces]
         return played
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         if self._pretrained:
-            self._agent.forget_reward(self._method)
+            self._agent.forget_reward(self._reset)
             self._pretrained = False
         return self._agent.train(reward, steps, done, total)

@@ -50,7 +50,7 @@ class Recorder(VecEnv):
         observations, rewards, terminated, truncated, info = self._env.step(self._actions[-1])
         self._states.append(_copy(observations))
         self._rewards.append(np.array(rewards, np.float64))
-        self._shots.append(info.get("shots", ()))
+        self._render_states.append(info.get("render_states", ()))
         ended = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for index in np.flatnonzero(ended):
@@ -79,7 +79,7 @@ class Recorder(VecEnv):
                         privileged,
                         self._episodes[index],
                         self._starts[index],
-                        shots=self._shots_of(index, start, stop),
+                        render_states=self._render_states_of(index, start, stop),
                     )
                 )
                 self._starts[index] += stop - start
@@ -119,10 +119,10 @@ class Recorder(VecEnv):
             self._seed = derive_seed(self._first_seed, f"restart {self._next_episode}")
         return same
 
-    def _shots_of(self, index: int, start: int, stop: int) -> np.ndarray | None:
-        if index >= len(self._shots[start]) or self._shots[stop - 1][index] is None:
+    def _render_states_of(self, index: int, start: int, stop: int) -> np.ndarray | None:
+        if index >= len(self._render_states[start]) or self._render_states[stop - 1][index] is None:
             return None
-        return np.fromiter((shots[index] for shots in self._shots[start:stop]), object)
+        return np.fromiter((render_states[index] for render_states in self._render_states[start:stop]), object)
 
     def _new_episode(self) -> int:
         self._next_episode += 1
@@ -132,7 +132,7 @@ class Recorder(VecEnv):
         self._states = [state]
         self._actions: list[np.ndarray] = []
         self._rewards: list[np.ndarray] = []
-        self._shots: list[Sequence[Any]] = []
+        self._render_states: list[Sequence[Any]] = []
         self._last_states: list[dict[int, dict[str, np.ndarray]]] = [{} for _ in range(self.num_envs)]
 
     def close(self) -> None:

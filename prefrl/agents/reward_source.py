@@ -21,7 +21,7 @@ class RewardSource(Stateful):
         self._tails: dict[int, Trajectory] = {}
 
     def assign(self, reward: RewardModel, pieces: Sequence[Trajectory]) -> list[Trajectory]:
-        """Returns `pieces` with their learned rewards, the mean over the members, in `paid`."""
+        """Returns `pieces` with their learned rewards, the mean over the members, in `learned_rewards`."""
         extended = [
             Trajectory.stitch([self._tails[piece.episode], piece]) if piece.episode in self._tails else piece
             for piece in pieces
@@ -30,9 +30,11 @@ class RewardSource(Stateful):
         self._tails = {x.episode: x.cut(max(len(x) - history, 0), len(x)) for x in extended} if history else {}
         rewards = reward.score(extended).mean(axis=0)
         stops = np.cumsum([len(x) for x in extended])
-        return [replace(x, paid=rewards[stop - len(x) : stop]) for x, stop in zip(pieces, stops, strict=True)]
+        return [
+            replace(x, learned_rewards=rewards[stop - len(x) : stop]) for x, stop in zip(pieces, stops, strict=True)
+        ]
 
 
 def rewards_by_step(pieces: Sequence[Trajectory], num_envs: int) -> np.ndarray:
     """Returns the learned rewards of a rollout's pieces as (steps, envs), which is how buffers hold them."""
-    return np.concatenate([piece.paid for piece in pieces]).reshape(num_envs, -1).T
+    return np.concatenate([piece.learned_rewards for piece in pieces]).reshape(num_envs, -1).T

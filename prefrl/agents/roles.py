@@ -1,19 +1,19 @@
 """The roles around `core.Agent`: what a user's agent provides, and what the recipes need of any agent."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from prefrl.agents.recorder import Recorder
-from prefrl.config.sections import MethodSettings
 from prefrl.core import Agent, Trajectory
 from prefrl.formats.signature import Signature
 from prefrl.formats.state import Checkpointed
 
 
-class Learner(Checkpointed, Protocol):
+class CustomAgent(Checkpointed, Protocol):
     """An agent of one's own. prefrl plays for it, scores the play with the reward model, and checkpoints it."""
 
     n_steps: int
@@ -23,7 +23,7 @@ class Learner(Checkpointed, Protocol):
         """Returns an action for each of a batch of observations."""
 
     def learn(self, trajectories: Sequence[Trajectory]) -> None:
-        """Learns from the latest play. A trajectory's `paid` has its learned rewards, and it has no true ones."""
+        """Learns from the latest play. Each trajectory has `learned_rewards`, and no true ones."""
 
 
 class Policy(Protocol):
@@ -39,6 +39,13 @@ class Policy(Protocol):
     def save(self, signature: Signature, directory: Path) -> None: ...
 
 
+@dataclass(frozen=True)
+class Reset:
+    """Starts an agent's values afresh. One with a replay buffer then makes so many updates before it plays on."""
+
+    updates: int = 0
+
+
 class ControlAgent(Agent, Protocol):
     """An agent that plays in a vector environment."""
 
@@ -48,5 +55,5 @@ class ControlAgent(Agent, Protocol):
     @property
     def policy(self) -> Policy: ...
 
-    def forget_reward(self, method: MethodSettings) -> None:
-        """Drops what it has learned about the value of states, as the reward is about to be replaced."""
+    def forget_reward(self, reset: Reset | None) -> None:
+        """Is told that its reward is about to be replaced. Without `reset`, the values that it has learned stay."""

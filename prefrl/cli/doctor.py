@@ -110,14 +110,14 @@ def _rendering() -> str:
 
 def _training(folder: Path, device: str) -> str:
     from prefrl.config.compose import compose
-    from prefrl.recipes.online import train
+    from prefrl.recipes.launch import train
     from prefrl.runs.planning import plan
 
     config = {"device": device, "steps": 2_000, "labels": 10, "env.num_envs": 2, "eval.episodes": 0, "progress": False}
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix=".doctor-", dir=folder, ignore_cleanup_errors=True) as run_dir:
         try:
-            summary = train(plan(compose({"env": "cartpole"}, {**config, "run_dir": run_dir})))
+            summary, _ = train(plan(compose({"env": "cartpole"}, {**config, "run_dir": run_dir})))
         except RuntimeError as error:
             raise UsageError(f"{error} Check that this torch was built for the device.") from error
     return f"{summary['steps']:,} steps of CartPole on {summary['device']} in {time.monotonic() - started:.0f} s"

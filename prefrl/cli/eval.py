@@ -2,15 +2,16 @@
 
 import argparse
 import json
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, cast
 
-from prefrl.config.sections import TrainSettings
+from prefrl.config.parts import ControlSettings, GymSettings, TextSettings
+from prefrl.config.sections import TrainSettings, validated
 from prefrl.core import Trajectory
 from prefrl.errors import UsageError
-from prefrl.runs.directory import read_settings, settings_of
+from prefrl.runs.directory import read_settings
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -26,10 +27,10 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     args = parser.parse_args(arguments)
 
-    config = read_settings(args.run_dir).as_dict()
-    if "agent" not in config:
+    settings = read_settings(args.run_dir)
+    if not isinstance(settings, TrainSettings):
         raise UsageError(f"{args.run_dir} has a reward model but no agent. Train one with reward=frozen.")
-    if not config["env"]["_target_"]:
+    if not settings.env.target_:
         raise UsageError(
             f"{args.run_dir} was trained without an environment. Play prefrl.load_agent(RUN_DIR) in yours."
         )
@@ -37,18 +38,14 @@ def main(arguments: Sequence[str]) -> None:
         raise UsageError(f"Episodes are recorded as NPZ. Name the file {args.record.stem}.npz.")
     if args.record and args.record.exists():
         raise UsageError(f"{args.record} exists. Choose another name.")
-    config |= {
-        "device": args.device,
-        "threads": None,
-        "seed": config["seed"] if args.seed is None else args.seed,
-    }
-    config["eval"] |= {k: v for k, v in vars(args).items() if k in config["eval"] and v is not None}
-    settings = cast(TrainSettings, settings_of(config))
-    if str(config["env"].get("factory")).startswith("__main__") or "<" in str(config["env"].get("factory")):
+    if isinstance(settings.env, GymSettings) and re.search("^__main__|<", factory := str(settings.env.factory)):
         raise UsageError(
-            f"This run's environment came from {config['env']['factory']}, which cannot be imported. "
+            f"This run's environment came from {factory}, which cannot be imported. "
             "Evaluate prefrl.load_agent(RUN_DIR) in that script instead."
         )
+    values, flags = settings.as_dict(), {name: value for name, value in vars(args).items() if value is not None}
+    values["eval"] |= {name: flags[name] for name in flags.keys() & values["eval"].keys()}
+    settings = validated(type(settings), values | {name: flags[name] for name in flags.keys() & {"device", "seed"}})
     result = _text(settings, args) if settings.plays_text else _control(settings, args)
 
     from prefrl.runs.closing import describe_evaluation
@@ -67,36 +64,39 @@ def _text(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
     if args.video or args.record or not settings.eval.episodes:
         raise UsageError("A text task has no video or recording. Its evaluation prints samples: use --episodes N.")
 
-    from prefrl.compute.hardware import choose_hardware
-    from prefrl.recipes.text import TextSetup
+    from prefrl.compute.hardware import choose_hardware, tuned_for
+    from prefrl.compute.randomness import derive_seed
+    from prefrl.text.building import build_text_agent
+    from prefrl.text.evaluation import evaluate
     from prefrl.text.loading import POLICY_FOLDER, load
     from prefrl.text.model import LanguageModel
 
-    hardware = choose_hardware(args.device, "auto")
+    hardware, own, seed = choose_hardware(args.device, "auto"), settings.eval, derive_seed(settings.seed, "eval")
     policy = LanguageModel(load("AutoModelForCausalLM", args.run_dir.absolute() / POLICY_FOLDER).to(hardware.device))
-    with ExitStack() as stack:
-        return TextSetup(settings, hardware, stack, given=None, cpus=None).evaluate(policy)
+    with tuned_for(heavy=True, threads=None):
+        agent, _, player = build_text_agent(cast(TextSettings, settings.env), settings.agent, hardware, seed)
+        return evaluate(policy, agent.reference, player, agent.samplers, seed, own.episodes, own.deterministic)
 
 
 def _control(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
-    env = settings.env.as_dict()
-    if not (args.video or ((env["has_reward"] or env.get("success") or args.record) and settings.eval.episodes)):
+    env = cast(ControlSettings, settings.env)
+    if not (args.video or ((env.has_reward or env.success or args.record) and settings.eval.episodes)):
         raise UsageError("With no reward or no episodes there is nothing to measure. Use --video or --episodes.")
 
     from prefrl.agents.saved import load_policy
     from prefrl.compute.hardware import choose_hardware
     from prefrl.compute.randomness import derive_seed
-    from prefrl.data.episodes import write_episodes
-    from prefrl.recipes.agent import build_task
-    from prefrl.runs.evaluation import evaluate, film, record
+    from prefrl.envs.task import build_task
+    from prefrl.episodes import write_episodes
+    from prefrl.runs.evaluation import Evaluator, film, record
 
     policy, signature = load_policy(args.run_dir, choose_hardware(args.device, "auto"))
-    task, seed = build_task(settings), derive_seed(settings.seed, "eval")
+    task, seed = build_task(env), derive_seed(settings.seed, "eval")
     task.signature.require(signature, f"The agent in {args.run_dir}")
     if args.video:
         film(policy, task, seed, settings.eval, args.video)
     if not args.record:
-        return evaluate(policy, task, seed, settings.eval)
+        return Evaluator(policy, task, seed, settings.eval)()
     returns: list[float] = []
 
     def scored() -> Iterator[Trajectory]:

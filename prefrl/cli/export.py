@@ -32,10 +32,10 @@ def main(arguments: Sequence[str]) -> None:
     if args.file.exists() and not args.force:
         raise UsageError(f"{args.file} exists. Choose another name, or add --force.")
 
-    from prefrl.data.conversations import write_pairs
-    from prefrl.data.npz import write_comparisons
-    from prefrl.data.sources import open_comparisons
+    from prefrl.feedback.npz import write_comparisons
+    from prefrl.feedback.sources import open_comparisons
     from prefrl.formats.signature import is_text
+    from prefrl.text.files import write_pairs
 
     source = open_comparisons(args.run_dir)
     if args.file.suffix == ".npz":

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from prefrl.cli.hydra_app import launch
 from prefrl.config.request import Request
-from prefrl.data.shards import is_hub_name
-from prefrl.data.sources import is_table, open_comparisons
 from prefrl.errors import UsageError
+from prefrl.feedback.sources import is_table, open_comparisons
+from prefrl.formats.shards import is_hub_name
 from prefrl.formats.signature import is_text
 from prefrl.runs.planning import plan
 

@@ -7,22 +7,21 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
-from hydra._internal.hydra import Hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from prefrl.config import compose
-from prefrl.config.keys import GROUPS, unknown_key, within
-from prefrl.config.overrides import for_hydra, is_group, key_of, parsed, typed_keys, values_of
+from prefrl.config.keys import GROUPS, within
+from prefrl.config.overrides import for_hydra, is_group, key_of, parsed, request_of, values_of
 from prefrl.config.request import Request
 from prefrl.config.secrets import refuse_secrets
 from prefrl.errors import TrainingError, UsageError, missing_extra
@@ -33,33 +32,38 @@ Job = Callable[[Request, int | None], float]
 _UNNAMED = (*INCIDENTAL, *INSTRUCTIONS)
 """These stay out of the name of a job's directory, unless the sweep varies them."""
 _PLUGINS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}
-_FLAGS_WITH_VALUES = ("--cfg -c", "--package -p", "--config-path -cp", "--config-name -cn", "--experimental-rerun")
+_NEEDED = {"train": "env=NAME", "offline": "episodes=FILE", "fit": "data=FILE"}
 
 
 def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[str] = ()) -> None:
-    """`implied` are overrides that the command adds by itself. They do not count as typed."""
+    """Hydra sweeps and launches, and each job composes its own settings from its overrides.
+
+    `implied` are overrides that the command adds by itself. They do not count as typed.
+    """
     if {"-h", "--help"} & set(arguments):
         print(_help(command))
         return
-    flags, given, sweep, config_dir = _split(command, arguments)
-    safe = [for_hydra(override, sweep) for override in (*implied, *given)]
-    # A key that the user had to add may since have entered a preset, so `+key` must not insist on being new.
-    added = {key_of(x) for x in safe if re.match(r"\+\w", x) and not is_group(key_of(x), config_dir)}
-    overrides = [f"+{x}" if re.match(r"\+\w", x) and key_of(x) in added else x for x in safe]
+    flags, given = _split(command, arguments)
+    sweep, folder = flags.multirun or "hydra.mode=MULTIRUN" in given, flags.config_dir
+    safe, ours = [for_hydra(override, sweep) for override in (*implied, *given)], set(map(key_of, implied))
+    prefixes = {key_of(x): x[: x.index(key_of(x))] for x in safe}
     # A job stays the same job on another device, unless that is what the sweep varies.
     varied = {key_of(x) for x in given if "," in x} - {"run_dir"}
-    plain = not flags and not any("hydra" in key_of(x) for x in given)
     failures: list[Exception] = []
+
+    def request_for(lines: Sequence[str]) -> Request:
+        own = [x for x in lines if not re.match(r"hydra[./]", key_of(x))]
+        typed, added = [x for x in own if key_of(x) not in ours], [x for x in own if key_of(x) in ours]
+        return request_of(command, typed, added, folder)
 
     def main(config: DictConfig) -> float | None:
         own: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
-        lines = [x[1:] if key_of(x) in added else x for x in own]
+        lines = [prefixes[key_of(x)] + x.lstrip("+~") if key_of(x) in prefixes else x for x in own]
         name = _job_name([x for x in lines if key_of(x) in varied or not within(key_of(x), _UNNAMED)])
         if sweep:  # Otherwise the last job's objects would count towards this one's memory.
             gc.collect()
         try:
-            typed = [x for x in lines if key_of(x) not in map(key_of, implied)]
-            return job(_request(command, config, typed, name if sweep else None), _job_cpus())
+            return job(_in_directory(request_for(lines), config, name if sweep else None), _job_cpus())
         except Exception as error:
             if sweep:  # A sweep goes on after a failed job, and in the end raises only the first failure.
                 print(f"The job {name} failed: {error}", file=sys.stderr)
@@ -68,52 +72,67 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
             failures.append(error)  # Hydra would add a line of its own, which helps only among several jobs.
             return None
 
+    for override in safe if sweep else ():  # Hydra stores a sweep's overrides before any job begins.
+        refuse_secrets({key_of(override): values_of(override)})
+    if flags.cfg == "job":
+        print(yaml.safe_dump(request_for(safe).values, sort_keys=False, allow_unicode=True), end="")
+        return
+    # Hydra does not know the keys that a task's tunings add. A sweeper reports its parameters as they are written.
+    as_typed = "hydra/sweeper" in prefixes
+    keep = [
+        x
+        for x in safe
+        if x[0] == "~" or is_group(key_of(x), folder) or "hydra" in key_of(x) or (as_typed and x[0] != "+")
+    ]
+    line = [x if x in keep else f"++{x.lstrip('+')}" for x in safe]
+    line += ["-m"] * flags.multirun + [
+        f"--{name.replace('_', '-')}={x}" for name in ("config_dir", "cfg", "info") if (x := getattr(flags, name))
+    ]
     try:
-        for override in safe if sweep else ():  # Hydra stores a sweep's overrides before any job begins.
-            refuse_secrets({key_of(override): values_of(override)})
-        with (
-            patch.object(sys, "argv", [f"prefrl {command}", *overrides, *flags]),
-            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-            # Hydra composes everything twice, the first time only for hydra.mode, which our own files do not set.
-            patch.object(Hydra, "get_mode", return_value=None) if plain else nullcontext(),
-        ):
+        with patch.object(sys, "argv", [f"prefrl {command}", *line]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
             hydra.main(config_path=str(compose.CONFIGS), config_name=command, version_base="1.3")(main)()
     except (HydraException, OmegaConfBaseException) as error:
-        raise _reworded(error, command, given, config_dir) from None
+        wanted = str(error.missing_cfg_file) if isinstance(error, MissingConfigException) else ""
+        for plugin, extra in _PLUGINS.items() if wanted.startswith("hydra/") else ():
+            if plugin in wanted:
+                raise missing_extra("=".join(wanted.rsplit("/", 1)), extra) from None
+        raise compose.reworded(error, folder) from None
     if failures:
         raise failures[0]
 
 
-def _split(command: str, arguments: Sequence[str]) -> tuple[list[str], list[str], bool, Path | None]:
-    """Returns the flags, the overrides, whether it is a sweep, and the user's configs. Hydra cannot take them mixed."""
+def _split(command: str, arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Returns the flags and the overrides, which Hydra cannot take mixed."""
     parser = argparse.ArgumentParser(f"prefrl {command}", add_help=False, allow_abbrev=False)
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--config-dir", "-cd", type=lambda text: Path(text).expanduser())
-    for names in (*_FLAGS_WITH_VALUES, "--info -i"):
-        parser.add_argument(*names.split(), dest=names.split()[0], nargs="?", const="")
-    known, rest = parser.parse_known_args(arguments)
-    if known.config_dir and not known.config_dir.is_dir():
-        raise UsageError(f"--config-dir {known.config_dir} is not a folder.")
-    flags = [f"{name}={x}" if x else name for name, x in vars(known).items() if name[0] == "-" and x is not None]
-    flags += [f"--config-dir={known.config_dir}"] * bool(known.config_dir) + ["-m"] * known.multirun
-    overrides = [x for x in rest if not x.startswith("-")]
-    sweep = known.multirun or "hydra.mode=MULTIRUN" in overrides
-    return flags + [x for x in rest if x.startswith("-")], overrides, sweep, known.config_dir
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra"])
+    parser.add_argument("--resolve", action="store_true")  # The settings are always printed so.
+    parser.add_argument("--info", "-i", nargs="?", const="all")
+    flags, overrides = parser.parse_known_args(arguments)
+    if flags.config_dir and not flags.config_dir.is_dir():
+        raise UsageError(f"--config-dir {flags.config_dir} is not a folder.")
+    for word in overrides:
+        if word.startswith("-"):
+            raise UsageError(f"prefrl {command} has no flag {word}. `prefrl {command} --help` lists those that it has.")
+        if "=" not in word and not word.startswith("~"):
+            raise UsageError(
+                f"Cannot read '{word}'. Write key=value. Did you mean {_NEEDED[command].partition('=')[0]}={word}?"
+            )
+        parsed(for_hydra(word, flags.multirun))
+    return flags, overrides
 
 
-def _request(command: str, config: DictConfig, typed: Sequence[str], job_name: str | None) -> Request:
-    state, raw = HydraConfig.get(), OmegaConf.to_container(config)
-    values, choices = compose.resolved(raw), compose.chosen_options(state)  # type: ignore[arg-type]
+def _in_directory(request: Request, config: DictConfig, job_name: str | None) -> Request:
+    """Names the directory of a sweep's job from its overrides, so that a resubmitted sweep finds it again."""
+    values = request.values
     if type(values["run_dir"]) is int:
         values["run_dir"] = str(values["run_dir"])
-    if job_name is not None and values["run_dir"] in (raw["run_dir"], None):  # type: ignore[call-overload, index]
-        # The directory is named from the job's overrides, so that a resubmitted sweep finds it again.
+    if job_name is not None and not OmegaConf.is_interpolation(config, "run_dir"):
         name = re.sub(r"[^\w.,=+-]+", "_", job_name)[:150] or "default"
         name += "" if name == job_name else "-" + hashlib.sha256(job_name.encode()).hexdigest()[:8]
-        values["run_dir"] = os.path.join(values["run_dir"] or state.sweep.dir, name)
-    groups = {key_of(x) for x in typed if key_of(x) in choices and not isinstance(parsed(x).value(), dict)}
-    keys = typed_keys(x for x in typed if key_of(x) not in groups)
-    return Request(command, values, choices, frozenset(groups), frozenset(keys))
+        values["run_dir"] = os.path.join(values["run_dir"] or HydraConfig.get().sweep.dir, name)
+    return request
 
 
 def _job_name(overrides: Sequence[str]) -> str:
@@ -140,44 +159,15 @@ def _help(command: str) -> str:
     """Lists the groups, and then the root config as it is written, since Hydra's own help would drop the comments."""
     defaults, *blocks = (compose.CONFIGS / f"{command}.yaml").read_text().strip().split("\n\n")
     settings = [block for block in blocks if not block.startswith("hydra:")]
-    needed = {"train": "env=NAME", "offline": "episodes=FILE", "fit": "data=FILE"}[command]
-    chosen = [group for group in GROUPS if f"- {group}:" in defaults or "- train" in defaults]
+    chosen = [group for group in GROUPS if f"- {group}:" in defaults or command != "fit"]
     groups = [f"  {group}: {', '.join(compose.options(group))}" for group in chosen]
     return "\n\n".join(
         [
-            f"Usage: prefrl {command} {needed} [GROUP=OPTION ...] [key=value ...]",
+            f"Usage: prefrl {command} {_NEEDED[command]} [GROUP=OPTION ...] [key=value ...]",
             "-m sweeps over comma-separated values. --cfg job prints all settings as chosen, and stops.\n"
             "--config-dir DIR adds the options in your own folder to the groups.",
             "\n".join(["Groups:", *groups]),
-            "Settings, before a preset changes them:",
+            "Settings, before a task changes them:",
             *settings,
         ]
     )
-
-
-def _reworded(error: Exception, command: str, overrides: Sequence[str], config_dir: Path | None) -> UsageError:
-    message = str(error)
-    if isinstance(error, OverrideParseException):
-        if command != "train" and "=" not in error.override:
-            key = "data" if command == "fit" else "episodes"
-            return UsageError(f"Cannot read '{error.override}'. Did you mean {key}={error.override}?")
-        return UsageError(f"Cannot read '{error.override}'. Write key=value, and quote values with special characters.")
-    if isinstance(error, MissingConfigException):
-        group, _, option = str(error.missing_cfg_file).partition("/")
-        if group in GROUPS:
-            return compose.unknown_option(group, option, config_dir)
-        if extra := next((x for plugin, x in _PLUGINS.items() if group == "hydra" and plugin in option), None):
-            return missing_extra(f"hydra/{option.replace('/', '=')}", extra)
-    if "You must specify 'env'" in message:
-        known = ", ".join(compose.options("env", config_dir))
-        return UsageError(f"Name an environment, as in env=cartpole. Choose from: {known}.")
-    if refused := re.match(r"Could not override '([^']+)'", message):
-        choices = {"env": "gym"} if command == "train" else {}
-        for group, _, option in (override.partition("=") for override in overrides):
-            if group in GROUPS and option.split(",")[0] in compose.options(group, config_dir):
-                choices[group] = option.split(",")[0]
-        key = refused[1]
-        advice = f" To pass a further argument, write +{key}=VALUE." if key.split(".")[0] in GROUPS else ""
-        with suppress(UsageError):
-            return unknown_key(key, compose.compose(choices, None, command, config_dir).values, advice)
-    return UsageError(message.strip())

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from prefrl.config.parts import HumanSettings
-from prefrl.config.sections import TrainSettings, validated
-from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.config.sections import TrainSettings
 from prefrl.errors import UsageError
+from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.runs.directory import read_settings, read_summary
 from prefrl.runs.lock import locked
 from prefrl.teachers.human.address import PAGE_FILE, Address
@@ -25,14 +25,15 @@ def main(arguments: Sequence[str]) -> None:
     args = parser.parse_args(arguments)
 
     settings = read_settings(args.run_dir)
-    if not isinstance(settings, TrainSettings) or "lease_seconds" not in (saved := settings.teacher.as_dict()):
+    if not isinstance(settings, TrainSettings) or not isinstance(teacher := settings.teacher, HumanSettings):
         raise UsageError(f"{args.run_dir} was not trained with teacher=human, so it has no clips to show.")
-    teacher = validated(HumanSettings, {**saved, "host": args.host or saved["host"], "port": args.port}, "teacher")
-    finished = read_summary(args.run_dir) is not None
+    if not 0 <= (args.port or 0) <= 65_535:
+        raise UsageError(f"--port must lie between 0 and 65535; got {args.port}.")
+    host, finished = args.host or teacher.host, read_summary(args.run_dir) is not None
     state = "finished" if finished else "stopped"
     status = {"instructions": teacher.instructions, "state": state, "budget": settings.labels}
     advice = f"While it trains, it serves the page itself: the link is in {PAGE_FILE} there."
-    with locked(args.run_dir, advice), closing(Address(args.run_dir, teacher.host, args.port, "--port")) as address:
+    with locked(args.run_dir, advice), closing(Address(args.run_dir, host, args.port, "--port")) as address:
         from prefrl.teachers.human.server import serving
 
         archive = Archive(args.run_dir / ARCHIVE_FILE)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prefrl.cli.hydra_app import launch
 from prefrl.cli.train import job
-from prefrl.data.sources import is_table
+from prefrl.feedback.sources import is_table
 
 
 def main(arguments: Sequence[str]) -> None:

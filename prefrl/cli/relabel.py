@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from prefrl.data.minari_folders import folder_of
+from prefrl.episodes.minari_folders import folder_of
 from prefrl.errors import UsageError
 
 
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> None:
 
     from prefrl.agents.reward_source import RewardSource
     from prefrl.compute.hardware import choose_hardware
-    from prefrl.data.episodes import open_episodes
+    from prefrl.episodes import open_episodes
     from prefrl.rewards.saved import load_ensemble
 
     out, source = Path(args.out).expanduser(), Path(args.file).expanduser()
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
 
         def rewards_of(episode: int) -> np.ndarray:
             source, blocks = RewardSource(), episodes.blocks(episode)
-            return np.concatenate([source.assign(model, [episodes.cut(*block)])[0].paid for block in blocks])
+            return np.concatenate([source.assign(model, [episodes.cut(*block)])[0].learned_rewards for block in blocks])
 
         episodes.layout.write_with(rewards_of, out)
     print(f"Wrote {episodes.ends[-1]:,} steps in {len(episodes):,} episodes, with the learned reward, to {out}")

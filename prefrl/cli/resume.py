@@ -6,8 +6,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hydra.errors import HydraException
-
 from prefrl.cli import fit, train
 from prefrl.config.keys import GROUPS, assign
 from prefrl.config.overrides import for_hydra, key_of, parsed, typed_keys
@@ -34,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
 
     # Relative paths and the user's modules are found from where the run was started, if that folder still exists.
     here, run_dir = Path.cwd(), args.run_dir.resolve()
-    home = (run_dir / origin.working_dir).resolve() if origin and origin.working_dir else here
+    home = (run_dir / origin.working_dir).resolve() if origin.working_dir else here
     home = home if home.is_dir() else here
     values["run_dir"] = str(args.run_dir if home == here else run_dir)
     command = command_of(settings)
@@ -49,13 +47,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _value(override: str) -> object:
-    key = key_of(override)
-    try:
-        own = parsed(override)
-    except HydraException:
-        raise UsageError(
-            f"Cannot read '{override}'. Write key=value, and quote values with special characters."
-        ) from None
+    key, own = key_of(override), parsed(override)
     if key == "run_dir" or own.is_sweep_override() or (key in GROUPS and not isinstance(own.value(), dict)):
         raise UsageError(f"A resumed run keeps its directory and its parts, so it cannot take {override}.")
     return own.value()

@@ -1,7 +1,6 @@
 """`prefrl train`."""
 
 from collections.abc import Sequence
-from importlib import import_module
 
 from prefrl.cli.hydra_app import launch
 from prefrl.config.request import Request
@@ -16,8 +15,9 @@ def job(request: Request, cpus: int | None) -> float:
     """Returns what a sweeper should maximise: the true return or, failing that, the accuracy."""
     planned = plan(request)
     if not (summary := planned.summary):
-        recipe = import_module("prefrl.recipes." + ("offline" if request.command == "offline" else "online"))
-        summary = recipe.train(planned, cpus)
+        from prefrl.recipes.launch import train
+
+        summary, _ = train(planned, cpus)
     elif planned.settings.progress:
         print(f"Already finished: {planned.directory}")
     return next(x for x in (summary["true_return"], summary["reward_accuracy"], 0.0) if x is not None)

@@ -90,8 +90,7 @@ class Pixels(Narrowing):
     def _layers(self) -> tuple[list[Conv], SparseConvs | None]:
         convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in self.convs]
         convs[0] = convs[0]._replace(weight=self._filters())
-        # It sums in another order, so only encoders with `motion` use it: runs from before that key repeat exactly.
-        return convs, SparseConvs(*convs[:2]) if self.motion and len(convs) > 1 else None
+        return convs, SparseConvs(*convs[:2]) if len(convs) > 1 else None
 
     def _filters(self) -> Tensor:
         """The first layer's weights are far fewer than the pixels, so they take all that is done to those."""

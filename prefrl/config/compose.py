@@ -1,35 +1,38 @@
 """Composes the YAML files with Hydra, without disturbing a Hydra application that calls us."""
 
 import copy
+import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import hydra
 import yaml
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from prefrl.config.keys import GROUPS, TEXT_KEYS, assign, leaves
+from prefrl.config.keys import GROUPS, TEXT_KEYS, assign, leaves, without
 from prefrl.config.request import Request
 from prefrl.errors import UsageError, suggestion
-from prefrl.targets import plain
+from prefrl.targets import is_sb3, locate, plain
 
 logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_REPLACEABLE = ("agent", "teacher", "queries", "reward", "reward.network")
+_BLANK_OPTIONS = (None, "custom")
 
 
 def options(group: str, config_dir: Path | None = None) -> list[str]:
@@ -46,20 +49,24 @@ def unknown_option(group: str, option: str, config_dir: Path | None = None) -> U
 
 def preset_of(env_id: str) -> str:
     """Returns the option of `env` that was made for a Gymnasium id, or else the generic one."""
-    ids = {yaml.safe_load((CONFIGS / f"env/{name}.yaml").read_bytes()).get("id"): name for name in options("env")}
-    return ids.get(env_id, "gym")
+    files = {name: yaml.safe_load((CONFIGS / f"env/{name}.yaml").read_bytes()) for name in options("env")}
+    return next((name for name, own in files.items() if own["env"].get("id") == env_id), "gym")
 
 
 def compose(
-    choices: Mapping[str, str],
+    choices: Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
     command: str = "train",
     config_dir: Path | None = None,
+    removed: Collection[str] = (),
 ) -> Request:
-    """Returns what `prefrl COMMAND GROUP=OPTION ... KEY=VALUE ...` asks for. The values may be Python objects."""
-    load = _load if config_dir else _load_packaged  # A user's files may change between two calls.
-    raw, chosen = copy.deepcopy(load(CONFIGS, config_dir, command, tuple(choices.items())))
+    """Returns what `prefrl COMMAND GROUP=OPTION ... KEY=VALUE ... ~REMOVED ...` asks for. Values may be objects."""
+    raw, chosen = defaults_of(choices, command, config_dir)
     given = leaves(overrides or {})
+    for role in _REPLACEABLE:
+        if (named := given.get(f"{role}._target_")) and choices.get(role.partition(".")[0]) in _BLANK_OPTIONS:
+            raw = _for_class(raw, role, locate(named) if isinstance(named, str) else named)
+    raw = without(raw, removed)
     for key, value in (overrides or {}).items():
         assign(raw, key, plain(value))
     literal = {key: os.fspath(value) for key, value in given.items() if isinstance(value, os.PathLike)}
@@ -70,6 +77,29 @@ def compose(
         if key not in literal and not _is_data(value):  # OmegaConf saw only the names of the objects.
             assign(values, key, value)
     return Request(command, values, chosen, frozenset(choices), frozenset(given))
+
+
+def defaults_of(
+    choices: Mapping[str, Any], command: str = "train", config_dir: Path | None = None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the settings that these options give, with their interpolations, and the option of every group."""
+    lines = tuple(
+        f"{'' if group in GROUPS else '+'}{group}={json.dumps(x, ensure_ascii=False)}" for group, x in choices.items()
+    )
+    load = _load if config_dir else _load_packaged  # A user's files may change between two calls.
+    return copy.deepcopy(load(CONFIGS, config_dir, command, lines))
+
+
+def _for_class(raw: dict[str, Any], role: str, named: Any) -> dict[str, Any]:
+    """A class that the user names keeps the settings of the default one only if one derives from the other."""
+    if path := leaves(raw).get(f"{role}._target_"):
+        classes = named, locate(path)
+        if all(isinstance(x, type) for x in classes) and (issubclass(*classes) or issubclass(*classes[::-1])):
+            return raw
+    raw = without(raw, [role])
+    if role == "agent" and is_sb3(named):
+        raw[role] = defaults_of({"env": "gym", role: "custom"})[0][role]
+    return raw
 
 
 def escaped(text: str) -> str:
@@ -107,52 +137,76 @@ def _is_data(value: Any) -> bool:
     return value is None or isinstance(value, bool | int | float | str)
 
 
-def chosen_options(hydra: Any) -> dict[str, str]:
-    """Returns the option of each group, from the `hydra` node of a composed config."""
-    choices = hydra.runtime.choices.items()
-    return {group: str(option) for group, option in choices if "@" not in group and not group.startswith("hydra/")}
-
-
 def _load(
-    configs: Path, config_dir: Path | None, command: str, choices: tuple[tuple[str, str], ...]
-) -> tuple[Any, dict[str, str]]:
-    path = ConfigSearchPathImpl()
-    path.append("hydra", "pkg://hydra.conf")
-    for provider, folder in (("main", configs), ("command-line", config_dir)):
-        if folder:
-            path.append(provider, f"file://{folder.absolute()}")
-    path.append("schema", "structured://")
-    for group, option in choices:
-        if option not in options(group, config_dir):
-            raise unknown_option(group, option, config_dir)
-    overrides = [f"{'' if group in GROUPS else '+'}{group}='{option}'" for group, option in choices]
+    configs: Path, config_dir: Path | None, command: str, lines: tuple[str, ...]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Composes twice: the first pass shows the options, and so which of the values under `tuned` apply."""
+    search = (
+        [f"hydra.searchpath=[{json.dumps(f'file://{config_dir.absolute()}', ensure_ascii=False)}]"]
+        if config_dir
+        else []
+    )
     try:
         with _apart_from_the_caller():
-            config: DictConfig = ConfigLoaderImpl(path).load_configuration(command, overrides, RunMode.RUN, False)
-    except MissingConfigException as error:
-        raise UsageError(str(error).strip().splitlines()[0]) from None
+            hydra.initialize_config_dir(str(configs), version_base="1.3")
+            first: Any = OmegaConf.to_container(hydra.compose(command, [*lines, *search], return_hydra_config=True))
+            # A method comes after the task, whose choices it overrides. So Hydra cannot let a task choose it.
+            if (
+                (method := first.get("default_method"))
+                and command != "fit"
+                and not any(x.startswith("method=") for x in lines)
+            ):
+                return _load(configs, config_dir, command, (*lines, f"method={method}"))
+            choices = first["hydra"]["runtime"]["choices"].items()
+            chosen = {group: str(option) for group, option in choices if option and not re.search("@|^hydra/", group)}
+            # As the first of the added groups, they come after the task, and before a file of the user's own.
+            ConfigStore.instance().store("chosen", _tunings(first, chosen), "tunings", "_global_")
+            raw: Any = OmegaConf.to_container(hydra.compose(command, ["+tunings=chosen", *lines, *search]))
     except HydraException as error:
-        raise UsageError(str(error).strip() or f"Cannot compose the config: {error.__context__}") from None
-    raw: Any = OmegaConf.to_container(config)
-    del raw["hydra"]
-    return raw, chosen_options(config.hydra)
+        raise reworded(error, config_dir) from None
+    return without(raw, ["tuned", "method.tuned", "default_method", "hydra"]), chosen
 
 
 _load_packaged = cache(_load)
 
 
+def _tunings(raw: Mapping[str, Any], chosen: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the values of the entries whose `GROUP=OPTION` words have all been chosen. A later entry wins."""
+    values: dict[str, Any] = {}
+    words = {f"{group}={option}" for group, option in chosen.items()}
+    for tuned in (raw["method"].get("tuned", {}), raw.get("tuned", {})):
+        for condition, own in tuned.items():
+            if not all(re.fullmatch(r"\w+=\S+", word) for word in condition.split()):
+                raise UsageError(f"An entry under `tuned` is named by options, as in agent=sac, and not '{condition}'.")
+            for key, value in leaves(own).items() if own and words.issuperset(condition.split()) else ():
+                assign(values, key, value)
+    return values
+
+
+def reworded(error: Exception, config_dir: Path | None) -> UsageError:
+    """Returns a complaint of Hydra's in our words."""
+    if isinstance(error, MissingConfigException):
+        group, _, option = str(error.missing_cfg_file).partition("/")
+        if options(group, config_dir):
+            return unknown_option(group, option, config_dir)
+        return UsageError(str(error).strip().splitlines()[0])
+    if "You must specify 'env'" in str(error):
+        return UsageError(
+            f"Name an environment, as in env=cartpole. Choose from: {', '.join(options('env', config_dir))}."
+        )
+    return UsageError(str(error).strip() or f"Cannot compose the config: {error.__context__}")
+
+
 @contextmanager
 def _apart_from_the_caller() -> Iterator[None]:
-    """Hides the caller's structured configs, which Hydra would merge into our files of the same name.
-
-    The loader needs no GlobalHydra, so the only other state that it shares with the caller is the version base.
-    """
-    import hydra.conf  # noqa: F401 - It registers Hydra's own configs.
-    from hydra.core.plugins import Plugins
-
-    Plugins.instance()
+    """Sets aside the caller's own Hydra, and its structured configs, which would be merged into our files."""
+    Plugins.instance()  # It registers Hydra's own configs.
     store = ConfigStore.instance()
     own = {name: node for name, node in store.repo.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
-    with patch.object(store, "repo", own), patch.object(version.VersionBase.instance(), "version_base"):
-        version.setbase("1.3")
+    with (
+        patch.object(store, "repo", own),
+        patch.object(GlobalHydra.instance(), "hydra", None),
+        patch.object(JobRuntime(), "conf", OmegaConf.create()),
+        patch.object(hydra.version.VersionBase.instance(), "version_base"),
+    ):
         yield

@@ -73,7 +73,7 @@ def without(config: Mapping[str, Any], keys: Iterable[str], prefix: str = "") ->
 
 
 def unknown_key(key: str, config: Mapping[str, Any], advice: str = "") -> UsageError:
-    known = [name for name in _dotted_keys(config) if not within(name, [key])]
+    known = [name for name in dotted_keys(config) if not within(name, [key])]
     section, dot, last = key.rpartition(".")
     moved = [name for name in known if name.rpartition(".")[2] == last]
     if dot:  # A shared section alone would make any two keys look alike.
@@ -82,8 +82,8 @@ def unknown_key(key: str, config: Mapping[str, Any], advice: str = "") -> UsageE
     return UsageError(f"There is no setting '{key}'.{hint}{advice}")
 
 
-def _dotted_keys(config: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def dotted_keys(config: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in config.items():
         yield f"{prefix}{name}"
         if isinstance(value, Mapping):
-            yield from _dotted_keys(value, f"{prefix}{name}.")
+            yield from dotted_keys(value, f"{prefix}{name}.")

@@ -1,7 +1,8 @@
 """Reads the overrides of a command line, and makes them safe for Hydra's grammar."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,20 @@ from hydra.errors import HydraException
 from omegaconf import grammar_parser
 from omegaconf.errors import GrammarParseError
 
-from prefrl.config.compose import escaped, options
-from prefrl.config.keys import GROUPS, TEXT_KEYS, leaves
+from prefrl.config.compose import compose, defaults_of, escaped, options
+from prefrl.config.keys import GROUPS, TEXT_KEYS, dotted_keys, leaves, unknown_key
+from prefrl.config.request import Request
+from prefrl.errors import UsageError
 
 
 @cache
 def parsed(override: str) -> Override:
-    return OverridesParser.create().parse_override(override)
+    try:
+        return OverridesParser.create().parse_override(override)
+    except HydraException:
+        raise UsageError(
+            f"Cannot read '{override}'. Write key=value, and quote values with special characters."
+        ) from None
 
 
 def key_of(override: str) -> str:
@@ -46,6 +54,31 @@ def for_hydra(override: str, sweep: bool) -> str:
     return f"{left}={','.join(x if x == 'null' else _quoted(x) for x in values)}"
 
 
+def request_of(command: str, typed: Sequence[str], implied: Sequence[str], config_dir: Path | None) -> Request:
+    """Returns what one job's overrides ask for. `implied` are those that the command adds by itself."""
+    choices, settings, removed, known = {}, {}, [], []
+    for override in map(parsed, (*implied, *typed)):
+        key, value = override.get_key_element().lstrip("+~"), override.value()
+        if is_group(key, config_dir) and not isinstance(value, dict):
+            choices[key] = (
+                None if override.is_delete() else value if value is None or isinstance(value, list) else str(value)
+            )
+        elif override.is_delete():
+            removed.append(key)
+        else:
+            settings[key] = value
+        known += [key] * (key not in choices and not (override.is_add() or override.is_force_add()))
+    defaults = defaults_of(choices, command, config_dir)[0]
+    for key in known:
+        if key not in dotted_keys(defaults):
+            further = key.partition(".")[0] in GROUPS
+            raise unknown_key(key, defaults, f" To pass a further argument, write +{key}=VALUE." * further)
+    request, ours = compose(choices, settings, command, config_dir, removed), set(map(key_of, implied))
+    return replace(
+        request, typed_groups=request.typed_groups - ours, typed_keys=(request.typed_keys | {*removed}) - ours
+    )
+
+
 def typed_keys(overrides: Iterable[str]) -> set[str]:
     """Returns the dotted keys that the overrides set. Those of a mapping are listed one by one."""
     keys: set[str] = set()
@@ -64,7 +97,7 @@ def values_of(override: str) -> list[Any]:
 def _parses(override: str) -> bool:
     try:
         parsed(override)
-    except HydraException:
+    except UsageError:
         return False
     return True
 

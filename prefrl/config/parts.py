@@ -1,46 +1,52 @@
 """The typed settings of the parts that ship with prefrl. Each key is explained in its file under `configs/`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from prefrl.config import fields as f
-from prefrl.config.fields import Kind, Part, Section
-from prefrl.formats.moves import present_path
+from prefrl.config.fields import Needs, Part, Section
+
+LEARNING = Needs("a reward that learns")
+PLAY = Needs("an agent that plays")
+_IMAGES = Needs("observations with images")
+_ADAPTER = Needs("a rank for the adapter")
+_FILMING = Needs("a teacher who looks at pictures of the agent's play")
 
 
 def _typed(value: Any) -> Any:
-    """Gives a part the section of its `_target_`. A class that is not listed is checked when it is built."""
+    """Gives a part the section of its `_target_`. A user's class gets one of ours if it has been given those keys."""
     if not isinstance(value, Mapping):
         return value
-    return SECTIONS.get(present_path(str(value.get("_target_"))), Part).model_validate(value)
+    alike = (section for keys, section in _KNOWN_BY.items() if value.keys() >= set(keys))
+    return (SECTIONS.get(str(value.get("_target_"))) or next(alike, Part)).model_validate(value)
 
 
 AnyPart = Annotated[Part, BeforeValidator(_typed)]
 
 
 class TaskSettings(Part):
-    num_envs: Annotated[int, f.whole(1, 4_096)]
+    num_envs: Annotated[f.Envs, Needs("an agent that plays, and that has no number of its own")]
     kwargs: dict[str, Any]
     wrappers: f.Items
-    has_reward: f.Flag
-    instructions: f.Text | None = None
+    has_reward: bool
+    instructions: Annotated[f.Text | None, Needs("a teacher who reads them, such as teacher=human")]
 
 
 class ControlSettings(TaskSettings):
     horizon: f.Steps | None
-    on_end: Annotated[str, f.one_of("absorb", "reset")]
-    allow_variable_horizon: f.Flag
-    success: f.Text | None = None
+    on_end: Annotated[Literal["absorb", "reset"], Needs("env.horizon")]
+    allow_variable_horizon: Annotated[bool, PLAY]
+    success: f.Text | None
 
 
 class GymSettings(ControlSettings):
     id: f.Text | None
     factory: Any
-    action_repeat: f.Few = 1
-    short_steps: f.Steps | None = None
-    short_share: f.Share = 0.75
+    action_repeat: f.Few
+    short_steps: Annotated[f.Steps | None, Needs("an agent that plays in several environments")]
+    short_share: Annotated[f.Share, Needs("env.short_steps")]
 
 
 class SuiteSettings(GymSettings):
@@ -51,10 +57,9 @@ class AtariSettings(ControlSettings):
     game: f.Text | None
     size: f.Few
     stack: f.Few
-    subtract_background: f.Flag
-    life_penalty: f.NotNegative = 0.0
-    mask_score: f.Flag | None = None
-    """None masks only the games that seals has boxes for."""
+    subtract_background: bool
+    life_penalty: f.NotNegative
+    mask_score: bool
 
 
 class TextSettings(TaskSettings):
@@ -62,7 +67,7 @@ class TextSettings(TaskSettings):
     model: f.Location
     prompts: f.Location | None
     reply_tokens: f.Length
-    reward_model: f.Location | None = None
+    reward_model: f.Location | None
 
 
 class SentimentSettings(TextSettings):
@@ -73,42 +78,38 @@ class DialogueSettings(TextSettings):
     turns: f.Few
 
 
-class Sparse(Part):
-    """A section whose keys are optional. It checks those that are present, and adds none."""
-
-    def as_dict(self) -> dict[str, Any]:
-        given = {"_target_", *self.model_fields_set}
-        return {key: value for key, value in super().as_dict().items() if key in given}
-
-
 class EncoderSettings(Section):
     convs: f.Convs
     units: f.Width
     gain: f.Positive
-    norm: f.Flag = False
-    motion: f.Share = 0.0
-    blur: f.NotNegative = 0.0
+    motion: f.Share
+    blur: f.NotNegative
+    norm: bool = False
 
 
-class Sb3Settings(Sparse):
-    """The first eight keys are prefrl's own. All others go to the constructor of the algorithm."""
+class Sb3Extras(Part):
+    """What prefrl adds to an algorithm of stable-baselines3. Each is off unless the settings name it."""
 
-    anneal: f.Flag = False
-    anneal_entropy: f.Flag = False
-    overlap: f.Flag = False
-    standardise: f.Flag = False
+    anneal: bool = False
+    anneal_entropy: Annotated[bool, Needs("an on-policy agent")] = False
+    overlap: Annotated[bool, Needs("Discrete actions, a stock actor-critic and rollouts=local")] = False
+    standardise: bool = False
     memory: f.Few = 1
-    relabel_after: f.Share = 0.0
-    encoder: EncoderSettings | None = None
+    relabel_after: Annotated[f.Share, Needs("an agent with a replay buffer")] = 0.0
+    encoder: Annotated[EncoderSettings | None, _IMAGES] = None
     policy_kwargs: dict[str, Any] | None = None
 
+
+class Sb3Settings(Sb3Extras):
+    """The further keys go to the constructor of the algorithm. These are checked if they are given."""
+
     n_steps: f.Length | None = None
-    n_epochs: Annotated[int, f.whole(1, 10_000)] | None = None
-    batch_size: Annotated[int, f.whole(2, 1_000_000)] | None = None
-    buffer_size: Annotated[int, f.whole(1, 100_000_000)] | None = None
-    learning_starts: Annotated[int, f.whole(0, 2**63)] | None = None
+    n_epochs: Annotated[f.Whole, Field(ge=1, le=10_000)] | None = None
+    batch_size: Annotated[f.Length, Field(ge=2)] | None = None
+    buffer_size: Annotated[f.Whole, Field(ge=1, le=100_000_000)] | None = None
+    learning_starts: f.Count | None = None
     train_freq: f.Length | None = None
-    gradient_steps: Annotated[int, f.whole(-1, 1_000_000)] | None = None
+    gradient_steps: Annotated[f.Whole, Field(ge=-1, le=1_000_000)] | None = None
     learning_rate: f.Positive | None = None
     gamma: f.Share | None = None
     gae_lambda: f.Share | None = None
@@ -118,37 +119,37 @@ class Sb3Settings(Sparse):
     clip_range: f.Positive | None = None
     max_grad_norm: f.Positive | None = None
     vf_coef: f.NotNegative | None = None
-    ent_coef: Annotated[Any, f.either(f.NOT_NEGATIVE, Kind("auto for SAC", lambda x: str(x)[:4] == "auto"))] = None
+    ent_coef: f.NotNegative | Annotated[str, Field(pattern="^auto")] | None = None
 
 
 class LoraSettings(Section):
-    rank: Annotated[int, f.whole(1, 4_096)] | None = None
-    alpha: f.Positive | None = None
-    targets: list[f.Text] | None = None
+    rank: Annotated[f.Whole, Field(ge=1, le=4_096)] | None
+    alpha: Annotated[f.Positive | None, _ADAPTER]
+    targets: Annotated[list[f.Text] | None, _ADAPTER]
 
 
 class RewardLoraSettings(LoraSettings):
-    learning_rate: f.Positive = 5e-4
+    learning_rate: Annotated[f.Positive, _ADAPTER]
 
 
 class RlooSettings(Part):
-    forks: Annotated[int, f.whole(2, 1_024)]
+    forks: Annotated[f.Few, Field(ge=2)]
     learning_rate: f.Positive
-    anneal: f.Flag
+    anneal: bool
     max_grad_norm: f.Positive
-    layers: f.Size | None
+    layers: Annotated[f.Size | None, Needs("a policy without an adapter")]
     kl_penalty: f.NotNegative
     kl_target: f.Positive | None
     top_p: f.Share
     repetition_penalty: f.NotNegative
-    lora: LoraSettings = LoraSettings()
-    gradient_checkpointing: f.Flag = False
+    lora: LoraSettings
+    gradient_checkpointing: bool
 
 
 class CloningSettings(Part):
     hidden: f.Layers
-    encoder: EncoderSettings
-    batch_size: Annotated[int, f.whole(1, 1_000_000)]
+    encoder: Annotated[EncoderSettings, _IMAGES]
+    batch_size: f.Length
     learning_rate: f.Positive
     memory_bytes: f.Size
 
@@ -159,16 +160,20 @@ class IqlSettings(CloningSettings):
     expectile: f.BelowOne
     temperature: f.NotNegative
     reward_scale: f.Positive
-    step_bonus: f.Number
+    step_bonus: float
 
 
 class NetworkSettings(Part):
     inputs: f.Inputs
     bound: f.Positive | None
-    encoder: EncoderSettings
+    encoder: Annotated[EncoderSettings, _IMAGES]
 
 
 class MlpSettings(NetworkSettings):
+    hidden: f.Layers
+
+
+class CnnSettings(NetworkSettings):
     hidden: f.Layers
 
 
@@ -176,44 +181,55 @@ class TransformerSettings(NetworkSettings):
     width: f.Width
     layers: f.Few
     heads: f.Few
-    importance: f.Flag
+    importance: bool
 
 
-class TokenRewardSettings(Sparse):
+class TokenRewardSettings(Part):
     model: f.Location | None
-    frozen: f.Flag
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-    readout: Annotated[str, f.one_of("last", "mean")] = "mean"
-    keep_head: f.Flag = False
-    lora: RewardLoraSettings = RewardLoraSettings()
-    gradient_checkpointing: f.Flag = False
+    kwargs: dict[str, Any]
+    frozen: Annotated[bool, Needs("a network without an adapter")]
+    readout: Annotated[Literal["last", "mean"], Needs("a network without an adapter or a trained head")]
+    keep_head: bool
+    lora: RewardLoraSettings
+    gradient_checkpointing: Annotated[bool, Needs("a language model that learns")]
 
 
 class TrainerSettings(Part):
     network: AnyPart
-    loss: AnyPart = Field({"_target_": "prefrl.losses.BradleyTerry"}, validate_default=True)
+    loss: AnyPart
     members: f.Few
     learning_rate: f.Positive
     weight_decay: f.NotNegative
     batch_pairs: f.Size
     micro_batch_steps: f.Size
-    updates_per_label: Annotated[float, f.positive(100_000)]
-    teacher_error: f.BelowOne | None
+    updates_per_label: Annotated[f.Positive, Field(le=100_000)]
+    teacher_error: Annotated[f.BelowOne | None, Needs("a reward.loss that takes it")]
     output_penalty: f.NotNegative
     discount: f.Share
     scale: f.Positive | None
-    basis: f.Flag = False
-    standardise: f.Flag = False
-    priority: Annotated[float, Kind("a number from 0 to 0.99", lambda x: f.is_number(x) and 0 <= x <= 0.99)] = 0.0
+    basis: Annotated[bool, Needs("reward=mlp, few inputs and no images")]
+    standardise: Annotated[bool, Needs("reward=mlp, cnn or transformer")]
+    priority: Annotated[float, Field(ge=0, le=0.99)]
 
 
-class TrueRewardSettings(Part):
+class FixedRewardSettings(Part):
+    """A reward that does not learn. A method or a learner sets these keys whichever reward it meets."""
+
+    loss: Annotated[Any, LEARNING] = None
+    members: Annotated[Any, LEARNING] = None
+    teacher_error: Annotated[Any, LEARNING] = None
+    basis: Annotated[Any, LEARNING] = None
+    standardise: Annotated[Any, LEARNING] = None
+    priority: Annotated[Any, LEARNING] = None
+
+
+class TrueRewardSettings(FixedRewardSettings):
     clip: f.Positive | None
-    centre: f.Number = 0.0
-    gain: f.Positive = 1.0
+    centre: float
+    gain: f.Positive
 
 
-class FrozenSettings(Part):
+class FrozenSettings(FixedRewardSettings):
     path: f.Location | None
 
 
@@ -227,9 +243,9 @@ class SimulatedSettings(Part):
 
 class SlowSettings(Part):
     lead: f.Share | None
-    repeat: f.Share = 0.0
-    replay: f.Flag
-    cameras: Annotated[int, f.whole(1, 4_096)]
+    repeat: f.Share
+    replay: Annotated[bool, _FILMING]
+    cameras: Annotated[f.Envs, _FILMING]
 
 
 class HumanSettings(SlowSettings):
@@ -237,28 +253,28 @@ class HumanSettings(SlowSettings):
     overlap: f.Share
     lease_seconds: f.Positive
     host: f.Text
-    port: Annotated[int, Kind("a port from 0 to 65535", lambda x: type(x) is int and 0 <= x < 65536)] | None
+    port: Annotated[int, Field(ge=0, le=65_535)] | None
 
 
 class WorkerSettings(SlowSettings):
     concurrency: f.Few
-    frames: Annotated[int, f.whole(0, 1_024)]
+    frames: Annotated[f.Count, Field(le=1_024)]
 
 
 class ModelSettings(WorkerSettings):
-    base_url: f.Url | None
+    base_url: Annotated[str, Field(pattern=r"(?i)^https?://[^\s/]\S*$")] | None
     model: f.Text | None
     instructions: f.Text
-    frames: f.Few
-    frame_size: f.Width
-    both_ways: f.Flag
+    frames: Annotated[f.Few, Needs("a task with pictures")]
+    frame_size: Annotated[f.Width, Needs("a task with pictures")]
+    both_ways: bool
     timeout_seconds: f.Positive
-    retries: Annotated[int, f.whole(0, 1_000)]
+    retries: Annotated[f.Count, Field(le=1_000)]
     request: dict[str, Any]
 
 
 class OversampledSettings(Part):
-    oversample: Annotated[int, f.whole(1, 10_000)]
+    oversample: Annotated[f.Size, Field(le=10_000)]
 
 
 SECTIONS: dict[str, type[Part]] = {
@@ -277,9 +293,10 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.agents.offline.iql.Iql": IqlSettings,
     "prefrl.rewards.trainer.Trainer": TrainerSettings,
     "prefrl.rewards.true.TrueReward": TrueRewardSettings,
+    "prefrl.rewards.true.ConstantReward": FixedRewardSettings,
     "prefrl.rewards.saved.frozen": FrozenSettings,
     "prefrl.rewards.networks.Mlp": MlpSettings,
-    "prefrl.rewards.networks.Cnn": MlpSettings,
+    "prefrl.rewards.networks.Cnn": CnnSettings,
     "prefrl.rewards.transformer.Transformer": TransformerSettings,
     "prefrl.text.network.TokenReward": TokenRewardSettings,
     "prefrl.teachers.simulated.Simulated": SimulatedSettings,
@@ -290,3 +307,10 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.queries.selectors.Auto": OversampledSettings,
 }
 """The sections by `_target_`, so that a wrong value is refused before torch is imported."""
+_KNOWN_BY: dict[tuple[str, ...], type[Part]] = {
+    ("standardise", "encoder", "policy_kwargs"): Sb3Settings,
+    **{
+        tuple(x.model_fields.keys() - {"target_"}): x
+        for x in (TextSettings, RlooSettings, TrainerSettings, HumanSettings)
+    },
+}

@@ -14,7 +14,7 @@ class Request:
     values: dict[str, Any]
     """All settings as today's YAML files give them, with the user's overrides."""
     choices: Mapping[str, str]
-    """The option of each group, whether the user or a preset chose it."""
+    """The option of each group, whether the user or the task chose it."""
     typed_groups: frozenset[str]
     typed_keys: frozenset[str]
     objects: Mapping[str, Any] = field(default_factory=dict)

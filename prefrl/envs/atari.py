@@ -21,7 +21,7 @@ from prefrl.config.parts import AtariSettings
 from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, has_seals_boxes, score_mask
 from prefrl.envs.single_game import SingleGame
-from prefrl.envs.task import ControlTask, Purpose, wrap
+from prefrl.envs.task import Purpose, wrap
 from prefrl.envs.watch import PENALTY
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.signature import Signature
@@ -42,14 +42,14 @@ _OPEN_KWARGS = (
 
 
 @dataclass
-class AtariTask(ControlTask):
+class AtariTask:
     """The settings are documented in `configs/env/atari.yaml`."""
 
     settings: AtariSettings
     threads: int = 1
 
     def __post_init__(self) -> None:
-        ControlTask.__init__(self, self.settings)
+        self.has_reward, self.success = self.settings.has_reward, self.settings.success
         self.rom = _find_rom(self.settings.game)
         for name in self.settings.kwargs.keys() - _OPEN_KWARGS:
             raise UsageError(
@@ -59,10 +59,9 @@ class AtariTask(ControlTask):
         if self.settings.on_end == "absorb" and self.settings.horizon is None:
             raise UsageError("env.on_end=absorb would never leave the first game. Set env.horizon=N too.")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        usual = has_seals_boxes(self.rom)
-        masks = usual if self.settings.mask_score is None else self.settings.mask_score
+        masks = self.settings.mask_score
         self.mask = score_mask(self.rom, self.settings.size, self.settings.size) if masks else None
-        if self.mask is None and self.settings.mask_score is not False:
+        if masks and self.mask is None:
             logger.warning("The score of %s is not masked: the reward model may learn to read it.", self.rom)
         preprocessing = {
             "game": self.rom,
@@ -70,7 +69,8 @@ class AtariTask(ControlTask):
             "frameskip": self.settings.kwargs.get("frameskip", 4),
             "maxpool": self.settings.kwargs.get("maxpool", True),
             "wrappers": plain(self.settings.wrappers),
-            **({} if masks == usual else {"env.mask_score": masks}),  # Stored signatures say nothing of the usual.
+            # A signature without this key is masked if seals has boxes for its game.
+            **({} if masks == has_seals_boxes(self.rom) else {"env.mask_score": masks}),
         }
         with closing(self.make(1, "train")) as env:
             self.signature = Signature(env.single_observation_space, env.single_action_space, preprocessing)
@@ -90,6 +90,9 @@ class AtariTask(ControlTask):
 
     def make_one(self, render: bool = False) -> gym.Env:
         return SingleGame(self.make(1, "film" if render else "evaluate"), self.signature)
+
+    def scored_envs(self, num_envs: int) -> int:
+        return num_envs
 
     def camera(self, cameras: int, replay: bool) -> Camera:
         """Always live: the vector environment cannot save a state to replay from."""
@@ -147,7 +150,7 @@ class _Arcade(VectorEnv):
         self._ale = task.emulator(num_envs)
         # Given the same seed and actions, a second emulator draws the same game in colour.
         self._camera = task.emulator(cameras, grayscale=False, img_height=210, img_width=160) if cameras else None
-        self._shots = [b""] * cameras
+        self._render_states = [b""] * cameras
         self._score = None if task.mask is None else score_mask(task.rom, *SCREEN)
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_fps": task.fps}
         self.render_mode = "rgb_array" if cameras else None
@@ -192,7 +195,7 @@ class _Arcade(VectorEnv):
 
         self._steps += 1
         truncated = np.full(self.num_envs, self._steps == self._horizon)
-        info: dict[str, Any] = {"game_over": over, "shots": list(self._shots)}
+        info: dict[str, Any] = {"game_over": over, "render_states": list(self._render_states)}
         if self._penalty:
             info[PENALTY] = penalties
         if truncated[0]:
@@ -213,7 +216,7 @@ class _Arcade(VectorEnv):
             screen = screens[index].reshape(*SCREEN, 3).copy()
             if self._score is not None:
                 screen[self._score] = 0
-            self._shots[index] = still(screen)
+            self._render_states[index] = still(screen)
 
     def _clean(self, frames: np.ndarray) -> np.ndarray:
         if self._task.settings.subtract_background:

@@ -1,8 +1,8 @@
 """Pictures of exactly the steps that were played, for a teacher to judge.
 
 Pairs are chosen after play, and drawing every step would be far slower than playing it. Each step therefore keeps the
-state that is needed to render it later, in `Trajectory.shots`. Where the episode can be replayed, that is a note of how
-to get there. Otherwise it is a compressed frame, and only a few of the environments are filmed.
+state that is needed to render it later, in `Trajectory.render_states`. Where the episode can be replayed, that is a
+note of how to get there. Otherwise it is a compressed frame, and only a few environments are filmed.
 """
 
 import os
@@ -43,7 +43,7 @@ class Renderer(Protocol):
 
 
 class Camera:
-    """Renders the steps of the environments from `make`, whose infos have `shots`."""
+    """Renders the steps of the environments from `make`, whose infos have `render_states`."""
 
     def __init__(
         self, make: Callable[[int], VectorEnv], fps: float, stage: Callable[[], Replayable] | None = None
@@ -58,14 +58,18 @@ class Camera:
         return self._make_stage is None
 
     def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
-        if trajectory.shots is None:
+        if trajectory.render_states is None:
             raise UsageError("A teacher who looks needs the candidates' fragments as they are: Fragment.copy_of(view).")
         steps = range(len(trajectory)) if steps is None else steps
         if self._make_stage is None:
-            yield from (codec.decode(shot)["frame"] for step, shot in enumerate(trajectory.shots) if step in steps)
+            yield from (
+                codec.decode(render_state)["frame"]
+                for step, render_state in enumerate(trajectory.render_states)
+                if step in steps
+            )
             return
         stage = self._stage = self._stage or self._make_stage()
-        origin, actions, count = trajectory.shots[0]
+        origin, actions, count = trajectory.render_states[0]
         stage.replay({**origin, "actions": actions[: count - 1]})
         for step, action in enumerate(trajectory.actions, 1):
             reached = to_columns(stage.step(action)[0])
@@ -88,12 +92,12 @@ class Filmed(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.shot = still(draw(self.env.render))
+        self.render_state = still(draw(self.env.render))
         return result
 
 
-class WithShots(VectorWrapper):
-    """Reports the `shot` that each of `sources` holds after a step. Later environments have none."""
+class WithRenderStates(VectorWrapper):
+    """Reports the `render_state` that each of `sources` holds after a step. Later environments have none."""
 
     def __init__(self, env: VectorEnv, sources: list[Any]) -> None:
         super().__init__(env)
@@ -101,7 +105,7 @@ class WithShots(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         *result, info = self.env.step(actions)
-        return *result, {**info, "shots": [source.shot for source in self._sources]}
+        return *result, {**info, "render_states": [source.render_state for source in self._sources]}
 
 
 def can_replay(played: Replayable, stage: Replayable) -> bool:
@@ -133,15 +137,18 @@ def can_replay(played: Replayable, stage: Replayable) -> bool:
     return repeats(*last) and np.array_equal(draw(stage.render), picture) and all(repeats(*x) for x in earlier)
 
 
-def pack_shots(shots: np.ndarray) -> dict[str, Any]:
-    """Returns the shots of consecutive steps of one episode in a form that a checkpoint can hold."""
-    if isinstance(shots[0], bytes):
-        return {"frames": b"".join(shots), "sizes": np.array([len(shot) for shot in shots])}
-    origin, actions, last = shots[-1]
-    return {"origin": origin, "actions": np.array(actions[:last]), "count": len(shots)}
+def pack_render_states(render_states: np.ndarray) -> dict[str, Any]:
+    """Returns the render states of consecutive steps of one episode in a form that a checkpoint can hold."""
+    if isinstance(render_states[0], bytes):
+        return {
+            "frames": b"".join(render_states),
+            "sizes": np.array([len(render_state) for render_state in render_states]),
+        }
+    origin, actions, last = render_states[-1]
+    return {"origin": origin, "actions": np.array(actions[:last]), "count": len(render_states)}
 
 
-def unpack_shots(packed: dict[str, Any]) -> np.ndarray:
+def unpack_render_states(packed: dict[str, Any]) -> np.ndarray:
     if "frames" in packed:
         edges = pairwise([0, *np.cumsum(packed["sizes"]).tolist()])
         return np.fromiter((packed["frames"][start:stop] for start, stop in edges), object)

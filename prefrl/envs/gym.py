@@ -15,13 +15,13 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from prefrl.config.parts import GymSettings
-from prefrl.envs.camera import Camera, Filmed, WithShots, allow_no_display, can_replay, fps_of
+from prefrl.envs.camera import Camera, Filmed, WithRenderStates, allow_no_display, can_replay, fps_of
 from prefrl.envs.cartpole import CartInView
 from prefrl.envs.interface import check_interface
 from prefrl.envs.repeat import Repeated
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.standard import Standard
-from prefrl.envs.task import ControlTask, Purpose, wrap
+from prefrl.envs.task import Purpose, wrap
 from prefrl.envs.watch import WHOLE
 from prefrl.errors import UsageError, missing_extra, suggestion
 from prefrl.formats.signature import Signature
@@ -40,13 +40,13 @@ _ENDLESS = 30_000
 
 
 @dataclass
-class GymTask(ControlTask):
+class GymTask:
     """The settings are documented in `configs/env/gym.yaml`."""
 
     settings: GymSettings
 
     def __post_init__(self) -> None:
-        ControlTask.__init__(self, self.settings)
+        self.has_reward, self.success = self.settings.has_reward, self.settings.success
         self._require_source()
         with closing(self.make_one()) as env:
             preprocessing = {"wrappers": plain(self.settings.wrappers)}
@@ -57,18 +57,23 @@ class GymTask(ControlTask):
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
         return self._vector([self.make_one(render=purpose == "film") for _ in range(num_envs)], purpose)
 
+    def scored_envs(self, num_envs: int) -> int:
+        if num_envs == 1 or not self.settings.short_steps:
+            return num_envs
+        return max(1, num_envs - int(self.settings.short_share * num_envs))
+
     def camera(self, cameras: int, replay: bool) -> Camera:
         def stage() -> Replayable:
             return Replayable(self.make_one(render=True))
 
         def replayed(num_envs: int) -> VectorEnv:
             env = self._vector([self.make_one() for _ in range(num_envs)], "train")
-            return WithShots(env, env.envs)
+            return WithRenderStates(env, env.envs)
 
         def live(num_envs: int) -> VectorEnv:
             filmed = [Filmed(self.make_one(render=True)) for _ in range(min(cameras, num_envs))]
             others = [self.make_one() for _ in range(cameras, num_envs)]
-            return WithShots(self._vector([*filmed, *others], "train"), filmed)
+            return WithRenderStates(self._vector([*filmed, *others], "train"), filmed)
 
         with closing(stage()) as first, closing(stage()) as second:
             repeats, fps = can_replay(first, second), fps_of(first)
@@ -118,10 +123,8 @@ class GymTask(ControlTask):
 
     def _vector(self, envs: Sequence[gym.Env], purpose: Purpose) -> SyncVectorEnv:
         """Short episodes end at a time limit, whatever the play, and so leak nothing about the task."""
-        steps, whole = self.settings.short_steps, len(envs)
-        if steps and purpose == "train":
-            whole = max(1, whole - int(self.settings.short_share * whole))
-            envs = [*envs[:whole], *(gym.wrappers.TimeLimit(env, steps) for env in envs[whole:])]
+        whole = self.scored_envs(len(envs)) if purpose == "train" else len(envs)
+        envs = [*envs[:whole], *(gym.wrappers.TimeLimit(env, self.settings.short_steps or 0) for env in envs[whole:])]
         vector = SyncVectorEnv([partial(Replayable, env) for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
         vector.metadata = {**vector.metadata, WHOLE: whole}
         return vector

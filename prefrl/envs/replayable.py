@@ -12,7 +12,7 @@ _MAX_STEPS = 100_000
 class Replayable(gym.Wrapper):
     """Replaying restores any environment whose episodes follow from `np_random` and the actions."""
 
-    shot: tuple[dict[str, Any], list[Any], int] | None
+    render_state: tuple[dict[str, Any], list[Any], int] | None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if isinstance(own := self.np_random, np.random.RandomState):  # It may hold back a normal number.
@@ -22,10 +22,10 @@ class Replayable(gym.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        self.shot = None  # How to get to this step. A reset leaves it alone.
+        self.render_state = None  # How to get to this step. A reset leaves it alone.
         if len(self._actions) < _MAX_STEPS:  # Beyond that the replay falls short, and the episode restarts.
             self._actions.append(np.array(action))
-            self.shot = self._origin, self._actions, len(self._actions)
+            self.render_state = self._origin, self._actions, len(self._actions)
         return self.env.step(action)
 
     def _bits(self) -> Any:

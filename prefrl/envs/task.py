@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from prefrl.compute.hardware import available_cpus
+from prefrl.config.fields import Part
 from prefrl.config.parts import ControlSettings
 from prefrl.envs.camera import Camera
 from prefrl.errors import UsageError
@@ -17,18 +19,22 @@ WrapperSpec = str | Mapping[str, Any] | Callable[[Any], Any]
 
 
 class Task(Protocol):
-    num_envs: int
     has_reward: bool
-    allow_variable_horizon: bool
     success: str | None
     """The key of the info that says whether an episode has succeeded."""
     signature: Signature
+
+    @property
+    def settings(self) -> ControlSettings: ...
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
         """Returns fresh environments that reset in the same step in which they end."""
 
     def make_one(self, render: bool = False) -> gym.Env:
         """Returns a single environment that observes and acts as those of `make` do."""
+
+    def scored_envs(self, num_envs: int) -> int:
+        """Returns how many of so many training environments play whole episodes."""
 
     def camera(self, cameras: int, replay: bool) -> Camera:
         """Refuses a task that cannot be drawn. Without `replay`, or if that fails, `cameras` are filmed live."""
@@ -37,12 +43,9 @@ class Task(Protocol):
         """Returns the lengths of a few episodes of random play. Empty if, by design, they never end."""
 
 
-class ControlTask:
-    """Gives a task the attributes of the role that are plain settings."""
-
-    def __init__(self, settings: ControlSettings) -> None:
-        self.num_envs, self.has_reward, self.success = settings.num_envs, settings.has_reward, settings.success
-        self.allow_variable_horizon = settings.allow_variable_horizon
+def build_task(settings: Part, threads: int | None = None) -> Task:
+    """`threads` are those that an emulator may use, by default one for each CPU."""
+    return instantiate(settings, "env", threads=threads or available_cpus())
 
 
 def wrap(env: Any, wrappers: Sequence[WrapperSpec]) -> Any:

@@ -56,10 +56,10 @@ class Scoreboard(Stateful):
         return news
 
     def take_over(self, news: Sequence[tuple[Any, ...]]) -> None:
-        for returns, steps, _, *successes in news:  # Older checkpoints hold no successes.
+        for returns, steps, _, successes in news:
             self.returns.extend(returns)
             self.steps.extend(steps)
-            self.successes.extend(*successes or [()])
+            self.successes.extend(successes)
         self.under_way = sum(x[2][0] for x in news), sum(x[2][1] for x in news)
 
 

@@ -6,9 +6,6 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
-_STORED_AS = {"scoreboard": "tally"}
-"""The attributes that checkpoints know under an earlier name."""
-
 
 @runtime_checkable
 class Checkpointed(Protocol):
@@ -22,22 +19,17 @@ class Checkpointed(Protocol):
 class Stateful:
     """Provides `state_dict` and `load_state_dict` over the attributes that `_STATE` names.
 
-    The names end up in checkpoints. An attribute that an older checkpoint lacks keeps the value that it was built with.
+    The names end up in checkpoints, so a new one needs a line in `formats/migration.py`.
     """
 
     _STATE: ClassVar[tuple[str, ...]]
 
     def state_dict(self) -> dict[str, Any]:
-        return {_key(name): capture(getattr(self, name)) for name in self._STATE}
+        return {name.lstrip("_"): capture(getattr(self, name)) for name in self._STATE}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name in self._STATE:
-            if _key(name) in state:
-                setattr(self, name, restore(getattr(self, name), state[_key(name)]))
-
-
-def _key(attribute: str) -> str:
-    return _STORED_AS.get(attribute, attribute.lstrip("_"))
+            setattr(self, name, restore(getattr(self, name), state[name.lstrip("_")]))
 
 
 def has_state(part: Any) -> bool:

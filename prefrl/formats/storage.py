@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError, safe_open
 
 from prefrl.errors import TrainingError, UsageError
+from prefrl.formats.migration import with_present_paths
 
 if TYPE_CHECKING:
     import torch
@@ -106,6 +107,6 @@ def load_weights(path: Path, kinds: Sequence[str], newest: int) -> tuple[dict[st
             kind = next((x for x in kinds if isinstance(header, dict) and header.get("format") == f"prefrl-{x}"), None)
             check_format(path, header, kind or kinds[0], newest)
             names = file.keys()
-            return header, {name: file.get_tensor(name) for name in names}
+            return with_present_paths(header), {name: file.get_tensor(name) for name in names}
     except (SafetensorError, json.JSONDecodeError) as error:
         raise UsageError(f"{path} is cut off or damaged ({error}).") from error

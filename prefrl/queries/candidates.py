@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from prefrl.core import Pair, Trajectory
-from prefrl.envs.camera import pack_shots, unpack_shots
+from prefrl.envs.camera import pack_render_states, unpack_render_states
 from prefrl.formats.state import Stateful
 from prefrl.sequences import join
 
@@ -91,28 +91,34 @@ class FixedPlay(RecentPlay):
 
 
 class FilmedPlay(RecentPlay):
-    """Holds only the steps that can be rendered. `live` says whether their shots are frames."""
+    """Holds only the steps that can be rendered. `live` says whether their render states are frames."""
 
     def __init__(self, lengths: tuple[int, int], window: int, live: bool) -> None:
         super().__init__(lengths, window)
         self._live = live
 
     def state_dict(self) -> dict[str, Any]:
-        shots = {key: pack_shots(join([x.shots for x in pieces])) for key, pieces in self._episodes.items()}
-        return {**super().state_dict(), "live": self._live, "shots": shots}
+        render_states = {
+            key: pack_render_states(join([x.render_states for x in pieces])) for key, pieces in self._episodes.items()
+        }
+        return {**super().state_dict(), "live": self._live, "render_states": render_states}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Starts empty if the play was filmed in the other way."""
-        if state.get("live") is not self._live:
+        if state["live"] is not self._live:
             return
         super().load_state_dict(state)
         for episode, pieces in self._episodes.items():
-            shots = np.split(unpack_shots(state["shots"][episode]), np.cumsum([len(x) for x in pieces])[:-1])
-            self._episodes[episode] = deque(replace(x, shots=own) for x, own in zip(pieces, shots, strict=True))
+            render_states = np.split(
+                unpack_render_states(state["render_states"][episode]), np.cumsum([len(x) for x in pieces])[:-1]
+            )
+            self._episodes[episode] = deque(
+                replace(x, render_states=own) for x, own in zip(pieces, render_states, strict=True)
+            )
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         # Copies, as a view would keep the unfilmed environments' part of its rollout alive too.
-        filmed = (piece for piece in trajectories if piece.shots is not None)
+        filmed = (piece for piece in trajectories if piece.render_states is not None)
         super().add([replace(x, states={key: column.copy() for key, column in x.states.items()}) for x in filmed])
 
 

@@ -10,20 +10,24 @@ from prefrl.queries.candidates import FixedPlay
 from prefrl.queries.selectors import to_queries
 
 
-@dataclass
-class WithDemos:
-    """Candidates of which each side is a demonstration with probability `share`.
+@dataclass(frozen=True)
+class Demos:
+    play: FixedPlay
+    share: float
+    preferred: int
+    seed: int
 
-    As soon as there is play to compare with, `store` gets `preferred` comparisons that a
+
+class WithDemos:
+    """Candidates of which each side is a demonstration with probability `demos.share`.
+
+    As soon as there is play to compare with, `store` gets `demos.preferred` comparisons that a
     demonstration wins. Later play may be as good, so it is never judged without asking.
     """
 
-    play: Candidates
-    demos: FixedPlay
-    share: float
-    preferred: int
-    store: Callable[[Sequence[Comparison]], None]
-    rng: np.random.Generator
+    def __init__(self, play: Candidates, demos: Demos, store: Callable[[Sequence[Comparison]], None]) -> None:
+        self.play, self.demos, self.share, self.preferred = play, demos.play, demos.share, demos.preferred
+        self.store, self.rng = store, np.random.default_rng(demos.seed)
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         self.play.add(trajectories)

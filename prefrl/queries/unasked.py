@@ -16,11 +16,8 @@ class Unasked:
     A killed run plays the same steps again, and a text task has only a few pairs for each prompt.
     """
 
-    def __init__(self, selector: Selector) -> None:
-        self._selector, self._asked = selector, set[bytes]()
-
-    def note(self, queries: Iterable[Query]) -> None:
-        self._asked.update(map(_digest, queries))
+    def __init__(self, selector: Selector, asked: Iterable[Query]) -> None:
+        self._selector, self._asked = selector, set(map(_digest, asked))
 
     def select(
         self, candidates: Candidates, count: int, reward: RewardModel, dataset: Comparisons, rng: np.random.Generator

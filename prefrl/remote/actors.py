@@ -10,15 +10,14 @@ import ray
 import torch
 
 from prefrl.agents.reward_source import RewardSource
-from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.core import RewardModel, Trajectory
 from prefrl.envs.watch import Watch
 from prefrl.queries.candidates import RecentPlay
 from prefrl.sequences import Shards
 
-STEP_COLUMNS = ("actions", "rewards", "episode_starts", "values", "log_probs")
-"""The columns of the rollout buffer that a shard carries. `rewards` has only the time-limit bootstrap so far."""
+STEP_COLUMNS = ("actions", "rewards", "episode_starts", "values", "log_probs", "advantages", "returns")
+"""The columns of the rollout buffer that a shard carries. They know of no reward but the time-limit bootstrap yet."""
 
 
 class Worker:
@@ -43,10 +42,6 @@ class Worker:
             own = shard["play"][row] = [next(pieces)]
             while sum(map(len, own)) < model.n_steps:
                 own.append(next(pieces))
-        with torch.no_grad():
-            last = internals.last_observations(model)
-            shard["last_values"] = model.policy.predict_values(model.policy.obs_to_tensor(last)[0]).numpy()
-        shard["dones"] = internals.episode_starts(model)
         return shard, {
             "scoreboard": env.scoreboard.hand_over(),
             "bytes": size_of(shard),
@@ -69,7 +64,9 @@ class Consumer:
         pieces = copy.deepcopy([piece for own in chunk.get()["play"] for piece in own])
         self._play.add(pieces)
         return {
-            "paid": [piece.paid for piece in self._source.assign(reward, pieces)] if reward else None,
+            "learned_rewards": [piece.learned_rewards for piece in self._source.assign(reward, pieces)]
+            if reward
+            else None,
             "longest": self._play.longest,
             "bytes": sum(_fetched),
             "seconds": time.perf_counter() - started,

@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 import ray
-import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from prefrl.agents.reward_source import rewards_by_step
+from prefrl.agents.roles import Reset
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import updating
-from prefrl.agents.sb3.on_policy import reset_values
+from prefrl.agents.sb3.on_policy import add_rewards, reset_values
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
-from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory, to_columns
 from prefrl.remote.actors import STEP_COLUMNS
 from prefrl.remote.pool import Pool
@@ -58,9 +57,9 @@ class RemoteAgent:
             standardise_by(self.model, played)
         return played
 
-    def forget_reward(self, method: MethodSettings) -> None:
+    def forget_reward(self, reset: Reset | None) -> None:
         self._version = None
-        if method.reset_values and not method.warm_start:
+        if reset:
             with self._stream.active():
                 reset_values(self.model)
 
@@ -74,21 +73,20 @@ class RemoteAgent:
     def _rollout(self, reward: Any) -> list[Trajectory]:
         model, buffer = self.model, self.model.rollout_buffer
         weights = {name: weight.numpy(force=True) for name, weight in model.policy.state_dict().items()}
-        rollout, paid = self._pool.rollout(weights, reward)
+        rollout, learned = self._pool.rollout(weights, reward)
         model.num_timesteps += self.rollout_steps
         pieces = [piece for own in rollout["play"] for piece in own]
-        if paid is None:
+        if learned is None:
             return pieces
-        pieces = [replace(piece, paid=np.array(own)) for piece, own in zip(pieces, paid, strict=True)]
+        pieces = [replace(piece, learned_rewards=np.array(own)) for piece, own in zip(pieces, learned, strict=True)]
         buffer.reset()
         for key, column in to_columns(buffer.observations).items():
             for env, own in enumerate(rollout["play"]):
                 column[:, env] = np.concatenate([x.states[key][:-1] for x in own]).reshape(column[:, env].shape)
         for name in STEP_COLUMNS:
             getattr(buffer, name)[:] = rollout[name].swapaxes(0, 1)
-        buffer.rewards += rewards_by_step(pieces, model.n_envs)
+        add_rewards(buffer, rewards_by_step(pieces, model.n_envs))
         buffer.pos, buffer.full = buffer.buffer_size, True
-        buffer.compute_returns_and_advantage(torch.from_numpy(rollout["last_values"]), rollout["dones"])
         return pieces
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
 
+from prefrl.config.sections import RolloutSettings
 from prefrl.core import Pair, Trajectory
 from prefrl.envs.watch import Scoreboard
 from prefrl.errors import TrainingError
@@ -32,13 +33,13 @@ class Pool(Stateful):
         self,
         make: Callable[[int, int], Any],
         num_envs: int,
-        workers: int,
-        consumers: int,
-        timeout: float,
+        settings: RolloutSettings,
+        scoreboard: Scoreboard,
         lengths: tuple[int, int],
         window: int,
     ) -> None:
-        self.scoreboard = Scoreboard(num_envs)
+        workers, consumers, timeout = settings.workers or 1, settings.consumers, settings.timeout
+        self.scoreboard = scoreboard
         self.replaced = 0
         self.figures: dict[str, float] = {}
         """The metrics of the last rollout."""
@@ -114,7 +115,7 @@ class Pool(Stateful):
         whole["play"] = copy.deepcopy(list(whole["play"]))
         self.scoreboard.take_over([report["scoreboard"] for report in reports])
         self._longest[:] = [result["longest"] for result in results]
-        self.figures = {
+        self.figures |= {
             "shard_bytes": max(report["bytes"] for report in reports),
             "consumer_bytes": max(result["bytes"] for result in results),
             "worker_s": max(report["seconds"] for report in reports),
@@ -123,7 +124,9 @@ class Pool(Stateful):
             "rollout_s": time.perf_counter() - started,
             "actors_replaced": self.replaced,
         }
-        return whole, None if reward is None else [paid for result in results for paid in result["paid"]]
+        return whole, None if reward is None else [
+            learned for result in results for learned in result["learned_rewards"]
+        ]
 
     def _each(self, actors: list[Any], start: Callable[[int], Any]) -> list[Any]:
         """Returns the result of one call per actor. Only the calls of actors that have died are made again."""

@@ -8,26 +8,24 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
-from prefrl.config.sections import TrainSettings
+from prefrl.config.parts import TextSettings
 from prefrl.core import Comparison, Fragment, Trajectory
-from prefrl.data.archive import Origin
 from prefrl.envs.camera import Camera
+from prefrl.envs.task import build_task
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
+from prefrl.feedback.archive import Origin
 from prefrl.formats.signature import column_spaces, is_image, is_text
-from prefrl.recipes.agent import build_task
 from prefrl.report.judgements import Judgement, Judgements
 from prefrl.report.stored import StoredRun
 from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
 from prefrl.rewards.saved import load_ensemble
-from prefrl.runs.directory import settings_of
 from prefrl.runs.evaluation import play
 from prefrl.teachers.slow.clips import SIDES, Clips, key_of
 from prefrl.video import clip_rate, pictures, write_video
@@ -90,7 +88,7 @@ def exhibit(run: StoredRun) -> Exhibition:
     except (UsageError, TrainingError) as error:
         shown.notes.append(f"The reward model cannot be shown. {error}")
     try:
-        if "reply_tokens" in run.config.get("env", {}):
+        if isinstance(run.typed.env, TextSettings):
             for sample in run.summary.get("samples", [])[:_SHOWN]:
                 captions = {"before": "Before: the starting model", "after": _stage(run)}
                 shown.agent += [Exhibit(caption, messages=sample[when]) for when, caption in captions.items()]
@@ -103,24 +101,24 @@ def exhibit(run: StoredRun) -> Exhibition:
 
 def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> None:
     config, played = run.config, list[Trajectory]()
-    with closing(build_task(cast(TrainSettings, settings_of(config))).camera(_ENVS, replay=True)) as camera:
+    with closing(build_task(run.typed.env).camera(_ENVS, replay=True)) as camera:
         for caption, trained in (("Before: an untrained policy", False), (_stage(run), True)):
             pieces = _play(run, camera, trained)
             if reward:
-                pieces = [replace(piece, paid=reward.score([piece]).mean(axis=0)) for piece in pieces]
+                pieces = [replace(piece, learned_rewards=reward.score([piece]).mean(axis=0)) for piece in pieces]
             shown.agent.append(_filmed(caption, pieces[0], camera))
             played += pieces
         if not reward:
             return
         length = min(int(np.max(config["fragment_length"] or 50)), max(map(len, played)))
         clips = [
-            replace(piece.cut(start, start + length), paid=piece.paid[start : start + length])  # type: ignore[index]
+            replace(piece.cut(start, start + length), learned_rewards=piece.learned_rewards[start : start + length])  # type: ignore[index]
             for piece in played
             for start in range(0, len(piece) - length + 1, length)
         ]
-        clips.sort(key=lambda clip: float(np.sum(clip.paid)))  # type: ignore[arg-type]
+        clips.sort(key=lambda clip: float(np.sum(clip.learned_rewards)))  # type: ignore[arg-type]
         for own, chosen in ((shown.best, clips[::-1]), (shown.worst, clips)):
-            own += [_filmed(f"Learned return {np.sum(x.paid):+.2f}", x, camera) for x in chosen[:_SHOWN]]  # type: ignore[arg-type]
+            own += [_filmed(f"Learned return {np.sum(x.learned_rewards):+.2f}", x, camera) for x in chosen[:_SHOWN]]  # type: ignore[arg-type]
 
 
 def _stage(run: StoredRun) -> str:
@@ -140,7 +138,7 @@ def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
 
 
 def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
-    plain = Exhibit(caption, learned=steps.paid, true=steps.privileged.get("true_reward"))
+    plain = Exhibit(caption, learned=steps.learned_rewards, true=steps.privileged.get("true_reward"))
     try:
         return replace(plain, video=_video(camera.frames(steps), clip_rate(len(steps), camera.fps)))
     except UsageError:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prefrl.core import Messages
-from prefrl.data.archive import Archive
-from prefrl.data.replies import Reply, read_replies
+from prefrl.feedback.archive import Archive
+from prefrl.feedback.replies import Reply, read_replies
 from prefrl.teachers.slow.clips import SIDES, Clips, key_of
 
 _LABELLED, _OTHERS = 3, 2

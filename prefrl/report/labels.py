@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from prefrl.data.answers import read_answers, read_names
-from prefrl.data.replies import read_replies, reply_totals
+from prefrl.feedback.answers import read_answers, read_names
+from prefrl.feedback.replies import read_replies, reply_totals
 from prefrl.report.stored import StoredRun
 from prefrl.teachers.slow.opinions import Opinions, describe_agreement
 
@@ -14,14 +14,14 @@ def describe_progress(run: StoredRun) -> str:
         return f"{run.path} is unfinished."
     steps = f"{run.latest.get('steps', 0):,} of {run.config['steps']:,} steps"
     archive = run.archive  # It also has the answers that came after the last round.
-    given = len(archive.ids("teacher")) if archive else run.latest.get("labels", 0)
+    given = len(archive.ids("teacher")) if archive is not None else run.latest.get("labels", 0)
     labels = f" and {given:,} of {run.config['labels']:,} labels" if "network" in run.config["reward"] or given else ""
     return f"Seed {run.config['seed']} is unfinished, at {steps}{labels}: {run.path}."
 
 
 def describe_labels(run: StoredRun) -> str:
     """Counts the labels by origin, and says who gave them and how well they agree."""
-    if not (archive := run.archive):
+    if (archive := run.archive) is None:
         return ""
     with archive.reading() as database:
         select = (

@@ -23,7 +23,7 @@ Setting = Sequence[StoredRun]
 def names(settings: Sequence[Setting]) -> list[str]:
     """Returns a name for each, which no other setting of its task has."""
     facts, firsts = [_facts(own[0]) for own in settings], [own[0] for own in settings]
-    typed = [{_CLASS.sub(r"\1", key) for run in own for key in _typed(run)} for own in settings]
+    typed = [{_CLASS.sub(r"\1", key) for run in own for key in run.origin.typed} for own in settings]
     telling: list[set[str]] = []
     for place, run in enumerate(firsts):
         kin = [x for x, other in enumerate(firsts) if other.is_baseline == run.is_baseline]
@@ -48,17 +48,12 @@ def names(settings: Sequence[Setting]) -> list[str]:
     return labels
 
 
-def _typed(run: StoredRun) -> Sequence[str]:
-    """Returns the groups and keys. A run that does not say is taken to have been given its method and its teacher."""
-    return _IN_ALL_TASKS if run.origin.typed is None else run.origin.typed
-
-
 def _facts(run: StoredRun) -> dict[str, Any]:
     """Returns the option of each group, and then the keys. A class that was named stands in for its option."""
     options = {group: run.origin.choices.get(group) for group in _GROUPS}
     for group in ("agent", "reward", "teacher", "queries"):
         named = [key for key in (f"{group}.network._target_", f"{group}._target_") if run.settings.get(key)]
-        if named and (not options[group] or {*named} & {*_typed(run)}):
+        if named and (not options[group] or {*named} & {*run.origin.typed}):
             options[group] = str(run.settings[named[0]]).rpartition(".")[2].lower()
     return {group: option for group, option in options.items() if option} | run.settings
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from prefrl.config.keys import leaves, within
+from prefrl.config.parts import TrueRewardSettings
 from prefrl.config.secrets import without_secrets
-from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.config.sections import FitSettings, TrainSettings
 from prefrl.errors import UsageError
+from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.runs.directory import CONFIG_FILE, RUN_FORMAT, Origin, read_metrics, read_run, read_summary, task_name
 from prefrl.runs.planning import INCIDENTAL
 
@@ -24,11 +26,15 @@ _NOT_OF_THE_SETTING = (
 @dataclass(frozen=True)
 class StoredRun:
     path: Path
-    config: dict[str, Any]
+    typed: TrainSettings | FitSettings
     origin: Origin
     metrics: list[dict[str, Any]]
     summary: dict[str, Any]
     """The summary, which is empty until the run has finished."""
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self.typed.as_dict()
 
     @property
     def task(self) -> str:
@@ -36,7 +42,7 @@ class StoredRun:
 
     @property
     def is_baseline(self) -> bool:
-        return self.config["reward"]["_target_"] == "prefrl.rewards.true.TrueReward"
+        return isinstance(self.typed.reward, TrueRewardSettings)
 
     @property
     def latest(self) -> dict[str, Any]:
@@ -75,4 +81,4 @@ def _is_ours(config: Path) -> bool:
 
 def _read(path: Path) -> StoredRun:
     settings, origin = read_run(path)
-    return StoredRun(path, settings.as_dict(), origin or Origin(), read_metrics(path), read_summary(path) or {})
+    return StoredRun(path, settings, origin, read_metrics(path), read_summary(path) or {})

@@ -1,43 +1,41 @@
 """More to learn from than was labelled: crops and pseudo-labels (Park et al. 2022, SURF)."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from prefrl.config.sections import MethodSettings
 from prefrl.core import Candidates, Pair
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.sequences import position_ids, segment_sum
 
 
-def crop(pair: Pair, share: float, rng: np.random.Generator) -> Pair:
-    """Returns equally long windows of at least `share` of the steps, each from a place of its own."""
-    if share == 1:
-        return pair
-    steps = len(pair[0])
-    length = int(rng.integers(max(1, math.ceil(share * steps)), steps + 1))
-    first, second = rng.integers(steps - length + 1, size=2).tolist()
-    return pair[0].cut(first, first + length), pair[1].cut(second, second + length)
+@dataclass(frozen=True)
+class Crops:
+    """Trains on `count` windows of each pair (Hu et al. 2024, QPA), which keep at least `share` of its steps.
 
-
-def cropped_returns(
-    rewards: Tensor, lengths: list[int], discount: float, method: MethodSettings, rng: np.random.Generator
-) -> tuple[Tensor, Tensor]:
-    """Returns twice (crops * pairs,): the returns of `method.crops` windows of each pair (Hu et al. 2024, QPA).
-
-    `rewards` has the shape (steps,), and holds the fragments in the order first, second, first, second, ...
+    The two windows of a pair are equally long, and each comes from a place of its own.
     """
-    steps = np.array(lengths[::2])
-    sizes = rng.integers(np.maximum(1, np.ceil(method.crop * steps)), steps + 1, (method.crops, len(steps)))
-    sizes = sizes.repeat(2, axis=1)
-    starts = rng.integers(np.array(lengths) - sizes + 1)
-    inside = position_ids(lengths) - starts.repeat(lengths, axis=1)
-    masks = np.where((inside >= 0) & (inside < sizes.repeat(lengths, axis=1)), discount ** inside.clip(min=0), 0)
-    returns = segment_sum((torch.as_tensor(masks).to(rewards) * rewards).flatten(), lengths * method.crops)
-    return returns[0::2], returns[1::2]
+
+    share: float
+    count: int
+
+    def returns(
+        self, rewards: Tensor, lengths: list[int], discount: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Returns twice (count * pairs,). The windows are masks over one pass of the network over the whole pair.
+
+        `rewards` has the shape (steps,), and holds the fragments in the order first, second, first, second, ...
+        """
+        steps = np.array(lengths[::2])
+        sizes = rng.integers(np.maximum(1, np.ceil(self.share * steps)), steps + 1, (self.count, len(steps)))
+        sizes = sizes.repeat(2, axis=1)
+        starts = rng.integers(np.array(lengths) - sizes + 1)
+        inside = position_ids(lengths) - starts.repeat(lengths, axis=1)
+        masks = np.where((inside >= 0) & (inside < sizes.repeat(lengths, axis=1)), discount ** inside.clip(min=0), 0)
+        returns = segment_sum((torch.as_tensor(masks).to(rewards) * rewards).flatten(), lengths * self.count)
+        return returns[0::2], returns[1::2]
 
 
 @dataclass

@@ -9,17 +9,16 @@ from torch import Tensor, nn
 
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import TrainerSettings
-from prefrl.config.sections import MethodSettings
 from prefrl.core import Comparison, Pair, Trajectory
 from prefrl.errors import UsageError
+from prefrl.feedback.losses import Loss, fragment_returns
 from prefrl.formats.state import Stateful
-from prefrl.losses import Loss
-from prefrl.losses.bradley_terry import fragment_returns
-from prefrl.rewards.augmentation import PseudoLabels, crop, cropped_returns
+from prefrl.rewards.augmentation import PseudoLabels
 from prefrl.rewards.batch import micro_batches, steps_of
+from prefrl.rewards.context import TrainingParts
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.roles import Rated
-from prefrl.rewards.sampling import Bootstrap, Priorities
+from prefrl.rewards.sampling import Priorities
 
 # The normalisation follows the last 20 or so batches, which is enough to be steady when rewards are sparse.
 _MOMENT_DECAY = 0.95
@@ -31,13 +30,12 @@ class Descent(Stateful):
     _STATE = ("_rng", "_dropout", "_optimizer", "_priorities", "_bootstrap")
 
     def __init__(
-        self, ensemble: Ensemble, loss: Loss, settings: TrainerSettings, method: MethodSettings, seed: int
+        self, ensemble: Ensemble, loss: Loss, settings: TrainerSettings, parts: TrainingParts, seed: int
     ) -> None:
-        self._ensemble, self._loss, self._settings, self._method = ensemble, loss, settings, method
-        self.pseudo_labels: PseudoLabels | None = None
+        self._ensemble, self._loss, self._settings = ensemble, loss, settings
+        self._crops, self._pseudo_labels, self._bootstrap = parts.crops, parts.pseudo_labels, parts.bootstrap
         self._rng, self._dropout = np.random.default_rng(seed), GlobalStream(seed, ensemble.device)
         self._priorities = Priorities(settings.priority) if settings.priority else None
-        self._bootstrap = Bootstrap(ensemble.members, seed + 1) if method.bootstrap else None
         own = loss.to(ensemble.device).parameters() if isinstance(loss, nn.Module) else ()
         rates = {x: rate for net in ensemble.networks if isinstance(net, Rated) for x, rate in net.own_rates().items()}
         groups: list[dict[str, Any]] = [
@@ -64,8 +62,8 @@ class Descent(Stateful):
                 batch = self._draw(pool)
                 self._optimizer.zero_grad()
                 total += self.backward(batch)
-                if self.pseudo_labels and self._ensemble.version:
-                    self._backward_guesses(self.pseudo_labels, len(batch))
+                if self._pseudo_labels and self._ensemble.version:
+                    self._backward_guesses(self._pseudo_labels, len(batch))
                 self._optimizer.step()
         self._ensemble.networks.eval()
         if self._bootstrap:
@@ -75,14 +73,14 @@ class Descent(Stateful):
         return total
 
     def imitate(self, trajectories: Sequence[Trajectory]) -> None:
-        """Regresses the networks on the trajectories' `paid`, scaled to lie mostly between -1 and 1."""
-        known: Any = np.concatenate([x.paid for x in trajectories])
+        """Regresses the networks on the trajectories' `learned_rewards`, scaled to lie mostly between -1 and 1."""
+        known: Any = np.concatenate([x.learned_rewards for x in trajectories])
         centre, reach = known.mean(), 3 * known.std() + 1e-8
         self._ensemble.networks.train()
         with self._dropout.active():
             for _ in range(_IMITATION_UPDATES):
                 pieces = [trajectories[i] for i in self._rng.integers(len(trajectories), size=_IMITATION_PIECES)]
-                targets = torch.tensor((np.concatenate([x.paid for x in pieces]) - centre) / reach)
+                targets = torch.tensor((np.concatenate([x.learned_rewards for x in pieces]) - centre) / reach)
                 batch = self._ensemble.batch(pieces)
                 self._optimizer.zero_grad()
                 for network in self._ensemble.networks:
@@ -124,23 +122,22 @@ class Descent(Stateful):
 
         `stored` are the comparisons behind the examples. Pseudo-labels have none.
         """
-        ensemble, method = self._ensemble, self._method
-        share = method.crop if method.crops == 1 else 1  # Several crops are masks over one pass of the whole pair.
-        batch = ensemble.batch([side for pair, _ in examples for side in crop(pair, share, self._rng)])
+        ensemble, crops = self._ensemble, self._crops
+        batch, copies = ensemble.batch([side for pair, _ in examples for side in pair]), crops.count if crops else 1
         p_first = torch.tensor([label for _, label in examples], dtype=torch.float32, device=ensemble.device)
         counts = p_first.new_tensor(self._bootstrap.counts(stored)) if self._bootstrap and stored else None
         total, slopes = torch.zeros((), device=ensemble.device), torch.zeros_like(p_first)
         for member, (network, moments) in enumerate(zip(ensemble.networks, ensemble.moments, strict=True)):
             rewards, terms = batch.run(network)
-            if method.crops == 1:
-                first, second = fragment_returns(terms, batch.lengths, ensemble.discount)
+            if crops:
+                first, second = crops.returns(terms, batch.lengths, ensemble.discount, self._rng)
             else:
-                first, second = cropped_returns(terms, batch.lengths, ensemble.discount, method, self._rng)
-            losses = self._losses(first, second, p_first.repeat(method.crops))
+                first, second = fragment_returns(terms, batch.lengths, ensemble.discount)
+            losses = self._losses(first, second, p_first.repeat(copies))
             if self._priorities:
                 slope = torch.autograd.grad(losses.sum(), first, retain_graph=True)[0]
-                slopes += slope.abs().view(method.crops, -1).mean(dim=0) / ensemble.members
-            losses = losses.view(method.crops, -1).mean(dim=0) if method.crops > 1 else losses
+                slopes += slope.abs().view(copies, -1).mean(dim=0) / ensemble.members
+            losses = losses.view(copies, -1).mean(dim=0)
             loss = per_pair * (losses if counts is None else counts[member] * losses).sum()
             (loss + per_step * rewards.abs().sum() if per_step else loss).backward()
             total += loss.detach()

@@ -15,9 +15,9 @@ from prefrl.compute.hardware import Hardware
 from prefrl.core import Comparison, Comparisons, Pair, Trajectory, to_columns
 from prefrl.envs.frames import require_prepared
 from prefrl.errors import TrainingError, UsageError
+from prefrl.feedback.losses import preference_logits
 from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
-from prefrl.losses.bradley_terry import preference_logits
 from prefrl.rewards.batch import Batch, micro_batches, reads_conversations, reads_sequences, steps_of
 from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
@@ -40,7 +40,7 @@ class Ensemble:
         signature: Signature,
         hardware: Hardware,
         *,
-        recipe: Mapping[str, Any] | None,
+        network_config: Mapping[str, Any] | None,
         context: int,
         discount: float,
         scale: float | None,
@@ -51,7 +51,7 @@ class Ensemble:
         for earlier, later in pairwise(network for network in networks if isinstance(network, Caching)):
             later.fragment_cache = earlier.fragment_cache
         self.signature = signature
-        self.recipe = recipe
+        self.network_config = network_config
         """The config of each network; None if the user handed over a finished module."""
         self.device = hardware.device
         self._reads_whole = reads_conversations(networks[0])
@@ -74,7 +74,7 @@ class Ensemble:
     def save(self, directory: Path) -> None:
         header = {
             "signature": self.signature.to_json(),
-            "network": plain(self.recipe),
+            "network": plain(self.network_config),
             "settings": {name: getattr(self, name) for name in _SAVED},
         }
         save_weights(directory / REWARD_FILE, "reward", FORMAT_VERSION, header, self.state_dict())

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from prefrl.core import Candidates, Comparisons, RewardModel, Trajectory
+from prefrl.core import Comparisons, RewardModel, Trajectory
 from prefrl.formats.state import Checkpointed
 
 
@@ -31,19 +31,13 @@ class Ensembled(Protocol):
 
 
 @runtime_checkable
-class SemiSupervised(Protocol):
-    def draw_from(self, candidates: Candidates) -> None:
-        """Is told, before the first fit, where it can find unlabelled pairs."""
-
-
-@runtime_checkable
 class WarmStarting(Protocol):
     def imitate(self, trajectories: Sequence[Trajectory]) -> None:
-        """Learns, before there are any labels, to predict the rewards in the trajectories' `paid`."""
+        """Learns, before there are any labels, to predict the rewards in the trajectories' `learned_rewards`."""
 
 
 @runtime_checkable
-class BatchLearner(Protocol):
+class FitsAtOnce(Protocol):
     def fit_all(self, dataset: Comparisons) -> None:
         """Learns from a fixed set of comparisons. `prefrl fit` calls this in place of `fit`, where a model has it."""
 
@@ -69,13 +63,6 @@ class Caching(Protocol):
 class Rated(Protocol):
     def own_rates(self) -> Mapping[Any, float]:
         """Returns the weights of this network that learn at a rate of their own, with that rate."""
-
-
-@runtime_checkable
-class Baseline(Protocol):
-    """A stand-in for a reward model, with which the length of an episode leaks nothing."""
-
-    reads_true_reward: bool
 
 
 def scorer_of(reward: RewardModel) -> RewardModel:

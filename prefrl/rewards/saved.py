@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from prefrl.compute.hardware import CPU, Hardware
+from prefrl.config.parts import FrozenSettings
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.formats.storage import load_weights
@@ -46,7 +47,7 @@ def load_ensemble(location: str | Path, network: nn.Module | None = None, hardwa
             else copy.deepcopy(network)
             for _ in state["moments"]
         ]
-    ensemble = Ensemble(networks, signature, hardware, recipe=header["network"], **settings)
+    ensemble = Ensemble(networks, signature, hardware, network_config=header["network"], **settings)
     try:
         ensemble.load_state_dict(state)
     except RuntimeError as error:
@@ -54,11 +55,11 @@ def load_ensemble(location: str | Path, network: nn.Module | None = None, hardwa
     return ensemble
 
 
-def frozen(path: str | Path | None, signature: Signature, hardware: Hardware, centre: bool) -> Ensemble:
+def frozen(settings: FrozenSettings, signature: Signature, hardware: Hardware, centre: bool) -> Ensemble:
     """Loads a saved model for a task with this signature, as `reward=frozen` does."""
-    if path is None:
+    if (path := settings.path) is None:
         raise UsageError("reward=frozen needs a model, as in reward.path=RUN_DIR.")
-    ensemble = load_ensemble(str(path), hardware=hardware)
+    ensemble = load_ensemble(path, hardware=hardware)
     signature.require(ensemble.signature, f"The reward model in {path}")
     ensemble.centre = centre
     return ensemble

@@ -12,25 +12,23 @@ import torch
 from prefrl.compute.encoders import observe
 from prefrl.compute.randomness import GlobalStream, derive_seed
 from prefrl.config.parts import MlpSettings, NetworkSettings, TrainerSettings
-from prefrl.core import Candidates, Comparison, Comparisons, Pair, Trajectory
+from prefrl.core import Comparison, Comparisons, Pair, Trajectory
 from prefrl.errors import UsageError
+from prefrl.feedback.losses import Loss, TeacherModel
+from prefrl.formats.signature import has_image
 from prefrl.formats.state import Checkpointed, Stateful
 from prefrl.formats.storage import check_finite
-from prefrl.losses import Loss
-from prefrl.losses.rao_kupper import TeacherModel
-from prefrl.rewards.augmentation import PseudoLabels
 from prefrl.rewards.basis.inference import Sites
 from prefrl.rewards.basis.model import BasisFit, Blend, suits
 from prefrl.rewards.batch import micro_batches, steps_of
 from prefrl.rewards.context import RewardContext
 from prefrl.rewards.descent import Descent
 from prefrl.rewards.ensemble import Ensemble
-from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.networks import StepFeatures
 from prefrl.rewards.roles import Caching
 from prefrl.rewards.saved import make_network
 from prefrl.rewards.teacher_error import REMEMBERED, TeacherEstimate
-from prefrl.targets import build_callable, path_of
+from prefrl.targets import build_callable, parameters, path_of, target_of
 
 _PARTS = 10
 """A fixed set of comparisons is learned in this many parts."""
@@ -53,18 +51,14 @@ class Trainer(Stateful):
         settings, run = self.settings, self.run
         with GlobalStream(run.seed, run.hardware.device).active():
             self.ensemble = self._build_ensemble()
-            told = settings.teacher_error or 0.0
-            self.criterion: Loss = build_callable(settings.loss, "reward.loss", 3, teacher_error=told)
-        if not callable(self.criterion):
-            raise UsageError(
-                f"reward.loss must be callable as loss(first, second, p_first), unlike {self.criterion!r}."
-            )
+            self.criterion = self._build_loss()
+        self._told_error = settings.teacher_error if isinstance(self.criterion, TeacherModel) else None
         self.context, self.members = self.ensemble.context, self.ensemble.members
         self.loss: float | None = None
         """The networks' mean loss in the last fit."""
-        self.noise_filter = NoiseFilter() if run.method.filter else None
+        self.noise_filter = run.parts.noise_filter
         self.teacher = TeacherEstimate()
-        self.descent = Descent(self.ensemble, self.criterion, settings, run.method, derive_seed(run.seed, "batches"))
+        self.descent = Descent(self.ensemble, self.criterion, settings, run.parts, derive_seed(run.seed, "batches"))
         blended = isinstance(self.ensemble.networks[0], Blend)
         self._basis = BasisFit(self.ensemble, derive_seed(run.seed, "basis")) if blended else None
         self._learned_loss = self.criterion if isinstance(self.criterion, Checkpointed) else None
@@ -72,25 +66,45 @@ class Trainer(Stateful):
         first = self.ensemble.networks[0]
         self._cache = first.fragment_cache if isinstance(first, Caching) else None
 
+    def _build_loss(self) -> Loss:
+        settings = self.settings
+        takes_error = "teacher_error" in parameters(target_of(settings.loss, "reward.loss"))
+        offered = {"teacher_error": settings.teacher_error or 0.0} if takes_error else {}
+        loss = build_callable(settings.loss, "reward.loss", 3, **offered)
+        if not callable(loss):
+            raise UsageError(f"reward.loss must be callable as loss(first, second, p_first), unlike {loss!r}.")
+        return loss
+
     def _build_ensemble(self) -> Ensemble:
         settings, run = self.settings, self.run
-        recipe = settings.network.as_dict()
-        if settings.standardise and isinstance(settings.network, NetworkSettings):
-            recipe["encoder"] = {**recipe["encoder"], "standardise": True}
-        if settings.basis and isinstance(settings.network, MlpSettings) and suits(run.signature):
-            recipe["_target_"] = path_of(Blend) if recipe["_target_"].endswith("Mlp") else recipe["_target_"]
-        copies = range(settings.members)
+        config = None if run.module else self._network_config()
+        networks = [
+            run.module or make_network(config or {}, run.signature, run.context) for _ in range(settings.members)
+        ]
         return Ensemble(
-            [run.module] if run.module else [make_network(recipe, run.signature, run.context) for _ in copies],
+            networks,
             run.signature,
             run.hardware,
-            recipe=None if run.module else recipe,
+            network_config=config,
             context=run.context,
             centre=run.centre,
             discount=settings.discount,
             scale=settings.scale,
             micro_batch_steps=settings.micro_batch_steps,
         )
+
+    def _network_config(self) -> dict[str, Any]:
+        """Returns the class and the arguments of a network, which are saved with its weights."""
+        settings, network, signature = self.settings, self.settings.network, self.run.signature
+        if not isinstance(network, NetworkSettings):
+            return {"_target_": network.target_, **network.keywords()}
+        blended = isinstance(network, MlpSettings) and suits(signature) and settings.basis
+        pixels = network.encoder.keywords() if has_image(signature.observation_space) else {}
+        return {
+            "_target_": path_of(Blend) if blended else network.target_,
+            **network.keywords(without=("encoder",)),
+            "encoder": {**pixels, "standardise": settings.standardise},
+        }
 
     @property
     def version(self) -> int:
@@ -110,10 +124,6 @@ class Trainer(Stateful):
 
     def figures(self) -> dict[str, float | None]:
         return {"reward_loss": self.loss, "teacher_error_estimate": self.teacher.flip_rate if self.version else None}
-
-    def draw_from(self, candidates: Candidates) -> None:
-        if ratio := self.run.method.pseudo_labels:
-            self.descent.pseudo_labels = PseudoLabels(candidates, ratio, self.run.method.confidence)
 
     def imitate(self, trajectories: Sequence[Trajectory]) -> None:
         self._standardise_by(trajectories)
@@ -164,8 +174,7 @@ class Trainer(Stateful):
         updates = max(1, math.ceil(self.settings.updates_per_label * labels))
         if self._cache:
             self._cache.make_room(2 * len(pool))
-        refilters = self.noise_filter and self.run.method.filter_each_epoch
-        stint = math.ceil(len(pool) / self.settings.batch_pairs) if refilters else updates
+        stint = math.ceil(len(pool) / self.settings.batch_pairs) if self.noise_filter else updates  # An epoch.
         total = torch.zeros((), device=self.ensemble.device)
         for done in range(0, updates, stint):
             trusted = self.noise_filter(pool, self.ensemble) if self.noise_filter else pool
@@ -188,7 +197,7 @@ class Trainer(Stateful):
 
     def _inform_loss(self) -> None:
         if isinstance(self.criterion, TeacherModel):
-            told = self.settings.teacher_error
+            told = self._told_error
             self.criterion.assume(self.teacher.flip_rate if told is None else told / 2, self.teacher.tie_share)
 
     def _standardisers(self) -> list[StepFeatures]:

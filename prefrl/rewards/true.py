@@ -1,9 +1,11 @@
 """The baselines that take the place of a learned reward: the environment's own, and a constant."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from prefrl.config.parts import FixedRewardSettings, TrueRewardSettings
 from prefrl.core import Comparisons, Pair, Trajectory
 from prefrl.sequences import join
 
@@ -12,10 +14,9 @@ class TrueReward:
     version = 1
     context = 1
     members = 1
-    reads_true_reward = True
 
-    def __init__(self, clip: float | None, gain: float = 1.0, centre: float = 0.0) -> None:
-        self._clip, self._gain, self._centre = np.inf if clip is None else clip, gain, centre
+    def __init__(self, settings: TrueRewardSettings) -> None:
+        self._clip, self._gain, self._centre = settings.clip or np.inf, settings.gain, settings.centre
 
     def fit(self, dataset: Comparisons) -> None:
         pass
@@ -29,7 +30,9 @@ class TrueReward:
         return (np.sign([gaps]) + 1) / 2
 
 
+@dataclass
 class ConstantReward:
+    settings: FixedRewardSettings
     version = 1
     context = 1
     members = 1

@@ -1,5 +1,6 @@
 """Code of the user's own that sees each round of a run, adds metrics, and may stop the run."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import numpy as np
 
 from prefrl.core import Comparison, Comparisons, RewardModel, Trajectory
 from prefrl.errors import UsageError
-from prefrl.targets import plain
+from prefrl.targets import build_callable, plain
 
 
 @dataclass(kw_only=True, repr=False)
@@ -21,7 +22,7 @@ class RunView:
     metrics: Mapping[str, Any]
     """The metrics of this round, with those that earlier callbacks have added."""
     played: Sequence[Trajectory]
-    """The steps of this round. `paid` has their learned rewards, and `privileged` the true ones."""
+    """The steps of this round. `learned_rewards` has their learned rewards, and `privileged` the true ones."""
     answers: Sequence[Comparison]
     agent: Any
     """The model that `prefrl.train` returns as the agent."""
@@ -38,6 +39,20 @@ class RunView:
 class Callback(Protocol):
     def __call__(self, run: RunView) -> Mapping[str, float | None] | None:
         """Is called after each round, and returns the metrics to add, if any."""
+
+
+def build_callbacks(specs: Sequence[Any]) -> list[Callback]:
+    """Each may be given as itself, as an import path, or as a mapping with a `_target_`."""
+    callbacks = []
+    for own in specs:
+        spec = {"_target_": own} if isinstance(own, str) else own
+        callback = build_callable(spec, "callbacks", 1) if isinstance(spec, Mapping) else own
+        if inspect.isclass(callback) or not callable(callback):
+            raise UsageError(
+                f"A callback must be a function or a callable instance that takes the run, not {plain(own)}."
+            )
+        callbacks.append(callback)
+    return callbacks
 
 
 def added_metrics(callback: Callback, run: RunView) -> dict[str, float | None]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from prefrl.config.sections import FitSettings
 from prefrl.core import Comparison, from_columns
-from prefrl.data.sources import checked
 from prefrl.envs.formulas import FORMULAS
 from prefrl.errors import UsageError
+from prefrl.feedback.sources import checked
 from prefrl.rewards.diagnostics import RewardFunction, accuracy, calibration_error, epic_distance, reliability
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.directory import read_settings
@@ -23,7 +23,7 @@ _TRANSITIONS = 1_024
 def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: float) -> dict[str, Any]:
     model, settings = load_ensemble(run_dir), read_settings(run_dir)
     own = settings.data if isinstance(settings, FitSettings) and not settings.episodes else None
-    source = open_labels(data or own or run_dir, (model.recipe or {}).get("model"), settings)
+    source = open_labels(data or own or run_dir, (model.network_config or {}).get("model"), settings)
     model.signature.require(source.signature, source.path)
     answered = [c for c in checked(source) if c.p_first is not None]
     if not answered:

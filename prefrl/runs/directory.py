@@ -8,14 +8,16 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from prefrl.config.sections import COMMANDS, FitSettings, RunSettings, TrainSettings, validated
+from prefrl.config.keys import without
+from prefrl.config.sections import FitSettings, RunSettings, TrainSettings, settings_of
 from prefrl.errors import UsageError
+from prefrl.formats.migration import run_from_1
 from prefrl.formats.storage import check_format, remove_partial_files, require_locks, write_text
 from prefrl.runs.lock import foreign_lock_files, locked
 from prefrl.targets import plain
@@ -23,7 +25,8 @@ from prefrl.targets import plain
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
-RUN_FORMAT = {"format": "prefrl-run", "version": 1}
+_VERSION = 2
+RUN_FORMAT = {"format": "prefrl-run", "version": _VERSION}
 """This heads the config and the summary, and covers the metrics beside them."""
 _WRITTEN = (
     *(METRICS_FILE, SUMMARY_FILE, "labels.sqlite", "agent.safetensors", "reward.safetensors", "page.json"),
@@ -36,17 +39,17 @@ _WRITTEN = (
 class Origin:
     """How a run was started. It is stored in the config, under the key `origin`."""
 
-    choices: dict[str, str] = field(default_factory=dict)
+    choices: dict[str, str]
     """The option of each group."""
-    inputs: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, str]
     """By key, the SHA-256 of each file that the run reads."""
-    objects: list[str] = field(default_factory=list)
+    objects: list[str]
     """The keys whose values were Python objects that their import path cannot rebuild."""
-    working_dir: str | None = None
+    working_dir: str | None
     """The folder from which the run was started, relative to the run's own."""
-    id: str = ""
+    id: str
     """Random, to tell this run from another that has the same path on another host."""
-    typed: list[str] | None = None
+    typed: list[str]
     """The groups and keys that the user gave, by which a report names the run."""
 
 
@@ -117,7 +120,7 @@ def read_summary(run_dir: Path) -> dict[str, Any] | None:
         summary = json.loads(path.read_text())
     except (FileNotFoundError, json.JSONDecodeError):
         return None
-    check_format(path, summary, "run", 1)
+    check_format(path, summary, "run", _VERSION)
     return summary
 
 
@@ -130,11 +133,8 @@ def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
     return rounds
 
 
-def read_run(run_dir: Path) -> tuple[TrainSettings | FitSettings, Origin | None]:
-    """Returns the settings of a stored run and its origin, which the first release did not record.
-
-    A key that was added since has the value that keeps the run's behaviour, and a moved class has its present path.
-    """
+def read_run(run_dir: Path) -> tuple[TrainSettings | FitSettings, Origin]:
+    """Returns the settings of a stored run, and how it was started."""
     path = run_dir / CONFIG_FILE
     if not path.is_file():
         raise UsageError(f"{run_dir} is not a run directory: it has no {CONFIG_FILE}.")
@@ -142,26 +142,16 @@ def read_run(run_dir: Path) -> tuple[TrainSettings | FitSettings, Origin | None]
         content = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is damaged: {error}") from error
-    check_format(path, content, "run", 1)
-    values = {key: value for key, value in content.items() if key not in (*RUN_FORMAT, "origin")}
+    check_format(path, content, "run", _VERSION)
     try:
-        return settings_of(values), Origin(**content["origin"]) if "origin" in content else None
-    except (UsageError, TypeError) as error:
+        content = run_from_1(content) if content["version"] == 1 else content
+        return settings_of(without(content, [*RUN_FORMAT, "origin"])), Origin(**content["origin"])
+    except (UsageError, TypeError, KeyError, AttributeError) as error:
         raise UsageError(f"{path} is damaged, or comes from a newer prefrl: {error}") from None
 
 
 def read_settings(run_dir: Path) -> TrainSettings | FitSettings:
     return read_run(run_dir)[0]
-
-
-def settings_of(values: Mapping[str, Any], command: str | None = None) -> TrainSettings | FitSettings:
-    """Returns the typed settings of `command`, which by default is told from the keys."""
-    command = command or ("train" if "data" not in values else "offline" if "agent" in values else "fit")
-    if command == "fit":
-        # The presets that fit takes for their reward networks also set the budgets of train.
-        budgets = TrainSettings.model_fields.keys() - FitSettings.model_fields.keys()
-        return validated(FitSettings, {key: value for key, value in values.items() if key not in budgets})
-    return validated(COMMANDS[command], values)
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:

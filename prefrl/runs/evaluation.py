@@ -22,27 +22,34 @@ from prefrl.video import write_video
 _MAX_ENVS = 25
 
 
-def evaluate(policy: Policy, task: Task, seed: int, settings: EvalSettings) -> dict[str, Any]:
-    """Returns the summary's `true_returns`, and its `success_rate` if the task has one.
+class Evaluator:
+    """Plays a policy on fresh environments. An episode that lasts `max_steps` counts with what it has by then."""
 
-    An episode that lasts `max_steps` counts with what it has by then.
-    """
-    returns: list[float] = []
-    successes: list[bool] = []
-    if settings.episodes and (task.has_reward or task.success):
-        num_envs = min(settings.episodes, _MAX_ENVS)
+    def __init__(self, policy: Policy, task: Task, seed: int, settings: EvalSettings) -> None:
+        self._policy, self._task, self._seed = policy, task, seed
+        self._episodes = episodes = settings.episodes if task.has_reward or task.success else 0
+        self._deterministic, self._max_steps = (settings.deterministic, settings.max_steps) if episodes else (True, 1)
+        self.every = settings.every if episodes else None
+
+    def __call__(self) -> dict[str, Any]:
+        """Returns the summary's `true_returns`, and its `success_rate` if the task has one."""
+        task, results = self._task, list(self._results()) if self._episodes else []
+        rate = float(np.mean([success for _, success in results])) if results else None
+        returns = [own for own, _ in results] if task.has_reward else []
+        return {"true_returns": returns, **({"success_rate": rate} if task.success else {})}
+
+    def _results(self) -> Iterator[tuple[float, bool]]:
+        """Yields the return of each episode, and whether it succeeded."""
+        num_envs = min(self._episodes, _MAX_ENVS)
         # Each environment has its share, because taking the first to finish would favour short episodes.
-        left = [len(share) for share in np.array_split(np.arange(settings.episodes), num_envs)]
-        env = Watch(task.make(num_envs, "evaluate"), max_steps=settings.max_steps, success=task.success)
-        with closing(env), closing(play(policy, env, seed, settings.deterministic)) as steps:
+        left = [len(share) for share in np.array_split(np.arange(self._episodes), num_envs)]
+        env = Watch(self._task.make(num_envs, "evaluate"), max_steps=self._max_steps, success=self._task.success)
+        with closing(env), closing(play(self._policy, env, self._seed, self._deterministic)) as steps:
             while any(left):
                 next(steps)
                 for index in [index for index in env.finished if left[index]]:
                     left[index] -= 1
-                    returns.append(env.finished[index])
-                    successes.append(index in env.succeeded)
-    rate = {"success_rate": float(np.mean(successes)) if successes else None} if task.success else {}
-    return {"true_returns": returns if task.has_reward else [], **rate}
+                    yield env.finished[index], index in env.succeeded
 
 
 def film(policy: Policy, task: Task, seed: int, settings: EvalSettings, path: Path) -> None:

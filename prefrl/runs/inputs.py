@@ -8,10 +8,10 @@ from pathlib import Path
 
 from prefrl.config.keys import INPUT_KEYS, leaves
 from prefrl.config.sections import RunSettings
-from prefrl.data.archive import ARCHIVE_FILE
-from prefrl.data.minari_folders import minari_data
-from prefrl.data.shards import shards_in
+from prefrl.episodes.minari_folders import minari_data
 from prefrl.errors import UsageError
+from prefrl.feedback.archive import ARCHIVE_FILE
+from prefrl.formats.shards import shards_in
 from prefrl.runs.directory import CONFIG_FILE, read_summary
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from prefrl.core import Comparison, RewardModel, Trajectory
-from prefrl.data.dataset import Dataset
+from prefrl.feedback.dataset import Dataset
 from prefrl.formats.state import Stateful
 from prefrl.loop import Round
 from prefrl.rewards.diagnostics import accuracy, calibration_error
@@ -49,7 +49,7 @@ class Meter(Stateful):
         now = time.monotonic()
         (steps, then), self._previous = self._previous, (latest.steps, now)
         predicted, labels = np.reshape(self._guesses, (-1, 2)).T
-        paid = [x.paid for x in latest.played if x.paid is not None]
+        learned = [x.learned_rewards for x in latest.played if x.learned_rewards is not None]
         rss = psutil.Process().memory_info().rss
         self.peak_rss = max(self.peak_rss, rss)
         figures = {
@@ -59,7 +59,7 @@ class Meter(Stateful):
             "wall_s": now - self.started,
             "steps_per_s": (latest.steps - steps) / max(now - then, 1e-9),
             "true_return": _mean(self._returns or ()),
-            "learned_reward": float(np.concatenate(paid).mean()) if paid else None,
+            "learned_reward": float(np.concatenate(learned).mean()) if learned else None,
             "reward_accuracy": accuracy(predicted, labels),
             "reward_calibration_error": calibration_error(predicted, labels),
             "reward_correlation": correlation(latest.played),
@@ -100,11 +100,15 @@ class Meter(Stateful):
 
 def correlation(played: Sequence[Trajectory]) -> float | None:
     """Returns Pearson's correlation, step by step, between the learned and the true reward."""
-    known = [(x.paid, x.privileged["true_reward"]) for x in played if x.paid is not None and x.privileged]
+    known = [
+        (x.learned_rewards, x.privileged["true_reward"])
+        for x in played
+        if x.learned_rewards is not None and x.privileged
+    ]
     if not known:
         return None
-    paid, true = (np.concatenate(column) for column in zip(*known, strict=True))
-    return float(np.corrcoef(paid, true)[0, 1]) if np.ptp(paid) and np.ptp(true) else None
+    learned, true = (np.concatenate(column) for column in zip(*known, strict=True))
+    return float(np.corrcoef(learned, true)[0, 1]) if np.ptp(learned) and np.ptp(true) else None
 
 
 def _mean(values: Collection[float]) -> float | None:

@@ -16,18 +16,16 @@ from prefrl.config.keys import assign, differing, leaves, within, without
 from prefrl.config.parts import WorkerSettings
 from prefrl.config.request import Request
 from prefrl.config.secrets import refuse_secrets, without_secrets
-from prefrl.config.sections import RunSettings, command_of
-from prefrl.data.archive import ARCHIVE_FILE, Archive
-from prefrl.data.replies import read_replies
+from prefrl.config.sections import RunSettings, command_of, settings_of
 from prefrl.errors import UsageError
-from prefrl.formats.first_release import contradicted_choice, given_objects
+from prefrl.feedback.archive import ARCHIVE_FILE, Archive
+from prefrl.feedback.replies import read_replies
 from prefrl.runs.directory import (
     CONFIG_FILE,
     Origin,
     choose_directory,
     read_run,
     read_summary,
-    settings_of,
     task_name,
 )
 from prefrl.runs.inputs import check_inputs, fingerprints
@@ -46,8 +44,8 @@ INCIDENTAL = (
 INSTRUCTIONS = ("env.instructions", "teacher.instructions")
 _MEASURING = ("eval", "wandb", "callbacks", "env.success", "rollouts.timeout", "teacher.both_ways")
 _BUDGETS = ("steps", "labels")
-_REPLACED = {"agent": ("agent",), "teacher": ("teacher",), "reward": ("reward.network", "reward.members")}
-"""By role, the settings that an object from Python stands in for."""
+_ROLES = {"agent", "teacher", "reward"}
+"""Those that an object from Python may take."""
 _BESIDE_A_FUNCTION = {f"teacher.{name}" for name in WorkerSettings.model_fields if name != "target_"}
 
 
@@ -57,8 +55,8 @@ class Plan(Generic[Settings]):
     directory: Path
     origin: Origin
     request: Request
-    age: str = "new"
-    """One of `new`, `stored`, and `first release` for a stored run that has no origin."""
+    given: Mapping[str, str]
+    """The keys that the user sets now and that the run did not have so, each with the words by which they know it."""
     summary: dict[str, Any] | None = None
     """The summary of a run that has finished and stays so."""
 
@@ -71,10 +69,22 @@ def plan(request: Request) -> Plan[Any]:
     if (directory / CONFIG_FILE).exists():
         return _resumed(request, fresh, directory)
     started_in = os.path.relpath(Path.cwd(), directory.resolve())
-    origin = Origin(dict(request.choices), fingerprints(fresh), _unrebuildable(request), started_in, uuid.uuid4().hex)
-    objects = [f"{role}._target_" for role in request.objects.keys() & _REPLACED.keys()]
+    objects = [f"{role}._target_" for role in request.objects.keys() & _ROLES]
     typed = sorted({*request.typed_groups, *filter(request.typed, leaves(request.values)), *objects})
-    return Plan(fresh, directory, replace(origin, typed=typed), request)
+    inputs, unique = fingerprints(fresh), uuid.uuid4().hex
+    origin = Origin(dict(request.choices), inputs, _unrebuildable(request), started_in, unique, typed)
+    return Plan(fresh, directory, origin, request, _given(request))
+
+
+def _given(request: Request) -> dict[str, str]:
+    values = leaves(request.values)
+    keys = {key: key for key in values if request.typed(key)}
+    if values.get("teacher.instructions", ...) == values.get("env.instructions"):  # The teacher's own follow them.
+        keys.pop("env.instructions", None)
+    groups = {
+        group: f"{group}={request.choices.get(group)}" for group in request.typed_groups if group in request.values
+    }
+    return keys | groups | {role: f"{role}=" for role in request.objects.keys() & {"teacher"}}
 
 
 def _new_values(request: Request) -> dict[str, Any]:
@@ -90,7 +100,7 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
         _refuse(directory, f"it comes from prefrl {command_of(saved)}")
     today, before = leaves(fresh.as_dict()), leaves(plain(saved))
     untyped = [key for key in differing(before, plain(today)) if not request.typed(key) and key in before]
-    _require_same_choices(request, directory, origin, before, plain(today))
+    _require_same_choices(request, directory, origin, differing(before, plain(today)))
 
     values = without(saved.as_dict(), [key for key in request.typed_keys if key not in today])
     for key in filter(request.typed, today):
@@ -116,16 +126,9 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     summary = read_summary(directory)
     if summary and _reopens(directory, before, after, changed):
         summary = None
-    resumed = Plan(
-        settings,
-        directory,
-        origin or Origin(objects=given_objects(before)),
-        request,
-        "stored" if origin else "first release",
-        summary,
-    )
-    inputs = check_inputs(settings, directory, resumed.origin.inputs)
-    return replace(resumed, origin=replace(resumed.origin, inputs=inputs))
+    origin = replace(origin, inputs=check_inputs(settings, directory, origin.inputs))
+    given = {key: words for key, words in _given(request).items() if key in changed}
+    return Plan(settings, directory, origin, request, given, summary)
 
 
 def _has_answers(directory: Path) -> bool:
@@ -150,37 +153,27 @@ def _reopens(directory: Path, before: Mapping[str, Any], after: Mapping[str, Any
     return bool(larger)
 
 
-def _require_same_choices(
-    request: Request, directory: Path, origin: Origin | None, before: Mapping[str, Any], today: Mapping[str, Any]
-) -> None:
-    """Refuses a group's option that the user types now, unless the run has it."""
-    if all(within(key, (*INCIDENTAL, *INSTRUCTIONS, *_MEASURING, *_BUDGETS)) for key in differing(before, today)):
-        return
+def _require_same_choices(request: Request, directory: Path, origin: Origin, differences: list[str]) -> None:
+    """Refuses a group's option that the user types now, unless the run has it, or has the very same settings."""
+    differences = [key for key in differences if not within(key, (*INCIDENTAL, *INSTRUCTIONS, *_MEASURING, *_BUDGETS))]
     for group in sorted(request.typed_groups):
-        option = request.choices.get(group)
-        if origin and origin.choices:
-            if origin.choices.get(group) != option:
-                _refuse(directory, f"it has {group}={origin.choices.get(group)}, not {group}={option}")
-        elif (key := contradicted_choice(group, before, today)) and not request.typed(key):
-            _refuse(directory, f"it has {key}={before.get(key)}, unlike {group}={option}")
+        had, option = origin.choices.get(group), request.choices.get(group)
+        if had != option and any(within(key, [group]) or group not in request.values for key in differences):
+            _refuse(directory, f"it has {group}={had}, not {group}={option}")
 
 
 def _with_objects(values: dict[str, Any], request: Request) -> dict[str, Any]:
     """Names the caller's objects in the settings, in place of the defaults that they replace."""
-    named = {role: {"_target_": plain(part)} for role, part in request.objects.items() if role in _REPLACED}
+    named = {role: {"_target_": plain(part)} for role, part in request.objects.items() if role in _ROLES}
     if "teacher" in named:
         named["teacher"] |= {k: x for k, x in values["teacher"].items() if f"teacher.{k}" in _BESIDE_A_FUNCTION}
     if "reward" in named:
+        if request.typed("reward.members") and values["reward"]["members"] != 1:
+            raise UsageError(
+                "A module from Python is one member. For several, name its class in reward.network._target_."
+            )
         named["reward"] = {**values["reward"], "network": named["reward"], "members": 1}
     return {**values, **named}
-
-
-def replaced_keys(request: Request) -> dict[str, str]:
-    """Returns the typed keys that a Python object stands in for, each with that object's role."""
-    roles = request.objects.keys() & _REPLACED.keys()
-    return {
-        key: role for role in roles for key in request.typed_keys - _BESIDE_A_FUNCTION if within(key, _REPLACED[role])
-    }
 
 
 def _unrebuildable(request: Request) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any
 from prefrl.config.parts import WorkerSettings
 from prefrl.core import Comparison, Fragment, Query, Teacher
 from prefrl.errors import UsageError
-from prefrl.teachers.roles import Lesson
+from prefrl.teachers.roles import TeacherContext
 from prefrl.teachers.slow.query_queue import Ticket
 from prefrl.teachers.slow.workers import Workers
 
@@ -54,12 +54,12 @@ class SlowFunction:
     def prepare(self, directory: Path, stack: ExitStack) -> None:
         """Does nothing, since a function shows its faults only when it is called."""
 
-    def start(self, lesson: Lesson, stack: ExitStack) -> Teacher:
+    def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
         # All coroutines run on one event loop, so that they can share a client.
         self._events = asyncio.new_event_loop()
         threading.Thread(target=self._run_events, daemon=True).start()
         stack.callback(self._events.call_soon_threadsafe, self._events.stop)
-        self._workers = Workers(self._judge, self.name, self.settings, lesson, stack)
+        self._workers = Workers(self._judge, self.name, self.settings, context, stack)
         return self._workers.relay
 
     def dismiss(self) -> bool:

@@ -8,8 +8,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from prefrl.config.parts import SlowSettings
 from prefrl.core import Query, Teacher
-from prefrl.data.archive import Archive
 from prefrl.envs.camera import Renderer
+from prefrl.feedback.archive import Archive
 
 
 @runtime_checkable
@@ -42,7 +42,7 @@ class Training(Protocol):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TeacherContext:
     """What a slow teacher gets from its run."""
 
     archive: Archive
@@ -65,7 +65,7 @@ class SlowTeacher(Protocol):
     def prepare(self, directory: Path, stack: ExitStack) -> None:
         """Refuses whatever can be known to fail, before the run has written anything."""
 
-    def start(self, lesson: Lesson, stack: ExitStack) -> Teacher:
+    def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
         """Begins to take queries, and returns the teacher for the loop."""
 
     def dismiss(self) -> bool:

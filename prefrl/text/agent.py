@@ -109,11 +109,11 @@ class Rloo(Stateful):
         played: list[Trajectory] = []
         while (so_far := sum(map(len, played))) < steps:
             episodes, pieces = self._rollout()
-            paid = np.split(reward.score(pieces).mean(axis=0), np.cumsum([len(x) for x in pieces])[:-1])
+            learned = np.split(reward.score(pieces).mean(axis=0), np.cumsum([len(x) for x in pieces])[:-1])
             samples = [episode.sample for episode in episodes]
             forks, target = self.settings.forks, self.settings.kl_target
             kls = divergences(samples, self.reference).reshape(-1, forks)
-            rewards = np.array([own.sum() for own in paid]).reshape(-1, forks)
+            rewards = np.array([own.sum() for own in learned]).reshape(-1, forks)
             excess = excess_penalty(rewards, kls, target) if target else 0.0
             self.penalty = self.settings.kl_penalty + excess
             self._optimizer.param_groups[0]["lr"] = self.settings.learning_rate * (
@@ -121,7 +121,7 @@ class Rloo(Stateful):
             )
             self._update(samples, leave_one_out(rewards - self.settings.kl_penalty * kls).ravel(), excess)
             self._kls.extend(kls.ravel().tolist())
-            played += [replace(piece, paid=own) for piece, own in zip(pieces, paid, strict=True)]
+            played += [replace(piece, learned_rewards=own) for piece, own in zip(pieces, learned, strict=True)]
         return played
 
     def figures(self) -> dict[str, Any]:

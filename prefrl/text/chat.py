@@ -14,10 +14,10 @@ import numpy as np
 from gymnasium import spaces
 
 from prefrl.core import Messages, Trajectory
-from prefrl.data.messages import as_chat
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.sequences import Merged, Turn
+from prefrl.text.messages import as_chat
 
 OWN_ROLES = ("assistant", "completion")
 """`prompt` and `completion` are the roles of plain text, which is continued as it is."""

@@ -21,12 +21,12 @@ _MICRO_BATCH_STEPS = 4_096
 def import_reward(name: str, run: RewardContext) -> Ensemble:
     """Returns a sequence classifier as a frozen reward model, which gives its scores unchanged."""
     require_head(name)
-    recipe = {"_target_": path_of(ConversationReward), "model": name, "frozen": True}
+    network_config = {"_target_": path_of(ConversationReward), "model": name, "frozen": True}
     ensemble = Ensemble(
-        [make_network(recipe, run.signature, run.context)],
+        [make_network(network_config, run.signature, run.context)],
         run.signature,
         run.hardware,
-        recipe=recipe,
+        network_config=network_config,
         context=run.context,
         discount=1.0,
         scale=None,

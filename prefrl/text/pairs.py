@@ -9,12 +9,12 @@ from pathlib import Path
 
 from prefrl.config.sections import ColumnSettings
 from prefrl.core import Comparison, Fragment, Query, RewardModel
-from prefrl.data.conversations import warn_of_unread
-from prefrl.data.preferences import Preference, RowReader
-from prefrl.data.shards import read_shards
 from prefrl.errors import UsageError
+from prefrl.formats.shards import read_shards
 from prefrl.sequences import merge
 from prefrl.text.chat import Chat, trajectory_of
+from prefrl.text.files import warn_of_unread
+from prefrl.text.preferences import Preference, RowReader
 from prefrl.text.scorer import ConversationReward
 
 logger = logging.getLogger(__name__)

@@ -42,10 +42,10 @@ class ConversationReward(Narrowing):
     ) -> None:
         super().__init__()
         model, options = require_text(observation_space, model), dict(kwargs or {})
-        self._lora = RewardLoraSettings.model_validate(lora or {})
-        self._learns = bool(self._lora.rank) or not frozen
+        self._lora = RewardLoraSettings.model_validate(lora) if lora and lora["rank"] else None
+        self._learns = bool(self._lora) or not frozen
         self._recomputes = gradient_checkpointing and self._learns
-        if self._lora.rank:
+        if self._lora:
             self.reader = Classifier(model, options, context)
             adapt(self.reader.module, self._lora, "reward.network.lora")
         elif self._learns:  # bfloat16 weights would round most steps away.
@@ -84,7 +84,7 @@ class ConversationReward(Narrowing):
         return self.reader.chat.tokenizer.decode(self.reader.tokens(conversation))
 
     def own_rates(self) -> dict[nn.Parameter, float]:
-        return dict.fromkeys(self.backbone.values(), self._lora.learning_rate) if self._lora.rank else {}
+        return dict.fromkeys(self.backbone.values(), self._lora.learning_rate) if self._lora else {}
 
     def linear_head(self) -> tuple[Tensor, Tensor]:
         """Returns the weights and the bias that the learned head amounts to, on features that are not standardised."""

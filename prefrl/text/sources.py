@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from prefrl.config.sections import RunSettings
-from prefrl.data.shards import is_hub_name
-from prefrl.data.sources import Source, is_table, open_comparisons
 from prefrl.errors import UsageError
+from prefrl.feedback.sources import Source, is_table, open_comparisons
+from prefrl.formats.shards import is_hub_name
 from prefrl.text.chat import Chat
 from prefrl.text.loading import fetched, has_head, load
 from prefrl.text.model import max_tokens_of

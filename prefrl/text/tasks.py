@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from prefrl.core import Messages
-from prefrl.data.conversations import read_prompts
 from prefrl.errors import UsageError
 from prefrl.targets import locate
 from prefrl.text.chat import OWN_ROLES
 from prefrl.text.classifier import trained_classifier
+from prefrl.text.files import read_prompts
 from prefrl.text.loading import load
 
 _HELD_OUT = 0.2

@@ -7,9 +7,9 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from prefrl.agents.bonus import Curious
 from prefrl.agents.pretraining import StateEntropy
-from prefrl.agents.sb3.internals import favouring_recent
+from prefrl.agents.sb3.recent import RecentSamples
 from prefrl.core import Trajectory
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from tests import toys
 
 
@@ -69,8 +69,7 @@ def test_half_of_a_replay_batch_comes_from_the_latest_steps():
     buffer, space = ReplayBuffer(100, spaces.Box(0, 999, (1,)), spaces.Discrete(2), "cpu"), np.zeros(1)
     for step in range(130):
         buffer.add(space + step, space, space, space, space, [{}])
-    with favouring_recent(buffer, 0.5, 10):
-        steps = buffer.sample(2000).observations
+    steps = RecentSamples(buffer, 0.5, 10).sample(2000).observations
     assert steps.min() == 30 and (steps >= 120).float().mean() == pytest.approx(0.55, abs=0.03)
 
 

@@ -12,7 +12,6 @@ from prefrl.agents.reward_source import RewardSource
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.compute.randomness import GlobalStream
 from prefrl.envs.standard import Standard
-from prefrl.rewards.true import TrueReward
 from tests import toys
 
 
@@ -59,7 +58,7 @@ def test_advantages_equal_stock_ppos_across_a_truncation():
     makers = [lambda: counter(horizon=3, reward=2.0), lambda: counter(horizon=5, reward=-1.0)]
     agent, stock = make_agent(makers), PPO("MlpPolicy", DummyVecEnv(makers), n_steps=8, batch_size=8, seed=0)
     agent.model.n_epochs = stock.n_epochs = 1
-    agent.train(TrueReward(None), 16, 0, 16)
+    agent.train(toys.true_reward(), 16, 0, 16)
     with GlobalStream(0, stock.device).active():
         stock.learn(16)
     assert not set(stock.rollout_buffer.rewards.ravel()) <= {2, -1}
@@ -82,8 +81,8 @@ def test_the_rate_falls_over_the_run_and_real_steps_are_reported(train):
 
 def test_history_carries_over_from_one_rollout_to_the_next():
     reward, source, whole = toys.trainer("transformer", context=12), RewardSource(), toys.trajectory(12)
-    paid = [source.assign(reward, [whole.cut(start, start + 4)])[0].paid for start in (0, 4, 8)]
-    np.testing.assert_allclose(np.concatenate(paid), reward.score([whole])[0], atol=1e-5)
+    learned = [source.assign(reward, [whole.cut(start, start + 4)])[0].learned_rewards for start in (0, 4, 8)]
+    np.testing.assert_allclose(np.concatenate(learned), reward.score([whole])[0], atol=1e-5)
 
 
 def test_memory_is_the_policys_alone(train):

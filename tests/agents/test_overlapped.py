@@ -56,4 +56,4 @@ def test_a_failure_in_the_player_reaches_the_caller(train):
 
 def test_continuous_actions_take_turns_instead(train, caplog):
     assert toys.same_weights(train("pendulum", OVERLAP).agent.policy, train("pendulum").agent.policy)
-    assert "agent.overlap is ignored" in caplog.text
+    assert "agent.overlap has no effect" in caplog.text

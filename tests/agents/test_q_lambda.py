@@ -10,7 +10,6 @@ from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.envs.standard import Standard
 from prefrl.errors import UsageError
-from prefrl.rewards.true import TrueReward
 from tests import toys
 
 SMALL = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_steps": 2, "agent.train_freq": 4}
@@ -20,7 +19,7 @@ def filled(steps, terminates=False, **settings):
     envs = [lambda: Standard(toys.Counter(5, terminates=terminates), True)] * 2
     recorder = Recorder(SyncVectorEnv(envs, autoreset_mode=AutoresetMode.SAME_STEP), 0, has_reward=True)
     model = QLambda("MlpPolicy", recorder, train_freq=8, gradient_steps=0, gamma=0.9, **settings)
-    OffPolicyAgent(model, recorder, 0).train(TrueReward(None), steps, 0, 1000)
+    OffPolicyAgent(model, recorder, 0).train(toys.true_reward(), steps, 0, 1000)
     return model
 
 
@@ -94,8 +93,8 @@ def test_any_observations_pretrain_train_and_load_back(observations, train):
     [
         ({"agent.n_steps": 3}, "trace_decay takes the place of n_steps"),
         ({"agent.trace_decy": 0.5}, "trace_decay"),
-        ({"agent.trace_decay": 2}, "agent.trace_decay must be"),
-        ({"agent.action_gap": 1}, "agent.action_gap must be"),
+        ({"agent.trace_decay": 2}, "agent.trace_decay should be"),
+        ({"agent.action_gap": 1}, "agent.action_gap should be"),
         ({"method.recent_share": 0.5}, "method.recent_share=0"),
     ],
 )

@@ -4,7 +4,7 @@ from pathlib import Path
 import imageio_ffmpeg
 import pytest
 
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 
 
 def test_eval_repeats_the_final_evaluation(cli):

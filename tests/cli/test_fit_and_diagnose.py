@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import prefrl
-from prefrl.data.npz import write_comparisons
+from prefrl.feedback.npz import write_comparisons
 from tests import toys
 
 

@@ -9,12 +9,11 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 import prefrl
-from prefrl.data.episodes import open_episodes
 from prefrl.envs.posing import Posing
+from prefrl.episodes import open_episodes
 from prefrl.recipes import fit
-from prefrl.recipes.agent import build_task
 from tests import toys
-from tests.data.test_episodes import save
+from tests.episodes.test_episodes import save
 from tests.runs.test_resuming import signal_at
 from tests.teachers.endpoint import endpoint
 
@@ -134,7 +133,7 @@ def test_a_teacher_who_looks_is_shown_the_recorded_images(cli):
 
 @pytest.mark.parametrize("env", ["pendulum", "cartpole", "demo", "halfcheetah"])
 def test_a_task_draws_recorded_steps_as_it_drew_them_in_play(env):
-    task = build_task(toys.settings(env=env))
+    task = toys.task(env=env)
     with task.make_one(render=True) as played:
         seen, actions = [played.reset(seed=1)[0]], [played.action_space.sample() * 0 for _ in range(3)]
         seen += [played.step(action)[0] for action in actions]

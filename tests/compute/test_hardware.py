@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from prefrl import UsageError, hardware
+from prefrl import UsageError
+from prefrl.compute import hardware
 from prefrl.compute.hardware import available_cpus, choose_hardware, patient_threads
 
 

@@ -3,36 +3,85 @@ import subprocess
 import sys
 from pathlib import Path
 
-import hydra
 import pytest
+import yaml
 from omegaconf import OmegaConf
 from pydantic import ValidationError
 
 from prefrl.config.compose import CONFIGS, compose, options
-from prefrl.config.keys import GROUPS
-from prefrl.runs.directory import read_settings, settings_of
+from prefrl.config.keys import GROUPS, leaves
+from prefrl.config.sections import settings_of
+from prefrl.runs.directory import read_settings
 from tests import toys
 
-CHOICES = [{"env": "pong", group: option} for group in GROUPS for option in options(group)]
+CHOICES = [{"env": "gym", group: option} for group in GROUPS for option in options(group)]
 
 
 @pytest.mark.parametrize("choices", CHOICES, ids=str)
-def test_every_option_is_composed_as_the_command_line_does_and_has_valid_settings(choices):
-    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        config = hydra.compose("train", [f"{group}='{option}'" for group, option in choices.items()])
-    assert compose(choices).values == OmegaConf.to_container(config, resolve=True)
-    settings = settings_of(compose(choices).values)
-    assert settings_of(settings.as_dict()) == settings
+def test_every_option_has_valid_settings_that_are_stored_as_they_are(choices):
+    values = compose(choices).values
+    assert settings_of(values).as_dict() == values
 
 
-@pytest.mark.parametrize("preset", options("preset"))
-def test_a_preset_has_a_file_for_each_tuning_of_the_presets_that_it_builds_on(preset):
-    def tunings(name):
-        own = {path.name for path in CONFIGS.glob(f"preset/{name}/*")}
-        return own | {(path.parent, path.name.removeprefix(name)) for path in CONFIGS.glob(f"learner/*/{name}_*")}
+@pytest.mark.parametrize("path", sorted([*CONFIGS.glob("env/*"), *CONFIGS.glob("preset/*")]), ids=lambda x: x.stem)
+def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
+    task = {"env": "atari" if path.stem == "arcade" else "gym", path.parent.name: path.stem}
+    for condition, own in OmegaConf.to_container(OmegaConf.load(path)).get("tuned", {}).items():
+        choices = {"learner": "classic", **task, **dict(word.split("=") for word in condition.split())}
+        resolved = leaves(settings_of(compose(choices).values).as_dict())
+        assert {key: resolved[key] for key in leaves(own or {})} == leaves(own or {})
 
-    for base in OmegaConf.load(CONFIGS / f"preset/{preset}.yaml").get("defaults", []):
-        assert tunings(base) <= tunings(preset)
+
+@pytest.mark.parametrize(
+    ("choices", "key", "value"),
+    [
+        ({"env": "pendulum", "agent": "sac"}, "steps", 20_000),
+        ({"env": "pendulum", "agent": "dqn"}, "agent.gamma", 0.98),
+        ({"env": "pendulum", "method": "christiano"}, "agent.ent_coef", 0.01),
+        ({"env": "cartpole", "method": "christiano"}, "agent.ent_coef", 0.005),
+        ({"env": "hopper", "method": "pebble"}, "window", 100_000),
+        ({"env": "atari", "preset": "arcade"}, "agent.ent_coef", 0.015),
+        ({"env": "mountaincar"}, "method.pretrain", True),
+        ({"env": "mountaincar", "method": "plain"}, "method.pretrain", False),
+    ],
+)
+def test_a_method_wins_over_a_task_and_a_tuning_over_both(choices, key, value):
+    assert leaves(compose(choices).values)[key] == value
+
+
+def test_a_file_that_the_user_adds_wins_over_the_tunings():
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/own.yaml").write_text("# @package _global_\nagent: {gamma: 0.98}\n")
+    agent = compose({"env": "pendulum", "experiment": "own"}, config_dir=Path("mine")).values["agent"]
+    assert (agent["gamma"], agent["learning_rate"]) == (0.98, 2e-3)
+
+
+def test_a_task_of_the_users_own_may_be_written_with_or_without_the_global_package():
+    Path("mine/env").mkdir(parents=True)
+    Path("mine/env/short.yaml").write_text("defaults: [gym, _self_]\nid: Pendulum-v1\n")
+    whole = "# @package _global_\ndefaults: [gym, _self_]\nenv: {id: Pendulum-v1}\ntuned: {agent=sac: {steps: 7}}\n"
+    Path("mine/env/whole.yaml").write_text(whole)
+    short, whole = (compose({"env": x, "agent": "sac"}, config_dir=Path("mine")).values for x in ("short", "whole"))
+    assert whole == {**short, "steps": 7} and short["env"]["id"] == "Pendulum-v1"
+
+
+@pytest.mark.parametrize(
+    ("named", "kept"),
+    [
+        ("stable_baselines3.SAC", {"standardise", "n_steps"}),
+        ("sb3_contrib.TQC", {"standardise"}),
+        ("examples.reinforce.Reinforce", set()),
+    ],
+)
+def test_a_named_class_gets_the_default_agents_settings_only_if_they_are_related(named, kept):
+    assert (
+        compose({"env": "dmc"}, {"agent._target_": named}).values["agent"].keys() & {"standardise", "n_steps"} == kept
+    )
+
+
+def test_the_printed_settings_are_those_of_the_run(cli):
+    status, printed, _ = cli("train env=swimmer agent.sde_sample_freq=8 --cfg job")
+    assert (status, yaml.safe_load(printed)) == (0, compose({"env": "swimmer"}, {"agent.sde_sample_freq": 8}).values)
 
 
 def test_a_tuning_for_a_custom_reward_does_not_reach_a_custom_agent():

@@ -1,16 +1,14 @@
-"""Whatever a user types either takes effect, or is named in a warning or a refusal."""
+"""Whatever a user types either takes effect, or is refused by name."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
-import gymnasium as gym
 import pytest
-from stable_baselines3 import A2C
 
 from prefrl.cli import main
-from prefrl.data.npz import write_comparisons
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.npz import write_comparisons
+from prefrl.feedback.sources import open_comparisons
 from prefrl.runs.directory import read_settings
 from tests import toys
 from tests.conftest import TINY
@@ -71,11 +69,11 @@ def test_a_teacher_gets_what_is_typed_and_not_the_oracles_defaults(target, typed
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        ("agent=sac agent.tau=abc", "agent.tau must be a number"),
-        ("agent=dqn agent.exploration_fraction=abc", "agent.exploration_fraction must be a number"),
-        ("+agent.use_sde=maybe", "agent.use_sde must be true or false"),
+        ("agent=sac agent.tau=abc", "agent.tau should be a valid number"),
+        ("agent=dqn agent.exploration_fraction=abc", "agent.exploration_fraction should be a number"),
+        ("+agent.use_sde=maybe", "agent.use_sde should be true or false"),
         (f"teacher._target_={__name__}.graded teacher.mistake=0.0", "has no setting 'teacher.mistake'"),
-        (f"teacher._target_={__name__}.Graded teacher.discount=abc", "teacher.discount must be a number"),
+        (f"teacher._target_={__name__}.Graded teacher.discount=abc", "teacher.discount should be a number"),
         ("labels=1e12", "labels is 1000000000000.0, over the limit of 10,000,000"),
         ("env.num_envs=1e6", "over the limit of 4,096"),
         ("agent=sac agent.buffer_size=1e12", "over the limit of 100,000,000"),
@@ -86,10 +84,16 @@ def test_a_teacher_gets_what_is_typed_and_not_the_oracles_defaults(target, typed
         ("eval.episodes=1e12", "over the limit"),
         ("threads=1e6", "over the limit"),
         ("steps=1e30", "over the limit"),
-        ("eval=3", "eval must be a mapping"),
+        ("eval=3", "eval should be a mapping"),
         ("~eval.episodes", "'eval.episodes' is missing"),
         ("window=${nowhere}", "Cannot resolve 'window'"),
         ("callbacks=[os.sep]", "neither a class nor a function"),
+        ("precision=float", "Did you mean 'float32'"),
+        ("seed=true", "seed should be a valid integer; got True"),
+        ("fragment_length=[9,3]", "fragment_length should be [shortest, longest]"),
+        ("fragment_length=0", "fragment_length should be greater than or equal to 1"),
+        ("reward.discount=nan", "reward.discount should be a finite number"),
+        ("--config-name other", "has no flag --config-name"),
         ("--config-dir nowhere", "is not a folder"),
     ],
 )
@@ -97,34 +101,3 @@ def test_a_value_that_cannot_work_is_refused_in_one_line(typed, message, cli, tm
     status, _, errors = cli(f"train env=cartpole {typed}")
     assert (status, len(errors.splitlines())) == (2, 1) and message in errors
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    ("config", "arguments"),
-    [
-        ({"teacher.mistake": 0.3}, {"teacher": graded}),
-        ({"agent.gamma": 0.5}, {"agent": lambda: A2C("MlpPolicy", gym.make("Pendulum-v1"))}),
-        ({"demo.preferred": 5}, {}),
-        ({"method.confidence": 0.5}, {}),
-        ({"wandb.mode": "offline"}, {}),
-        ({"env.on_end": "reset"}, {}),
-        ({"agent.encoder.units": 7}, {}),
-        ({"teacher.mistake": 0.3}, {"reward": "true"}),
-        ({"method.crop": 0.5}, {"reward": "true"}),
-        ({"eval.every": 64, "eval.episodes": 0}, {}),
-    ],
-    ids=lambda x: next(iter(x), ""),
-)
-def test_a_setting_without_effect_is_named_and_the_run_still_resumes(config, arguments, train, caplog):
-    def run(steps):
-        made = {role: part() if role == "agent" else part for role, part in arguments.items()}
-        return train("pendulum", config, run_dir="run", steps=steps, **made)
-
-    run(256)
-    assert any(next(iter(config)) in line and "no effect" in line for line in caplog.messages)
-    assert run(512).summary["steps"] >= 512
-
-
-def test_settings_that_take_effect_bring_no_warning(train, caplog):
-    train("pendulum", {"teacher.mistake": 0.3, "agent.gamma": 0.5, "reward.members": 2, "eval.every": 128})
-    assert caplog.messages == []

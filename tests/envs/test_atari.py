@@ -6,7 +6,6 @@ from ale_py import roms
 from prefrl import Fragment, Trajectory, UsageError
 from prefrl.envs.masks import SCREEN, score_mask
 from prefrl.envs.watch import Watch
-from prefrl.recipes.agent import build_task
 from tests import toys
 
 # Where each game keeps its score.
@@ -25,7 +24,7 @@ SCORE_RAM = {
 
 
 def task(game="pong", **settings):
-    return build_task(toys.settings({"env": {"game": game, **settings}, "threads": 1}, env="atari"))
+    return toys.task({"env": {"game": game, **settings}}, env="atari")
 
 
 def overlap(pixels, size):

@@ -8,13 +8,12 @@ from prefrl import TrainingError, UsageError
 from prefrl.agents.recorder import Recorder
 from prefrl.core import Trajectory
 from prefrl.envs.masks import SCREEN, score_mask
-from prefrl.recipes.agent import build_task
 from tests import toys
 
 
 def filmed(env, steps, replay=True, **settings):
     """The camera, and two rollouts of random play on three environments, two of them with live cameras."""
-    camera = build_task(toys.settings({"env": settings}, env=env)).camera(2, replay)
+    camera = toys.task({"env": settings}, env=env).camera(2, replay)
     with closing(Recorder(camera.make(3), 0, True)) as recorder:
         recorder.action_space.seed(0)
         recorder.reset()
@@ -29,7 +28,7 @@ def filmed(env, steps, replay=True, **settings):
 @pytest.mark.parametrize(("replay", "seeded", "envs"), [(True, True, 3), (False, True, 2), (True, False, 2)])
 def test_frames_show_exactly_the_steps_even_the_last_of_an_episode(replay, seeded, envs, caplog):
     camera, pieces = filmed("gym", 40, replay, factory=toys.Corridor, kwargs={"seeded": seeded})
-    shown = [piece for piece in pieces if piece.shots is not None]
+    shown = [piece for piece in pieces if piece.render_states is not None]
     assert sum(map(len, shown)) == 80 * envs
     assert ("filmed live" in caplog.text) is not seeded
     episodes = [Trajectory.stitch([x for x in shown if x.episode == number]) for number in {x.episode for x in shown}]
@@ -67,7 +66,7 @@ class Ageing(toys.Corridor):
 def test_an_environment_that_repeats_only_in_part_is_filmed_live(factory, caplog):
     _, pieces = filmed("gym", 2, factory=factory)
     assert "filmed live" in caplog.text
-    assert [piece.shots is not None for piece in pieces[:3]] == [True, True, False]
+    assert [piece.render_states is not None for piece in pieces[:3]] == [True, True, False]
 
 
 def test_a_replay_that_strays_is_never_shown():
@@ -79,7 +78,7 @@ def test_a_replay_that_strays_is_never_shown():
 
 def test_atari_is_in_colour_at_full_size_without_its_score_and_in_step_with_the_observations():
     camera, pieces = filmed("pong", 60, size=84, subtract_background=False)
-    assert [piece.shots is not None for piece in pieces[:3]] == [True, True, False]
+    assert [piece.render_states is not None for piece in pieces[:3]] == [True, True, False]
     frames = np.stack(list(camera.frames(pieces[4])))
     assert frames.shape == (60, *SCREEN, 3)
     assert np.ptp(frames[0, 100, 80]) > 50
@@ -115,7 +114,7 @@ def test_a_task_that_cannot_be_drawn_is_refused_before_training(env, train, tmp_
 
 @pytest.mark.parametrize("place", [-1e9, 0.0, 3.0])
 def test_cartpoles_cart_is_always_in_the_picture_which_is_red_off_the_track(place):
-    env = build_task(toys.settings(env="cartpole")).make(1, "film")
+    env = toys.task(env="cartpole").make(1, "film")
     env.reset(seed=0)
     env.envs[0].unwrapped.state = state = np.array([place, 0, 0, 0])
     (frame,) = env.render()

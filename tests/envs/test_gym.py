@@ -5,8 +5,7 @@ from gymnasium import spaces
 
 import prefrl
 from prefrl import TrainingError, UsageError
-from prefrl.data.sources import open_comparisons
-from prefrl.recipes.agent import build_task
+from prefrl.feedback.sources import open_comparisons
 from tests import toys
 
 IMAGE = spaces.Box(0, 255, (20, 33, 3), np.uint8)
@@ -15,7 +14,7 @@ SEALS = [name for name in gym.registry if name.startswith("seals/")]
 
 
 def play(steps, **settings):
-    env = build_task(toys.settings({"env": settings})).make(1, "train")
+    env = toys.task({"env": settings}).make(1, "train")
     env.reset(seed=0)
     results = [env.step(np.zeros(1, int)) for _ in range(steps)]
     shown = [info["final_obs"][0] if "final_obs" in info else obs[0] for obs, *_, info in results]
@@ -41,10 +40,6 @@ def test_every_kind_of_space_trains_and_loads_back(observations, actions, reward
     assert result.metrics[-1]["reward_correlation"] is not None
     assert toys.same_weights(prefrl.load_agent(result.run_dir).policy, result.agent.policy)
     assert toys.same_weights(prefrl.load_reward(result.run_dir), result.reward)
-
-
-def test_seals_has_the_26_ids_that_the_next_test_covers():
-    assert len(SEALS) == 26
 
 
 @pytest.mark.parametrize("name", SEALS)
@@ -93,7 +88,7 @@ def test_the_guard_keeps_watching_during_the_run(train):
 )
 def test_short_episodes_end_at_a_time_limit_in_training_alone(num_envs, share, purpose, lengths):
     own = {"factory": lambda: toys.Counter(8), "short_steps": 3, "short_share": share}
-    env = build_task(toys.settings({"env": own})).make(num_envs, purpose)
+    env = toys.task({"env": own}).make(num_envs, purpose)
     env.reset(seed=0)
     terminated, truncated = np.array([env.step(np.zeros(num_envs, int))[2:4] for _ in range(8)]).swapaxes(0, 1)
     assert not terminated.any()

@@ -4,7 +4,6 @@ import pytest
 
 from prefrl import Trajectory, UsageError
 from prefrl.envs.posing import Posing
-from prefrl.recipes.agent import build_task
 from tests import toys
 
 
@@ -16,7 +15,7 @@ class PassesTheGoal(gym.Wrapper):
 
 def counter(repeat, **settings):
     own = {"env.factory": "tests.toys.Counter", "env.kwargs": {"horizon": 5}, "env.action_repeat": repeat}
-    return build_task(toys.settings({**own, **settings}, env="gym"))
+    return toys.task({**own, **settings}, env="gym")
 
 
 def test_rewards_add_up_and_the_end_of_an_episode_cuts_a_repeat_short():
@@ -38,14 +37,14 @@ def test_what_was_made_for_another_repeat_is_refused():
 
 
 def test_clips_play_in_real_time():
-    with build_task(toys.settings({"env.task": "walker-walk"}, env="dmc")).make_one() as env:
+    with toys.task({"env.task": "walker-walk"}, env="dmc").make_one() as env:
         env.reset(seed=0)
         env.step(env.action_space.sample())
         assert env.metadata["render_fps"] == pytest.approx(1 / env.unwrapped.physics.time())
 
 
 def test_a_posed_robot_travels_for_all_the_steps_of_a_repeat():
-    task, made = build_task(toys.settings({"env.id": "HalfCheetah-v5", "env.action_repeat": 3}, env="gym")), []
+    task, made = toys.task({"env.id": "HalfCheetah-v5", "env.action_repeat": 3}, env="gym"), []
     seen = np.zeros((2, 17))
     seen[:, 8] = 1  # A metre a second.
     posing = Posing(lambda: made.append(task.make_one(render=True)) or made[-1])

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from prefrl import UsageError
-from prefrl.recipes.agent import build_task
 from tests import toys
 from tests.runs.test_resuming import stop
 
@@ -27,7 +26,7 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(suite, train):
 
 
 def test_clips_are_drawn_by_replaying(suite):
-    with closing(build_task(toys.settings({"env.task": suite[1]}, env=suite[0])).camera(1, replay=True)) as camera:
+    with closing(toys.task({"env.task": suite[1]}, env=suite[0]).camera(1, replay=True)) as camera:
         assert not camera.live
 
 

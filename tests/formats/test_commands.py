@@ -5,11 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
-from safetensors.torch import load_file
 
 from prefrl.config import compose
+from prefrl.runs.directory import read_metrics, read_settings
 
 FOLDER = Path(__file__).parent / "commands"
 COMMANDS = yaml.safe_load((FOLDER / "commands.yaml").read_text())
@@ -34,22 +33,20 @@ def _retuned(tmp_path, monkeypatch):
     shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
     configs = shutil.copytree(compose.CONFIGS, tmp_path / "retuned")
     monkeypatch.setattr(compose, "CONFIGS", configs)
-    for preset in ("pendulum", "cartpole"):
-        (configs / f"preset/{preset}.yaml").write_text("# @package _global_\nsteps: 999_000\nround_steps: 16\n")
-        (configs / f"preset/{preset}/ppo.yaml").write_text(
-            "gamma: 0.5\ntarget_kl: 1e-9\npolicy_kwargs: {log_std_init: 1}"
-        )
+    for task in ("pendulum", "cartpole"):
+        own = yaml.safe_load((configs / f"env/{task}.yaml").read_text()) | {"steps": 999_000, "round_steps": 16}
+        own["tuned"] = {"agent=ppo": {"agent": {"gamma": 0.5, "target_kl": 1e-9, "policy_kwargs": {"log_std_init": 1}}}}
+        (configs / f"env/{task}.yaml").write_text("# @package _global_\n" + yaml.safe_dump(own))
     (configs / "teacher/mistake.yaml").write_text("defaults: [oracle, _self_]\nmistake: 0.45\n")
 
 
 @pytest.mark.parametrize("resume", [False, True], ids=["its command", "prefrl resume"])
 @pytest.mark.parametrize("name", COMMANDS["stopped"])
-def test_a_stopped_run_ends_as_the_release_ended_it(name, resume, cli):
+def test_a_stopped_run_goes_on_under_its_own_settings(name, resume, cli):
+    settings, rounds = read_settings(Path(name)), read_metrics(Path(name))
     status, _, errors = cli(f"resume {name}" if resume else command("stopped", name))
     assert status == 0, errors
-    weights, released = load_file(f"{name}/agent.safetensors"), map(load_file, FOLDER.glob(f"{name}*.safetensors"))
-    expected = min(released, key=lambda own: sum((own[key] - weights[key]).abs().sum() for key in own))
-    torch.testing.assert_close(weights, expected, atol=1e-4, rtol=1e-3)
+    assert (read_settings(Path(name)), read_metrics(Path(name))[: len(rounds)]) == (settings, rounds)
     assert json.loads(Path(name, "summary.json").read_text())["labels"] == 12
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from prefrl.data.archive import Archive
-from prefrl.data.replies import read_replies
+from prefrl.feedback.archive import Archive
+from prefrl.feedback.replies import read_replies
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.teachers.endpoint import endpoint
 

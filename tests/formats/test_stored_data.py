@@ -12,8 +12,8 @@ from safetensors import safe_open
 
 import prefrl
 from prefrl import UsageError
-from prefrl.data.episodes import open_episodes
-from prefrl.data.sources import checked, open_comparisons
+from prefrl.episodes import open_episodes
+from prefrl.feedback.sources import checked, open_comparisons
 
 
 @pytest.fixture(autouse=True)
@@ -68,5 +68,5 @@ def test_newer_weights_are_refused_by_name(name, load):
 
 def test_a_newer_run_is_refused_by_name(cli):
     path = Path("finished/config.yaml")
-    path.write_text(path.read_text().replace("version: 1", "version: 2"))
-    assert "finished/config.yaml has version 2" in cli("eval finished")[2]
+    path.write_text(path.read_text().replace("version: 1", "version: 9"))
+    assert "finished/config.yaml has version 9" in cli("eval finished")[2]

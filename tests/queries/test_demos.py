@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from prefrl import UsageError
-from prefrl.data.episodes import open_episodes
-from prefrl.data.sources import open_comparisons
+from prefrl.episodes import open_episodes
+from prefrl.feedback.sources import open_comparisons
 from prefrl.formats.signature import Signature
 from tests import toys
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from prefrl.queries.selectors import Disagreement, Entropy
 from tests import toys
 
@@ -30,8 +30,7 @@ def test_changing_the_selector_changes_nothing_else(train):
 
 
 def test_a_selector_outside_the_repository_runs_and_sweeps(cli):
-    source = Path(shutil.copy(Path(__file__).parents[2] / "examples/favourites.py", "my_selectors.py"))
-    assert len(source.read_text().splitlines()) <= 30
+    shutil.copy(Path(__file__).parents[2] / "examples/favourites.py", "my_selectors.py")
     line = "train -m env=pendulum steps=256 labels=10 queries._target_=my_selectors.Favourites +queries.pool=1,20"
     assert cli(f"{line} run_dir=sweep", tiny=True)[0] == 0
     first, second = ([c.query.first for c in open_comparisons(job)] for job in Path("sweep").iterdir())

@@ -6,21 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from prefrl.config.sections import MethodSettings
 from prefrl.core import Comparison
-from prefrl.data.dataset import Dataset
+from prefrl.feedback.dataset import Dataset
 from prefrl.queries.candidates import RecentPlay
-from prefrl.rewards.augmentation import PseudoLabels, crop, cropped_returns
+from prefrl.rewards.augmentation import Crops, PseudoLabels
 from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.sampling import Bootstrap, Priorities
 from tests import toys
-
-
-def test_crops_are_equally_long_windows_from_places_of_their_own():
-    rng, whole = np.random.default_rng(0), toys.trajectory(8)
-    pairs = [crop((whole, whole), 0.75, rng) for _ in range(200)]
-    assert {(len(a), len(b)) for a, b in pairs} == {(6, 6), (7, 7), (8, 8)}
-    assert {(a.start, b.start) for a, b in pairs} == {(a, b) for a in range(3) for b in range(3)}
 
 
 def test_only_confident_guesses_become_labels():
@@ -54,9 +46,9 @@ def test_the_filter_drops_doubtful_labels_and_flips_absurd_ones():
     assert keep(given, ensemble) == [*given[:41], Comparison(given[42].query, 0.0)]
 
 
-def test_several_crops_are_masks_over_one_pass():
-    method, rewards = MethodSettings(crop=0.5, crops=200), 2.0 ** torch.arange(8)
-    first, second = cropped_returns(rewards, [4, 4], 1.0, method, np.random.default_rng(0))
+def test_crops_are_equally_long_windows_from_places_of_their_own():
+    first, second = Crops(0.5, 200).returns(2.0 ** torch.arange(8), [4, 4], 1.0, np.random.default_rng(0))
+    assert not first.equal(second / 16)
     assert set(first.tolist()) == set((second / 16).tolist()) == {3, 6, 12, 7, 14, 15}
     assert [int(x).bit_count() for x in first] == [int(x).bit_count() for x in second]
 
@@ -81,5 +73,5 @@ def test_pairs_that_still_surprise_are_drawn_more_often():
 
 def test_a_warm_start_makes_the_model_a_copy_of_the_intrinsic_reward():
     reward, play = toys.trainer(basis=False), [toys.trajectory(50, seed) for seed in range(9)]
-    reward.imitate([replace(x, paid=x.states["obs"][1:, 1]) for x in play[1:]])
+    reward.imitate([replace(x, learned_rewards=x.states["obs"][1:, 1]) for x in play[1:]])
     assert np.corrcoef(reward.score(play[:1]).mean(axis=0), play[0].states["obs"][1:, 1])[0, 1] > 0.9

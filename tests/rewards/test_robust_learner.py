@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces
 
 from prefrl.core import Comparison
-from prefrl.data.dataset import Dataset
+from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.losses import BradleyTerry
 from prefrl.formats.signature import Signature
-from prefrl.losses import BradleyTerry
 from prefrl.queries.selectors import to_queries
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
@@ -19,7 +19,12 @@ from prefrl.rewards.teacher_error import flip_rate
 from tests import toys
 
 IDLE = Signature(spaces.Box(-np.inf, np.inf, (12,), np.float32), spaces.Discrete(2))
-CLASSIC = {"basis": False, "standardise": False, "teacher_error": 0.0, "loss___target_": "prefrl.losses.BradleyTerry"}
+CLASSIC = {
+    "basis": False,
+    "standardise": False,
+    "teacher_error": 0.0,
+    "loss___target_": "prefrl.feedback.losses.BradleyTerry",
+}
 
 
 def play(steps, seed, offset=0.0, unit=1.0):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import prefrl
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from tests import toys
 
 GRU = {"option": "custom", "network___target_": "examples.gru.Gru"}

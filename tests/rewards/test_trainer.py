@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from prefrl import TrainingError, UsageError
 from prefrl.compute.hardware import Hardware
-from prefrl.data.dataset import Dataset
+from prefrl.feedback.dataset import Dataset
 from prefrl.formats.signature import Signature
 from tests import toys
 

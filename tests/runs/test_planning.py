@@ -11,8 +11,8 @@ from stable_baselines3 import A2C
 
 import prefrl
 from prefrl import UsageError
-from prefrl.data.npz import write_comparisons
-from prefrl.formats import moves
+from prefrl.feedback.npz import write_comparisons
+from prefrl.runs.checkpoints import Checkpoints
 from prefrl.runs.directory import read_settings
 from tests import toys
 from tests.runs.test_resuming import stop
@@ -96,12 +96,20 @@ def test_a_run_that_was_given_an_object_is_not_resumed_without_it(train, cli):
     assert "given its agent as a Python object" in cli("resume run")[2]
 
 
-def test_a_moved_class_is_found_through_the_table(train, cli, monkeypatch):
-    stop(train, "pendulum", {"queries": "uniform"})
-    path = Path("run/config.yaml")
-    path.write_text(path.read_text().replace("prefrl.queries.selectors.Uniform", "prefrl.old.Even"))
-    monkeypatch.setitem(moves.MOVED, "prefrl.old.Even", "prefrl.queries.selectors.Uniform")
-    assert train("pendulum", {"queries._target_": "prefrl.old.Even"}, run_dir="run").summary["labels"] == 12
+def test_a_checkpoint_that_lacks_a_key_is_refused_by_name(train):
+    stop(train, "pendulum")
+    checkpoints = Checkpoints(Path("run"), 1, 0)
+    state = checkpoints.load()
+    del state["parts"]["reward"]["teacher"]
+    checkpoints.save(state["metrics"]["steps"], state)
+    with pytest.raises(UsageError, match="lacks the key 'teacher' for its reward"):
+        train("pendulum", run_dir="run")
+
+
+def test_a_run_that_asked_nothing_may_be_given_labels_to_ask(train):
+    config = {"labels_from": train("pendulum").run_dir}
+    stop(train, "pendulum", config, labels=0)
+    assert train("pendulum", config, run_dir="run", labels=4).summary["labels"] == 4
 
 
 @pytest.mark.parametrize("finished", [False, True])

@@ -15,8 +15,8 @@ from gymnasium import spaces
 
 import prefrl
 from prefrl import Comparison, TrainingError, UsageError
-from prefrl.data.archive import Archive
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.archive import Archive
+from prefrl.feedback.sources import open_comparisons
 from prefrl.queries.selectors import to_queries
 from prefrl.runs.checkpoints import Checkpoints
 from tests import toys

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import prefrl
 from prefrl import TrainingError
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from prefrl.rewards.trainer import Trainer
 from prefrl.runs import display
 from prefrl.runs.directory import choose_directory

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from prefrl.runs import signals
 from tests import toys
 

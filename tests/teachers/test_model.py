@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from prefrl import TrainingError, UsageError
-from prefrl.data.archive import Archive
+from prefrl.feedback.archive import Archive
 from prefrl.teachers.model.verdicts import read_verdict
 from tests import tiny, toys
 from tests.teachers.endpoint import clips, endpoint, judging, said
@@ -214,7 +214,7 @@ def test_a_run_without_labels_takes_another_question(taught):
         ("other", {}, r"Wrong key: Bearer \[the key\].*Check the key in OPENAI_API_KEY"),
         (None, {"teacher.model": "judg"}, "teacher.model=judg.*Did you mean 'judge'"),
         (None, {"teacher.base_url": None}, "needs an endpoint"),
-        (None, {"teacher.base_url": "localhost:8000"}, "begins with http"),
+        (None, {"teacher.base_url": "localhost:8000"}, "base_url should match pattern"),
     ],
 )
 def test_a_wrong_key_model_or_address_stops_the_run_before_it_writes(key, config, cause, taught, monkeypatch):

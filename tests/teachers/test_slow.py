@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from prefrl import Comparison, Query, UsageError
-from prefrl.data.archive import Archive
+from prefrl.feedback.archive import Archive
 from tests import toys
 
 CORRIDOR = {"env.horizon": 30, "fragment_length": 4, "schedule.initial": 1}

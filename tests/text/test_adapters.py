@@ -64,7 +64,7 @@ def test_a_resumed_run_has_the_weights_of_an_unbroken_one(more, settings):
     resumed, unbroken = train(settings, "broken"), train(settings, "whole")
     assert toys.same_weights(resumed.agent, unbroken.agent)
     assert toys.same_weights(resumed.reward.networks, unbroken.reward.networks)
-    assert resumed.reward.recipe["kwargs"] == ({"dtype": "bfloat16"} if "env.kwargs.dtype" in more else {})
+    assert resumed.reward.network_config["kwargs"] == ({"dtype": "bfloat16"} if "env.kwargs.dtype" in more else {})
 
 
 def test_gradient_checkpointing_computes_blocks_again_and_changes_no_weight(settings, monkeypatch):

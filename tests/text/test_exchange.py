@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import prefrl
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from prefrl.text.classifier import Classifier, trained_classifier
 from prefrl.text.sources import open_labels
 from tests import tiny

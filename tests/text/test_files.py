@@ -11,9 +11,9 @@ import transformers
 
 import prefrl
 from prefrl import UsageError
-from prefrl.data.conversations import read_prompts
 from prefrl.targets import locate
 from prefrl.text.classifier import trained_classifier
+from prefrl.text.files import read_prompts
 from prefrl.text.sources import open_labels
 from tests import tiny, toys
 
@@ -90,7 +90,7 @@ def test_without_a_prompt_it_is_the_words_that_both_sides_begin_with(read, caplo
     [
         (jsonl(ROWS) + '{"chosen": "a"\n' + jsonl(ROWS), "line 3: This is not valid JSON"),
         (jsonl(ROWS) + '\n{"choosen": "a", "rejected": "b"}', "line 4: It has no 'chosen'"),
-        (json.dumps([*ROWS, {"chosen": 1, "rejected": "b"}], indent=1), "line 12: 'chosen' must be a string"),
+        (json.dumps([*ROWS, {"chosen": 1, "rejected": "b"}], indent=1), "item 3: 'chosen' must be a string"),
         (json.dumps(ROWS, indent=1)[:-9], "line 10: This is not valid JSON"),
         (table(ROWS) + "a,,b\n", "line 5: 'chosen' is empty"),
         (table(ROWS) + "a,b,c,d\n", "line 5: It has 4 cells"),

@@ -13,7 +13,7 @@ import transformers
 import prefrl
 from examples.scripted import call
 from prefrl import UsageError
-from prefrl.data.sources import open_comparisons
+from prefrl.feedback.sources import open_comparisons
 from prefrl.text import Executor, LanguageModel
 from prefrl.text.agent import leave_one_out
 from prefrl.text.chat import Chat
@@ -125,7 +125,7 @@ def test_people_are_served_conversations(settings):
         ({"agent": "ppo"}, "needs agent=rloo"),
         ({"reward": "mlp"}, "needs reward=tokens"),
         ({"fragment_length": 5}, "rules out fragment_length"),
-        ({"agent.forks": 1}, "at least 2"),
+        ({"agent.forks": 1}, "greater than or equal to 2"),
         ({"env.model": "./nowhere"}, "no model at"),
         ({"env.prompts": "missing.txt"}, "Cannot read missing.txt"),
         ({"env.reply_tokens": 399}, "the model reads 400"),

@@ -16,9 +16,9 @@ from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import CloningSettings, Sb3Settings
-from prefrl.config.sections import validated
 from prefrl.core import RewardModel, Trajectory
-from prefrl.data.episodes import Episodes
+from prefrl.episodes import Episodes
+from prefrl.formats.signature import has_image
 from prefrl.formats.state import Stateful
 
 _STEPS_PER_SAMPLE = 2_000
@@ -32,11 +32,12 @@ class Cloning(Stateful):
 
     def __init__(self, settings: CloningSettings, episodes: Episodes, hardware: Hardware, seed: int) -> None:
         self._settings, self._episodes, self._seed = settings, episodes, seed
-        own = {"standardise": True, "encoder": settings.encoder.as_dict(), "n_steps": 2, "batch_size": 2}
-        own["policy_kwargs"] = {"net_arch": {"pi": settings.hidden, "vf": []}, "activation_fn": "torch.nn.ReLU"}
-        model = make_model(
-            PPO, validated(Sb3Settings, own), Recorder.without_env(episodes.signature, 1), hardware, seed
+        encoder = settings.encoder if has_image(episodes.signature.observation_space) else None
+        layers = {"net_arch": {"pi": settings.hidden, "vf": []}, "activation_fn": "torch.nn.ReLU"}
+        own = Sb3Settings(
+            _target_=None, standardise=True, encoder=encoder, policy_kwargs=layers, n_steps=2, batch_size=2
         )
+        model = make_model(PPO, own, Recorder.without_env(episodes.signature, 1), hardware, seed)
         self.policy, self._network = Sb3Policy(model), model.policy
         self._rng, self._sample = np.random.default_rng(seed), 0
         self._transitions = self._read(0)

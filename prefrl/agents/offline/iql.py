@@ -18,8 +18,9 @@ from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import IqlSettings
 from prefrl.core import RewardModel
-from prefrl.data.episodes import Episodes
+from prefrl.episodes import Episodes
 from prefrl.errors import UsageError, missing_extra
+from prefrl.formats.signature import has_image
 
 
 class _Actor(nn.Module):
@@ -39,7 +40,8 @@ class _Critic(nn.Module):
 
     def __init__(self, space: Space, actions: spaces.Box | None, outputs: int, settings: IqlSettings) -> None:
         super().__init__()
-        self.space, self.encoder = space, Encoder(space, **settings.encoder.as_dict(), standardise=True)
+        pixels = settings.encoder.keywords() if has_image(space) else {}
+        self.space, self.encoder = space, Encoder(space, **pixels, standardise=True)
         self.bounds = actions and ((actions.high + actions.low).ravel() / 2, (actions.high - actions.low).ravel() / 2)
         inputs = self.encoder.features_dim + (spaces.flatdim(actions) if actions else 0)
         self.head = nn.Sequential(*create_mlp(inputs, outputs, settings.hidden))

@@ -7,7 +7,7 @@ import numpy as np
 
 from prefrl.agents.reward_source import RewardSource
 from prefrl.core import RewardModel, Trajectory, from_columns
-from prefrl.data.episodes import Episodes
+from prefrl.episodes import Episodes
 from prefrl.errors import UsageError
 from prefrl.sequences import join
 
@@ -51,7 +51,7 @@ class Transitions:
         for before, piece in zip([None, *pieces], pieces, strict=False):
             source = source if before and before.start + len(before) == piece.start else RewardSource()
             self.pieces += source.assign(reward, [piece])
-        self.rewards, self.version = join([x.paid for x in self.pieces]), reward.version
+        self.rewards, self.version = join([x.learned_rewards for x in self.pieces]), reward.version
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         steps = self._usable[rng.integers(len(self._usable), size=size)]
@@ -65,6 +65,11 @@ class Transitions:
         while steps:
             piece = self.pieces[rng.integers(len(self.pieces))]
             length = min(len(piece), steps)
-            excerpt.append(replace(piece.cut(0, length), paid=None if piece.paid is None else piece.paid[:length]))
+            excerpt.append(
+                replace(
+                    piece.cut(0, length),
+                    learned_rewards=None if piece.learned_rewards is None else piece.learned_rewards[:length],
+                )
+            )
             steps -= length
         return excerpt

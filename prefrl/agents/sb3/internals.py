@@ -82,20 +82,9 @@ def likeliest_actions(policy: Any, observations: Any) -> torch.Tensor:
     return policy._predict(observations, True)
 
 
-@contextmanager
-def favouring_recent(buffer: ReplayBuffer, share: float, rows: int) -> Iterator[None]:
-    """Within the block, `share` of each sample comes from the buffer's latest `rows` rows."""
-
-    def sample(batch_size: int, env: Any = None) -> Any:
-        recent = np.arange(batch_size) < share * batch_size
-        ages = np.random.randint(np.where(recent, min(rows, buffer.size()), buffer.size()))
-        return buffer._get_samples((buffer.pos - 1 - ages) % buffer.buffer_size, env)
-
-    vars(buffer)["sample"] = sample
-    try:
-        yield
-    finally:
-        del vars(buffer)["sample"]
+def samples_at(buffer: ReplayBuffer, rows: np.ndarray, env: Any) -> Any:
+    """Returns a batch from these rows, as `sample` does from random ones."""
+    return buffer._get_samples(rows, env)
 
 
 def model_state(model: BaseAlgorithm) -> dict[str, Any]:

@@ -19,30 +19,19 @@ from torch.distributions import Distribution
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.policies import SCALED, ImagePolicy, needs_scaling
 from prefrl.agents.sb3.replay import buffer_class
-from prefrl.agents.sb3.units import SCALED, needs_scaling
 from prefrl.compute.encoders import Encoder, place
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
-from prefrl.config.parts import Sb3Settings
+from prefrl.config.parts import Sb3Extras, Sb3Settings
 from prefrl.errors import UsageError
-from prefrl.formats.signature import column_spaces, is_image
+from prefrl.formats.signature import column_spaces, has_image, is_image
 from prefrl.formats.storage import check_finite
 from prefrl.targets import call, locate
 
 logger = logging.getLogger(__name__)
 
-OWN_KEYS = (
-    "_target_",
-    "anneal",
-    "anneal_entropy",
-    "overlap",
-    "standardise",
-    "memory",
-    "relabel_after",
-    "encoder",
-    "policy_kwargs",
-)
 _BYTES_PER_STEP = 64
 """What a rollout holds for each step besides the observation."""
 
@@ -61,7 +50,7 @@ def make_model(
     algorithm: type[BaseAlgorithm], own: Sb3Settings, env: Recorder, hardware: Hardware, seed: int
 ) -> BaseAlgorithm:
     """Builds the algorithm with our encoder. Every setting but prefrl's own goes to its constructor."""
-    settings = {key: value for key, value in own.as_dict().items() if key not in OWN_KEYS}
+    settings = own.keywords(without=tuple(Sb3Extras.model_fields))
     memory = own.memory
     if memory > 1 and not (isinstance(env.observation_space, spaces.Box) and env.observation_space.shape):
         raise UsageError(
@@ -70,9 +59,10 @@ def make_model(
         )
     seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
     standardising = {"standardise": True} if own.standardise else {}
+    pixels = own.encoder.keywords() if has_image(env.observation_space) and own.encoder else {}
     policy = {
         "features_extractor_class": Encoder,
-        "features_extractor_kwargs": {**(own.encoder.as_dict() if own.encoder else {}), **standardising},
+        "features_extractor_kwargs": pixels | standardising,
         "normalize_images": False,
     }
     policy = {} if "features_extractor_class" in (own.policy_kwargs or {}) else policy
@@ -85,8 +75,10 @@ def make_model(
     if settings.get("policy") is None:
         kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
         settings["policy"] = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
+    stock: Any = algorithm.policy_aliases.get(settings["policy"])
+    if stock is ActorCriticPolicy and is_image(env.observation_space):
+        settings["policy"] = ImagePolicy
     if own.standardise and issubclass(algorithm, OnPolicyAlgorithm) and needs_scaling(env.action_space):
-        stock: Any = algorithm.policy_aliases.get(settings["policy"])
         settings["policy"] = SCALED.get(stock, settings["policy"])
         if stock not in SCALED:
             logger.warning("This policy starts around the action 0, whatever the range. Try a RescaleAction wrapper.")
@@ -157,22 +149,8 @@ def updating(policy: torch.nn.Module) -> Iterator[None]:
     """Checks the weights for NaN once, afterwards, in place of torch's checks of every distribution."""
     validating = Distribution._validate_args
     Distribution.set_default_validate_args(False)
-    take_bytes(policy)
     try:
         yield
     finally:
-        vars(policy).pop("extract_features", None)
         Distribution.set_default_validate_args(validating)
         check_finite(policy.state_dict(), "agent")
-
-
-def take_bytes(policy: Any) -> None:
-    """Hands images to our encoder as they are. stable-baselines3 would first turn them into floats."""
-    if (
-        isinstance(policy, ActorCriticPolicy)
-        and isinstance(policy.features_extractor, Encoder)
-        and policy.share_features_extractor
-        and is_image(policy.observation_space)
-        and not policy.normalize_images
-    ):
-        vars(policy)["extract_features"] = lambda observations, *_: policy.features_extractor(observations)

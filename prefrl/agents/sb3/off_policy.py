@@ -1,9 +1,7 @@
 """SAC, DQN, or any other off-policy algorithm of stable-baselines3, on a learned reward."""
 
 import math
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -15,15 +13,14 @@ from stable_baselines3.her import HerReplayBuffer
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.reward_source import RewardSource, rewards_by_step
+from prefrl.agents.roles import Reset
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import resume_play, updating
-from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.agents.sb3.replay import load_replay_state, relabel, replay_state
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import torch_threads
 from prefrl.compute.randomness import GlobalStream
-from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory
 from prefrl.errors import UsageError
 
@@ -58,7 +55,6 @@ class OffPolicyAgent:
         self._version: int | None = None
         self._relabel_after, self._relabelled_at = relabel_after, 0
         self._owed_updates = 0
-        self._sampling: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def collect(self, steps: int) -> list[Trajectory]:
         self._version = None
@@ -74,7 +70,7 @@ class OffPolicyAgent:
             relabel(model, reward)
             self._version, self._relabelled_at = reward.version, model.num_timesteps
         updates = model.gradient_steps if model.gradient_steps >= 0 else self.rollout_steps
-        with self._stream.active(), updating(model.policy), self._sampling():
+        with self._stream.active(), updating(model.policy):
             if self._owed_updates:
                 model.train(batch_size=model.batch_size, gradient_steps=self._owed_updates)
                 self._owed_updates = 0
@@ -89,20 +85,14 @@ class OffPolicyAgent:
             standardise_by(model, played)
         return played
 
-    def favour_recent(self, share: float, steps: int) -> None:
-        """From now on, draws `share` of each batch from the latest `steps` steps (Hu et al. 2024, QPA)."""
-        if isinstance(self.model, QLambda):
-            raise UsageError("agent=qlambda chooses its own steps to learn from. Set method.recent_share=0.")
-        self._sampling = partial(internals.favouring_recent, self._buffer, share, math.ceil(steps / self.model.n_envs))
-
-    def forget_reward(self, method: MethodSettings) -> None:
+    def forget_reward(self, reset: Reset | None) -> None:
         """Starts the critics afresh, as PEBBLE does after pre-training. An actor keeps what it learned."""
         policy: Any = self.model.policy
         name = next((name for name in ("critic", "q_net", "quantile_net") if hasattr(policy, name)), None)
         self._version = None
-        if name is None or method.warm_start:  # A reward model that began as the old reward leaves the values valid.
+        if name is None or reset is None:
             return
-        self._owed_updates = method.reset_updates
+        self._owed_updates = reset.updates
         critic = getattr(policy, name)
         encoder = set(critic.features_extractor.modules())
         with self._stream.active():
@@ -121,7 +111,7 @@ class OffPolicyAgent:
             "relabelled_at": self._relabelled_at,
             "recorder": self._recorder.state_dict(),
             "seen": internals.last_observations(self.model),
-            "payer": self._source.state_dict(),
+            "source": self._source.state_dict(),
             "stream": self._stream.state_dict(),
         }
 
@@ -129,13 +119,13 @@ class OffPolicyAgent:
         buffer, self._callback, self._version = self._buffer, internals.start_learning(self.model), state["version"]
         internals.load_model_state(self.model, state["model"])
         load_replay_state(buffer, state["replay"])
-        self._relabelled_at = state.get("relabelled_at", 0)
+        self._relabelled_at = state["relabelled_at"]
         seen, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
         internals.continue_from(self.model, seen)
         if not continued:  # The episodes under way count as cut off by a time limit.
             buffer.timeouts[buffer.pos - 1] += 1 - buffer.dones[buffer.pos - 1]
             buffer.dones[buffer.pos - 1] = 1
-        self._source.load_state_dict(state["payer"])
+        self._source.load_state_dict(state["source"])
         self._stream.load_state_dict(state["stream"])
 
     def _rollout(self, total: float) -> list[Trajectory]:

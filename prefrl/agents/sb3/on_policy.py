@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.reward_source import RewardSource, rewards_by_step
+from prefrl.agents.roles import Reset
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import resume_play, updating
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import torch_threads
 from prefrl.compute.randomness import GlobalStream
-from prefrl.config.sections import MethodSettings
 from prefrl.core import RewardModel, Trajectory
 
 
@@ -26,6 +28,19 @@ def reset_values(model: OnPolicyAlgorithm) -> None:
         network.apply(partial(policy.init_weights, gain=gain))
         for weight in network.parameters():
             policy.optimizer.state.pop(weight, None)
+
+
+def add_rewards(buffer: RolloutBuffer, rewards: np.ndarray) -> None:
+    """Adds (steps, envs) rewards to a rollout that was played with none but the time-limit bootstrap.
+
+    Its advantages have been estimated already. They are linear in the rewards, so each gains their discounted sum.
+    """
+    sums, decays = rewards.astype(np.float32), buffer.gamma * buffer.gae_lambda * (1 - buffer.episode_starts)
+    for step in reversed(range(len(sums) - 1)):
+        sums[step] += decays[step + 1] * sums[step + 1]
+    buffer.rewards += rewards
+    buffer.advantages += sums
+    buffer.returns += sums
 
 
 class OnPolicyAgent:
@@ -57,9 +72,7 @@ class OnPolicyAgent:
             for before in range(done, done + steps, self.rollout_steps):
                 rollout = self._rollout()
                 pieces = self._source.assign(reward, rollout["pieces"])
-                # Added, not assigned: the time-limit bootstrap is already in there.
-                model.rollout_buffer.rewards += rewards_by_step(pieces, model.n_envs)
-                self._estimate_advantages(rollout)
+                self._add_rewards(rewards_by_step(pieces, model.n_envs), rollout)
                 internals.set_progress(model, before, total)
                 with updating(model.policy):
                     model.train()
@@ -68,8 +81,8 @@ class OnPolicyAgent:
             standardise_by(model, played)
         return played
 
-    def forget_reward(self, method: MethodSettings) -> None:
-        if method.reset_values and not method.warm_start:
+    def forget_reward(self, reset: Reset | None) -> None:
+        if reset:
             with self._stream.active():
                 reset_values(self.model)
 
@@ -79,7 +92,7 @@ class OnPolicyAgent:
             "recorder": self._recorder.state_dict(),
             "seen": internals.last_observations(self._player),
             "starts": internals.episode_starts(self._player),
-            "payer": self._source.state_dict(),
+            "source": self._source.state_dict(),
             "stream": self._stream.state_dict(),
         }
 
@@ -88,28 +101,19 @@ class OnPolicyAgent:
         internals.load_model_state(self.model, state["model"])
         seen, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
         internals.continue_from(self._player, seen, state["starts"] if continued else None)
-        self._source.load_state_dict(state["payer"])
+        self._source.load_state_dict(state["source"])
         self._stream.load_state_dict(state["stream"])
 
     def _rollout(self) -> dict[str, Any]:
-        """Fills the model's buffer, but for rewards and advantages. Returns the pieces, last values and dones."""
+        """Fills the model's buffer, but for the learned rewards. The result has the `pieces` that were played."""
         return self._play()
 
-    def _estimate_advantages(self, rollout: Mapping[str, Any]) -> None:
-        self.model.rollout_buffer.compute_returns_and_advantage(rollout["last_values"], rollout["dones"])
+    def _add_rewards(self, rewards: np.ndarray, rollout: Mapping[str, Any]) -> None:
+        add_rewards(self.model.rollout_buffer, rewards)
 
     def _play(self) -> dict[str, Any]:
-        player, buffer, end = self._player, self._player.rollout_buffer, dict[str, Any]()
+        player = self._player
         self._callback = self._callback or internals.start_learning(player)
-        # Advantages must wait for the rewards. Intercepting the instance works for every buffer
-        # class, and leaves a stock model behind.
-        vars(buffer)["compute_returns_and_advantage"] = lambda last_values, dones: end.update(
-            last_values=last_values, dones=dones
-        )
-        try:
-            # Acting is too little work to share, and torch's idle threads would spin against ALE's.
-            with torch_threads(1):
-                player.collect_rollouts(self._env, self._callback, buffer, player.n_steps)
-        finally:
-            del vars(buffer)["compute_returns_and_advantage"]
-        return {"pieces": self._recorder.take(), **end}
+        with torch_threads(1):  # Acting is too little work to share, and torch's idle threads would spin against ALE's.
+            player.collect_rollouts(self._env, self._callback, player.rollout_buffer, player.n_steps)
+        return {"pieces": self._recorder.take()}

@@ -12,16 +12,17 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import Tensor
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
-from prefrl.agents.sb3.models import take_bytes, updating
+from prefrl.agents.sb3.models import updating
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
-from prefrl.compute.encoders import Pixels
-from prefrl.compute.hardware import torch_threads
+from prefrl.agents.sb3.policies import ImagePolicy, PlayingPolicy
+from prefrl.compute.encoders import Pixels, place
+from prefrl.compute.hardware import Hardware, torch_threads
 from prefrl.core import RewardModel, Trajectory
 from prefrl.envs.watch import Scoreboard
 from prefrl.formats.state import capture, restore
@@ -33,7 +34,7 @@ _MAX_WEIGHT = 2.0
 
 def can_overlap(model: BaseAlgorithm) -> bool:
     return (
-        type(model.policy).forward is ActorCriticPolicy.forward
+        type(model.policy) in (ActorCriticPolicy, MultiInputActorCriticPolicy, ImagePolicy)
         and bool(model.policy.share_features_extractor)
         and isinstance(model.action_space, spaces.Discrete)
     )
@@ -46,18 +47,19 @@ class OverlappedAgent(OnPolicyAgent):
     The player writes to `scoreboard`; the one for others to read is `self.scoreboard`.
     """
 
-    def __init__(
-        self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int, scoreboard: Scoreboard, threads: int
-    ) -> None:
+    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int, scoreboard: Scoreboard) -> None:
         super().__init__(model, recorder, seed)
         model.set_logger(Logger(None, []))
         self._player = copy.copy(model)
-        self._player.policy = copy.deepcopy(model.policy)
-        self._player.rollout_buffer = copy.copy(model.rollout_buffer)
-        vars(self._player.policy)["forward"] = self._act
-        take_bytes(self._player.policy)
-        self.scoreboard, self._players_scoreboard = Scoreboard(model.n_envs), scoreboard
         self._rng = np.random.default_rng(seed)
+        with torch.random.fork_rng(devices=[]):  # Its weights are replaced before it plays.
+            made_for = model.observation_space, model.action_space, model.lr_schedule
+            self._player.policy = place(
+                PlayingPolicy(*made_for, rng=self._rng, **model.policy_kwargs), Hardware(model.device)
+            )
+        self._player.rollout_buffer = copy.copy(model.rollout_buffer)
+        self.scoreboard, self._players_scoreboard = Scoreboard(model.n_envs), scoreboard
+        threads = torch.get_num_threads()
         self._thread = ThreadPoolExecutor(1, "player", torch.set_num_threads, (1,)) if threads > 1 else None
         self._own_threads = max(1, threads // 2)
         self._ahead: Future[dict[str, Any]] | None = None
@@ -79,14 +81,14 @@ class OverlappedAgent(OnPolicyAgent):
 
     def state_dict(self) -> dict[str, Any]:
         ahead, later = (x.result() if x else None for x in (self._ahead, self._later))
-        own = {"ahead": ahead, "later": later, "tally": capture(self.scoreboard), "rng": capture(self._rng)}
+        own = {"ahead": ahead, "later": later, "scoreboard": capture(self.scoreboard), "rng": capture(self._rng)}
         return {**super().state_dict(), **own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        restore(self.scoreboard, state["tally"])
+        restore(self.scoreboard, state["scoreboard"])
         restore(self._rng, state["rng"])
-        self._ahead, self._later = (_finished(x) if x else None for x in (state["ahead"], state.get("later")))
+        self._ahead, self._later = (_finished(x) if x else None for x in (state["ahead"], state["later"]))
         if self._later:
             self._share_threads()
 
@@ -106,12 +108,13 @@ class OverlappedAgent(OnPolicyAgent):
         return rollout
 
     @torch.no_grad()
-    def _estimate_advantages(self, rollout: Mapping[str, Any]) -> None:
+    def _add_rewards(self, rewards: np.ndarray, rollout: Mapping[str, Any]) -> None:
         """Estimates advantages with the newest weights, as in decoupled PPO (Hilton et al. 2022).
 
         Clipping around the player's would leave each update only what the last had not used up.
         """
         model, buffer = self.model, self.model.rollout_buffer
+        buffer.rewards += rewards  # The time-limit bootstrap is already in there.
         seen = buffer.observations
         flat = {k: _flat(x) for k, x in seen.items()} if isinstance(seen, dict) else _flat(seen)
         with updating(model.policy):
@@ -142,17 +145,9 @@ class OverlappedAgent(OnPolicyAgent):
             **rollout,
             "columns": columns,
             "seen": internals.last_observations(self._player),
+            "dones": internals.episode_starts(self._player),
             "scores": self._players_scoreboard.hand_over(),
         }
-
-    @torch.inference_mode()
-    def _act(self, observations: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """Replaces the policy's `forward`, so as not to sample from torch's global stream while the learner uses it."""
-        policy: Any = self._player.policy
-        for_actions, for_values = policy.mlp_extractor(policy.extract_features(observations))
-        log_p = policy.action_net(for_actions).log_softmax(1)
-        actions = (log_p + torch.from_numpy(self._rng.gumbel(size=log_p.shape)).to(log_p)).argmax(1)
-        return actions, policy.value_net(for_values), log_p.gather(1, actions[:, None])[:, 0]
 
 
 def _flat(column: np.ndarray) -> np.ndarray:

@@ -28,7 +28,9 @@ def relabel(model: OffPolicyAlgorithm, reward: RewardModel) -> None:
             for start, stop in pairwise(sorted({0, *np.flatnonzero(buffer.dones[rows, env]) + 1, len(rows)})):
                 pieces.append(_played(model, rows[start:stop], env, episode))
                 episode += int(buffer.dones[rows[stop - 1], env])
-            buffer.rewards[rows, env] = np.concatenate([piece.paid for piece in source.assign(reward, pieces)])
+            buffer.rewards[rows, env] = np.concatenate(
+                [piece.learned_rewards for piece in source.assign(reward, pieces)]
+            )
 
 
 def _played(model: OffPolicyAlgorithm, rows: np.ndarray, env: int, episode: int) -> Trajectory:

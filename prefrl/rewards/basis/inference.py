@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefrl.losses import Loss
+from prefrl.feedback.losses import Loss
 
 _NODES, _NODE_WEIGHTS = (torch.tensor(x) for x in np.polynomial.hermite_e.hermegauss(48))
 _DAMPING = 0.6

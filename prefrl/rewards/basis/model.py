@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from prefrl.compute.encoders import flat
 from prefrl.core import Comparison
+from prefrl.feedback.losses import Loss
 from prefrl.formats.signature import Signature, has_image
 from prefrl.formats.state import Stateful
-from prefrl.losses import Loss
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
 from prefrl.rewards.basis.search import Group, Search, Structure, normalised

@@ -8,7 +8,7 @@ from typing import Any
 from prefrl.config.parts import HumanSettings
 from prefrl.core import Teacher
 from prefrl.teachers.human.address import PAGE_FILE, Address
-from prefrl.teachers.roles import Lesson
+from prefrl.teachers.roles import TeacherContext
 from prefrl.teachers.slow.clips import Transcripts, Videos
 from prefrl.teachers.slow.query_queue import QueryQueue
 from prefrl.teachers.slow.relay import Relay
@@ -27,15 +27,15 @@ class Human:
         self._address = stack.enter_context(closing(address))
         require_encoder("The labelling page", "web")
 
-    def start(self, lesson: Lesson, stack: ExitStack) -> Teacher:
+    def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
         from prefrl.teachers.human.server import serving
 
-        own, training, link = self.settings, lesson.training, self._address.link
-        self._queue = QueryQueue(lesson.archive, own.overlap, own.lease_seconds, own.repeat)
-        illustrator = Videos(lesson.camera) if lesson.camera else Transcripts()
+        own, training, link = self.settings, context.training, self._address.link
+        self._queue = QueryQueue(context.archive, own.overlap, own.lease_seconds, own.repeat)
+        illustrator = Videos(context.camera) if context.camera else Transcripts()
         # The link is printed once, before a tracker begins to copy the output, since its token is a secret.
         reminder = (
-            f"Training waits for answers. The page's link is above, and in {lesson.archive.path.with_name(PAGE_FILE)}."
+            f"Training waits for answers. The page's link is above, and in {context.archive.path.with_name(PAGE_FILE)}."
         )
         relay = Relay(self._queue, illustrator, training, ahead=2, reminder=reminder)
         stack.enter_context(closing(relay))

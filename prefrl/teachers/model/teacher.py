@@ -8,12 +8,12 @@ from typing import Any
 
 from prefrl.config.parts import ModelSettings
 from prefrl.core import Query, Teacher
-from prefrl.data.replies import Reply, ReplyBook, read_replies, reply_totals
 from prefrl.errors import UsageError, missing_extra
+from prefrl.feedback.replies import Reply, ReplyBook, read_replies, reply_totals
 from prefrl.teachers.model.prompt import follow_up, messages
 from prefrl.teachers.model.soundness import Soundness
 from prefrl.teachers.model.verdicts import P_A, read_verdict
-from prefrl.teachers.roles import Lesson
+from prefrl.teachers.roles import TeacherContext
 from prefrl.teachers.slow.clips import SIDES, Clips
 from prefrl.teachers.slow.query_queue import Ticket
 from prefrl.teachers.slow.workers import Unjudged, Workers
@@ -41,12 +41,13 @@ class Model:
         self._endpoint = stack.enter_context(closing(Endpoint(self.settings)))
         self._endpoint.check()
 
-    def start(self, lesson: Lesson, stack: ExitStack) -> Teacher:
-        own, self._archive = self.settings, lesson.archive
-        self._replies, self._clips = ReplyBook(lesson.archive), Clips(lesson.archive.path.parent)
-        earlier = [(x.id, verdict) for x in read_replies(lesson.archive) if (verdict := _verdict(x))]
+    def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
+        own, self._archive = self.settings, context.archive
+        self._replies, self._clips = ReplyBook(context.archive), Clips(context.archive.path.parent)
+        earlier = [(x.id, verdict) for x in read_replies(context.archive) if (verdict := _verdict(x))]
         self._soundness = Soundness(str(own.model), own.both_ways, earlier)
-        self._workers = Workers(self._judge, str(own.model), own, lesson, stack)
+        self._frame_size = own.frame_size if context.camera else 0
+        self._workers = Workers(self._judge, str(own.model), own, context, stack)
         return self._workers.relay
 
     def dismiss(self) -> bool:
@@ -72,7 +73,7 @@ class Model:
 
         own = self.settings
         left, right = (getattr(query, ticket.side(place)) for place in ("left", "right"))
-        said, cause = messages(own.instructions, left, right, own.frame_size), ""
+        said, cause = messages(own.instructions, left, right, self._frame_size), ""
         for again in (False, True):
             if not (reply := self._replies.find(query.id, ticket.first_on_left, ticket.repeat, again)):
                 try:

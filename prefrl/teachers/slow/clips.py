@@ -72,7 +72,7 @@ class Stills:
 
 
 def _filmed(fragment: Fragment) -> Trajectory:
-    return replace(fragment.open(), shots=fragment.shots)
+    return replace(fragment.open(), render_states=fragment.render_states)
 
 
 class Transcripts:

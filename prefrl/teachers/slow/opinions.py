@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, count
 from typing import Any
 
-from prefrl.data.answers import Answer
+from prefrl.feedback.answers import Answer
 from prefrl.teachers.slow.clips import key_of
 
 _FORGOTTEN_AFTER = 20

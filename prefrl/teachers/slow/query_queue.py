@@ -9,8 +9,8 @@ from itertools import chain
 from typing import Any
 
 from prefrl.core import Comparison, Query
-from prefrl.data.answers import Answer, AnswerBook, read_answers, read_names, verdict
-from prefrl.data.archive import Archive
+from prefrl.feedback.answers import Answer, AnswerBook, read_answers, read_names, verdict
+from prefrl.feedback.archive import Archive
 from prefrl.teachers.slow.clips import KEY_LENGTH, SIDES, Clips, key_of
 from prefrl.teachers.slow.leases import Leases
 from prefrl.teachers.slow.opinions import Opinions

@@ -12,7 +12,7 @@ from typing import Any
 from prefrl.config.parts import WorkerSettings
 from prefrl.core import Query
 from prefrl.errors import UsageError
-from prefrl.teachers.roles import Lesson
+from prefrl.teachers.roles import TeacherContext
 from prefrl.teachers.slow.clips import SIDES, Stills
 from prefrl.teachers.slow.query_queue import QueryQueue, Ticket
 from prefrl.teachers.slow.relay import GRACE_SECONDS, Relay
@@ -28,12 +28,14 @@ class Unjudged(Exception):
 class Workers:
     """Makes up to `settings.concurrency` calls of `judge` at a time, and stores each answer under `author`."""
 
-    def __init__(self, judge: Judge, author: str, settings: WorkerSettings, lesson: Lesson, stack: ExitStack) -> None:
+    def __init__(
+        self, judge: Judge, author: str, settings: WorkerSettings, context: TeacherContext, stack: ExitStack
+    ) -> None:
         self._judge, self._author = judge, author
-        self._stills = Stills(lesson.camera, settings.frames) if lesson.camera else None
-        self._queue = QueryQueue(lesson.archive, 0.0, math.inf, settings.repeat, illustrated=bool(self._stills))
+        self._stills = Stills(context.camera, settings.frames) if context.camera else None
+        self._queue = QueryQueue(context.archive, 0.0, math.inf, settings.repeat, illustrated=bool(self._stills))
         reminder = f"Training waits for answers from {author}."
-        relay = Relay(self._queue, self._stills, lesson.training, ahead=settings.concurrency, reminder=reminder)
+        relay = Relay(self._queue, self._stills, context.training, ahead=settings.concurrency, reminder=reminder)
         self.relay = stack.enter_context(closing(relay))
         self._holding: set[str] = set()
         self._lock, self._stopping, self._closed = threading.Lock(), False, False

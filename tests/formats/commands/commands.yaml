@@ -1,7 +1,5 @@
 # The commands with which release 8b51f98 made the runs in this folder. Each run in `stopped` was sent SIGTERM after
-# its second round, and NAME.safetensors is the agent with which that release ended the unbroken run.
-# Another processor's rounding moves SAC's critics by 5e-4, so rune.intel.safetensors has what the release made of
-# the stopped run on an Intel Xeon. The others are from an AMD EPYC.
+# its second round.
 common: >-
   steps=192 labels=12 fragment_length=4 window=64 env.num_envs=2 env.horizon=16 eval.episodes=1 checkpoint.keep=1
   reward.network.hidden=[4] agent.policy_kwargs.net_arch=[4] agent.batch_size=16 progress=false device=cpu

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from prefrl.data.archive import ARCHIVE_FILE, Archive
+from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.teachers.human.address import Address
 from prefrl.teachers.human.server import serving
 from prefrl.teachers.slow.clips import key_of

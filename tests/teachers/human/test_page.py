@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from examples.scripted import call
 from prefrl.config.compose import compose
-from prefrl.data.answers import read_answers
+from prefrl.feedback.answers import read_answers
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.browser import PROGRAMS, launched, page_at, until
 

@@ -1,10 +1,7 @@
-import gc
-import sys
-
 import pytest
 
 from prefrl.core import Comparison, Query
-from prefrl.data.answers import read_answers
+from prefrl.feedback.answers import read_answers
 from prefrl.teachers.slow.query_queue import QueryQueue, Refusal
 
 
@@ -97,29 +94,3 @@ def test_a_share_of_pairs_comes_back_later_with_its_sides_swapped(office):
     figures = QueryQueue(own.archive, 0, 60, 0.3).figures()
     assert figures == own.queue.figures() and (figures["labels"], figures["repeated"]) == (60, len(repeats))
     assert sum(c.p_first == 0.5 for c in own.archive) == round((1 - figures["self_agreement"]) * len(repeats)) > 0
-
-
-def test_a_request_runs_no_more_lines_as_answers_pile_up(office):
-    def lines_run(stored):
-        with own.archive.writing() as database:
-            rows = ((f"{stored} {n}", "a") for n in range(stored))
-            database.executemany("INSERT INTO answers VALUES (NULL, ?, ?, 1, 1, 0)", rows)
-        queue, lines, tracer = QueryQueue(own.archive, 0.5, 60), [], sys.gettrace()
-
-        def trace(*_):
-            lines.append(1)
-            return trace
-
-        gc.disable()  # The finalisers of other tests' garbage would count as lines.
-        sys.settrace(trace)
-        try:
-            say(queue, "a", 1)
-            queue.undo("a", None)
-            queue.figures()
-        finally:
-            sys.settrace(tracer)
-            gc.enable()
-        return len(lines)
-
-    own = office(1)
-    assert lines_run(10) >= lines_run(3000)

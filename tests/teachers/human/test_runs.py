@@ -17,8 +17,8 @@ import prefrl
 from examples.scripted import call, teach
 from prefrl import UsageError
 from prefrl.config.compose import compose, options
-from prefrl.data.answers import read_answers
-from prefrl.data.archive import Archive
+from prefrl.feedback.answers import read_answers
+from prefrl.feedback.archive import Archive
 from prefrl.runs.directory import read_metrics
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests import toys

@@ -2,7 +2,7 @@ import json
 from http.client import HTTPConnection
 
 from examples.scripted import call
-from prefrl.data.answers import read_answers
+from prefrl.feedback.answers import read_answers
 
 
 def ask(own, path, body=None, token=True, **headers):

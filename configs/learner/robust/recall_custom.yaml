@@ -1,1 +1,0 @@
-defaults: [/learner/classic/recall_custom@_here_]

@@ -1,1 +1,0 @@
-defaults: [/learner/robust/atari_cnn@_here_]

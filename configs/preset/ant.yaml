@@ -1,6 +1,0 @@
-# @package _global_
-defaults:
-  - mujoco
-  - _self_
-
-labels: 700

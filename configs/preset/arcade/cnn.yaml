@@ -1,1 +1,0 @@
-defaults: [/preset/atari/cnn@_here_]

@@ -1,1 +1,0 @@
-defaults: [/preset/atari/dqn@_here_]

@@ -1,1 +1,0 @@
-defaults: [/preset/atari/qlambda@_here_]

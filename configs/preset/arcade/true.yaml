@@ -1,1 +1,0 @@
-defaults: [/preset/atari/true@_here_]

@@ -1,2 +1,0 @@
-gamma: 0.95
-n_epochs: 5

@@ -1,1 +1,0 @@
-defaults: [/preset/suite/mlp@_here_]

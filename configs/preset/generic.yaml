@@ -1,2 +1,0 @@
-# @package _global_
-# The defaults of train.yaml as they are.

@@ -1,8 +1,0 @@
-# @package _global_
-# Tuned on Walker.
-defaults:
-  - mujoco
-  - _self_
-
-steps: 819_200
-labels: 700

@@ -1,2 +1,0 @@
-learning_rate: 3.0e-3
-exploration_fraction: 0.15

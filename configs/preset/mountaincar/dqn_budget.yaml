@@ -1,2 +1,0 @@
-steps: 120_000
-warmup_steps: 30_000

@@ -1,2 +1,0 @@
-network:
-  inputs: [next_obs]

@@ -1,2 +1,0 @@
-network:
-  inputs: [next_obs]  # these tasks mostly pay for states, and each idle input costs labels

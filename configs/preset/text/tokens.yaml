@@ -1,2 +1,0 @@
-network:
-  readout: mean  # on a frozen model it learns from fewer labels

@@ -1,1 +1,0 @@
-"""The bounded dataset, the label archive, and their open file format."""

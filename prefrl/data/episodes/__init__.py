@@ -1,6 +1,0 @@
-"""Recorded episodes, as people keep them: a Minari dataset, flat arrays in HDF5 or NPZ, imitation's NPZ or ours."""
-
-from prefrl.data.episodes.numbered import write_episodes
-from prefrl.data.episodes.reader import Episodes, open_episodes
-
-__all__ = ["Episodes", "open_episodes", "write_episodes"]

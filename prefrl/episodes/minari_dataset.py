@@ -1,0 +1,118 @@
+"""A dataset of Minari, which its own library reads an episode at a time."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import minari
+import numpy as np
+
+from prefrl.core import to_columns
+from prefrl.envs.standard import standard_spaces
+from prefrl.episodes.arrays import replace_dataset
+from prefrl.episodes.layout import Ending
+from prefrl.episodes.minari_folders import folder_of
+from prefrl.errors import UsageError
+from prefrl.formats.signature import UNPREPARED, Signature, column_spaces
+
+_STATISTICS = ("sum", "mean", "std", "max", "min")
+"""Minari's collector stores these of each episode's rewards, as `rewards_sum` and so on."""
+
+
+class MinariEpisodes:
+    has_unit_actions = False
+
+    def __init__(self, data: Path) -> None:
+        self.path, self._data = data.parent, data.absolute()
+        with self._reading("its metadata"):
+            self._dataset = dataset = minari.MinariDataset(self._data)
+            about = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
+            self.lengths = np.array([own["total_steps"] for own in about], int)
+        observations, actions = standard_spaces(dataset.observation_space, dataset.action_space)
+        self.signature: Signature | None = Signature(observations, actions, UNPREPARED)
+        self._episode = lru_cache(2)(self._load)
+
+    def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
+        own, parts = self._episode(episode), column_spaces(self._dataset.observation_space)
+        states = to_columns(own.observations)
+        columns = {name: states[name][start : stop + 1] - getattr(x, "start", 0) for name, x in parts.items()}
+        actions = own.actions[start:stop] - getattr(self._dataset.action_space, "start", 0)
+        return {**columns, "action": actions, "true_reward": own.rewards[start:stop]}
+
+    def ending(self, episode: int) -> Ending:
+        return "terminal" if self._episode(episode).terminations[-1] else "cut off"
+
+    def timed_out(self, episode: int) -> bool:
+        return bool(self._episode(episode).truncations[-1])
+
+    def place(self, episode: int, step: int) -> str:
+        return f"step {step} of episode {episode}"
+
+    def reward_name(self, episode: int) -> str:
+        return "rewards"
+
+    def write_with(self, rewards_of: Callable[[int], np.ndarray], path: Path) -> None:
+        """Copies the files and changes the rewards within them, since Minari would encode all else a second time."""
+        metadata = json.loads((self._data / "metadata.json").read_bytes())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.absolute().parent) as scratch:
+            data = Path(scratch, "dataset", "data")
+            # Without the permissions of the original, which may be read-only.
+            for file in [x for x in self._data.rglob("*") if x.is_file()]:
+                (copy := data / file.relative_to(self._data)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+            kind = metadata.get("data_format", "hdf5")
+            rewards = (rewards_of(episode).astype(float) for episode in range(len(self.lengths)))
+            _replace_in_hdf5(data, rewards) if kind == "hdf5" else _replace_in_tables(data, rewards, kind)
+            if path.resolve().is_relative_to(root := folder_of("").resolve()):
+                metadata["dataset_id"] = path.resolve().relative_to(root).as_posix()
+                (data / "metadata.json").write_text(json.dumps(metadata))
+            data.parent.rename(path)
+
+    def close(self) -> None:
+        self._episode.cache_clear()
+
+    def _load(self, episode: int) -> Any:
+        with self._reading(f"episode {episode}"):
+            return self._dataset[episode]
+
+    @contextmanager
+    def _reading(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except (AssertionError, ImportError, KeyError, OSError, ValueError) as error:
+            raise UsageError(f"Minari cannot read {part} in {self.path}, which may be cut off ({error}).") from None
+
+
+def _replace_in_hdf5(data: Path, rewards: Iterable[np.ndarray]) -> None:
+    import h5py
+
+    with h5py.File(data / "main_data.hdf5", "r+", locking=False) as file:
+        for episode, own in enumerate(rewards):
+            replace_dataset(group := file[f"episode_{episode}"], "rewards", own)
+            group.attrs.update(_statistics(own, group.attrs))
+
+
+def _replace_in_tables(data: Path, rewards: Iterable[np.ndarray], kind: str) -> None:
+    """An episode is a folder with one table, whose last row only holds the final observation."""
+    import pyarrow.dataset
+
+    for episode, own in enumerate(rewards):
+        about = data / str(episode) / "metadata.json"
+        table = pyarrow.dataset.dataset(about.parent, format=kind, ignore_prefixes=["_", ".", about.name]).to_table()
+        column = pyarrow.array(np.pad(own, (0, len(table) - len(own))))
+        table = table.set_column(table.column_names.index("rewards"), "rewards", column)
+        pyarrow.dataset.write_dataset(
+            table, about.parent, format=kind, existing_data_behavior="overwrite_or_ignore", use_threads=False
+        )
+        stored = json.loads(about.read_bytes())
+        about.write_text(json.dumps(stored | _statistics(own, stored)))
+
+
+def _statistics(rewards: np.ndarray, stored: Mapping[str, Any]) -> dict[str, float]:
+    return {f"rewards_{x}": float(getattr(rewards, x)()) for x in _STATISTICS if f"rewards_{x}" in stored}

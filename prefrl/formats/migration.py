@@ -1,0 +1,183 @@
+"""Brings what an earlier release stored up to date, as it is loaded. No other code knows of earlier releases.
+
+Version 1 of a run or a checkpoint has two forms, since keys were added to it. The earlier one has no `origin`.
+"""
+
+import re
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+_MOVED = {
+    "prefrl.encoders": "prefrl.compute.encoders",
+    "prefrl.agents.models": "prefrl.agents.sb3.models",
+    "prefrl.agents.replay": "prefrl.agents.sb3.replay",
+    "prefrl.losses.bradley_terry": "prefrl.feedback.losses",
+    "prefrl.losses.rao_kupper": "prefrl.feedback.losses",
+    "prefrl.losses": "prefrl.feedback.losses",
+    "prefrl.agents.sb3.units": "prefrl.agents.sb3.policies",
+}
+
+
+def with_present_paths(value: Any) -> Any:
+    """Returns settings, or the header of a saved model, with today's import path of each class that has moved."""
+    if isinstance(value, Mapping):
+        return {key: with_present_paths(item) for key, item in value.items()}
+    if isinstance(value, str) and (module := value.rpartition(".")[0]) in _MOVED:
+        return _MOVED[module] + value.removeprefix(module)
+    return value
+
+
+_ORACLE = {"beta": None, "mistake": 0.0, "discount": 1.0, "skip": None, "equal": 0.0}
+_READING: dict[str, Any] = {"overflow": "error", "bad_rows": "error", "split": None, "columns": {}, "rows": None}
+_METHOD = {
+    **{"pretrain": False, "warm_start": False, "reset_values": False, "reset_updates": 0, "explore": 0.0, "bonus": 0.0},
+    **{"crop": 1.0, "crops": 1, "pseudo_labels": 0, "confidence": 0.99, "filter": False, "bootstrap": False},
+    **{"recent_episodes": None, "recent_share": 0.0, "window_bytes": None},
+}
+_NO_LORA = {"rank": None, "alpha": None, "targets": None}
+_ADDED: dict[str, dict[str, Any]] = {
+    "agent": {"wait_seconds": 30, "callbacks": [], "eval": {"every": None}, "checkpoint": {"grace_seconds": 5}},
+    "holdout": {"episodes": None, "fragment_length": None, "max_tokens": None},
+    "num_envs": {"instructions": None},
+    "on_end": {"success": None},
+    "factory": {"action_repeat": 1, "short_steps": None, "short_share": 0.75},
+    "subtract_background": {"life_penalty": 0.0},
+    "reply_tokens": {"reward_model": None},
+    "convs": {"motion": 0.0, "blur": 0.0},
+    "kl_penalty": {"lora": _NO_LORA, "gradient_checkpointing": False},
+    "lease_seconds": {"repeat": 0.0},
+    "updates_per_label": {
+        **{"loss": {"_target_": "prefrl.feedback.losses.BradleyTerry"}},
+        **{"basis": False, "standardise": False, "priority": 0.0},
+    },
+}
+"""By a key that shows which section it is, the keys that it may lack, with the values that describe such a run."""
+_ADDED_TO_OURS: dict[str, dict[str, Any]] = {
+    "prefrl.rewards.true.TrueReward": {"centre": 0.0, "gain": 1.0},
+    "prefrl.text.network.TokenReward": {
+        **{"kwargs": {}, "readout": "mean", "keep_head": False, "gradient_checkpointing": False},
+        "lora": {**_NO_LORA, "learning_rate": 5e-4},
+    },
+}
+_MASKED = ("beamrider", "breakout", "enduro", "pong", "qbert", "seaquest", "spaceinvaders")
+
+
+def run_from_1(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the content of a `config.yaml` of version 1 as that of version 2."""
+    run = with_present_paths(config)
+    env, teacher, reward = (run.get(name) or {} for name in ("env", "teacher", "reward"))
+    if "origin" not in run:
+        given = ["agent"] if list(run.get("agent", ())) == ["_target_"] else []  # A model left only its class.
+        run["origin"] = {"choices": _choices(run), "inputs": {}, "objects": given, "working_dir": None, "id": ""}
+        if teacher and teacher["_target_"] != "prefrl.teachers.simulated.Simulated":  # Nobody else was given these.
+            run["teacher"] = teacher = {key: x for key, x in teacher.items() if _ORACLE.get(key, ...) != x}
+    origin = run["origin"]
+    origin["typed"] = origin.get("typed") or ["method", "teacher"]
+    if origin["choices"].get("preset") not in ("arcade", "mujoco", "suite"):
+        origin["choices"].pop("preset", None)
+
+    reading = {key: x for key, x in _READING.items() if key != "rows" or "data" in run}
+    _fill(run, {**reading, "method": _METHOD})
+    run["method"].pop("filter_each_epoch", None)
+    networks = [own for own in (reward.get("network"),) if own]
+    ours = [x for x in (env, teacher, run.get("agent"), *networks) if x and _has_our_settings(x)]
+    for section in (run, reward, *ours, *(x["encoder"] for x in ours if x.get("encoder"))):
+        for key in _ADDED.keys() & section.keys():
+            _fill(section, _ADDED[key])
+        _fill(section, _ADDED_TO_OURS.get(str(section.get("_target_")), {}))
+    if "subtract_background" in env and env.get("mask_score") is None:
+        env["mask_score"] = _game(env) in _MASKED
+    return run
+
+
+def _has_our_settings(section: Mapping[str, Any]) -> bool:
+    """The keys of a user's own class go to its constructor, and so must stay as they are."""
+    marks = {"has_reward", "policy_kwargs", "lease_seconds"}
+    return str(section.get("_target_")).startswith("prefrl.") or bool(marks & section.keys())
+
+
+def _fill(section: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+    for key, value in defaults.items():
+        if isinstance(value, Mapping):
+            _fill(section.setdefault(key, {}), value)
+        else:
+            section.setdefault(key, value)
+
+
+def _game(env: Mapping[str, Any]) -> str:
+    return re.sub(r"^ale/|(noframeskip)?-v\d$|[-_ ]", "", str(env.get("game")).lower())
+
+
+def _choices(run: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the options that a run without an origin seems to have been started with."""
+    if "agent" not in run:
+        return {}
+    env, teacher, reward, method = (run[name] for name in ("env", "teacher", "reward", "method"))
+    parts = {"agent": run["agent"], "queries": run["queries"], "reward": reward.get("network", reward)}
+    names = {group: str(own["_target_"]).rpartition(".")[2].lower() for group, own in parts.items()}
+    ours = {x: x for x in "ppo sac dqn rloo mlp cnn transformer frozen uniform entropy disagreement".split()}  # noqa: SIM905
+    ours |= {"truereward": "true", "tokenreward": "tokens"}
+    task = re.sub(r"^\w+/|(2d)?-v\d$", "", str(env.get("id")).lower()).replace("ball", "demo")
+    game = _game(env) if _game(env) in _MASKED else "atari"
+    flaws = {"beta": "stochastic", "mistake": "mistake", "discount": "myopic", "skip": "skip", "equal": "equal"}
+    flawed = (name for key, name in flaws.items() if teacher.get(key, _ORACLE[key]) != _ORACLE[key])
+    methods = {
+        "rune": method["bonus"],
+        "rime": method["filter"],
+        "surf": method["pseudo_labels"],
+        "pebble" if names["agent"] == "sac" else "prefppo": method["pretrain"],
+        "christiano": reward.get("teacher_error") and names["queries"] == "disagreement",
+    }
+    return {
+        **{group: ours.get(name, "custom") for group, name in names.items()},
+        "env": env.get("name") or (game if "game" in env else task if env.get("id") else "gym"),
+        "teacher": "human" if "lease_seconds" in teacher else next(flawed, "oracle"),
+        "method": next(filter(methods.get, methods), "plain"),
+        "learner": "classic",
+        "rollouts": "ray" if run["rollouts"] else "local",
+    }
+
+
+_RENAMED = {"tally": "scoreboard", "payer": "source", "shots": "render_states"}
+_ADDED_STATE: dict[tuple[str, ...], dict[str, Any]] = {
+    ("returns", "under_way"): {"successes": []},
+    ("replay", "version"): {"relabelled_at": 0},
+    ("ahead", "rng"): {"later": None},
+    ("arrivals", "spans"): {"live": None},
+    ("guesses", "peak_rss"): {"foreseen": (0, 0)},
+    ("ensemble", "noise_filter"): {
+        **dict.fromkeys(("basis", "learned_loss", "cache", "priorities", "bootstrap")),
+        **{"may_lag": False, "teacher": {"flip_rate": 0.1, "agreement": [], "ties": []}},
+    },
+}
+"""By keys that show which part it is, the state that it may lack."""
+_NOT_OURS = ("teacher", "selector", "learner", "model")
+
+
+def checkpoint_from_1(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint of version 1 as one of version 2."""
+    parts = {name: own if name in _NOT_OURS or " " in name else _part(own) for name, own in checkpoint["parts"].items()}
+    if "alarm" in parts:
+        parts["hacking"] = parts.pop("alarm")
+    parts.setdefault("failure", {"raised_at": None})
+    # Where it does not say which of a slow teacher's labels it knew, all of them count as new.
+    parts["synchroniser"] = parts.pop("pacing", {"added": parts["progress"]["fitted"], "labels": {}})
+    return {**checkpoint, "parts": parts}
+
+
+def _part(state: Any) -> Any:
+    if not isinstance(state, dict):
+        return state
+    state = {_RENAMED.get(key, key): own if key in _NOT_OURS else _part(own) for key, own in state.items()}
+    for keys, added in _ADDED_STATE.items():
+        if state.keys() >= set(keys):
+            state = added | state
+    if "visited" in state:
+        encoder = state.pop("encoder", {})
+        state["statistics"] = encoder if any(name.endswith("moments") for name in encoder) else None
+    if "scored_steps" in state:
+        state.setdefault("successes", state["steps"] < 0)
+    if "columns" in state and len(state.get("scores", ())) == 3:
+        state["scores"] = (*state["scores"], deque())
+    return state

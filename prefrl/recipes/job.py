@@ -1,0 +1,48 @@
+"""What a recipe is given."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from prefrl.compute.hardware import Hardware, tuned_for
+from prefrl.compute.randomness import derive_seed
+from prefrl.config.parts import FixedRewardSettings
+from prefrl.errors import UsageError
+from prefrl.runs.planning import Plan, Settings
+
+
+@dataclass(frozen=True)
+class Job(Generic[Settings]):
+    plan: Plan[Settings]
+    hardware: Hardware
+    stack: ExitStack
+    """It closes whatever the recipe opens, once the run has ended."""
+    cpus: int | None
+    """This job's share of the machine, where several run at once."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.plan.settings
+
+    @property
+    def learns(self) -> bool:
+        """Whether the reward is learned in this run."""
+        return not isinstance(self.settings.reward, FixedRewardSettings)
+
+    def given(self, role: str) -> Any:
+        """Returns the object that a Python caller gave for this role, if any."""
+        return self.plan.request.objects.get(role)
+
+    def seed(self, component: str) -> int:
+        return derive_seed(self.settings.seed, component)
+
+    def take_threads(self, heavy: bool) -> None:
+        """Sets torch's threads for the rest of the run. Images and text are `heavy`."""
+        self.stack.enter_context(tuned_for(heavy, self.settings.threads, self.cpus))
+
+
+def rule_out(reason: str, settings: Mapping[str, object]) -> None:
+    """Refuses the first of these settings that is turned on."""
+    for name in filter(settings.get, settings):
+        raise UsageError(f"{reason}, which rules out {name}.")

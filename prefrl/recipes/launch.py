@@ -1,0 +1,57 @@
+"""Chooses the recipe for a plan, and carries it out."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from prefrl.compute.hardware import choose_hardware
+from prefrl.config.fields import noting_reads
+from prefrl.config.sections import OfflineSettings, TrainSettings
+from prefrl.config.unused import warn_of_unused
+from prefrl.recipes import offline, online, text
+from prefrl.recipes.job import Job
+from prefrl.runs.callbacks import build_callbacks
+from prefrl.runs.display import Display
+from prefrl.runs.logs import wandb_options
+from prefrl.runs.opening import open_run
+from prefrl.runs.parts import Parts
+from prefrl.runs.planning import Plan, require_objects
+from prefrl.runs.provenance import forget_peak
+from prefrl.runs.run import Surroundings
+from prefrl.runs.signals import Signals
+
+
+def build_parts(job: Job[Any]) -> Parts:
+    """Whatever can be refused is refused here, before anything is written."""
+    require_objects(job.plan)
+    settings = job.settings
+    recipe: Any = offline if isinstance(settings, OfflineSettings) else text if settings.plays_text else online
+    return recipe.build(job)
+
+
+def train(
+    plan: Plan[TrainSettings], cpus: int | None = None, on_round: Callable[[dict[str, Any]], object] | None = None
+) -> tuple[dict[str, Any], Parts]:
+    """Returns the summary and the trained parts. `cpus` is this job's share of the machine, if several run at once."""
+    settings, started = plan.settings, time.monotonic()
+    forget_peak()
+    hardware = choose_hardware(settings.device, settings.precision)
+    # A signal takes its course only once the directory is free for the requeued job.
+    with ExitStack() as outer, ExitStack() as stack:
+        with noting_reads() as reads:
+            parts, name = build_parts(Job(plan, hardware, stack, cpus)), plan.directory.name if cpus else None
+            around = Surroundings(
+                display=Display(parts.budget.steps, parts.budget.labels, settings.progress, name),
+                signals=Signals(settings.checkpoint.grace_seconds),
+                callbacks=build_callbacks([*settings.callbacks, *plan.request.objects.get("callbacks", ())]),
+                wandb=wandb_options(settings.wandb),
+                started=started,
+                facts={"seed": settings.seed, "device": str(hardware.device), "threads": torch.get_num_threads()},
+            )
+            outer.enter_context(around.signals.deferred())
+            run = open_run(plan, parts, around, stack)
+        warn_of_unused(settings, plan.given, reads)
+        return run.execute(on_round), parts

@@ -1,0 +1,112 @@
+"""Turns the `method` settings into parts. No agent and no reward model reads those settings itself."""
+
+import logging
+from collections.abc import Callable
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from prefrl.agents.bonus import Curious
+from prefrl.agents.pretraining import Pretraining, StateEntropy
+from prefrl.agents.recorder import Recorder
+from prefrl.agents.roles import ControlAgent, Reset
+from prefrl.agents.sb3.entropy import FadingEntropy
+from prefrl.agents.sb3.exploring import Exploring
+from prefrl.agents.sb3.recent import FavouringRecent
+from prefrl.config.parts import Sb3Settings, TrainerSettings
+from prefrl.config.sections import FitSettings, MethodSettings, TrainSettings
+from prefrl.core import Agent, Candidates, RewardModel
+from prefrl.errors import UsageError
+from prefrl.formats.signature import Signature, steps_within
+from prefrl.recipes.job import Job
+from prefrl.rewards.augmentation import Crops, PseudoLabels
+from prefrl.rewards.building import require_ensemble
+from prefrl.rewards.context import RewardContext, TrainingParts
+from prefrl.rewards.filtering import NoiseFilter
+from prefrl.rewards.roles import WarmStarting
+from prefrl.rewards.sampling import Bootstrap
+
+logger = logging.getLogger(__name__)
+
+
+def training_parts(settings: TrainSettings | FitSettings, candidates: Candidates | None, seed: int) -> TrainingParts:
+    """Returns the parts that the method adds to the training of the reward. Pseudo-labels need `candidates`."""
+    if not isinstance(settings.reward, TrainerSettings):
+        return TrainingParts()
+    method, guessed = settings.method, None
+    if candidates is not None and isinstance(method, MethodSettings) and method.pseudo_labels:
+        guessed = PseudoLabels(candidates, method.pseudo_labels, method.confidence)
+    return TrainingParts(
+        crops=Crops(method.crop, method.crops) if method.crop < 1 else None,
+        pseudo_labels=guessed,
+        noise_filter=NoiseFilter() if method.filter else None,
+        bootstrap=Bootstrap(settings.reward.members, seed) if method.bootstrap else None,
+    )
+
+
+def reward_context(
+    job: Job[TrainSettings] | Job[FitSettings],
+    signature: Signature,
+    candidates: Candidates | None,
+    *,
+    longest: int,
+    centre: bool,
+    labels_at_once: bool = False,
+) -> RewardContext:
+    """Returns what a reward model is told. `longest` is the length of the longest fragment."""
+    return RewardContext(
+        signature=signature,
+        hardware=job.hardware,
+        seed=job.seed("reward"),
+        context=longest,
+        centre=centre,
+        parts=training_parts(job.settings, candidates, job.seed("bootstrap")),
+        labels_at_once=labels_at_once,
+        module=job.given("reward"),
+    )
+
+
+def window_steps(job: Job[TrainSettings], signature: Signature, episodes: list[int]) -> int:
+    """Returns how many of the latest steps count as recent play. `episodes` are the lengths of some episodes."""
+    method = job.settings.method
+    steps = (method.recent_episodes or 0) * max(episodes, default=0) or job.settings.window
+    room = steps_within(method.window_bytes, signature) if method.window_bytes else steps
+    if room < steps and "window" in job.plan.given:
+        logger.warning("window=%d has no effect: method.window_bytes holds only %s steps.", steps, f"{room:,}")
+    return min(steps, room)
+
+
+def with_method(
+    job: Job[TrainSettings],
+    plain: ControlAgent,
+    reward: RewardModel,
+    signature: Signature,
+    *,
+    total_steps: int,
+    episodes: list[int],
+    make_recorder: Callable[[], Recorder],
+) -> Agent:
+    """Wraps the agent in the parts of its method, innermost first. `make_recorder` gives one further environment."""
+    method, own, model = job.settings.method, job.settings.agent, plain.policy.model
+    replays = isinstance(model, OffPolicyAlgorithm)
+    agent: Agent = plain
+    if job.learns and method.pretrain:
+        standardise = isinstance(own, Sb3Settings) and own.standardise
+        entropy = StateEntropy(signature.observation_space, job.seed("entropy"), standardise)
+        if isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
+            agent = Pretraining(plain, entropy, total_steps, None, reward.imitate)
+        else:
+            reset = Reset(method.reset_updates) if replays else Reset() if method.reset_values else None
+            agent = Pretraining(plain, entropy, total_steps, reset, None)
+    if replays and method.recent_share:
+        agent = FavouringRecent(agent, model, method.recent_share, window_steps(job, signature, episodes))
+    if not replays and isinstance(own, Sb3Settings) and own.anneal_entropy:
+        agent = FadingEntropy(agent, model)
+    if method.bonus:
+        require_ensemble(reward, "method.bonus")
+        agent = Curious(agent, method.bonus)
+    if method.explore:
+        if not isinstance(model, BaseAlgorithm):
+            raise UsageError("method.explore needs an agent from stable-baselines3. Turn it off for one of your own.")
+        agent = Exploring(agent, model, make_recorder(), method.explore, job.seed("explore"))
+    return agent

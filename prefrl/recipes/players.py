@@ -1,0 +1,79 @@
+"""Where the agent of the online recipe plays: in this process, or on Ray."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from prefrl.agents.building import adopt_agent, build_agent
+from prefrl.agents.recorder import Recorder
+from prefrl.agents.roles import ControlAgent
+from prefrl.config.sections import TrainSettings
+from prefrl.core import Candidates
+from prefrl.envs.camera import Camera
+from prefrl.envs.task import Task
+from prefrl.envs.watch import Scoreboard, Watch
+from prefrl.errors import UsageError
+from prefrl.queries.candidates import FilmedPlay, RecentPlay
+from prefrl.recipes.job import Job
+from prefrl.remote.building import build_on_ray
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A task as training plays it."""
+
+    job: Job[TrainSettings]
+    task: Task
+    camera: Camera | None
+    horizons: list[int] | None
+    """The lengths of the episodes so far, or None if they may vary."""
+
+    @property
+    def num_envs(self) -> int:
+        given = self.job.given("agent")
+        return given.n_envs if isinstance(given, BaseAlgorithm) else self.task.settings.num_envs
+
+    def make(self, num_envs: int) -> Watch:
+        env = self.camera.make(num_envs) if self.camera else self.task.make(num_envs, "train")
+        return self.job.stack.enter_context(closing(Watch(env, self.horizons, success=self.task.success)))
+
+    def further_recorder(self) -> Recorder:
+        """Returns one more environment, whose episodes have numbers of their own."""
+        return Recorder(self.make(1), self.job.seed("explored env"), self.task.has_reward, first_episode=-1 << 40)
+
+
+@dataclass(frozen=True)
+class Player:
+    agent: ControlAgent
+    play: Candidates
+    scoreboard: Scoreboard
+    has_success: bool
+    further: Mapping[str, float] = field(default_factory=dict)
+
+    def figures(self) -> dict[str, float | None]:
+        rate = float(np.mean(self.scoreboard.successes)) if self.scoreboard.successes else None
+        return {**self.further, **({"success_rate": rate} if self.has_success else {})}
+
+
+def build_player(stage: Stage, lengths: tuple[int, int], window: int) -> Player:
+    """`lengths` are those of the shortest and the longest fragment, which are cut from the latest `window` steps."""
+    job, task, given, seed = stage.job, stage.task, stage.job.given("agent"), stage.job.seed("agent")
+    window = max(window, 2 * stage.num_envs * lengths[1])
+    if job.settings.rollouts.workers:
+        if given is not None:
+            raise UsageError("Workers build their own policy, so rollouts=ray needs the agent as a name or _target_.")
+        agent, pool = build_on_ray(
+            job.settings, task, job.hardware, job.stack, horizons=stage.horizons, lengths=lengths, window=window
+        )
+        return Player(agent, pool, pool.scoreboard, bool(task.success), pool.figures)
+    env = stage.make(stage.num_envs)
+    recorder = Recorder(env, job.seed("env"), task.has_reward)
+    if given is None:
+        agent, scoreboard = build_agent(job.settings.agent, recorder, seed, job.hardware, job.stack, env.scoreboard)
+    else:
+        agent, scoreboard = adopt_agent(given, recorder, seed, job.hardware, job.stack), env.scoreboard
+    play = FilmedPlay(lengths, window, stage.camera.live) if stage.camera else RecentPlay(lengths, window)
+    return Player(agent, play, scoreboard, bool(task.success))

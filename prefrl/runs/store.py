@@ -1,0 +1,70 @@
+"""A run's comparisons: the dataset, and the archive from which a resumed run rebuilds it."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from prefrl.core import Comparison
+from prefrl.errors import UsageError
+from prefrl.feedback.archive import ARCHIVE_FILE, Archive
+from prefrl.feedback.sources import check_pair
+from prefrl.loop import Progress
+from prefrl.runs.parts import Labelling
+from prefrl.teachers.roles import SlowTeacher
+
+
+def has_imported(directory: Path) -> bool:
+    """Returns whether a resumed run has its own copy of the labels that it was given, whose source may be gone."""
+    return (directory / ARCHIVE_FILE).exists() and bool(Archive(directory / ARCHIVE_FILE).ids("labels_from"))
+
+
+class Store:
+    """Opens or creates the archive, and fills the dataset from it as far as `progress` has come."""
+
+    def __init__(self, directory: Path, labelling: Labelling, progress: Progress, repeatable: int) -> None:
+        """`repeatable` is the number of labels that the run will ask of a simulated teacher."""
+        path, self._signature, self._dataset = directory / ARCHIVE_FILE, labelling.signature, labelling.dataset
+        exists, undoable = path.exists(), isinstance(labelling.teacher, SlowTeacher)
+        stored = len(Archive(path).ids("teacher")) if exists else 0
+        if (stored < progress.labels and not undoable) or (not exists and (progress.labels or progress.fitted)):
+            raise UsageError(
+                f"{path} {f'holds only {stored} labels' if exists else 'is missing'}, but the run has been given "
+                f"{max(progress.labels, progress.fitted)}. Put that file back, or choose a new run_dir."
+            )
+        self.archive = Archive(path) if exists else Archive.create(path, self._signature)
+        self._signature.require(self.archive.signature, path)
+        if labelling.imported is not None and not has_imported(directory):
+            self.archive.record(labelling.imported, "labels_from")
+        self.imported = len(self.archive.ids("labels_from"))
+        comparisons, behind = iter(self.archive), len(self.archive)
+        if stored <= repeatable and behind == stored + self.imported and not progress.pending:
+            behind = self.imported + progress.labels
+        self._dataset.extend(islice(comparisons, behind))
+        self.ahead = {comparison.query.id: comparison for comparison in comparisons}
+        """The labels from after the checkpoint, which enter the dataset once the run has reached them again."""
+
+    def add_demos(self, comparisons: Sequence[Comparison]) -> None:
+        self.archive.record(comparisons, "demos")
+        self._dataset.extend(comparisons)
+
+    def add_volunteered(self, comparisons: Sequence[Comparison]) -> None:
+        """Keeps comparisons that the teacher built itself. They do not count towards `labels`."""
+        for comparison in comparisons:
+            try:
+                check_pair(self._signature, comparison)
+            except UsageError as error:
+                raise UsageError(f"The teacher built a comparison that does not fit this task. {error}") from None
+        self.archive.record(comparisons, "volunteered")
+        self._dataset.extend(comparisons)
+
+    def catch_up(self, progress: Progress, rng: np.random.Generator) -> None:
+        """Counts the other labels that were answered after the last checkpoint."""
+        answered = self.archive.ids("teacher") - self.ahead.keys()
+        if len(answered) != progress.labels:
+            # The play since is about to be repeated. The same stream would ask the same questions.
+            rng.bit_generator.state = rng.bit_generator.jumped(len(answered)).state  # type: ignore[attr-defined]
+            progress.labels = len(answered)
+        for query_id in answered & progress.pending.keys():
+            del progress.pending[query_id]

@@ -1,0 +1,50 @@
+"""Builds the reward model for comparisons of text."""
+
+from pathlib import Path
+from typing import Any
+
+from prefrl.config.fields import Part
+from prefrl.config.parts import FrozenSettings, NetworkSettings, TextSettings, TokenRewardSettings, TrainerSettings
+from prefrl.core import RewardModel
+from prefrl.errors import UsageError
+from prefrl.formats.signature import Signature
+from prefrl.rewards.building import build_reward
+from prefrl.rewards.context import RewardContext
+from prefrl.rewards.ensemble import REWARD_FILE
+from prefrl.targets import path_of
+from prefrl.text.chat import Chat
+from prefrl.text.exchange import import_reward
+from prefrl.text.loading import has_head, load
+from prefrl.text.network import TokenReward
+from prefrl.text.scorer import ConversationReward
+
+
+def build_text_reward(settings: Part, run: RewardContext, task: TextSettings | None = None) -> RewardModel:
+    """The model of `task` is the default of `reward.network.model`."""
+    if isinstance(settings, FrozenSettings) and settings.path and not _is_ours(Path(settings.path).expanduser()):
+        return import_reward(settings.path, run)
+    if isinstance(settings, TrainerSettings) and isinstance(settings.network, NetworkSettings):
+        raise UsageError("Text needs reward=tokens, true, frozen or custom.")
+    if isinstance(settings, TrainerSettings) and isinstance(settings.network, TokenRewardSettings):
+        network = Part.model_validate(_network_config(settings.network, run.signature, task))
+        settings = settings.model_copy(update={"network": network})
+    return build_reward(settings, run)
+
+
+def _network_config(own: TokenRewardSettings, signature: Signature, task: TextSettings | None) -> dict[str, Any]:
+    """Chooses between the network that reads messages, in any vocabulary, and the one that reads the task's tokens."""
+    name = own.model or (task.model if task else "")
+    kwargs = (task.kwargs if task and name == task.model else {}) | own.kwargs
+    learns = bool(own.lora.rank) or not own.frozen
+    config = {"model": name, "kwargs": kwargs, "frozen": not learns, **(own.model_extra or {})}
+    config["gradient_checkpointing"] = learns and own.gradient_checkpointing
+    if own.lora.rank:
+        return {"_target_": path_of(ConversationReward), **config, "lora": own.lora.keywords()}
+    if (own.keep_head and has_head(load("AutoConfig", name, **kwargs))) or own.readout == "last":
+        return {"_target_": path_of(ConversationReward), **config}
+    signature.require(Chat(load("AutoTokenizer", name, **kwargs)).signature, f"The model {name}")
+    return {"_target_": path_of(TokenReward), **config}
+
+
+def _is_ours(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("", REWARD_FILE, "config.yaml"))

@@ -1,0 +1,31 @@
+"""Runs of each kind that were sent SIGTERM after their second round. Never regenerate them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import prefrl
+from prefrl.feedback.sources import open_comparisons
+from prefrl.runs.directory import read_metrics, read_summary
+
+HERE = Path(__file__).parent
+RUNS = sorted(path.parent.parent for path in HERE.glob("runs_v*/*/checkpoints/*.safetensors"))
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name} {run.name}")
+def test_a_run_loads_reports_exports_and_resumes(run, cli, tmp_path):
+    shutil.copytree(run.parent, tmp_path, dirs_exist_ok=True)
+    own = Path(run.name)
+    rounds, labels = read_metrics(own), list(open_comparisons(own))
+    assert prefrl.load_agent(own) is not None and prefrl.load_reward(own).version == rounds[-1]["reward_version"]
+    for line in (f"report {own} --clips 0", f"export {own} labels.npz", f"resume {own}"):
+        status, _, errors = cli(line)
+        assert status == 0, errors
+    assert list(open_comparisons("labels.npz")) == labels == list(open_comparisons(own))[: len(labels)]
+    assert read_metrics(own)[: len(rounds)] == rounds and read_summary(own)["labels"] == 12
+
+
+def test_a_fitted_model_serves_as_a_frozen_reward(train):
+    config = {"reward.path": HERE / "runs_v1/fit"}
+    assert train("pendulum", config, reward="frozen").metrics[-1]["learned_reward"] is not None
