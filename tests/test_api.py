@@ -23,6 +23,7 @@ class Linear(torch.nn.Module):
         return self.layer(next_obs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("contrary", [False, True])
 @pytest.mark.parametrize(("labels", "device"), [(150, "cpu"), (400, "auto")])
 def test_the_agent_learns_what_the_teacher_prefers(contrary, labels, device):
@@ -41,6 +42,7 @@ def test_the_agent_learns_what_the_teacher_prefers(contrary, labels, device):
     assert result.summary["reward_accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_labels_and_weights_whatever_else_draws_numbers(train):
     first = train("pendulum", seed=3)
     again = train("pendulum", seed=3, on_round=lambda _: (torch.rand(1), np.random.rand()))
@@ -49,11 +51,13 @@ def test_a_seed_fixes_labels_and_weights_whatever_else_draws_numbers(train):
     assert toys.same_weights(first.reward, again.reward)
 
 
+@pytest.mark.slow
 def test_another_reward_model_leaves_the_first_play_and_queries_alone(train):
     first, second = (train("pendulum", {"reward.members": n}, labels=20) for n in (1, 2))
     assert labels_of(first)[:4] == labels_of(second)[:4]
 
 
+@pytest.mark.slow
 def test_scrambling_the_true_reward_after_labelling_changes_no_weight(train):
     source = train(toys.Match).run_dir
     first, second = (
@@ -105,6 +109,7 @@ def test_a_users_own_agent_network_and_teacher_are_trained_in_place(train):
     assert toys.same_weights(prefrl.load_reward(result.run_dir, network=Linear()), result.reward)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["agent.safetensors", "reward.safetensors"])
 def test_a_cut_off_model_is_refused(name, train):
     path = train(toys.Match).run_dir / name

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import zstandard
 
-from prefrl import Comparison, Fragment, Trajectory, UsageError, codec
+from prefrl import Comparison, Fragment, Trajectory, UsageError
+from prefrl.formats import codec
 from tests import toys
 
 

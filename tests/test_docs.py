@@ -13,6 +13,8 @@ from tests import tiny
 from tests.conftest import TINY
 from tests.teachers.endpoint import endpoint
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)

@@ -31,6 +31,7 @@ def same_agents(first, second):
     return toys.same_weights(*(getattr(x, "network", None) or x.policy for x in (first, second)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_trains_sweeps_and_resumes(name, train, cli):
     config, sweep = EXAMPLES[name]
@@ -91,6 +92,7 @@ class Counting(Trainer):
         return {**super().figures(), "fits": self.fits}
 
 
+@pytest.mark.slow
 def test_a_subclass_of_the_trainer_has_all_that_ours_has(train):
     config = {"reward._target_": f"{__name__}.Counting", "reward.step": 10, "method.pseudo_labels": 1}
     ours, theirs = train("pendulum", {"method.pseudo_labels": 1}, reward="mlp"), train("pendulum", config, reward="mlp")
@@ -135,6 +137,7 @@ def test_a_callbacks_mistake_is_named(callbacks, message, train):
         train("pendulum", callbacks=callbacks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config", [{"agent": "ppo"}, {"agent": "ppo", "agent.overlap": True}, {"agent": "dqn", "agent.learning_starts": 0}]
 )
@@ -162,6 +165,7 @@ class Lucky(toys.Counter):
         return *result, {"won": float(self.episodes % 2 and self.count[0] == self.at), "secret": object()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at", [1, 4])
 @pytest.mark.parametrize("has_reward", [True, False])
 def test_the_success_rate_is_the_share_of_episodes_in_which_the_info_was_ever_true(at, has_reward, train, cli):

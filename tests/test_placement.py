@@ -54,6 +54,7 @@ def test_a_forgotten_move_is_caught(train, monkeypatch):
         train(toys.Match, FEW)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "parts", "config"),
     [
@@ -72,6 +73,7 @@ def test_agents_and_networks_train_and_resume(env, parts, config, train):
     assert has_moved(result.agent.policy, result.reward.networks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [name for name in options("method") if name != "plain"])
 def test_methods_train(method, train):
     own = {"agent": "sac"} if method not in ("christiano", "prefppo") else {}
@@ -80,6 +82,7 @@ def test_methods_train(method, train):
     assert has_moved(result.agent.policy, result.reward.networks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["iql", "bc"])
 def test_offline_agents_train(agent, cli):
     rng = np.random.default_rng(0)
@@ -89,6 +92,7 @@ def test_offline_agents_train(agent, cli):
     assert status == 0, error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [{"reward.network.readout": "last"}, {}, {"agent.lora.rank": 2, "reward.network.lora.rank": 2}],

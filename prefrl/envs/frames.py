@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from prefrl.config.compose import defaults_of
 from prefrl.config.parts import AtariSettings
 from prefrl.config.sections import validated
 from prefrl.envs.masks import has_seals_boxes, score_mask
@@ -44,6 +45,5 @@ def require_prepared(frames: np.ndarray, preprocessing: Mapping[str, Any]) -> No
 def _background(game: str, size: int) -> np.ndarray:
     from prefrl.envs.atari import AtariTask
 
-    plain = {"num_envs": 1, "kwargs": {}, "wrappers": [], "has_reward": True, "horizon": None, "on_end": "reset"}
-    own = {"game": game, "size": size, "stack": 1, "subtract_background": False, "allow_variable_horizon": False}
-    return AtariTask(validated(AtariSettings, plain | own)).background
+    defaults = defaults_of({"env": "atari"})[0]["env"]
+    return AtariTask(validated(AtariSettings, defaults | {"game": game, "size": size, "mask_score": False})).background

@@ -24,6 +24,7 @@ def test_state_entropy_pays_for_distance_from_what_was_visited():
     assert near < far < further
 
 
+@pytest.mark.slow
 def test_pretraining_reaches_states_that_untrained_play_does_not(train):
     def reach(pretrain):
         config = {"method.pretrain": pretrain, "warmup_steps": 4096, "agent.n_steps": 64, "agent.n_epochs": 4}
@@ -51,6 +52,7 @@ def test_the_bonus_follows_disagreement_and_falls_to_zero():
     assert seen == [(1, [1, 3]), (1, [1, 3]), (10, [1, 2])]
 
 
+@pytest.mark.slow
 def test_exploratory_play_counts_as_steps_and_reaches_only_the_teacher(train):
     config = {"method.explore": 0.5, "agent.policy_kwargs.log_std_init": -20, "agent.learning_rate": 1e-9}
     result = train("pendulum", config, labels=60, steps=1024)
@@ -73,6 +75,7 @@ def test_half_of_a_replay_batch_comes_from_the_latest_steps():
     assert steps.min() == 30 and (steps >= 120).float().mean() == pytest.approx(0.55, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "resets"), [("prefppo", True), ("plain", False)])
 def test_prefppo_starts_the_value_head_afresh_after_pretraining(method, resets, train):
     def mark(run):
@@ -84,6 +87,7 @@ def test_prefppo_starts_the_value_head_afresh_after_pretraining(method, resets, 
     assert [bias > 40 for bias in seen[1:3]] == [not resets, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "extra"), [("pebble", 100), ("rime", 0)])
 def test_updates_follow_a_reset_of_the_critic_and_a_warm_start_needs_none(method, extra, train):
     config = {"method": method, "agent.learning_starts": 0, "agent.gradient_steps": 1, "agent.batch_size": 8}
@@ -92,6 +96,7 @@ def test_updates_follow_a_reset_of_the_critic_and_a_warm_start_needs_none(method
     assert np.diff(updates).tolist() == [8 + extra, 8, 8]
 
 
+@pytest.mark.slow
 def test_a_long_window_is_held_to_its_bytes(train, caplog):
     result = train(lambda: toys.Counter(1000), {"method.window_bytes": 4 * 64, "window": 5000, "fragment_length": 2})
     last = list(open_comparisons(result.run_dir))[-1].query

@@ -93,6 +93,7 @@ def test_frames_are_stored_once_and_sampled_as_the_stock_buffer_would():
     torch.testing.assert_close(*samples)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observations", "actions", "agent"),
     [
@@ -107,6 +108,7 @@ def test_other_spaces_pretrain_train_and_load_back(observations, actions, agent,
     assert toys.same_weights(prefrl.load_agent(result.run_dir).policy, result.agent.policy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [("TQC", {"learning_starts": 32}), ("TRPO", {"n_steps": 16, "batch_size": 32})],
@@ -118,6 +120,7 @@ def test_sb3_contrib_plugs_in_through_target(name, settings, train):
     assert type(prefrl.load_agent(result.run_dir)).__name__ == name
 
 
+@pytest.mark.slow
 def test_dqn_learns_from_comparisons_as_its_exploration_falls(train):
     agent, rates = DQN("MlpPolicy", toys.Match(), 3e-3, gamma=0.1, exploration_fraction=1.0, seed=0), []
     config = {"fragment_length": 4, "eval.episodes": 10}
@@ -127,6 +130,7 @@ def test_dqn_learns_from_comparisons_as_its_exploration_falls(train):
     assert rates == pytest.approx([1, 0.525, 0.2875, 0.05])
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_weights(train):
     first, second = (train("pendulum", {**SMALL, "method": "rune"}, agent="sac") for _ in range(2))
     assert toys.same_weights(first.agent.policy, second.agent.policy)

@@ -12,6 +12,7 @@ def test_it_learns(train):
     assert train(toys.Match, config, reward="true", steps=4096).summary["true_return"] > 18  # Chance earns 5.
 
 
+@pytest.mark.slow
 def test_a_thread_changes_nothing(train, monkeypatch):
     threaded = train(toys.Match, {**OVERLAP, "threads": 2}, teacher="skip")
     monkeypatch.setattr("prefrl.agents.sb3.overlapped.ThreadPoolExecutor", lambda *_: None)
@@ -20,6 +21,7 @@ def test_a_thread_changes_nothing(train, monkeypatch):
     assert [x["true_return"] for x in alone.metrics] == [x["true_return"] for x in threaded.metrics]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(train):
     def stop(metrics):
         if metrics["steps"] >= 128:
@@ -54,6 +56,7 @@ def test_a_failure_in_the_player_reaches_the_caller(train):
         train(toys.Counter, {**OVERLAP, "threads": 2, "env.kwargs": {"reward": np.nan}})
 
 
+@pytest.mark.slow
 def test_continuous_actions_take_turns_instead(train, caplog):
     assert toys.same_weights(train("pendulum", OVERLAP).agent.policy, train("pendulum").agent.policy)
     assert "agent.overlap has no effect" in caplog.text

@@ -63,12 +63,14 @@ def test_stretches_cover_the_buffer_in_the_order_of_play(steps):
     assert sorted(envs[-1, :2]) == [0, 1] and not ages[-1, :2].any()
 
 
+@pytest.mark.slow
 def test_it_learns_from_comparisons(train):
     config = {"fragment_length": 4, "eval.episodes": 10, "agent.gamma": 0.1, "agent.learning_starts": 0}
     config |= {"agent.train_freq": 4, "agent.gradient_steps": 4, "agent.exploration_fraction": 1.0}
     assert train(toys.Match, config, agent="qlambda", steps=1200, labels=120).summary["true_return"] > 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "observations",
     [

@@ -7,6 +7,8 @@ from gymnasium import spaces
 
 import prefrl
 
+pytestmark = pytest.mark.slow
+
 
 class Thermostat(gym.Env):
     """Shows a number near 1000, and rewards the action between 200 and 300 that matches it.

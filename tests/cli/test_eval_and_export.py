@@ -6,6 +6,8 @@ import pytest
 
 from prefrl.feedback.sources import open_comparisons
 
+pytestmark = pytest.mark.slow
+
 
 def test_eval_repeats_the_final_evaluation(cli):
     cli("train env=pendulum steps=64 labels=2 eval.deterministic=false run_dir=run", tiny=True)

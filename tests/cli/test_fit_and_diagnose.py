@@ -8,6 +8,8 @@ import prefrl
 from prefrl.feedback.npz import write_comparisons
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 
 def negated(obs, action, next_obs):
     return -prefrl.load_reward("source")(obs, action, next_obs)

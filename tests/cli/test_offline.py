@@ -17,6 +17,8 @@ from tests.episodes.test_episodes import save
 from tests.runs.test_resuming import signal_at
 from tests.teachers.endpoint import endpoint
 
+pytestmark = pytest.mark.slow
+
 SMALL = "agent.hidden=[32] agent.batch_size=64 threads=1 progress=false"
 MATCH = "env=gym env.factory=tests.toys.Match eval.episodes=20"
 

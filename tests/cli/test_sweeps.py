@@ -6,8 +6,12 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from prefrl.compute.hardware import available_cpus
 from tests.conftest import TINY
+
+pytestmark = pytest.mark.slow
 
 SMALL = "env=cartpole steps=128 labels=4 eval.max_steps=20"
 

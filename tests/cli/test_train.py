@@ -8,6 +8,8 @@ import torch
 
 from prefrl.config.compose import options
 
+pytestmark = pytest.mark.slow
+
 
 def summary(directory):
     return json.loads(Path(directory, "summary.json").read_text())

@@ -17,12 +17,14 @@ from tests import toys
 CHOICES = [{"env": "gym", group: option} for group in GROUPS for option in options(group)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choices", CHOICES, ids=str)
 def test_every_option_has_valid_settings_that_are_stored_as_they_are(choices):
     values = compose(choices).values
     assert settings_of(values).as_dict() == values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted([*CONFIGS.glob("env/*"), *CONFIGS.glob("preset/*")]), ids=lambda x: x.stem)
 def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
     task = {"env": "atari" if path.stem == "arcade" else "gym", path.parent.name: path.stem}
@@ -32,6 +34,7 @@ def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
         assert {key: resolved[key] for key in leaves(own or {})} == leaves(own or {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("choices", "key", "value"),
     [
@@ -100,6 +103,7 @@ def test_settings_are_frozen():
         toys.settings().eval.episodes = 3
 
 
+@pytest.mark.slow
 def test_a_users_folder_gives_python_and_the_command_line_the_same_run(train, cli):
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/short.yaml").write_text("# @package _global_\nenv: {horizon: 30}\nwindow: ${steps}\n")
@@ -134,6 +138,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_train_works_inside_a_users_hydra_application_and_leaves_it_alone():
     Path("application.py").write_text(APPLICATION)
     done = subprocess.run([sys.executable, "application.py", "rate=5"], capture_output=True, text=True)

@@ -13,6 +13,8 @@ from prefrl.runs.directory import read_settings
 from tests import toys
 from tests.conftest import TINY
 
+pytestmark = pytest.mark.slow
+
 SHORT = ["env=pendulum", "steps=64", "labels=2", "eval.max_steps=5", *(f"{k}={v}" for k, v in TINY.items())]
 
 

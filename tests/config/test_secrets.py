@@ -12,6 +12,8 @@ from prefrl.config.secrets import is_secret
 from tests.conftest import TINY
 from tests.teachers.endpoint import endpoint
 
+pytestmark = pytest.mark.slow
+
 KEY = "c0ffee-and-cake-4711"
 DEMO = "train env=demo steps=256 labels=4 learner=classic"
 

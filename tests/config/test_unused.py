@@ -13,6 +13,8 @@ from prefrl.recipes import launch
 from prefrl.runs.run import Run
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 OFF_POLICY = "agent.learning_starts=16 agent.batch_size=8 agent.gradient_steps=1"
 
 
@@ -58,7 +60,6 @@ def test_a_resumed_run_warns_only_of_what_has_changed(train, caplog):
     assert caplog.messages == ["wandb.mode has no effect: that needs wandb.project."]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

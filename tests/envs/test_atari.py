@@ -37,6 +37,7 @@ def overlap(pixels, size):
     return rows.astype(int) @ pixels @ columns.T > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", SCORE_RAM)
 def test_no_pixel_that_depends_on_the_score_survives(game):
     ale = ale_py.ALEInterface()
@@ -74,6 +75,7 @@ def games():
     return breakout, [(env.step(action), raw.step(action), env.finished) for action in actions]
 
 
+@pytest.mark.slow
 def test_the_agent_sees_no_end_and_no_score(games):
     breakout, steps = games
     assert sum(bool(finished) for *_, finished in steps) >= 3
@@ -110,13 +112,11 @@ def test_a_horizon_truncates():
     assert [env.step(np.zeros(1, int))[3][0] for _ in range(6)] == [False, False, True] * 2
 
 
-def test_a_game_without_a_preset_is_masked_too_and_its_older_runs_stay_as_they_were(caplog):
-    masked, older = task("ALE/Freeway-v5"), task("freeway", mask_score=None)
-    assert masked.rom == "freeway" and masked.mask.any() and "freeway is not masked" in caplog.text
-    assert older.mask is None and older.signature == task("freeway", mask_score=False).signature
-    assert task(mask_score=None).signature == task().signature
+def test_a_game_without_a_preset_is_masked_too_and_refuses_labels_that_showed_the_score():
+    masked, bare = task("ALE/Freeway-v5"), task("freeway", mask_score=False)
+    assert masked.rom == "freeway" and masked.mask.any() and bare.mask is None
     with pytest.raises(UsageError, match=r"env\.mask_score"):
-        masked.signature.require(older.signature, "labels")
+        masked.signature.require(bare.signature, "labels")
 
 
 def test_life_loss_endings_cannot_be_turned_on():

@@ -93,6 +93,7 @@ def test_atari_is_in_colour_at_full_size_without_its_score_and_in_step_with_the_
     assert np.median(np.abs(drawn - seen)) < 0.01 < np.median(np.abs(drawn[1:] - seen[:-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "shape"), [("cartpole", (400, 600)), ("halfcheetah", (480, 480)), ("demo", (240, 240))]
 )

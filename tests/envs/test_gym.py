@@ -21,6 +21,7 @@ def play(steps, **settings):
     return [x.item() for x in shown], *([x[column].item() for x in results] for column in (1, 2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observations", "actions", "reward"),
     [
@@ -42,6 +43,7 @@ def test_every_kind_of_space_trains_and_loads_back(observations, actions, reward
     assert toys.same_weights(prefrl.load_reward(result.run_dir), result.reward)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SEALS)
 def test_every_seals_task_completes_a_short_run(name, train):
     # Two of them vary in length on purpose, to test learners for that bias.
@@ -57,6 +59,7 @@ def test_episodes_of_varying_length_are_refused_with_the_remedies(train, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "remedy", [{"env.horizon": 60}, {"env.horizon": 60, "env.on_end": "reset"}, {"env.allow_variable_horizon": True}]
 )
@@ -190,6 +193,7 @@ GRID = spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -1]])
 SCALAR = spaces.Box(-1, 1, (), np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observations", "actions", "agent"),
     [

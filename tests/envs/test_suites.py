@@ -7,6 +7,8 @@ from prefrl import UsageError
 from tests import toys
 from tests.runs.test_resuming import stop
 
+pytestmark = pytest.mark.slow
+
 PPO = {"agent.n_steps": 32, "agent.batch_size": 32, "agent.n_epochs": 1, "eval.max_steps": 5, "env.horizon": 24}
 
 

@@ -210,6 +210,7 @@ def test_whole_numbers_saved_as_floats_are_choices_and_fit_says_what_it_read(cli
     assert prefrl.load_reward("run").signature.action_space == spaces.Discrete(3)
 
 
+@pytest.mark.slow
 def test_fit_takes_the_spaces_of_a_task_where_the_file_does_not_show_them(cli):
     save(flat(observations=np.zeros((30, 2)), actions=ROW % 2))
     use = "train env=mountaincar method=plain reward=frozen steps=64 eval.episodes=0 run_dir=agent reward.path="
@@ -255,6 +256,7 @@ def minari_dataset(name, kind, seed=0):
     return dataset
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", ["hdf5", "arrow", "parquet"])
 def test_relabelling_a_minari_dataset_changes_its_rewards_alone(kind, cli):
@@ -279,6 +281,7 @@ def test_relabelling_hdf5_keeps_the_storage_and_attributes_of_the_rewards(cli):
         assert (own.compression, own.attrs["unit"], own.dtype) == ("gzip", "metres", float) and np.ptp(own) < 29
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("change", ["edited", "added", "episodes"])
 def test_a_finished_fit_notices_that_a_folder_has_changed(change, cli):

@@ -10,6 +10,8 @@ import yaml
 from prefrl.config import compose
 from prefrl.runs.directory import read_metrics, read_settings
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parent / "commands"
 COMMANDS = yaml.safe_load((FOLDER / "commands.yaml").read_text())
 

@@ -10,6 +10,8 @@ from prefrl.feedback.replies import read_replies
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.teachers.endpoint import endpoint
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _copied(tmp_path):

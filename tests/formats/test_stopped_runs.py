@@ -9,6 +9,8 @@ import prefrl
 from prefrl.feedback.sources import open_comparisons
 from prefrl.runs.directory import read_metrics, read_summary
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 RUNS = sorted(path.parent.parent for path in HERE.glob("runs_v*/*/checkpoints/*.safetensors"))
 

@@ -32,6 +32,7 @@ def test_a_fixed_file_can_be_the_only_source_of_queries(train):
     assert sides(train(toys.Match, {"queries_from": save()})) == [(True, True)] * 12
 
 
+@pytest.mark.slow
 def test_demonstrations_are_a_share_of_the_candidates(train):
     config = {"demos": save(), "demo.clone_updates": 0, "reward.updates_per_label": 0.01}
     assert np.mean(sides(train(toys.Match, config, labels=200))) == pytest.approx(0.25, abs=0.07)
@@ -45,12 +46,14 @@ def test_preferring_them_spends_no_label(train):
     assert (result.summary["labels"], result.metrics[-1]["dataset_pairs"], result.reward.version) == (0, 30, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_a_cloned_policy_starts_as_good_as_its_demonstrations(agent, train):
     config = {"demos": save(), "demo.clone_updates": 60, "agent.learning_rate": 1e-9}
     assert train(toys.Match, config, agent=agent).summary["true_return"] == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
 def test_continuous_actions_are_cloned_in_the_environments_units(agent, train):
     obs = np.random.default_rng(0).uniform(-1, 1, (201, 3))
@@ -60,6 +63,7 @@ def test_continuous_actions_are_cloned_in_the_environments_units(agent, train):
     assert np.abs(actions - 1.5 * obs[:, :1]).mean() < 0.1
 
 
+@pytest.mark.slow
 def test_eval_records_episodes_that_serve_as_demonstrations(cli):
     cli("train env=pendulum steps=64 labels=2 run_dir=run", tiny=True)
     returns = json.loads(cli("eval run --episodes 3 --record demos.npz --json")[1])["true_returns"]

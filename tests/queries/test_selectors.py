@@ -9,6 +9,8 @@ from prefrl.feedback.sources import open_comparisons
 from prefrl.queries.selectors import Disagreement, Entropy
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("selector", "version", "expected"), [(Disagreement, 1, 7), (Entropy, 1, 4), (Entropy, 0, 1)])
 def test_the_most_doubtful_of_ten_times_as_many_is_asked(selector, version, expected):

@@ -16,7 +16,7 @@ from prefrl import UsageError
 from prefrl.remote.cluster import connected
 from tests import toys
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 RAY = {"rollouts": "ray", "env.num_envs": 4}
 
 

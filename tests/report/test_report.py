@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
-from omegaconf import OmegaConf
 from PIL import Image
 
 from prefrl.config.compose import compose
@@ -21,7 +19,7 @@ from prefrl.report.figures import encoded, styles, task_figures
 from prefrl.report.groups import grouped
 from prefrl.report.statistics import aggregates, curves, interquartile_mean, mean_with_interval, not_normalised
 from prefrl.report.stored import read_runs
-from prefrl.runs.directory import RUN_FORMAT, write_config, write_summary
+from prefrl.runs.directory import RUN_FORMAT, Origin, write_config, write_summary
 from prefrl.runs.planning import plan
 from tests import tiny, toys
 from tests.browser import launched, page_at, until
@@ -33,7 +31,9 @@ def stored(final, start=0.0, seed=0, settings=None, **choices):
     """A finished run, without the training."""
     folder = Path("sweep", str(len(list(Path().glob("sweep/*")))))
     folder.mkdir(parents=True)
-    OmegaConf.save({**RUN_FORMAT, **compose(choices).values, "seed": seed, **(settings or {})}, folder / "config.yaml")
+    write_config(
+        folder, toys.settings({"seed": seed, **(settings or {})}, **choices), Origin({}, {}, [], None, "", ["teacher"])
+    )
     lines = [{"steps": 10, "labels": 5, "true_return": start}, {"steps": 20, "labels": 9, "true_return": final}]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     (folder / "summary.json").write_text(json.dumps({**RUN_FORMAT, **lines[-1]}))
@@ -66,6 +66,7 @@ def test_returns_are_normalised_by_the_matching_baseline_and_pooled_over_tasks(s
     assert oracle.low < 0.6 < oracle.high
 
 
+@pytest.mark.slow
 @examples(max_examples=15)
 @given(
     st.sets(
@@ -116,13 +117,11 @@ def test_a_setting_without_its_own_baseline_is_named_and_not_normalised(cli):
     assert sentence in cli("report sweep --clips 0")[1] and sentence in Path("sweep/report.html").read_text()
 
 
-@pytest.mark.parametrize("says_what_was_typed", [True, False])
-def test_settings_are_named_by_what_was_typed(says_what_was_typed):
+def test_settings_are_named_by_what_was_typed():
     for number, (method, labels) in enumerate(itertools.product(("plain", "pebble"), (10, 20))):
         planned = plan(compose({"env": "pendulum", "method": method}, {"labels": labels, "run_dir": f"sweep/{number}"}))
         planned.directory.mkdir(parents=True)
-        origin = planned.origin if says_what_was_typed else replace(planned.origin, typed=None)
-        write_config(planned.directory, planned.settings, origin)
+        write_config(planned.directory, planned.settings, planned.origin)
     labels = [x.label for x in grouped(read_runs([Path("sweep")]))]
     assert labels == [f"method={method} labels={count}" for method in ("plain", "pebble") for count in (10, 20)]
 
@@ -149,6 +148,7 @@ def test_a_legend_never_takes_the_room_of_its_plot_and_marks_are_measurements():
     assert {tuple(line.get_xdata()) for line in figure.axes[0].lines} == {(10, 20)}
 
 
+@pytest.mark.slow
 def test_a_models_replies_stand_beside_its_frames_and_every_label_is_counted(train, cli):
     def reply(request):
         odd = {1: "Hard <to> say.", 2: "Hard <to> say.", 3: "Answer: unsure"}
@@ -174,6 +174,7 @@ def test_a_models_replies_stand_beside_its_frames_and_every_label_is_counted(tra
     assert not re.search("[Tt]he model", page)
 
 
+@pytest.mark.slow
 def test_each_sentence_under_a_disputed_pair_is_true_of_it(train, cli):
     run_dir = train(
         "pendulum", labels=0, config={"labels_from": train("pendulum", teacher=lambda a, b: 0.2).run_dir}
@@ -209,6 +210,7 @@ def test_papers_get_figures_and_a_tidy_table(sweep, cli):
     ]
 
 
+@pytest.mark.slow
 def test_the_report_stands_alone_and_its_clips_play(train, cli):
     config = {"env.horizon": 30, "fragment_length": 6, "env.has_reward": False}
     run_dir = train(toys.Corridor, config, teacher=lambda a, b: a.actions.sum() > b.actions.sum()).run_dir
@@ -229,6 +231,7 @@ def test_the_report_stands_alone_and_its_clips_play(train, cli):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+@pytest.mark.slow
 def test_a_task_that_cannot_be_drawn_still_gets_its_curves(train, cli):
     run_dir = train(toys.Match).run_dir
     assert cli(f"report {run_dir}")[0] == 0
@@ -255,6 +258,7 @@ class Flickering(toys.Corridor):
         return super().render()
 
 
+@pytest.mark.slow
 def test_a_clip_that_cannot_be_drawn_costs_only_that_clip(train):
     config = {"env.horizon": 30, "fragment_length": 6, "env.has_reward": False}
     (run,) = read_runs([train(Flickering, config, teacher=lambda a, b: 1).run_dir])
@@ -278,6 +282,7 @@ def test_curves_go_on_past_a_stopped_seed_and_a_seed_counts_once(cli):
     assert "repeats seed 1" in Path("sweep/report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rounds", "caption"), [(1, "has not been trained"), (2, "the run is unfinished")])
 def test_an_unfinished_run_shows_its_latest_figures_and_says_what_it_is(rounds, caption, train, cli):
     stop(train, toys.Corridor, {"env.horizon": 8, "fragment_length": 4}, rounds)
@@ -302,6 +307,7 @@ def test_a_name_that_looks_like_a_formula_stays_text(cli):
     assert {x["run"] for x in csv.DictReader(Path("paper/metrics.csv").read_text().splitlines())} == {"'=1+1"}
 
 
+@pytest.mark.slow
 def test_a_job_does_not_inherit_the_peak_memory_of_the_last(train):
     greedy = train(toys.Match, callbacks=[lambda run: {"sum": np.ones(300_000_000, np.uint8).sum()}])
     assert train(toys.Match).summary["peak_rss_bytes"] < greedy.summary["peak_rss_bytes"] - 200_000_000

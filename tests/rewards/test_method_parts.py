@@ -21,6 +21,7 @@ def test_only_confident_guesses_become_labels():
     assert PseudoLabels(candidates, 2, 0.99).draw(2, ensemble, None) == [(0, 1), (2, 0)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [{"crop": 0.5}, {"pseudo_labels": 2, "confidence": 0.6}])
 def test_each_part_changes_what_is_learned_and_the_reward_is_still_found(method):
     play, fresh, rewards = RecentPlay((5, 5), 1000), toys.trajectory(300, seed=999), []

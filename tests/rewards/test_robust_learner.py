@@ -47,10 +47,12 @@ def taught(labels, flipped, units=(), **settings):
     return reward, np.corrcoef(reward.score([fresh]).mean(axis=0), fresh.privileged["true_reward"])[0, 1]
 
 
+@pytest.mark.slow
 def test_it_finds_a_reward_among_idle_inputs_where_the_classic_learner_memorises():
     assert taught(100, 0.1)[1] > 0.9 > 0.7 > taught(100, 0.1, **CLASSIC)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flipped", [0.0, 0.2])
 def test_the_teachers_error_is_estimated_without_being_told(flipped):
     reward, _ = taught(200, flipped, updates_per_label=0.1)
@@ -63,11 +65,13 @@ def test_flips_are_told_from_the_doubts_of_the_model():
     assert flip_rate(unsure[None]) < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"basis": False, "updates_per_label": 1}])
 def test_an_offset_and_a_unit_cost_nothing(settings):
     assert taught(120, 0, (5000, 0.05), **settings)[1] > taught(120, 0, **settings)[1] - 0.15
 
 
+@pytest.mark.slow
 def test_members_differ_less_as_labels_arrive():
     fresh = [play(300, 9999)]
     few, many = (taught(labels, 0, updates_per_label=0.1)[0].score(fresh).std(axis=0).mean() for labels in (12, 200))

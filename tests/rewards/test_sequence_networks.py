@@ -12,6 +12,7 @@ GRU = {"option": "custom", "network___target_": "examples.gru.Gru"}
 NETWORKS = [{"option": "transformer"}, {"option": "transformer", "network__importance": True}, GRU]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", NETWORKS)
 @settings(max_examples=15)
 @given(lengths=st.lists(st.integers(1, 12), min_size=1, max_size=6))
@@ -60,6 +61,7 @@ def test_importance_weights_average_one_over_each_fragment():
     assert weights.std() > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [{}, {"reward": "custom", "reward.network._target_": "examples.gru.Gru"}])
 def test_a_run_trains_on_uneven_fragments_that_span_rollouts(config, train):
     result = train("recall", config, steps=1024)

@@ -10,6 +10,8 @@ from prefrl import LearnedReward, Trajectory, UsageError
 from prefrl.envs.masks import score_mask
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 MODES = (gym.vector.AutoresetMode.NEXT_STEP, gym.vector.AutoresetMode.SAME_STEP)
 
 

@@ -55,6 +55,7 @@ def test_an_old_driver_is_named_and_stops_a_run_that_demands_cuda(old_driver, mo
     assert hardware.choose_hardware("cpu", "auto").device.type == "cpu"
 
 
+@pytest.mark.slow
 def test_troubles_that_pass_have_a_status_of_their_own(cli, monkeypatch):
     Path("run").mkdir()
     with locked(Path("run")):
@@ -95,6 +96,7 @@ def test_what_nfs_leaves_among_the_checkpoints_is_no_obstacle(train):
     assert Path("run/checkpoints/.nfs000000000001").exists()
 
 
+@pytest.mark.slow
 def test_doctor_passes_here_and_leaves_nothing_behind(cli):
     status, out, error = cli("doctor")
     assert (status, out.count(" ok "), os.listdir()) == (0, 6, []), out + error

@@ -2,6 +2,8 @@ import pytest
 
 from experiments import kills
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", ["ppo", "sac", "text", "slow teacher"])
 def test_kills_lose_no_label_and_change_no_weight(kind, tmp_path, monkeypatch):

@@ -1,6 +1,10 @@
 from pathlib import Path
 
+import pytest
+
 from tests import toys
+
+pytestmark = pytest.mark.slow
 
 
 def test_wandb_logs_each_round_offline(train, monkeypatch, tmp_path):

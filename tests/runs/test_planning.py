@@ -52,6 +52,7 @@ def test_other_files_in_a_runs_folder_are_left_alone(train):
     assert [path.read_text() for path in own] == ["precious"] * 4
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_what_is_not_typed_again_and_says_so(train, caplog):
     unbroken = train("pendulum", {"agent.gamma": 0.5})
     stop(train, "pendulum", {"agent.gamma": 0.5})
@@ -59,6 +60,7 @@ def test_a_resumed_run_keeps_what_is_not_typed_again_and_says_so(train, caplog):
     assert "agent.gamma=0.5" in caplog.text
 
 
+@pytest.mark.slow
 def test_resume_needs_no_other_argument_wherever_it_is_called_from(train, cli, monkeypatch):
     cli("train env=pendulum steps=64 labels=2 run_dir=expert", tiny=True)
     cli("eval expert --episodes 1 --record demos.npz")
@@ -72,6 +74,7 @@ def test_resume_needs_no_other_argument_wherever_it_is_called_from(train, cli, m
     assert len(json.loads(Path("../run/summary.json").read_text())["true_returns"]) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -106,12 +109,14 @@ def test_a_checkpoint_that_lacks_a_key_is_refused_by_name(train):
         train("pendulum", run_dir="run")
 
 
+@pytest.mark.slow
 def test_a_run_that_asked_nothing_may_be_given_labels_to_ask(train):
     config = {"labels_from": train("pendulum").run_dir}
     stop(train, "pendulum", config, labels=0)
     assert train("pendulum", config, run_dir="run", labels=4).summary["labels"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finished", [False, True])
 def test_a_budget_that_was_mistyped_is_corrected(finished, train, cli):
     earlier = train("pendulum", run_dir="run").summary if finished else None
@@ -127,6 +132,7 @@ def test_a_budget_below_what_was_played_ends_the_run_where_it_is(train, cli):
     assert summary()["steps"] == 192
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ["steps=128", "eval.episodes=7", "device=cpu"])
 def test_only_a_larger_budget_reopens_a_finished_run(typed, train, cli):
     train("pendulum", run_dir="run")
@@ -135,6 +141,7 @@ def test_only_a_larger_budget_reopens_a_finished_run(typed, train, cli):
     assert files("run") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_finished_run_whose_checkpoints_are_cut_off_returns_its_saved_models(count, train):
     first = train(toys.Match, run_dir="run")
@@ -144,6 +151,7 @@ def test_a_finished_run_whose_checkpoints_are_cut_off_returns_its_saved_models(c
     assert toys.same_weights(again.agent.policy, first.agent.policy) and toys.same_weights(again.reward, first.reward)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("older", [False, True])
 def test_an_archive_that_is_missing_or_behind_is_refused_by_name(older, train):
     stop(train, "pendulum", rounds=1)
@@ -164,6 +172,7 @@ def test_fit_refuses_to_pass_off_an_old_result_for_changed_data(cli):
     assert status == 2 and "data.npz has changed" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "limit"), [("max_pairs", 3), ("max_bytes", 3_000)])
 def test_labels_that_leave_the_dataset_untrained_are_warned_of_once(key, limit, train, caplog):
     train("pendulum", {f"dataset.{key}": limit}, labels=40)

@@ -75,6 +75,7 @@ def labels_of(run_dir):
     return [(c.query.first, c.query.second, c.p_first) for c in open_comparisons(run_dir)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "config"),
     [
@@ -105,6 +106,7 @@ def test_stopped_and_resumed_equals_unbroken(env, config, train):
     assert first == second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [lambda: Drifting(7), "pong"])
 def test_episodes_restart_where_they_cannot_be_replayed(env, train):
     config = {"eval.episodes": 0}
@@ -114,6 +116,7 @@ def test_episodes_restart_where_they_cannot_be_replayed(env, train):
     assert result.summary["labels"] == len(labels_of("run")) == 12
 
 
+@pytest.mark.slow
 def test_twenty_kills_lose_no_label_and_count_none_twice(train):
     config = {"checkpoint.seconds": 0, "round_steps": 32, "queries._target_": f"{__name__}.Stamping"}
     rng, seen, torn = random.Random(0), set(), 0
@@ -142,6 +145,7 @@ def test_twenty_kills_lose_no_label_and_count_none_twice(train):
     assert len(list(Path("run/checkpoints").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_labels_since_the_checkpoint_are_kept_and_not_asked_again(train):
     class Crash(Exception):
         pass
@@ -177,6 +181,7 @@ def test_open_queries_are_put_to_the_teacher_again(train):
     assert willing.asked[: len(silent.asked)] == silent.asked != []
 
 
+@pytest.mark.slow
 def test_imported_labels_are_not_imported_twice_and_their_source_may_go(train):
     config = {"labels_from": train("pendulum").run_dir}
     stop(train, "pendulum", config)
@@ -199,6 +204,7 @@ def test_a_signal_saves_frees_the_directory_and_then_reaches_its_own_handler(nam
     assert seen == ([False] if name == "SIGUSR2" else [])
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_returned_as_it_is_and_a_larger_budget_extends_it(train):
     first = train(toys.Match, run_dir="run")
     again = train(toys.Match, {"threads": 2, "device": "cpu"}, run_dir="run", on_round=pytest.fail)
@@ -229,6 +235,7 @@ def test_any_other_change_is_refused_by_key(change, message, train):
     assert Path("run/config.yaml").read_text() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [b"", b"x" * 100])
 def test_a_cut_off_or_damaged_checkpoint_gives_way_to_the_previous_one(ending, train, caplog):
     stop(train, toys.Match)
@@ -238,6 +245,7 @@ def test_a_cut_off_or_damaged_checkpoint_gives_way_to_the_previous_one(ending, t
     assert "cut off or damaged. Resuming from 000000000064" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_previous_checkpoint_still_loads(train, monkeypatch):
     stop(train, toys.Match)
 

@@ -18,6 +18,7 @@ from prefrl.runs.directory import choose_directory
 from tests import toys
 
 
+@pytest.mark.slow
 def test_the_directory_holds_what_the_contract_names(train):
     result = train(toys.Match)
     keys = "steps labels wall_s true_return reward_accuracy reward_correlation dataset_pairs dataset_bytes rss_bytes"
@@ -38,6 +39,7 @@ def test_ties_are_reported_and_left_out_of_accuracy(train):
     assert "NaN" not in (result.run_dir / "metrics.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_accuracy_is_measured_before_training_on_the_answers(train):
     """Random labels of noise can be learned by heart, but not foreseen."""
     rng, box = np.random.default_rng(0), toys.spaces.Box(-1, 1, (30,))
@@ -57,6 +59,7 @@ def test_the_archive_keeps_what_the_dataset_evicts(train):
     assert (result.metrics[-1]["dataset_pairs"], len(list(open_comparisons(result.run_dir)))) == (3, 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "expected", "message"),
     [

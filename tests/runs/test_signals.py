@@ -13,6 +13,8 @@ from prefrl.feedback.sources import open_comparisons
 from prefrl.runs import signals
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 PROMPT = {"checkpoint.grace_seconds": 0}
 
 

@@ -38,6 +38,7 @@ def truth(comparison):
     return (1 + np.sign(first - second)) / 2
 
 
+@pytest.mark.slow
 def test_labels_follow_the_frames_whichever_side_they_are_sent_on_and_failures_are_retried(taught, monkeypatch, cli):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     calls = itertools.count()
@@ -53,6 +54,7 @@ def test_labels_follow_the_frames_whichever_side_they_are_sent_on_and_failures_a
     assert "are model-labelled, by judge" in Path("run/report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("both_ways", "expected"), [(False, {0, 1}), (True, {0.5})])
 def test_sides_are_random_and_asking_both_ways_makes_a_tie_of_a_disagreement(both_ways, expected, taught, caplog):
     with endpoint(lambda request: "Answer: A") as server:
@@ -61,6 +63,7 @@ def test_sides_are_random_and_asking_both_ways_makes_a_tie_of_a_disagreement(bot
     assert caplog.text.count("its labels are coin flips") == 1 and "same side, A" in summary["teacher"]["doubt"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reply", "cause"), [("Answer: B", "same side"), ("Answer: unsure", "nothing to learn")])
 def test_a_model_that_always_says_the_same_stops_the_run_for_good(reply, cause, taught):
     with endpoint(lambda request: reply) as server:
@@ -71,6 +74,7 @@ def test_a_model_that_always_says_the_same_stops_the_run_for_good(reply, cause, 
     assert len(labels()) < 40 <= len(server.requests) < 60 and not Path("run/reward.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_turns_to_one_side_late_is_stopped_and_may_go_on_both_ways(taught):
     config, arguments = {"teacher.repeat": 0, "fragment_length": 8}, {"labels": 170, "steps": 1024}
     with endpoint(lambda request: RIGHTWARDS(request) if len(server.requests) < 50 else "A") as server:
@@ -80,6 +84,7 @@ def test_a_model_that_turns_to_one_side_late_is_stopped_and_may_go_on_both_ways(
     assert labels()[-1].p_first == 0.5
 
 
+@pytest.mark.slow
 def test_the_question_follows_the_frames_and_a_reply_without_a_verdict_is_asked_for_it(taught):
     def reply(request):
         if len(request["messages"]) > 2:
@@ -94,6 +99,7 @@ def test_the_question_follows_the_frames_and_a_reply_without_a_verdict_is_asked_
     assert question.startswith("Go right.") and "A or B?" in question
 
 
+@pytest.mark.slow
 def test_content_may_come_in_parts(taught):
     def reply(request):
         return said([{"type": "thinking", "text": "Answer: B"}, {"type": "text", "text": RIGHTWARDS(request)}])
@@ -103,6 +109,7 @@ def test_content_may_come_in_parts(taught):
     assert all(c.p_first == truth(c) for c in labels())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["Both have merit.", said(None, "content_filter"), 400, 403, 413], ids=str)
 def test_a_pair_without_a_verdict_spends_no_label(fault, taught, caplog):
     def reply(request):
@@ -117,6 +124,7 @@ def test_a_pair_without_a_verdict_spends_no_label(fault, taught, caplog):
     assert [c.p_first == truth(c) for c in labels()] == [True] * 12 and caplog.text.count("got no verdict") == 1
 
 
+@pytest.mark.slow
 def test_a_mostly_unreadable_model_stops_the_run_which_may_then_take_other_settings(taught):
     def reply(request):
         return RIGHTWARDS(request) if request.get("max_tokens") else said("**Clip A:** far.\n**Clip B:**", "length")
@@ -128,6 +136,7 @@ def test_a_mostly_unreadable_model_stops_the_run_which_may_then_take_other_setti
         assert taught(server, {"teacher.request.max_tokens": 99}, labels=30).summary["labels"] == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "failure",
     [
@@ -149,6 +158,7 @@ def test_a_passing_failure_is_retried(failure, taught):
     assert all(c.p_first == truth(c) for c in labels())
 
 
+@pytest.mark.slow
 def test_a_call_that_hangs_is_retried(taught):
     done = threading.Event()
     with endpoint(lambda request: RIGHTWARDS(request) if server.requests[1:] else done.wait()) as server:
@@ -156,6 +166,7 @@ def test_a_call_that_hangs_is_retried(taught):
         done.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "cause", "calls"),
     [
@@ -182,6 +193,7 @@ def test_an_outage_stops_the_run_which_resumes_with_its_whole_budget(failure, ca
     assert all(c.p_first == truth(c) for c in labels())
 
 
+@pytest.mark.slow
 def test_a_chat_call_is_the_test_of_the_key_and_not_the_list_of_models(taught):
     with endpoint(RIGHTWARDS) as server:
         server.listing = 401, {"error": {"message": "This route wants another header."}}
@@ -191,6 +203,7 @@ def test_a_chat_call_is_the_test_of_the_key_and_not_the_list_of_models(taught):
     assert not Path("other").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["teacher.instructions", "env.instructions", "teacher.model"])
 def test_a_run_with_labels_refuses_another_question(key, taught, cli):
     with endpoint(lambda request: RIGHTWARDS(request) if len(server.requests) < 2 else 401) as server:
@@ -201,6 +214,7 @@ def test_a_run_with_labels_refuses_another_question(key, taught, cli):
     assert "holds another run" in cli(f"resume run {key}=other")[2]
 
 
+@pytest.mark.slow
 def test_a_run_without_labels_takes_another_question(taught):
     with endpoint(lambda request: RIGHTWARDS(request) if "Right" in str(request["messages"][0]) else 401) as server:
         with pytest.raises(UsageError, match="refuses the request"):
@@ -224,6 +238,7 @@ def test_a_wrong_key_model_or_address_stops_the_run_before_it_writes(key, config
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_refuses_pictures_stops_the_run_which_may_then_take_other_settings(taught):
     with endpoint(lambda request: 400 if len(clips(request)[0]) > 1 else "A") as server:
         with pytest.raises(UsageError, match="that it can read what it is sent"):
@@ -231,6 +246,7 @@ def test_a_model_that_refuses_pictures_stops_the_run_which_may_then_take_other_s
         assert taught(server, {"teacher.frames": 1}).summary["labels"] == 12
 
 
+@pytest.mark.slow
 def test_after_a_kill_no_stored_answer_is_asked_again(taught):
     def reply(request):
         if len(server.requests) >= 25 and job.is_alive():
@@ -248,6 +264,7 @@ def test_after_a_kill_no_stored_answer_is_asked_again(taught):
     assert len(server.requests) <= 40 - len(stored) <= 20 and stored < {c.query.id for c in labels()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
 def test_a_run_that_ends_before_its_first_answer_asks_each_pair_once(number, taught):
     def reply(request):
@@ -273,6 +290,7 @@ def test_a_run_that_ends_before_its_first_answer_asks_each_pair_once(number, tau
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_is_resumed_with_labels_overdue_asks_each_once(taught):
     with endpoint(RIGHTWARDS) as server:
         taught(server, {"teacher.repeat": 0, "teacher.concurrency": 1})

@@ -64,6 +64,7 @@ def test_a_run_scales_its_recent_returns_to_the_fragment_and_spends_skips(bar, s
     assert (result.summary["labels"], result.metrics[-1]["skip_share"]) == (12, skipped)
 
 
+@pytest.mark.slow
 def test_the_real_error_rate_is_logged(train):
     config = {"reward.updates_per_label": 0.01, "queries": "uniform"}
     rates = [

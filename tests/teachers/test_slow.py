@@ -89,6 +89,7 @@ def test_queries_that_stay_open_are_counted_and_named(train, caplog):
     assert result.summary["open_queries"] == 12 and "12 queries were left open" in caplog.text
 
 
+@pytest.mark.slow
 def test_comparisons_that_a_teacher_builds_itself_are_kept(train):
     def build(query):
         return [Comparison(Query(query.second, query.first), 1.0), Comparison(Query(query.first, query.first), 0.5)]

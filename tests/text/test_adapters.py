@@ -9,6 +9,8 @@ import transformers
 import prefrl
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 TOKENS = torch.arange(2, 12)[None]
 
 

@@ -49,6 +49,7 @@ def returns(reward, sides):
     return np.array([reward.score([side]).mean(axis=0).sum() for side in sides])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "more"),
     [
@@ -72,6 +73,7 @@ def test_an_exported_reward_scores_as_ours_does_but_for_a_constant(kind, more, p
     assert np.std(ours - theirs) < (0.05 if "bfloat16" in more else 1e-3) * np.std(ours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "bloom", "bert"])
 def test_an_imported_reward_scores_as_it_did(kind, settings):
     model = tiny.save_reward_model("model", kind, tiny.TEMPLATE if kind == "llama" else None)
@@ -136,6 +138,7 @@ def test_a_dataset_is_found_by_its_name_on_the_hub(pairs, folders, cli, monkeypa
     assert "no file at lab/other" in cli(f"{fit} data=lab/other")[2]
 
 
+@pytest.mark.slow
 def test_trl_trains_on_the_exported_pairs_and_reward(settings, folders, cli):
     from examples.to_trl import dpo, grpo
 

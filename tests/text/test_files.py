@@ -128,6 +128,7 @@ def test_prompts_come_from_lines_or_tables(name, content):
     assert [x[0]["content"] for x in read_prompts(name)] == ["a, b", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("overflow", "fate", "fitted"), [("skip", "left out", 54), ("truncate", "cut", 55)])
 def test_fit_learns_from_text_and_counts_what_it_drops_or_cuts(overflow, fate, fitted, folders, cli):
     rows = [{"prompt": f"{n}:", "chosen": "ab" * (1 + n % 4), "rejected": "XY" * (1 + n % 3)} for n in range(60)]
@@ -140,6 +141,7 @@ def test_fit_learns_from_text_and_counts_what_it_drops_or_cuts(overflow, fate, f
     assert "Accuracy 100%" in cli("diagnose model")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "chat"])
 def test_exported_text_has_trls_form_and_comes_back(kind, folders, settings, cli):
     settings |= {"env.model": folders[kind]}

@@ -25,6 +25,7 @@ def test_each_fork_is_judged_against_the_others_of_its_prompt():
     assert leave_one_out(np.array([[1.0, 2, 6], [5, 5, 5]])) == pytest.approx(np.array([[-3, -1.5, 4.5], [0, 0, 0]]))
 
 
+@pytest.mark.slow
 def test_the_kl_stays_near_its_target(settings):
     settings |= {"agent.layers": None, "eval.episodes": 32, "agent.kl_penalty": 0.01, "warmup_steps": 0}
     free, held = (
@@ -36,6 +37,7 @@ def test_the_kl_stays_near_its_target(settings):
     assert held < 2 < 4 < free
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floor", [0.0, 0.001])
 def test_a_kl_that_passes_its_target_settles_there_and_keeps_what_was_learned(floor, settings):
     settings |= {"agent.layers": None, "agent.anneal": False, "agent.kl_penalty": floor, "agent.kl_target": 3.0}
@@ -44,6 +46,7 @@ def test_a_kl_that_passes_its_target_settles_there_and_keeps_what_was_learned(fl
     assert all(2.5 < line["kl"] < 6 and line["true_return"] > 0.4 for line in late)  # Random bytes earn 0.2.
 
 
+@pytest.mark.slow
 def test_a_model_learns_from_comparisons_and_loads_with_from_pretrained(settings, cli):
     settings |= {"agent.layers": None, "env.num_envs": 8, "eval.episodes": 64, "agent.kl_penalty": 0.0}
     result = prefrl.train("prompts", steps=20_000, labels=600, config={**settings, "agent.kl_target": None})
@@ -59,6 +62,7 @@ def test_a_model_learns_from_comparisons_and_loads_with_from_pretrained(settings
     assert held_out.isdisjoint(c.query.first.messages[0]["content"] for c in open_comparisons(result.run_dir))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"reward.network.frozen": False, "reward.learning_rate": 1e-3}], ids=str)
 def test_a_resumed_run_equals_an_unbroken_one(more, settings):
     def stop(metrics):
@@ -75,6 +79,7 @@ def test_a_resumed_run_equals_an_unbroken_one(more, settings):
     assert prefrl.load_reward("whole").prefer([pair]) == pytest.approx(unbroken.reward.prefer([pair]), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "chat"])
 def test_dialogues_have_several_turns_unless_a_reply_is_cut_off(kind, folders, settings, monkeypatch):
     monkeypatch.setattr("prefrl.text.tasks.Dialogue.finished", lambda _, reply: "a" <= reply[-1:] <= "z")
@@ -86,6 +91,7 @@ def test_dialogues_have_several_turns_unless_a_reply_is_cut_off(kind, folders, s
     assert 0 < result.metrics[-1]["truncated_share"] < 1
 
 
+@pytest.mark.slow
 def test_sentiment_asks_a_classifier_and_sweeps(folders, cli):
     tiny.save_classifier("judge")
     line = f"env.model={folders['plain']} env.classifier=judge steps=300 labels=9 eval.episodes=9 env.num_envs=1"
@@ -99,6 +105,7 @@ def test_sentiment_asks_a_classifier_and_sweeps(folders, cli):
     assert all(x in page for x in ("Best by the reward model", "<small>completion</small>", 'alt="kl"'))
 
 
+@pytest.mark.slow
 def test_people_are_served_conversations(settings):
     def person():
         while not Path("run/page.json").exists():
@@ -144,6 +151,7 @@ def test_the_parts_for_text_refuse_other_tasks(more, train):
         train("pendulum", **more)
 
 
+@pytest.mark.slow
 @pytest.mark.download
 def test_a_real_model_continues_as_generate_does():
     module, chat = (

@@ -4,6 +4,8 @@ import pytest
 from prefrl.runs.alarms.failing import diagnosis
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"reward.updates_per_label": 0.1, "fragment_length": 4, "agent.n_steps": 32}
 
 

@@ -45,6 +45,7 @@ def test_the_true_return_is_ignored_if_the_teacher_wants_something_else():
     assert not raised(RISING, PEAKED, teacher_error=0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("initial", "hacked"), [(1.0, True), (0.2, False)])
 def test_a_staged_run_is_flagged_and_the_same_with_late_labels_is_not(initial, hacked, caplog):
     config = {"schedule.initial": initial, "eval.episodes": 1, "round_steps": 1024, "progress": False}

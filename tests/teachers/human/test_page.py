@@ -7,6 +7,8 @@ from prefrl.feedback.answers import read_answers
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.browser import PROGRAMS, launched, page_at, until
 
+pytestmark = pytest.mark.slow
+
 VIDEOS = "[...document.querySelectorAll('video')]"
 SHADES = f"""{VIDEOS}.map((video) => {{
   const canvas = new OffscreenCanvas(1, 1).getContext('2d');

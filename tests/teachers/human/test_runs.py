@@ -23,6 +23,8 @@ from prefrl.runs.directory import read_metrics
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 CORRIDOR = (
     "train env=gym env.factory=tests.toys.Corridor env.has_reward=false env.horizon=30 teacher=human run_dir=run "
     "fragment_length=8 env.num_envs=4 agent.n_steps=64 agent.n_epochs=4 round_steps=512 warmup_steps=1024"
@@ -169,10 +171,9 @@ def test_a_busy_port_is_refused_before_anything_is_written(cli):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        ({"rollouts": "ray"}, "no pictures"),
-        ({"reward": "true"}, "nothing to teach"),
-        ({"teacher.lead": 2}, "from 0 to 1"),
-        ({"teacher.port": 70_000}, "a port from"),
+        ({"rollouts": "ray"}, "needs pictures"),
+        ({"teacher.lead": 2}, "lead should be less than or equal to 1"),
+        ({"teacher.port": 70_000}, "over the limit of 65,535"),
         ({"teacher.prot": 1}, "Did you mean 'port'"),
     ],
 )
