@@ -43,9 +43,7 @@ def path_of(target: Any) -> str:
 
 def is_sb3(target: Any) -> bool:
     """Returns whether a class is one of stable-baselines3's algorithms, which get their adapters from us."""
-    from stable_baselines3.common.base_class import BaseAlgorithm
-
-    return inspect.isclass(target) and issubclass(target, BaseAlgorithm)
+    return any(base.__module__ == "stable_baselines3.common.base_class" for base in getattr(target, "__mro__", ()))
 
 
 def target_of(config: Mapping[str, Any] | Part, key: str) -> Any:

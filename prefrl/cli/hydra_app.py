@@ -58,7 +58,7 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
 
     def main(config: DictConfig) -> float | None:
         own: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
-        lines = [prefixes[key_of(x)] + x.lstrip("+~") if key_of(x) in prefixes else x for x in own]
+        lines = [prefixes[key_of(x)] + x.lstrip("+~") if key_of(x) in prefixes else x for x in own] + deleted
         name = _job_name([x for x in lines if key_of(x) in varied or not within(key_of(x), _UNNAMED)])
         if sweep:  # Otherwise the last job's objects would count towards this one's memory.
             gc.collect()
@@ -79,12 +79,9 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
         return
     # Hydra does not know the keys that a task's tunings add. A sweeper reports its parameters as they are written.
     as_typed = "hydra/sweeper" in prefixes
-    keep = [
-        x
-        for x in safe
-        if x[0] == "~" or is_group(key_of(x), folder) or "hydra" in key_of(x) or (as_typed and x[0] != "+")
-    ]
-    line = [x if x in keep else f"++{x.lstrip('+')}" for x in safe]
+    keep = [x for x in safe if is_group(key_of(x), folder) or "hydra" in key_of(x) or (as_typed and x[0] not in "+~")]
+    deleted = [x for x in safe if x[0] == "~" and x not in keep]
+    line = [x if x in keep else f"++{x.lstrip('+')}" for x in safe if x not in deleted]
     line += ["-m"] * flags.multirun + [
         f"--{name.replace('_', '-')}={x}" for name in ("config_dir", "cfg", "info") if (x := getattr(flags, name))
     ]

@@ -151,14 +151,10 @@ def _load(
             hydra.initialize_config_dir(str(configs), version_base="1.3")
             first: Any = OmegaConf.to_container(hydra.compose(command, [*lines, *search], return_hydra_config=True))
             # A method comes after the task, whose choices it overrides. So Hydra cannot let a task choose it.
-            if (
-                (method := first.get("default_method"))
-                and command != "fit"
-                and not any(x.startswith("method=") for x in lines)
-            ):
+            choices, method = first["hydra"]["runtime"]["choices"], first.get("default_method")
+            if method and command != "fit" and choices["method"] == "plain" and "method=plain" not in lines:
                 return _load(configs, config_dir, command, (*lines, f"method={method}"))
-            choices = first["hydra"]["runtime"]["choices"].items()
-            chosen = {group: str(option) for group, option in choices if option and not re.search("@|^hydra/", group)}
+            chosen = {group: str(x) for group, x in choices.items() if x and not re.search("@|^hydra/", group)}
             # As the first of the added groups, they come after the task, and before a file of the user's own.
             ConfigStore.instance().store("chosen", _tunings(first, chosen), "tunings", "_global_")
             raw: Any = OmegaConf.to_container(hydra.compose(command, ["+tunings=chosen", *lines, *search]))

@@ -69,10 +69,11 @@ def run_from_1(config: Mapping[str, Any]) -> dict[str, Any]:
     env, teacher, reward = (run.get(name) or {} for name in ("env", "teacher", "reward"))
     if "origin" not in run:
         given = ["agent"] if list(run.get("agent", ())) == ["_target_"] else []  # A model left only its class.
-        run["origin"] = {"choices": _choices(run), "inputs": {}, "objects": given, "working_dir": None, "id": ""}
+        run["origin"] = {"choices": {}, "inputs": {}, "objects": given, "working_dir": None, "id": ""}
         if teacher and teacher["_target_"] != "prefrl.teachers.simulated.Simulated":  # Nobody else was given these.
             run["teacher"] = teacher = {key: x for key, x in teacher.items() if _ORACLE.get(key, ...) != x}
     origin = run["origin"]
+    origin["choices"] = origin["choices"] or _choices(run)
     origin["typed"] = origin.get("typed") or ["method", "teacher"]
     if origin["choices"].get("preset") not in ("arcade", "mujoco", "suite"):
         origin["choices"].pop("preset", None)
@@ -126,8 +127,8 @@ def _choices(run: Mapping[str, Any]) -> dict[str, str]:
         "rune": method["bonus"],
         "rime": method["filter"],
         "surf": method["pseudo_labels"],
-        "pebble" if names["agent"] == "sac" else "prefppo": method["pretrain"],
-        "christiano": reward.get("teacher_error") and names["queries"] == "disagreement",
+        "prefppo" if names["agent"] == "ppo" else "pebble": method["pretrain"],
+        "christiano": reward.get("teacher_error") and reward.get("members", 1) > 1,
     }
     return {
         **{group: ours.get(name, "custom") for group, name in names.items()},
@@ -173,6 +174,8 @@ def _part(state: Any) -> Any:
     for keys, added in _ADDED_STATE.items():
         if state.keys() >= set(keys):
             state = added | state
+    if "pretrained" in state and not state["done"]:  # With a fixed reward, it never had anything to do.
+        return state["agent"]
     if "visited" in state:
         encoder = state.pop("encoder", {})
         state["statistics"] = encoder if any(name.endswith("moments") for name in encoder) else None

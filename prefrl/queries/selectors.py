@@ -2,25 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from prefrl.core import Candidates, Comparisons, Fragment, Pair, Query, RewardModel
-
-
-@runtime_checkable
-class EnsembleSelector(Protocol):
-    """A selector that compares the members of the reward model, and so is refused where there is only one."""
-
-    needs_ensemble: bool
-
-
-@runtime_checkable
-class DoubtingSelector(Protocol):
-    """A selector that seeks out the pairs whose answers the model can least foresee."""
-
-    seeks_doubt: bool
 
 
 def to_queries(pairs: Iterable[Pair]) -> list[Query]:
@@ -39,7 +24,6 @@ class Entropy:
     """Draws `oversample` times as many pairs, and chooses those whose outcome the model is least sure of."""
 
     oversample: int
-    seeks_doubt = True
 
     def select(
         self, candidates: Candidates, count: int, reward: RewardModel, dataset: Comparisons, rng: np.random.Generator
@@ -58,13 +42,9 @@ class Entropy:
 class Disagreement(Entropy):
     """Chooses the pairs on which the members of the ensemble differ most (Christiano et al. 2017)."""
 
-    needs_ensemble = True
-
     def doubt(self, p_first: np.ndarray) -> np.ndarray:
         return p_first.std(axis=0)
 
 
 class Auto(Disagreement):
     """A single member never disagrees, which leaves the pairs in the random order in which they were drawn."""
-
-    needs_ensemble = False

@@ -15,13 +15,14 @@ from prefrl.formats.signature import Signature
 from prefrl.loop import Budget
 from prefrl.queries.demos import Demos
 from prefrl.queries.schedule import Schedule
-from prefrl.queries.selectors import EnsembleSelector, Uniform
+from prefrl.queries.selectors import Disagreement, Uniform
 from prefrl.recipes.job import Job
 from prefrl.rewards.building import require_ensemble
 from prefrl.runs.parts import Labelling
 from prefrl.runs.store import has_imported
 from prefrl.targets import instantiate, require_role
-from prefrl.teachers.building import NoTeacher, build_teacher, is_simulated
+from prefrl.teachers.building import build_teacher, is_simulated
+from prefrl.teachers.function import FunctionTeacher
 from prefrl.teachers.roles import SlowTeacher
 
 WITHOUT_REWARD = (
@@ -39,7 +40,7 @@ def labels_to_ask(job: Job[TrainSettings]) -> int:
 def teacher_for(job: Job[TrainSettings], mean_reward: Callable[[], float]) -> Teacher | SlowTeacher:
     """`mean_reward` gives a simulated teacher the mean true reward per step of recent play."""
     if not labels_to_ask(job):
-        return NoTeacher()
+        return FunctionTeacher(lambda first, second: None)
     teacher = build_teacher(
         job.settings.teacher, job.given("teacher"), seed=job.seed("teacher"), mean_reward=mean_reward
     )
@@ -117,6 +118,6 @@ def labelling_for(
 def _selector(settings: TrainSettings, reward: RewardModel) -> Any:
     selector = instantiate(settings.queries, "queries")
     require_role(selector, "queries", Selector)
-    if isinstance(selector, EnsembleSelector) and selector.needs_ensemble:
+    if type(selector) is Disagreement:
         require_ensemble(reward, "queries=disagreement")
     return selector

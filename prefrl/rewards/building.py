@@ -10,7 +10,6 @@ from prefrl.core import RewardModel
 from prefrl.errors import UsageError
 from prefrl.formats.signature import is_text
 from prefrl.rewards.context import RewardContext
-from prefrl.rewards.roles import Ensembled
 from prefrl.targets import instantiate, plain, require_role, target_of
 
 
@@ -28,6 +27,6 @@ def build_reward(settings: Part, run: RewardContext) -> RewardModel:
 
 
 def require_ensemble(reward: RewardModel, setting: str) -> None:
-    if isinstance(reward, Ensembled) and reward.members < 2:
+    if getattr(reward, "members", 2) < 2:
         remedy = "Turn that off" if reward.version else "Add reward.members=3, with the network named by its class"
         raise UsageError(f"{setting} needs an ensemble, but this reward has one member. {remedy}.")

@@ -25,12 +25,6 @@ class Measured(Protocol):
 
 
 @runtime_checkable
-class Ensembled(Protocol):
-    members: int
-    """The number of rows that `score` returns."""
-
-
-@runtime_checkable
 class WarmStarting(Protocol):
     def imitate(self, trajectories: Sequence[Trajectory]) -> None:
         """Learns, before there are any labels, to predict the rewards in the trajectories' `learned_rewards`."""

@@ -24,13 +24,10 @@ def fingerprints(settings: RunSettings) -> dict[str, str]:
 
 def check_inputs(settings: RunSettings, run_dir: Path, recorded: Mapping[str, str]) -> dict[str, str]:
     """Refuses a finished fit whose data has changed, and warns of any other change. Returns the new fingerprints."""
-    present, values, began = {}, leaves(settings.as_dict()), (run_dir / CONFIG_FILE).stat().st_mtime
+    present, values = {}, leaves(settings.as_dict())
     for key, files in _files(settings).items():
         path, present[key] = values[key], _fingerprint(files)
-        if key not in recorded:
-            if max(file.stat().st_mtime for file in files) > began:
-                logger.warning("%s=%s is newer than the run in %s, and may have changed since.", key, path, run_dir)
-        elif recorded[key] != present[key]:
+        if recorded.get(key, present[key]) != present[key]:
             if key in ("data", "episodes") and read_summary(run_dir):
                 raise UsageError(
                     f"{key}={path} has changed since the model in {run_dir} was fitted. Choose a new run_dir."

@@ -14,7 +14,7 @@ from prefrl.errors import UsageError
 from prefrl.formats.state import has_state, restore
 from prefrl.loop import Progress
 from prefrl.queries.demos import WithDemos
-from prefrl.queries.selectors import DoubtingSelector
+from prefrl.queries.selectors import Entropy
 from prefrl.runs.alarms.eviction import EvictionAlarm
 from prefrl.runs.alarms.failing import FailureAlarm
 from prefrl.runs.checkpoints import Checkpoints
@@ -27,7 +27,8 @@ from prefrl.runs.store import Store
 from prefrl.runs.synchroniser import Synchroniser
 from prefrl.runs.teaching import QuickTeaching, SlowTeaching
 from prefrl.targets import plain
-from prefrl.teachers.roles import Repeatable, SlowTeacher, TeacherContext
+from prefrl.teachers.building import is_simulated
+from prefrl.teachers.roles import SlowTeacher, TeacherContext
 
 
 def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stack: ExitStack) -> Run:
@@ -36,7 +37,7 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     teacher, selector, dataset = labelling.teacher, labelling.selector, labelling.dataset
     rng = np.random.default_rng(derive_seed(settings.seed, "queries"))
     meter = Meter(parts.reward, dataset, parts.outcome.returns, around.started, parts.outcome.figures)
-    failure = FailureAlarm(meter, isinstance(selector, DoubtingSelector) and selector.seeks_doubt)
+    failure = FailureAlarm(meter, hard_pairs=isinstance(selector, Entropy))
     alarms = {**parts.alarms, "failure": failure, "eviction": EvictionAlarm(dataset, progress)}
     synchroniser = Synchroniser(
         directory=directory,
@@ -61,7 +62,7 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     checkpoints = Checkpoints(directory, settings.checkpoint.keep, settings.checkpoint.seconds)
     if checkpoint := checkpoints.load():
         restore_parts(stateful, checkpoint, optional=list(optional))
-    repeats = isinstance(teacher, Repeatable) and teacher.repeatable and not labelling.demos
+    repeats = is_simulated(teacher) and not labelling.demos
     store = Store(directory, labelling, progress, parts.budget.labels if repeats else 0)
     store.catch_up(progress, rng)
     # Only a directory that has loaded takes the settings with which the run goes on.

@@ -128,6 +128,7 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
         summary = None
     origin = replace(origin, inputs=check_inputs(settings, directory, origin.inputs))
     given = {key: words for key, words in _given(request).items() if key in changed}
+    given = {k: x for k, x in given.items() if not (follows_env and k == "env.instructions")}
     return Plan(settings, directory, origin, request, given, summary)
 
 

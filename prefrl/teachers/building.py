@@ -1,7 +1,7 @@
 """Builds the teacher that the settings name, or adapts the one that was given in Python."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from prefrl.config.compose import defaults_of
@@ -9,21 +9,12 @@ from prefrl.config.fields import Part
 from prefrl.config.keys import without
 from prefrl.config.parts import SlowSettings, WorkerSettings
 from prefrl.config.sections import validated
-from prefrl.core import Comparison, Query, Teacher
+from prefrl.core import Teacher
 from prefrl.errors import UsageError
 from prefrl.targets import build_callable, parameters, plain, require_role, section_of, takes_any_keyword, target_of
 from prefrl.teachers.function import FunctionTeacher, SlowFunction
-from prefrl.teachers.roles import Simulating, SlowTeacher
-
-
-class NoTeacher:
-    """Stands in for the teacher of a run that asks nothing."""
-
-    def ask(self, queries: Sequence[Query]) -> None:
-        pass
-
-    def answers(self) -> list[Comparison]:
-        return []
+from prefrl.teachers.roles import SlowTeacher
+from prefrl.teachers.simulated import Simulated
 
 
 def build_teacher(settings: Part, given: Any, **offered: Any) -> Teacher | SlowTeacher:
@@ -46,7 +37,8 @@ def build_teacher(settings: Part, given: Any, **offered: Any) -> Teacher | SlowT
 
 
 def is_simulated(teacher: object) -> bool:
-    return isinstance(teacher, Simulating) and teacher.needs_true_reward
+    """Such a teacher judges by the true reward, at once and at no cost, so it can be asked again after a kill."""
+    return isinstance(teacher, Simulated)
 
 
 def filming_for(teacher: object) -> SlowSettings | None:

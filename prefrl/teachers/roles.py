@@ -12,13 +12,6 @@ from prefrl.envs.camera import Renderer
 from prefrl.feedback.archive import Archive
 
 
-@runtime_checkable
-class Simulating(Protocol):
-    """A teacher that judges by the true reward. A task without one is refused before the run starts."""
-
-    needs_true_reward: bool
-
-
 class Training(Protocol):
     """The run, as far as the answers of a slow teacher bear on it."""
 
@@ -73,10 +66,3 @@ class SlowTeacher(Protocol):
 
     def summary(self) -> dict[str, Any]:
         """Returns the entries that it adds to the run's summary."""
-
-
-@runtime_checkable
-class Repeatable(Protocol):
-    """A teacher that answers at once and at no cost. After a kill, it is asked the stored queries again."""
-
-    repeatable: bool

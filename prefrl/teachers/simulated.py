@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -18,9 +17,6 @@ class Simulated(Stateful):
     """The settings are documented in `configs/teacher/oracle.yaml`."""
 
     _STATE = ("_rng",)
-
-    needs_true_reward: ClassVar[bool] = True
-    repeatable: ClassVar[bool] = True
 
     settings: SimulatedSettings
     seed: int

@@ -1,6 +1,7 @@
 """PPO, or any other on-policy algorithm of stable-baselines3, on a learned reward."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -21,15 +22,6 @@ from prefrl.compute.randomness import GlobalStream
 from prefrl.core import RewardModel, Trajectory
 
 
-def reset_values(model: OnPolicyAlgorithm) -> None:
-    """Starts the value head afresh, as PrefPPO does after pre-training. The actor keeps what it has learned."""
-    policy = model.policy
-    for network, gain in ((policy.mlp_extractor.value_net, math.sqrt(2)), (policy.value_net, 1.0)):
-        network.apply(partial(policy.init_weights, gain=gain))
-        for weight in network.parameters():
-            policy.optimizer.state.pop(weight, None)
-
-
 def add_rewards(buffer: RolloutBuffer, rewards: np.ndarray) -> None:
     """Adds (steps, envs) rewards to a rollout that was played with none but the time-limit bootstrap.
 
@@ -43,66 +35,87 @@ def add_rewards(buffer: RolloutBuffer, rewards: np.ndarray) -> None:
     buffer.returns += sums
 
 
-class OnPolicyAgent:
+class OnPolicyTraining(ABC):
     """Calls the two halves of `learn()` itself, so that schedules span the run and not one round."""
 
-    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int) -> None:
-        self.model = self._player = model
-        self.policy = Sb3Policy(model)
+    def __init__(self, model: OnPolicyAlgorithm, seed: int) -> None:
+        self.model, self.policy = model, Sb3Policy(model)
         self.rollout_steps = model.n_steps * model.n_envs
-        self._recorder = recorder
-        self._env: Any = model.env  # The recorder, or a frame stack on top of it.
-        self._source = RewardSource()
         self._stream = GlobalStream(seed, model.device)
-        self._callback: Any = None
+
+    @abstractmethod
+    def _fill(self, reward: RewardModel | None) -> list[Trajectory]:
+        """Plays a rollout into the model's buffer."""
+
+    def play_rollout(self) -> list[Trajectory]:
+        with self._stream.active():
+            return self._fill(None)
 
     def collect(self, steps: int) -> list[Trajectory]:
         played = [piece for _ in range(math.ceil(steps / self.rollout_steps)) for piece in self.play_rollout()]
         standardise_by(self.model, played)
         return played
 
-    def play_rollout(self) -> list[Trajectory]:
-        """Fills the model's buffer, and changes nothing in its policy."""
-        with self._stream.active():
-            return self._rollout()["pieces"]
-
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         model, played = self.model, []
         with self._stream.active():
             for before in range(done, done + steps, self.rollout_steps):
-                rollout = self._rollout()
-                pieces = self._source.assign(reward, rollout["pieces"])
-                self._add_rewards(rewards_by_step(pieces, model.n_envs), rollout)
+                played += self._fill(reward)
                 internals.set_progress(model, before, total)
                 with updating(model.policy):
                     model.train()
-                played += pieces
         if done + steps < total:  # The final policy keeps the statistics that it was trained with.
             standardise_by(model, played)
         return played
 
     def forget_reward(self, reset: Reset | None) -> None:
-        if reset:
-            with self._stream.active():
-                reset_values(self.model)
+        """Starts the value head afresh, as PrefPPO does after pre-training. The actor keeps what it has learned."""
+        policy = self.model.policy
+        with self._stream.active():
+            for network, gain in [(policy.mlp_extractor.value_net, 2**0.5), (policy.value_net, 1.0)] if reset else ():
+                network.apply(partial(policy.init_weights, gain=gain))
+                for weight in network.parameters():
+                    policy.optimizer.state.pop(weight, None)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "model": internals.model_state(self.model),
+        return {"model": internals.model_state(self.model), "stream": self._stream.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        internals.load_model_state(self.model, state["model"])
+        self._stream.load_state_dict(state["stream"])
+
+
+class OnPolicyAgent(OnPolicyTraining):
+    """Plays in this process."""
+
+    def __init__(self, model: OnPolicyAlgorithm, recorder: Recorder, seed: int) -> None:
+        super().__init__(model, seed)
+        self._player, self._recorder, self._source = model, recorder, RewardSource()
+        self._env: Any = model.env  # The recorder, or a frame stack on top of it.
+        self._callback: Any = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
             "recorder": self._recorder.state_dict(),
             "seen": internals.last_observations(self._player),
             "starts": internals.episode_starts(self._player),
             "source": self._source.state_dict(),
-            "stream": self._stream.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._callback = internals.start_learning(self._player)
-        internals.load_model_state(self.model, state["model"])
+        super().load_state_dict(state)
         seen, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
         internals.continue_from(self._player, seen, state["starts"] if continued else None)
         self._source.load_state_dict(state["source"])
-        self._stream.load_state_dict(state["stream"])
+
+    def _fill(self, reward: RewardModel | None) -> list[Trajectory]:
+        rollout = self._rollout()
+        if reward is None:
+            return rollout["pieces"]
+        pieces = self._source.assign(reward, rollout["pieces"])
+        self._add_rewards(rewards_by_step(pieces, self.model.n_envs), rollout)
+        return pieces
 
     def _rollout(self) -> dict[str, Any]:
         """Fills the model's buffer, but for the learned rewards. The result has the `pieces` that were played."""

@@ -1,6 +1,5 @@
 """A DQN that learns from λ-returns over stretches of its replay buffer (Daley and Amato 2019)."""
 
-import inspect
 import math
 from typing import Any, ClassVar, cast
 
@@ -61,21 +60,11 @@ class QLambda(DQN):
         "MultiInputPolicy": DuelingPolicy,
     }
 
-    def __init__(
-        self, policy: Any, env: Any, *args: Any, trace_decay: float = 0.6, action_gap: float = 0.0, **settings: Any
-    ) -> None:
+    def __init__(self, *args: Any, trace_decay: float = 0.6, action_gap: float = 0.0, **settings: Any) -> None:
         if settings.get("n_steps", 1) != 1:
             raise ValueError("trace_decay takes the place of n_steps.")
         self.trace_decay, self.action_gap = trace_decay, action_gap
-        super().__init__(policy, env, *args, **settings)
-
-    # Settings are checked, and saved with an agent, by the names in the signature.
-    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            *inspect.signature(DQN.__init__).parameters.values(),
-            *(x for x in inspect.signature(__init__).parameters.values() if x.kind is x.KEYWORD_ONLY),
-        ]
-    )
+        super().__init__(*args, **settings)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         buffer: Any = self.replay_buffer

@@ -1,6 +1,5 @@
 """Plays a stable-baselines3 model, and stores it as `agent.safetensors`, since its own zip files need pickle."""
 
-import inspect
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.formats.state import capture, restore
 from prefrl.formats.storage import AGENT_FILE, save_weights
-from prefrl.targets import locate, path_of, plain
+from prefrl.targets import locate, parameters, path_of, plain
 
 _VERSION = 1
 _NOT_SAVED = {"policy", "env", "device", "seed", "verbose", "tensorboard_log", internals.DEFER_SETUP}
@@ -46,33 +45,28 @@ class Sb3Policy:
             restore(model.action_space.np_random, exploration)
 
     def save(self, signature: Signature, directory: Path) -> None:
-        _save(self.model, signature, directory)
-
-
-def _save(model: BaseAlgorithm, signature: Signature, directory: Path) -> None:
-    """Saves the policy's weights and the numeric hyperparameters. Schedules keep their first value."""
-    settings = {}
-    for name in inspect.signature(type(model)).parameters.keys() - _NOT_SAVED:
-        value = getattr(model, name, None)
-        value = (
-            float(value(1.0)) if callable(value) and not isinstance(value, type) and name != "action_noise" else value
-        )
-        value = value.item() if isinstance(value, np.generic) else value
-        value = value.frequency if isinstance(value, TrainFreq) else value
-        if isinstance(value, bool | int | float | str):
-            settings[name] = value
-    header = {
-        "signature": signature.to_json(),
-        "spaces": Signature(model.observation_space, model.action_space).to_json(),
-        "algorithm": path_of(type(model)),
-        "policy": path_of(model.policy_class),
-        "policy_kwargs": _encode(model.policy_kwargs),
-        "settings": dict(sorted(settings.items())),
-        "num_envs": model.n_envs,
-        "steps": model.num_timesteps,
-        "exploration_rate": getattr(model, "exploration_rate", None),
-    }
-    save_weights(directory / AGENT_FILE, "agent", _VERSION, header, model.policy.state_dict())
+        """Saves the policy's weights and the numeric hyperparameters. Schedules keep their first value."""
+        model, settings = self.model, {}
+        for name in parameters(type(model)).keys() - _NOT_SAVED:
+            value = getattr(model, name, None)
+            if callable(value) and not isinstance(value, type) and name != "action_noise":
+                value = float(value(1.0))
+            value = value.item() if isinstance(value, np.generic) else value
+            value = value.frequency if isinstance(value, TrainFreq) else value
+            if isinstance(value, bool | int | float | str):
+                settings[name] = value
+        header = {
+            "signature": signature.to_json(),
+            "spaces": Signature(model.observation_space, model.action_space).to_json(),
+            "algorithm": path_of(type(model)),
+            "policy": path_of(model.policy_class),
+            "policy_kwargs": _encode(model.policy_kwargs),
+            "settings": dict(sorted(settings.items())),
+            "num_envs": model.n_envs,
+            "steps": model.num_timesteps,
+            "exploration_rate": getattr(model, "exploration_rate", None),
+        }
+        save_weights(directory / AGENT_FILE, "agent", _VERSION, header, model.policy.state_dict())
 
 
 def restore_policy(
