@@ -26,7 +26,6 @@ columns:  # of a file of text whose layout is not a common one
   second_wins: null
   tie: null
 holdout: 0.1  # share of the comparisons that is kept back to measure accuracy
-centre: false  # subtract the mean reward, which is safe only at a fixed horizon; reward=frozen decides anew
 method:  # as in method/plain.yaml
   crop: 1.0
   crops: 1

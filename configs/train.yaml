@@ -32,7 +32,7 @@ demo:
   share: 0.25  # of the fragments that the teacher is shown
   preferred: 0  # further comparisons that a demonstration wins over the first play, without asking
   clone_updates: 1_000  # of behaviour cloning, before anything else
-fragment_length: null  # steps, or [shortest, longest]; null is 50, or the episode if that is shorter
+fragment_length: null  # steps, or [shortest, longest]; null is 50, or less where episodes are short
 
 warmup_steps: 10_000  # played untrained before the first queries; at most a quarter of the run
 round_steps: 2_048  # between batches of queries, and between lines of metrics
@@ -51,7 +51,7 @@ dataset:  # the oldest pairs leave once either limit is reached
 eval:  # on fresh environments, with seeds of their own
   every: null  # steps between evaluations during training, which add eval_return to the metrics; null is only at the end
   episodes: 100
-  deterministic: true  # the likeliest action, not a sampled one
+  deterministic: null  # true takes the likeliest action, and false a sampled one; null plays both, and keeps what the reward prefers
   max_steps: 30_000  # a longer episode counts with what it has by then
 callbacks: []  # import paths, or {_target_: PATH, NAME: VALUE}; each sees every round, adds metrics and may stop the run
 

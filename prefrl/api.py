@@ -29,7 +29,8 @@ from prefrl.rewards.roles import scorer_of
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.callbacks import Callback
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.directory import read_metrics, read_settings
+from prefrl.runs.directory import CONFIG_FILE, read_metrics, read_settings
+from prefrl.runs.evaluation import with_mode_of
 from prefrl.runs.opening import restore_parts
 from prefrl.runs.planning import Plan, plan
 from prefrl.text.loading import POLICY_FOLDER, load
@@ -103,18 +104,25 @@ def train(
     else:
         summary, parts = launch.train(planned, on_round=on_round)
         model, trained = parts.outcome.model, parts.reward
-    return Result(model, scorer_of(trained), read_metrics(planned.directory), summary, planned.directory)
+    return Result(
+        _with_mode(model, planned.directory),
+        scorer_of(trained),
+        read_metrics(planned.directory),
+        summary,
+        planned.directory,
+    )
 
 
 def load_agent(run_dir: str | Path, *, device: str = "cpu", agent: Any = None) -> Any:
     """Returns the agent that a run saved, with no environment attached. For text, it is a transformers model.
 
+    A stable-baselines3 model has the attribute `deterministic`, which is the mode to give to its `predict`.
     `agent` is needed only if the run was handed an agent of your own as an object. Give one of the same shape.
     """
     hardware, policy = choose_hardware(device, "float32"), Path(run_dir).expanduser() / POLICY_FOLDER
     if policy.is_dir():
         return load("AutoModelForCausalLM", policy).to(hardware.device)
-    return load_policy(run_dir, hardware, into=agent)[0].model
+    return _with_mode(load_policy(run_dir, hardware, into=agent)[0].model, policy.parent)
 
 
 def load_reward(run_dir: str | Path, *, network: nn.Module | None = None, device: str = "cpu") -> Ensemble:
@@ -133,7 +141,14 @@ def make_env(run_dir: str | Path, *, render: bool = False) -> gym.Env:
     settings = read_settings(Path(run_dir).expanduser())
     if not isinstance(settings, TrainSettings) or settings.plays_text or not settings.env.target_:
         raise UsageError(f"The run in {run_dir} has no Gymnasium environment.")
-    return build_task(settings.env, threads=1).make_one(render)
+    return build_task(settings.env, threads=1, run_dir=Path(run_dir).expanduser()).make_one(render)
+
+
+def _with_mode(model: Any, run_dir: Path) -> Any:
+    if isinstance(model, BaseAlgorithm) and (run_dir / CONFIG_FILE).is_file():
+        settings: Any = read_settings(run_dir)
+        vars(model)["deterministic"] = with_mode_of(run_dir, settings.eval).deterministic
+    return model
 
 
 def _load_finished(finished: Plan[TrainSettings], steps: int) -> tuple[Any, RewardModel]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +19,8 @@ Messages = list[dict[str, Any]]
 """A conversation. Each message has a `role` and a `content`, and may have `tool_calls`."""
 OBS = "obs"
 """The observation's column. The parts of a Dict observation are named `obs.KEY`."""
+PER_STEP = ("action", "true_reward", "terminated")
+"""The stored columns that have a row for each step. Those of the observations have one more."""
 
 
 def to_columns(observation: Any) -> dict[str, Any]:
@@ -47,9 +49,13 @@ class Trajectory:
     learned_rewards: np.ndarray | None = None
     """The rewards that the agent was trained on, if it was."""
     render_states: np.ndarray | None = None
-    """For each step, the state that is needed to render it later. Only teachers use it, and no label keeps it."""
+    """For each played step, the state that is needed to render it. Only teachers use it, and no label keeps it."""
     messages: Messages | None = None
     """The text of a whole conversation, which the tokens alone do not divide into turns."""
+    terminated: bool = False
+    """Whether the episode ends by itself within these steps. A time limit is no such ending."""
+    absorbed: int = 0
+    """How many of the last steps come after that ending. They repeat its observation and action, at no true reward."""
 
     def __post_init__(self) -> None:
         for extra, columns in ((1, self.states), (0, self.privileged)):
@@ -71,6 +77,7 @@ class Trajectory:
         """Returns a view of steps `start` to `stop - 1`. Wrap it in a `Fragment` to keep it."""
         if not 0 <= start < stop <= len(self):
             raise UsageError(f"Cannot cut steps {start} to {stop} from a trajectory of {len(self)}.")
+        played = len(self) - self.absorbed
         return Trajectory(
             {name: column[start : stop + 1] for name, column in self.states.items()},
             self.actions[start:stop],
@@ -78,15 +85,50 @@ class Trajectory:
             self.episode,
             self.start + start,
             render_states=None if self.render_states is None else self.render_states[start:stop],
+            terminated=self.terminated and stop >= played,
+            absorbed=max(stop - max(start, played), 0),
         )
+
+    def padded(self, steps: int) -> Trajectory:
+        """Returns a terminated trajectory with so many more steps in the absorbing state."""
+
+        def lengthened(column: np.ndarray, mode: Any = "edge") -> np.ndarray:
+            return np.pad(column, [(0, steps)] + [(0, 0)] * (column.ndim - 1), mode)
+
+        return replace(
+            self,
+            states={name: lengthened(column) for name, column in self.states.items()},
+            actions=lengthened(self.actions),
+            privileged={name: lengthened(column, "constant") for name, column in self.privileged.items()},
+            learned_rewards=None,
+            absorbed=self.absorbed + steps,
+        )
+
+    def played(self) -> Trajectory:
+        """Returns the steps up to the ending, if there is one."""
+        return self.cut(0, len(self) - self.absorbed) if self.absorbed else self
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Returns the named arrays in which steps are stored, without anything privileged."""
+        arrays = {**self.states, "action": self.actions}
+        if self.terminated:
+            arrays["terminated"] = np.arange(len(self)) >= len(self) - self.absorbed - 1
+        if self.messages:
+            arrays["messages"] = np.frombuffer(json.dumps(self.messages).encode(), np.uint8)
+        return arrays
 
     @staticmethod
     def from_arrays(arrays: Columns) -> Trajectory:
-        """Builds a trajectory from the named arrays in which steps are stored."""
-        states = {name: array for name, array in arrays.items() if name not in ("action", "true_reward", "messages")}
+        states = {name: array for name, array in arrays.items() if name not in (*PER_STEP, "messages")}
         privileged = {"true_reward": arrays["true_reward"]} if "true_reward" in arrays else {}
         messages = json.loads(arrays["messages"].tobytes()) if "messages" in arrays else None
-        return Trajectory(states, arrays["action"], privileged, messages=messages)
+        over = int(np.count_nonzero(flags := arrays.get("terminated", ())))
+        if "terminated" in arrays and (
+            np.shape(flags) != arrays["action"].shape[:1] or any(flags[: len(flags) - over])
+        ):
+            raise UsageError("'terminated' must be one flag per step, which stays true once the episode has ended.")
+        ending: Any = {"terminated": over > 0, "absorbed": max(over - 1, 0)}
+        return Trajectory(states, arrays["action"], privileged, messages=messages, **ending)
 
     @staticmethod
     def stitch(pieces: Sequence[Trajectory]) -> Trajectory:
@@ -101,6 +143,8 @@ class Trajectory:
             first.episode,
             first.start,
             render_states=None if first.render_states is None else join([piece.render_states for piece in pieces]),
+            terminated=rest[-1].terminated,
+            absorbed=rest[-1].absorbed,
         )
 
 
@@ -117,12 +161,9 @@ class Fragment:
 
     @staticmethod
     def copy_of(trajectory: Trajectory) -> Fragment:
-        columns = {**trajectory.states, "action": trajectory.actions}
-        if trajectory.messages:
-            columns["messages"] = np.frombuffer(json.dumps(trajectory.messages).encode(), np.uint8)
         return Fragment(
             len(trajectory),
-            codec.encode(columns),
+            codec.encode(trajectory.to_arrays()),
             codec.encode(trajectory.privileged) if trajectory.privileged else None,
             None if trajectory.render_states is None else trajectory.render_states.copy(),
         )
@@ -141,6 +182,15 @@ class Fragment:
     @property
     def actions(self) -> np.ndarray:
         return self.open().actions
+
+    @property
+    def terminated(self) -> bool:
+        """Whether the episode ends by itself within these steps. The steps after that are `absorbed`."""
+        return self.open().terminated
+
+    @property
+    def absorbed(self) -> int:
+        return self.open().absorbed
 
     @property
     def messages(self) -> Messages | None:

@@ -10,5 +10,6 @@ encoder:  # for the images among the observations
   gain: 1.0  # the value of a white pixel
   motion: 0.0  # for stacked frames, the share of each pixel's mean that is taken off it, so that what changes stands out
   blur: 0.0  # the deviation, in pixels, of a blur of the first filters, so that what is learned in one place carries to the next
+  smallest: 12  # an image with fewer pixels than this on its longer side, such as a grid of symbols, is read as numbers
   norm: false  # layer normalisation of the units
 policy_kwargs: {}  # classes as import paths, as in activation_fn: torch.nn.ReLU

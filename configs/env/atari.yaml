@@ -18,7 +18,6 @@ env:
   wrappers: []  # Gymnasium vector wrappers
   horizon: null  # null is one endless episode, game after game
   on_end: reset  # with a horizon, absorb freezes the screen once the first game is over
-  allow_variable_horizon: false
   has_reward: true
   success: null  # a key that one of the wrappers adds to the infos, as in env/gym.yaml
   instructions: In which clip does the player do better?
@@ -32,6 +31,7 @@ schedule:
   until: 0.55
 eval:
   episodes: 10
+  deterministic: true
 
 tuned:
   agent=ppo:

@@ -12,9 +12,10 @@ env:
   kwargs: {}  # for gymnasium.make or the factory, as in +env.kwargs.g=9.81
   wrappers: []  # import paths, or {_target_: PATH, NAME: VALUE}; innermost first
   action_repeat: 1  # steps of the environment for each of the agent's, with their rewards added; all other keys count the agent's
-  horizon: null  # makes every episode this long, in place of the environment's own time limit
-  on_end: absorb  # if it ends sooner: stay in the last state at no reward (absorb), or start again (reset)
-  allow_variable_horizon: false
+  action_limit: null  # gives Box actions this bound wherever they have none
+  find_images: true  # pictures of floats, and stacks of colour frames, count as images
+  horizon: null  # the time limit in training, in place of the environment's own
+  on_end: absorb  # if the episode terminates sooner: it ends (absorb), or the task starts again within it (reset)
   short_steps: null  # in training, some environments start again after this many steps, which suits a robot that falls
   short_share: 0.75  # of the environments; at least one plays whole episodes, and only those are scored
   has_reward: true

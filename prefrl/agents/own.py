@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.signature import Signature
 from prefrl.formats.storage import AGENT_FILE, save_weights
 from prefrl.formats.tree import from_arrays, to_arrays
-from prefrl.targets import instantiate, plain, require_role
+from prefrl.targets import instantiate, parameters, plain, require_role
+
+_parameters = cache(parameters)
 
 FORMAT = "learner"
 """The name under which an agent of the user's own is stored."""
@@ -119,9 +122,14 @@ class OwnAgent:
         return self._recorder.take()
 
 
+def takes_masks(agent: Any) -> bool:
+    return "action_masks" in _parameters(getattr(type(agent), "act", agent.act))
+
+
 def _step(agent: CustomAgent, recorder: Recorder, observations: Any, deterministic: bool) -> Any:
     """Takes the agent's actions, clipped to their bounds, and returns the next observations."""
-    chosen, space = agent.act(observations, deterministic), recorder.action_space
+    masks = {"action_masks": recorder.action_masks()} if takes_masks(agent) else {}
+    chosen, space = agent.act(observations, deterministic, **masks), recorder.action_space
     actions = chosen.numpy(force=True) if isinstance(chosen, torch.Tensor) else np.asarray(chosen)
     shape = (recorder.num_envs, *(space.shape or ()))
     if actions.size != math.prod(shape):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -19,7 +20,10 @@ class Recorder(VecEnv):
     """Hands the algorithm zero rewards, so that the true ones cannot leak, and records the play."""
 
     def __init__(self, env: VectorEnv, seed: int, has_reward: bool, first_episode: int = 0) -> None:
-        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+        self._played_space = own = env.single_action_space
+        if isinstance(own, spaces.Box) and own.dtype.kind != "f":  # Agents would cut their actions towards zero.
+            own = spaces.Box(own.low.astype(np.float32), own.high.astype(np.float32))
+        super().__init__(env.num_envs, env.single_observation_space, own)
         self._env = env
         self._seed: int | None = seed
         self._has_reward = has_reward
@@ -29,11 +33,8 @@ class Recorder(VecEnv):
     @staticmethod
     def without_env(signature: Signature, num_envs: int) -> "Recorder":
         """Returns one that has only the spaces, for building a model that does not play in this process."""
-        spaces = {
-            "single_observation_space": signature.observation_space,
-            "single_action_space": signature.action_space,
-        }
-        return Recorder(cast(VectorEnv, SimpleNamespace(num_envs=num_envs, **spaces)), 0, False)
+        own = {"single_observation_space": signature.observation_space, "single_action_space": signature.action_space}
+        return Recorder(cast(VectorEnv, SimpleNamespace(num_envs=num_envs, **own)), 0, False)
 
     def reset(self) -> Any:
         observations, _ = self._env.reset(seed=self._seed)
@@ -44,7 +45,18 @@ class Recorder(VecEnv):
         return from_columns(self._states[-1])
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._actions.append(np.array(actions, self.action_space.dtype).reshape(self._env.action_space.shape))
+        self._actions.append(self.as_played(actions).reshape(self._env.action_space.shape))
+
+    def as_played(self, actions: np.ndarray) -> np.ndarray:
+        """Returns a copy of an agent's actions as the environment receives them, rounded if it takes whole numbers."""
+        own = self._played_space
+        return np.array(actions if self.action_space is own else np.rint(actions), own.dtype)
+
+    def action_masks(self) -> np.ndarray:
+        """Returns which choices each environment allows now, as (envs, choices)."""
+        if envs := getattr(self._env.unwrapped, "envs", ()):
+            return np.stack([env.get_wrapper_attr("action_masks")() for env in envs])
+        return np.ones((self.num_envs, spaces.flatdim(self.action_space)), bool)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self._env.step(self._actions[-1])
@@ -54,7 +66,8 @@ class Recorder(VecEnv):
         ended = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for index in np.flatnonzero(ended):
-            last = self._last_states[index][len(self._actions)] = _copy(info["final_obs"][index])
+            last = _copy(info["final_obs"][index])
+            self._ends[index][len(self._actions)] = last, bool(terminated[index])
             infos[index] = {
                 "terminal_observation": from_columns(last),
                 "TimeLimit.truncated": not terminated[index],
@@ -66,11 +79,12 @@ class Recorder(VecEnv):
         states = {key: np.stack([state[key] for state in self._states], axis=1) for key in self._states[0]}
         actions, rewards = np.stack(self._actions, axis=1), np.stack(self._rewards, axis=1)
         pieces = []
-        for index, ends in enumerate(self._last_states):
+        for index, ends in enumerate(self._ends):
             for start, stop in pairwise(sorted({0, *ends, len(self._actions)})):
                 own = {key: column[index, start : stop + 1] for key, column in states.items()}
-                if stop in ends:  # That row is already the next episode's first observation.
-                    own = {key: np.concatenate([column[:-1], ends[stop][key][None]]) for key, column in own.items()}
+                last, terminated = ends.get(stop, (None, False))
+                if last:  # That row is already the next episode's first observation.
+                    own = {key: np.concatenate([column[:-1], last[key][None]]) for key, column in own.items()}
                 privileged = {"true_reward": rewards[index, start:stop]} if self._has_reward else {}
                 pieces.append(
                     Trajectory(
@@ -80,6 +94,7 @@ class Recorder(VecEnv):
                         self._episodes[index],
                         self._starts[index],
                         render_states=self._render_states_of(index, start, stop),
+                        terminated=terminated,
                     )
                 )
                 self._starts[index] += stop - start
@@ -133,13 +148,14 @@ class Recorder(VecEnv):
         self._actions: list[np.ndarray] = []
         self._rewards: list[np.ndarray] = []
         self._render_states: list[Sequence[Any]] = []
-        self._last_states: list[dict[int, dict[str, np.ndarray]]] = [{} for _ in range(self.num_envs)]
+        self._ends: list[dict[int, tuple[dict[str, np.ndarray], bool]]] = [{} for _ in range(self.num_envs)]
+        """By environment and step, an episode's last observation, and whether it has terminated."""
 
     def close(self) -> None:
         self._env.close()
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        if attr_name != "render_mode":
+        if attr_name not in ("render_mode", "action_masks"):
             raise AttributeError(attr_name)
         return [None] * self.num_envs
 
@@ -147,6 +163,8 @@ class Recorder(VecEnv):
         raise AttributeError("An agent has no access to the environments behind the recorder.")
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        if method_name == "action_masks":
+            return list(self.action_masks())
         raise AttributeError("An agent has no access to the environments behind the recorder.")
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:

@@ -19,7 +19,11 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("run_dir", type=Path)
     parser.add_argument("--episodes", type=int, help="default: the run's eval.episodes; 0 for the video alone")
     parser.add_argument("--seed", type=int, help="default: the run's, which repeats its final evaluation")
-    parser.add_argument("--deterministic", action=argparse.BooleanOptionalAction, help="take the likeliest action")
+    parser.add_argument(
+        "--deterministic",
+        action=argparse.BooleanOptionalAction,
+        help="take the likeliest action; default: as the run chose",
+    )
     parser.add_argument("--max-steps", type=int, metavar="N", help="of an episode, and of the video")
     parser.add_argument("--video", type=Path, metavar="FILE", help="write one episode as .mp4, .webm or .gif")
     parser.add_argument("--record", type=Path, metavar="FILE", help="write the episodes as .npz, for demos=FILE")
@@ -75,7 +79,7 @@ def _text(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
     policy = LanguageModel(load("AutoModelForCausalLM", args.run_dir.absolute() / POLICY_FOLDER).to(hardware.device))
     with tuned_for(heavy=True, threads=None):
         agent, _, player = build_text_agent(cast(TextSettings, settings.env), settings.agent, hardware, seed)
-        return evaluate(policy, agent.reference, player, agent.samplers, seed, own.episodes, own.deterministic)
+        return evaluate(policy, agent.reference, player, agent.samplers, seed, own.episodes, bool(own.deterministic))
 
 
 def _control(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
@@ -88,19 +92,20 @@ def _control(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any
     from prefrl.compute.randomness import derive_seed
     from prefrl.envs.task import build_task
     from prefrl.episodes import write_episodes
-    from prefrl.runs.evaluation import Evaluator, film, record
+    from prefrl.runs.evaluation import Evaluator, film, record, with_mode_of
 
     policy, signature = load_policy(args.run_dir, choose_hardware(args.device, "auto"))
-    task, seed = build_task(env), derive_seed(settings.seed, "eval")
+    task, seed = build_task(env, run_dir=args.run_dir), derive_seed(settings.seed, "eval")
+    own = with_mode_of(args.run_dir, settings.eval)
     task.signature.require(signature, f"The agent in {args.run_dir}")
     if args.video:
-        film(policy, task, seed, settings.eval, args.video)
+        film(policy, task, seed, own, args.video)
     if not args.record:
-        return Evaluator(policy, task, seed, settings.eval)()
+        return Evaluator(policy, task, seed, own)()
     returns: list[float] = []
 
     def scored() -> Iterator[Trajectory]:
-        for episode in record(policy, task, seed, settings.eval):
+        for episode in record(policy, task, seed, own):
             returns.extend(float(rewards.sum()) for rewards in episode.privileged.values())
             yield episode
 

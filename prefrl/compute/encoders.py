@@ -194,13 +194,14 @@ class Encoder(Narrowing):
         standardise: bool = False,
         motion: float = 0.0,
         blur: float = 0.0,
+        smallest: int = 0,
     ) -> None:
         super().__init__()
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = sorted(parts) if isinstance(space, spaces.Dict) else None
         encoders = [
             Pixels(part.shape or (), convs, units, gain, norm, motion, blur)
-            if convs and is_image(part)
+            if convs and is_picture(part, smallest)
             else (Standardised if standardise and isinstance(part, spaces.Box) else Vector)(part)
             for _, part in sorted(parts.items())
         ]
@@ -211,6 +212,11 @@ class Encoder(Narrowing):
         if self.keys is None:
             return self.parts[0](value)
         return torch.cat([part(value[key]) for key, part in zip(self.keys, self.parts, strict=True)], dim=1)
+
+
+def is_picture(space: Space, smallest: int) -> bool:
+    """Returns whether it is an image that is worth convolutions. A tiny one is mostly a grid of symbols."""
+    return is_image(space) and max((space.shape or ())[-2:]) >= smallest
 
 
 def observe(encoder: Encoder, columns: Sequence[Any]) -> None:

@@ -37,7 +37,6 @@ class TaskSettings(Part):
 class ControlSettings(TaskSettings):
     horizon: f.Steps | None
     on_end: Annotated[Literal["absorb", "reset"], Needs("env.horizon")]
-    allow_variable_horizon: Annotated[bool, PLAY]
     success: f.Text | None
 
 
@@ -45,6 +44,8 @@ class GymSettings(ControlSettings):
     id: f.Text | None
     factory: Any
     action_repeat: f.Few
+    action_limit: Annotated[f.Positive | None, Needs("Box actions without bounds")]
+    find_images: bool
     short_steps: Annotated[f.Steps | None, Needs("an agent that plays in several environments")]
     short_share: Annotated[f.Share, Needs("env.short_steps")]
 
@@ -84,6 +85,7 @@ class EncoderSettings(Section):
     gain: f.Positive
     motion: f.Share
     blur: f.NotNegative
+    smallest: f.Count
     norm: bool = False
 
 

@@ -40,7 +40,7 @@ class DatasetSettings(Section):
 
 class EvalSettings(Section):
     episodes: Annotated[f.Count, Field(le=1_000_000)]
-    deterministic: Annotated[bool, _EVALUATING]
+    deterministic: Annotated[bool | None, _EVALUATING]
     max_steps: Annotated[f.Size, Needs("eval.episodes, and a task with a reward that is not text")]
     every: Annotated[f.Steps | None, _EVALUATING]
 
@@ -104,7 +104,7 @@ class ColumnSettings(Section):
 class RunSettings(Section):
     """The settings that every recipe has."""
 
-    overflow: Annotated[Literal["error", "skip", "truncate", "keep"], _TABLE]
+    overflow: Annotated[Literal["error", "skip", "truncate", "keep", "pad"], _TABLE]
     bad_rows: Annotated[Literal["error", "skip"], _TABLE]
     split: Annotated[f.Text | None, _TABLE]
     columns: Annotated[ColumnSettings, Needs("a file of text to read")]
@@ -162,7 +162,6 @@ class FitSettings(RunSettings):
     rows: Annotated[Literal["all", "qlearning"] | None, _POINTERS]
     max_tokens: Annotated[f.Size | None, Needs("comparisons of text")]
     holdout: f.BelowOne
-    centre: bool
     method: FitMethodSettings
 
 

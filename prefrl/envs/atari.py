@@ -5,6 +5,7 @@ import re
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import ale_py
@@ -20,6 +21,8 @@ from prefrl.compute.hardware import patient_threads
 from prefrl.config.parts import AtariSettings
 from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, has_seals_boxes, score_mask
+from prefrl.envs.probe import Findings
+from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.envs.single_game import SingleGame
 from prefrl.envs.task import Purpose, wrap
 from prefrl.envs.watch import PENALTY
@@ -50,6 +53,7 @@ class AtariTask:
 
     def __post_init__(self) -> None:
         self.has_reward, self.success = self.settings.has_reward, self.settings.success
+        self.has_masks, self.statistics = False, RunningStatistics()
         self.rom = _find_rom(self.settings.game)
         for name in self.settings.kwargs.keys() - _OPEN_KWARGS:
             raise UsageError(
@@ -81,12 +85,14 @@ class AtariTask:
         penalty = self.settings.life_penalty if purpose == "train" else 0.0
         env = _Arcade(self, num_envs, horizon, penalty, num_envs if purpose == "film" else min(cameras, num_envs))
         try:
-            return wrap(env, self.settings.wrappers)
+            wrapped = wrap(env, self.settings.wrappers)
         except (AssertionError, UsageError) as error:
             raise UsageError(
                 f"Atari runs as one vector environment, so env.wrappers must be vector wrappers, such as "
                 f"those in gymnasium.wrappers.vector. ({error})"
             ) from error
+        self.statistics.attach(wrapped, learns=purpose == "train")
+        return wrapped
 
     def make_one(self, render: bool = False) -> gym.Env:
         return SingleGame(self.make(1, "film" if render else "evaluate"), self.signature)
@@ -94,16 +100,16 @@ class AtariTask:
     def scored_envs(self, num_envs: int) -> int:
         return num_envs
 
-    def camera(self, cameras: int, replay: bool) -> Camera:
+    def camera(self, cameras: int, replay: bool, trains: bool = True) -> Camera:
         """Always live: the vector environment cannot save a state to replay from."""
-        return Camera(lambda num_envs: self.make(num_envs, "train", cameras), self.fps)
+        return Camera(lambda num_envs: self.make(num_envs, "train" if trains else "evaluate", cameras), self.fps)
 
     @property
     def fps(self) -> float:
         return 60 / self.settings.kwargs.get("frameskip", 4)
 
-    def probe(self, seed: int) -> list[int]:
-        return [self.settings.horizon] if self.settings.horizon else []
+    def probe(self) -> Findings:
+        return Findings([self.settings.horizon] if self.settings.horizon else [])
 
     def emulator(self, num_envs: int, **options: Any) -> AtariVectorEnv:
         """Returns an emulator that gives single, unclipped frames.
@@ -232,4 +238,6 @@ def _find_rom(game: str | None) -> str:
     name = re.sub(r"^ale/|(noframeskip)?-v\d$|[-_ ]", "", str(game).lower())
     if name not in known:
         raise UsageError(f"There is no Atari game '{game}'.{suggestion(name, known.values())}")
+    if not ale_py.ALEInterface.isSupportedROM(roms.get_rom_path(known[name]) or Path()):  # It would end the process.
+        raise UsageError(f"ALE cannot play {known[name]} with one player. Choose another env.game.")
     return known[name]

@@ -18,6 +18,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from prefrl.core import Trajectory, to_columns
+from prefrl.envs.actions import mask_of, random_action
 from prefrl.envs.replayable import Replayable
 from prefrl.errors import TrainingError, UsageError, missing_extra
 from prefrl.formats import codec
@@ -118,7 +119,7 @@ def can_replay(played: Replayable, stage: Replayable) -> bool:
     for number in range(_TRIAL_EPISODES):
         seen, ended = [played.reset(seed=None if number else 0)[0]], [False]
         while len(seen) <= _TRIAL_STEPS and not any(ended):
-            observation, _, *ended, _ = played.step(played.action_space.sample())
+            observation, _, *ended, _ = played.step(random_action(played.action_space, mask_of(played, None)))
             seen.append(observation)
         episodes.append((played.history(), seen))
     picture = draw(played.render)
@@ -176,6 +177,8 @@ def draw(render: Callable[[], Any]) -> np.ndarray:
         ) from error
     if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (1, 3, 4):
         raise UsageError("This environment draws no RGB frames (render_mode='rgb_array'), so it cannot be filmed.")
+    if frame.dtype.kind in "fb":
+        frame = np.rint(frame * (255 if frame.max() < 1.5 else 1)).clip(0, 255)
     return np.ascontiguousarray(np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)), np.uint8)
 
 

@@ -5,8 +5,8 @@ import logging
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import ale_py
 import gymnasium as gym
@@ -15,11 +15,15 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from prefrl.config.parts import GymSettings
-from prefrl.envs.camera import Camera, Filmed, WithRenderStates, allow_no_display, can_replay, fps_of
+from prefrl.envs.actions import lacks_bounds, limited, standard_actions
+from prefrl.envs.camera import Camera, Filmed, WithRenderStates, allow_no_display, can_replay, draw, fps_of
 from prefrl.envs.cartpole import CartInView
 from prefrl.envs.interface import check_interface
+from prefrl.envs.observations import Reading
+from prefrl.envs.probe import Findings, play_at_random, time_limit
 from prefrl.envs.repeat import Repeated
 from prefrl.envs.replayable import Replayable
+from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import Purpose, wrap
 from prefrl.envs.watch import WHOLE
@@ -33,93 +37,129 @@ gym.register_envs(ale_py)
 gym.register("prefrl/Ball-v0", "prefrl.envs.ball:Ball", max_episode_steps=60)
 gym.register("prefrl/Recall-v0", "prefrl.envs.recall:Recall", max_episode_steps=200)
 
-_PROBE_EPISODES = 20
-_PROBE_STEPS = 1_000
-"""The probe starts no further episode after this many steps, once it has two."""
 _ENDLESS = 30_000
+"""An episode of random play that lasts so many steps is taken never to end."""
+_LIMIT, _HEADROOM = 1_000, 10
+"""A task without a time limit gets this one, or so many times the longest episode of random play."""
 
 
 @dataclass
 class GymTask:
-    """The settings are documented in `configs/env/gym.yaml`."""
+    """The settings are documented in `configs/env/gym.yaml`. It opens one environment at a time, until `make`."""
 
     settings: GymSettings
 
     def __post_init__(self) -> None:
-        self.has_reward, self.success = self.settings.has_reward, self.settings.success
+        settings = self.settings
+        self.has_reward, self.success, self.statistics = settings.has_reward, settings.success, RunningStatistics()
         self._require_source()
-        with closing(self.make_one()) as env:
-            preprocessing = {"wrappers": plain(self.settings.wrappers)}
-            if self.settings.action_repeat > 1:
-                preprocessing["action_repeat"] = self.settings.action_repeat
-            self.signature = Signature(env.observation_space, env.action_space, preprocessing)
+        with closing(self._wrapped(own_limit=True)) as env:
+            self._reading = Reading(env.observation_space, settings.find_images)
+            self._is_limited, self.has_masks = bool(time_limit(env)), env.has_wrapper_attr("action_masks")
+            preprocessing = {"wrappers": plain(settings.wrappers)}
+            if settings.action_repeat > 1:
+                preprocessing["action_repeat"] = settings.action_repeat
+            self.signature = Signature(self._reading.space, standard_actions(env.action_space), preprocessing)
+        for name, part in self._reading.left_out.items():
+            logger.warning(
+                "The observation's part '%s' is left out, since %s is not numbers.", name, type(part).__name__
+            )
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
-        return self._vector([self.make_one(render=purpose == "film") for _ in range(num_envs)], purpose)
+        trains, render = purpose == "train", purpose == "film"
+        return self._vector([self._make(trains, render, learns=trains) for _ in range(num_envs)], purpose)
+
+    def make_one(self, render: bool = False) -> gym.Env:
+        return self._make(True, render)
 
     def scored_envs(self, num_envs: int) -> int:
         if num_envs == 1 or not self.settings.short_steps:
             return num_envs
         return max(1, num_envs - int(self.settings.short_share * num_envs))
 
-    def camera(self, cameras: int, replay: bool) -> Camera:
+    def camera(self, cameras: int, replay: bool, trains: bool = True) -> Camera:
+        purpose: Purpose = "train" if trains else "evaluate"
+
+        def make(render: bool) -> gym.Env:
+            return self._make(trains, render, learns=trains)
+
         def stage() -> Replayable:
-            return Replayable(self.make_one(render=True))
+            return Replayable(self._make(trains, render=True))
 
         def replayed(num_envs: int) -> VectorEnv:
-            env = self._vector([self.make_one() for _ in range(num_envs)], "train")
+            env = self._vector([make(False) for _ in range(num_envs)], purpose)
             return WithRenderStates(env, env.envs)
 
         def live(num_envs: int) -> VectorEnv:
-            filmed = [Filmed(self.make_one(render=True)) for _ in range(min(cameras, num_envs))]
-            others = [self.make_one() for _ in range(cameras, num_envs)]
-            return WithRenderStates(self._vector([*filmed, *others], "train"), filmed)
+            filmed = [Filmed(make(True)) for _ in range(min(cameras, num_envs))]
+            others = [make(False) for _ in range(cameras, num_envs)]
+            return WithRenderStates(self._vector([*filmed, *others], purpose), filmed)
 
-        with closing(stage()) as first, closing(stage()) as second:
-            repeats, fps = can_replay(first, second), fps_of(first)
-        if replay and not repeats:
-            logger.warning(
-                "Episodes do not follow from np_random and the actions, so they are filmed live, which is slower."
-            )
-        return Camera(replayed, fps, stage) if replay and repeats else Camera(live, fps)
+        # A replay needs a further copy of the simulator, and observations that do not drift.
+        replay = replay and self.settings.num_envs > 1 and not self.statistics
+        with closing(stage()) as first:
+            first.reset(seed=0)
+            draw(first.render)
+            fps = fps_of(first)
+            if replay:
+                with closing(stage()) as second:
+                    if can_replay(first, second):
+                        return Camera(replayed, fps, stage)
+                logger.warning(
+                    "Episodes do not follow from np_random and the actions, so they are filmed live, which is slower."
+                )
+        return Camera(live, fps)
 
-    def probe(self, seed: int) -> list[int]:
-        with closing(wrap(self._bare({}), self.settings.wrappers)) as env:
-            check_interface(env, seed, partial(Standard, has_reward=self.has_reward, success=self.success))
-        if self.settings.horizon:
-            return [self.settings.horizon]
-        lengths: list[int] = []
-        with closing(self.make_one()) as env:
-            env.action_space.seed(seed)
-            while len(lengths) < 2 or (len(lengths) < _PROBE_EPISODES and sum(lengths) < _PROBE_STEPS):
-                env.reset(seed=seed + len(lengths))
-                steps = 1
-                while not any(env.step(env.action_space.sample())[2:4]):
-                    steps += 1
-                    if steps > _ENDLESS:
-                        raise UsageError(
-                            f"An episode did not end in {_ENDLESS:,} steps of random play, so there is no "
-                            "return to report. Give episodes a length with env.horizon=N."
-                        )
-                lengths.append(steps)
-        return lengths
+    def probe(self) -> Findings:
+        with closing(self._wrapped(own_limit=True)) as env:
+            check_interface(env, self._standard)
+        if horizon := self.settings.horizon:
+            with closing(self.make_one()) as env:
+                return Findings([horizon]) if self.settings.on_end == "reset" else play_at_random(env, horizon)
+        if not (limit := self._added_limit):
+            return self._own_episodes
+        logger.warning(
+            "This task seems to have no time limit, so it gets one of %d steps. env.horizon=N sets it.", limit
+        )
+        return replace(self._own_episodes, lengths=self._own_episodes.lengths or [limit], limit=limit)
 
-    def make_one(self, render: bool = False) -> gym.Env:
-        if render:
-            allow_no_display()
-        env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}), self.settings.wrappers)
-        env = CartInView(env) if render and isinstance(env.unwrapped, CartPoleEnv) else env
-        env = Standard(env, self.has_reward, self.success)
-        if self.settings.action_repeat > 1:
-            env = Repeated(env, self.settings.action_repeat)
-        if self.settings.horizon is None:
-            return env
-        if self.settings.on_end == "absorb":
-            env = seals.util.AbsorbAfterDoneWrapper(env)
-        else:
+    @cached_property
+    def _own_episodes(self) -> Findings:
+        with closing(self._repeated(self._wrapped(own_limit=True))) as env:
+            return play_at_random(env, max(self.settings.horizon, _LIMIT) if self.settings.horizon else _ENDLESS)
+
+    @property
+    def _added_limit(self) -> int | None:
+        """The time limit of the task's own episodes, where it has none itself."""
+        if self._is_limited or self._own_episodes.limit:
+            return None
+        return self.settings.horizon or max(_LIMIT, _HEADROOM * max(self._own_episodes.lengths, default=0))
+
+    def _make(self, trains: bool, render: bool, learns: bool = False) -> gym.Env:
+        """Only with `trains` do the settings change its episodes. One that `learns` moves the wrappers' statistics."""
+        horizon = self.settings.horizon if trains else None
+        limit = horizon or self._added_limit
+        env = self._repeated(self._wrapped(not horizon, render, learns))
+        if horizon and self.settings.on_end == "reset":
             # The reset takes a step of its own, so the terminal observation is still seen.
             env = seals.util.AutoResetWrapper(env, discard_terminal_observation=False)
-        return gym.wrappers.TimeLimit(env, self.settings.horizon)
+        return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+    def _repeated(self, env: gym.Env) -> gym.Env:
+        env, times = self._standard(env), self.settings.action_repeat
+        return Repeated(env, times) if times > 1 else env
+
+    def _standard(self, env: gym.Env) -> gym.Env:
+        return Standard(env, self._reading, self.has_reward, self.success)
+
+    def _wrapped(self, own_limit: bool, render: bool = False, learns: bool = False) -> gym.Env:
+        if render:
+            allow_no_display()
+        env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}, own_limit), self.settings.wrappers)
+        self.statistics.attach(env, learns)
+        if lacks_bounds(env.action_space) and self.settings.action_limit:
+            env = limited(env, self.settings.action_limit)
+        return CartInView(env) if render and isinstance(env.unwrapped, CartPoleEnv) else env
 
     def _vector(self, envs: Sequence[gym.Env], purpose: Purpose) -> SyncVectorEnv:
         """Short episodes end at a time limit, whatever the play, and so leak nothing about the task."""
@@ -133,7 +173,7 @@ class GymTask:
         if (self.settings.id is None) == (self.settings.factory is None):
             raise UsageError("env=gym needs either env.id=ID or env.factory=my_module.make_env.")
 
-    def _bare(self, rendering: Mapping[str, str]) -> gym.Env:
+    def _bare(self, rendering: Mapping[str, str], own_limit: bool) -> gym.Env:
         if self.settings.factory is not None:
             factory = locate(self.settings.factory) if isinstance(self.settings.factory, str) else self.settings.factory
             env = call(factory, "env.kwargs", self.settings.kwargs, **rendering)
@@ -141,13 +181,13 @@ class GymTask:
                 raise UsageError(f"The factory must return one Gymnasium environment, not {type(env).__name__}.")
             return env
         name = _registered(str(self.settings.id))
-        own_limit = {"max_episode_steps": -1} if self.settings.horizon else {}
+        limit = {} if own_limit else {"max_episode_steps": -1}
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*precision lowered")
                 if "mujoco" in str(gym.registry[name].entry_point if name in gym.registry else ""):
                     importlib.import_module("mujoco").set_mju_user_warning(_mujoco_warning)
-                return gym.make(name, disable_env_checker=True, **{**own_limit, **self.settings.kwargs, **rendering})
+                return gym.make(name, disable_env_checker=True, **{**limit, **self.settings.kwargs, **rendering})
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             if "mujoco" in str(error).lower() and "mujoco-py" not in str(error).replace("_", "-"):
                 raise missing_extra(name, "mujoco") from None

@@ -8,34 +8,36 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from prefrl.envs.actions import mask_of, random_action
+from prefrl.envs.observations import ARRAYS
 from prefrl.errors import UsageError
 
 _OLD_API = "For an environment of the old gym package, wrap it in shimmy.GymV21CompatibilityV0."
 
 
-def check_interface(env: gym.Env, seed: int, standard: Callable[[gym.Env], gym.Env]) -> None:
+def check_interface(env: gym.Env, standard: Callable[[gym.Env], gym.Env]) -> None:
     """`standard` adds our own wrapper, which checks the reward and the flags."""
     own = standard(env)
     try:
-        _try(env, seed)
+        _try(env)
     except UsageError:
         raise
     except (TypeError, ValueError):
-        _try(env.unwrapped, seed)  # A wrapper fails while it unpacks the results. The environment shows the cause.
+        _try(env.unwrapped)  # A wrapper fails while it unpacks the results. The environment shows the cause.
         raise
-    own.reset(seed=seed)
-    own.step(own.action_space.sample())
+    own.reset(seed=0)
+    own.step(random_action(own.action_space, mask_of(own, None)))
 
 
-def _try(env: gym.Env, seed: int) -> None:
+def _try(env: gym.Env) -> None:
     name, takes = type(env.unwrapped).__name__, inspect.signature(env.reset).parameters.values()
     if not ({"seed", "options"} <= {x.name for x in takes} or any(x.kind is x.VAR_KEYWORD for x in takes)):
         raise UsageError(f"{name}.reset must take the keywords seed and options. {_OLD_API}")
-    start: Any = env.reset(seed=seed, options=None)
+    start: Any = env.reset(seed=0, options=None)
     if not (isinstance(start, tuple | list) and len(start) == 2):
         raise UsageError(f"{name}.reset must return an observation and an info dict. {_OLD_API}")
-    env.action_space.seed(seed)
-    result: Any = env.step(env.action_space.sample())
+    env.action_space.seed(0)
+    result: Any = env.step(random_action(env.action_space, mask_of(env, start[1])))
     if not (isinstance(result, tuple | list) and len(result) == 5):
         count = len(result) if isinstance(result, tuple | list) else 1
         raise UsageError(
@@ -52,5 +54,10 @@ def _check_shape(value: Any, space: gym.Space, subject: str) -> None:
             if not (isinstance(value, dict) and key in value):
                 raise UsageError(f"{subject} has no entry '{key}', which its observation_space has.")
             _check_shape(value[key], part, f"{subject}, in its entry '{key}',")
-    elif space.shape is not None and np.size(value) != np.prod(space.shape):
+    elif isinstance(space, spaces.Tuple):
+        if not (isinstance(value, tuple | list | np.ndarray) and len(value) == len(space)):
+            raise UsageError(f"{subject} must be a tuple of {len(space)} parts, as its observation_space is.")
+        for place, part in enumerate(space):
+            _check_shape(value[place], part, f"{subject}, in its part {place},")
+    elif isinstance(space, ARRAYS) and np.size(value) != np.prod(space.shape or ()):
         raise UsageError(f"{subject} has the shape {np.shape(value)}, but its space has {space.shape}.")

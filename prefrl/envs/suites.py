@@ -30,7 +30,7 @@ class DmcTask(GymTask):
 
         _require_task(self.settings, [f"{domain}-{task}" for domain, task in suite.ALL_TASKS], "walker-walk")
 
-    def _bare(self, rendering: Mapping[str, str]) -> gym.Env:
+    def _bare(self, rendering: Mapping[str, str], own_limit: bool) -> gym.Env:
         from dm_control import suite
         from shimmy.dm_control_compatibility import DmControlCompatibilityV0
 
@@ -55,7 +55,7 @@ class MetaWorldTask(GymTask):
         if self.settings.kwargs:
             raise UsageError("env=metaworld takes no env.kwargs.")
 
-    def _bare(self, rendering: Mapping[str, str]) -> gym.Env:
+    def _bare(self, rendering: Mapping[str, str], own_limit: bool) -> gym.Env:
         from metaworld.env_dict import ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE as known
 
         return _NewGoals(known[f"{self.settings.task}{_METAWORLD_ENDING}"](seed=0, **rendering))

@@ -1,6 +1,7 @@
 """What the rest of the package knows about an environment."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import gymnasium as gym
@@ -10,6 +11,8 @@ from prefrl.compute.hardware import available_cpus
 from prefrl.config.fields import Part
 from prefrl.config.parts import ControlSettings
 from prefrl.envs.camera import Camera
+from prefrl.envs.probe import Findings
+from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.targets import instantiate, locate
@@ -22,13 +25,17 @@ class Task(Protocol):
     has_reward: bool
     success: str | None
     """The key of the info that says whether an episode has succeeded."""
+    has_masks: bool
+    """Whether it has the method `action_masks`."""
     signature: Signature
+    statistics: RunningStatistics
 
     @property
     def settings(self) -> ControlSettings: ...
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
-        """Returns fresh environments that reset in the same step in which they end."""
+        """Returns fresh environments that reset in the same step in which they end. Only for training do the
+        settings change the task's own episodes."""
 
     def make_one(self, render: bool = False) -> gym.Env:
         """Returns a single environment that observes and acts as those of `make` do."""
@@ -36,16 +43,20 @@ class Task(Protocol):
     def scored_envs(self, num_envs: int) -> int:
         """Returns how many of so many training environments play whole episodes."""
 
-    def camera(self, cameras: int, replay: bool) -> Camera:
+    def camera(self, cameras: int, replay: bool, trains: bool = True) -> Camera:
         """Refuses a task that cannot be drawn. Without `replay`, or if that fails, `cameras` are filmed live."""
 
-    def probe(self, seed: int) -> list[int]:
-        """Returns the lengths of a few episodes of random play. Empty if, by design, they never end."""
+    def probe(self) -> Findings:
+        """Refuses a task that departs from Gymnasium's interface, and says what its episodes are like in training."""
 
 
-def build_task(settings: Part, threads: int | None = None) -> Task:
-    """`threads` are those that an emulator may use, by default one for each CPU."""
-    return instantiate(settings, "env", threads=threads or available_cpus())
+def build_task(settings: Part, threads: int | None = None, run_dir: Path | None = None) -> Task:
+    """`threads` are those that an emulator may use, by default one for each CPU. Its wrappers get the statistics
+    that the run in `run_dir` has saved."""
+    task = instantiate(settings, "env", threads=threads or available_cpus())
+    if run_dir:
+        task.statistics.load(run_dir)
+    return task
 
 
 def wrap(env: Any, wrappers: Sequence[WrapperSpec]) -> Any:
@@ -56,6 +67,8 @@ def wrap(env: Any, wrappers: Sequence[WrapperSpec]) -> Any:
         else:
             try:
                 env = (locate(wrapper) if isinstance(wrapper, str) else wrapper)(env)
+            except NotImplementedError as error:
+                raise UsageError(f"The wrapper {wrapper} cannot take these spaces ({error}). Leave it out.") from error
             except TypeError as error:
                 raise UsageError(
                     f"Cannot apply the wrapper {wrapper}: {error}. To pass arguments, write "

@@ -1,14 +1,14 @@
-"""Watches a vector environment for varying horizons and NaN, and keeps the score."""
+"""Watches a vector environment for NaN, and keeps the score."""
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from prefrl.errors import TrainingError, UsageError
+from prefrl.errors import TrainingError
 from prefrl.formats.state import Stateful
 
 logger = logging.getLogger(__name__)
@@ -17,18 +17,6 @@ WHOLE = "whole_episodes"
 """In a vector environment's metadata, how many of the first environments play their episodes to the end."""
 PENALTY = "unscored_penalty"
 """In a vector environment's infos, what was taken off the rewards and does not count towards the score."""
-
-
-def require_fixed_horizon(lengths: Iterable[int]) -> None:
-    """Refuses episodes of several lengths (see Gleave et al. 2022, *imitation*)."""
-    distinct = sorted(set(lengths))
-    if len(distinct) > 1:
-        raise UsageError(
-            f"Episodes vary in length (from {distinct[0]} to {distinct[-1]} steps). That leaks the task: "
-            "a constant reward would teach the agent to last, or to quit, whatever the teacher says. "
-            "Fix the length with env.horizon=N and env.on_end=absorb or reset, or accept the leak with "
-            "env.allow_variable_horizon=true."
-        )
 
 
 class Scoreboard(Stateful):
@@ -64,20 +52,14 @@ class Scoreboard(Stateful):
 
 
 class Watch(Stateful, VectorWrapper):
-    """Checks each step. `lengths` are those of the episodes seen so far, or None if episodes may vary.
+    """Checks each step.
 
     An episode that reaches `max_steps` plays on, but is scored as finished. One that is cut short is not scored.
     """
 
-    _STATE = ("scoreboard", "_lengths", "_steps", "_scored_steps", "_returns", "_successes")
+    _STATE = ("scoreboard", "_steps", "_scored_steps", "_returns", "_successes")
 
-    def __init__(
-        self,
-        env: VectorEnv,
-        lengths: Iterable[int] | None = None,
-        max_steps: int | None = None,
-        success: str | None = None,
-    ) -> None:
+    def __init__(self, env: VectorEnv, max_steps: int | None = None, success: str | None = None) -> None:
         super().__init__(env)
         self._whole = np.arange(env.num_envs) < env.metadata.get(WHOLE, env.num_envs)
         self.scoreboard = Scoreboard(int(self._whole.sum()))
@@ -87,7 +69,6 @@ class Watch(Stateful, VectorWrapper):
         """The environments in `finished` in whose episode the info `success` was ever true."""
         self._success, self._success_seen = success, success is None
         self._successes = np.zeros(env.num_envs, bool)
-        self._lengths = None if lengths is None else set(lengths)
         self._max_steps = max_steps
         self._steps = np.zeros(env.num_envs, int)
         self._returns = np.zeros(env.num_envs)
@@ -127,9 +108,6 @@ class Watch(Stateful, VectorWrapper):
             if self._success:
                 self._note_successes(over)
                 self._successes[ended | over] = False
-            if self._lengths is not None:
-                self._lengths.update(self._steps[ended & self._whole].tolist())
-                require_fixed_horizon(self._lengths)
             self._steps[ended] = self._scored_steps[ended | over] = self._returns[ended | over] = 0
         return observations, rewards, terminated, truncated, info
 

@@ -1,10 +1,12 @@
 """A dataset of Minari, which its own library reads an episode at a time."""
 
 import json
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,15 @@ import minari
 import numpy as np
 
 from prefrl.core import to_columns
-from prefrl.envs.standard import standard_spaces
+from prefrl.envs.actions import lacks_bounds, standard_actions
+from prefrl.envs.observations import Reading
 from prefrl.episodes.arrays import replace_dataset
 from prefrl.episodes.layout import Ending
 from prefrl.episodes.minari_folders import folder_of
 from prefrl.errors import UsageError
-from prefrl.formats.signature import UNPREPARED, Signature, column_spaces
+from prefrl.formats.signature import UNPREPARED, Signature, outline
+
+logger = logging.getLogger(__name__)
 
 _STATISTICS = ("sum", "mean", "std", "max", "min")
 """Minari's collector stores these of each episode's rewards, as `rewards_sum` and so on."""
@@ -27,20 +32,24 @@ _STATISTICS = ("sum", "mean", "std", "max", "min")
 class MinariEpisodes:
     has_unit_actions = False
 
-    def __init__(self, data: Path) -> None:
+    def __init__(self, data: Path, task: Signature | None) -> None:
         self.path, self._data = data.parent, data.absolute()
         with self._reading("its metadata"):
             self._dataset = dataset = minari.MinariDataset(self._data)
             about = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
             self.lengths = np.array([own["total_steps"] for own in about], int)
-        observations, actions = standard_spaces(dataset.observation_space, dataset.action_space)
-        self.signature: Signature | None = Signature(observations, actions, UNPREPARED)
+        wanted = outline(task.observation_space) if task else None
+        self._convert = Reading.like(dataset.observation_space, lambda own: outline(own) == wanted)
+        for name in self._convert.left_out:
+            logger.warning("%s: the observation's part '%s' is left out, since it is not numbers.", self.path, name)
+        # A task may have given bounds to actions that had none.
+        actions = task.action_space if task and lacks_bounds(dataset.action_space) else dataset.action_space
+        self.signature: Signature | None = Signature(self._convert.space, standard_actions(actions), UNPREPARED)
         self._episode = lru_cache(2)(self._load)
 
     def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
-        own, parts = self._episode(episode), column_spaces(self._dataset.observation_space)
-        states = to_columns(own.observations)
-        columns = {name: states[name][start : stop + 1] - getattr(x, "start", 0) for name, x in parts.items()}
+        own = self._episode(episode)
+        columns = {name: column[start : stop + 1] for name, column in to_columns(own.observations).items()}
         actions = own.actions[start:stop] - getattr(self._dataset.action_space, "start", 0)
         return {**columns, "action": actions, "true_reward": own.rewards[start:stop]}
 
@@ -79,7 +88,8 @@ class MinariEpisodes:
 
     def _load(self, episode: int) -> Any:
         with self._reading(f"episode {episode}"):
-            return self._dataset[episode]
+            own = self._dataset[episode]
+            return replace(own, observations=self._convert(own.observations, (len(own) + 1,)))
 
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:

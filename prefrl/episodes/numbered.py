@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from prefrl.core import Trajectory
+from prefrl.core import PER_STEP, Trajectory
 from prefrl.episodes.arrays import Arrays, require_numbers
 from prefrl.episodes.layout import Ending
 from prefrl.errors import UsageError
@@ -17,8 +17,7 @@ from prefrl.feedback.npz import new_npz
 from prefrl.formats.signature import Signature
 from prefrl.formats.storage import check_format
 
-_VERSION = 1
-_PER_STEP = ("action", "true_reward")
+_VERSION = 2
 
 
 def write_episodes(path: Path, signature: Signature, episodes: Iterable[Trajectory]) -> None:
@@ -26,12 +25,12 @@ def write_episodes(path: Path, signature: Signature, episodes: Iterable[Trajecto
     with new_npz(path) as file:
         file.put("header", np.array(json.dumps(header)))
         for number, episode in enumerate(episodes):
-            for name, column in {**episode.states, "action": episode.actions, **episode.privileged}.items():
+            for name, column in {**episode.to_arrays(), **episode.privileged}.items():
                 file.put(f"{number}/{name}", column)
 
 
 class Numbered:
-    """A file without a header is of version 1."""
+    """A file needs no header."""
 
     has_unit_actions = False
 
@@ -52,13 +51,17 @@ class Numbered:
         self.lengths = np.array([self._length(episode) for episode in range(len(columns))], int)
 
     def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
-        return {name: x[start : stop + (name not in _PER_STEP)] for name, x in self._columns[episode].items()}
+        columns = self._columns[episode]
+        return {k: x[start : stop + (k not in PER_STEP)] for k, x in columns.items() if k != "terminated"}
 
     def ending(self, episode: int) -> Ending:
-        return "cut off"
+        flags = np.ravel(self._columns[episode].get("terminated", np.zeros(1))[:])
+        if flags[:-1].any():
+            raise UsageError(f"{self.path}, {self.place(episode, int(flags.argmax()))}: It terminates, yet goes on.")
+        return "terminal" if flags[-1] else "cut off"
 
     def timed_out(self, episode: int) -> bool:
-        return True
+        return self.ending(episode) != "terminal"
 
     def place(self, episode: int, step: int) -> str:
         return f"step {step} of episode {self._numbers[episode]}"
@@ -87,6 +90,6 @@ class Numbered:
         if not (steps := rows["action"]):
             raise UsageError(f"{where}: It has no steps.")
         for name, count in rows.items():
-            if count != (needed := steps + (name not in _PER_STEP)):
+            if count != (needed := steps + (name not in PER_STEP)):
                 raise UsageError(f"{where}: {steps} actions need {needed} rows of {name!r}, not {count}.")
         return steps

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 _SIDES = ("first", "second")
 _NEEDED = (*_SIDES, "p_first")
-_FATES = {"skip": "left out", "truncate": "cut to that end", "keep": "kept as they are"}
+_FATES = {"skip": "left out", "truncate": "cut to that end", "keep": "kept as they are", "pad": "padded or left out"}
 _NO_CHANCE = 3
 """So many fragments do not all come to fit by chance when the rows are counted otherwise."""
 
@@ -53,7 +53,8 @@ class _Rows:
             )
         states = [{name: column[:-1] for name, column in x.states.items()} for x in pieces[:-1]]
         privileged = join([x.privileged for x in pieces]) if self._episodes.without_reward is None else {}
-        return Trajectory(join([*states, pieces[-1].states]), join([x.actions for x in pieces]), privileged)
+        actions, terminated = join([x.actions for x in pieces]), pieces[-1].terminated
+        return Trajectory(join([*states, pieces[-1].states]), actions, privileged, terminated=terminated)
 
 
 class LabelTable:
@@ -95,8 +96,18 @@ class LabelTable:
 
     def __iter__(self) -> Iterator[Comparison]:
         for number, (*starts, length, label) in enumerate(self._pairs):
-            first, second = (Fragment.copy_of(self._rows.steps(start, start + length)) for start in starts)
+            first, second = (Fragment.copy_of(self._steps(start, length)) for start in starts)
             yield Comparison(Query(first, second, self._id(number)), label)
+
+    def _steps(self, start: int, length: int) -> Trajectory:
+        played = self._played(start, length)
+        return self._rows.steps(start, start + played).padded(length - played)
+
+    def _played(self, start: int, length: int) -> int:
+        """Returns how many of a fragment's steps come from the file. With `overflow=pad`, the others are absorbed."""
+        room = self._rows.room(start)
+        pads = self._overflow == "pad" and room < length and self._rows.steps(start + room - 1, start + room).terminated
+        return room if pads else length
 
     def _id(self, number: int) -> str:
         return hashlib.sha256(repr((number, self._pairs[number])).encode()).hexdigest()[:32]
@@ -133,15 +144,17 @@ class LabelTable:
             if self._overflow == "error":
                 raise UsageError(
                     f"{where}: The fragment at row {start} runs over the end of its episode, which comes after {room} "
-                    f"of its {length} steps. To go on and count such pairs, add overflow=skip, truncate or keep."
+                    f"of its {length} steps. To go on and count such pairs, add overflow=skip, truncate, keep or pad."
                     + self._hint
                 )
             self.counts["overrunning_pairs"] += 1
-            if self._overflow == "skip":
+            cut_off = any(self._rows.room(x) < self._played(x, length) for x in starts)
+            if self._overflow == "skip" or (self._overflow == "pad" and cut_off):
                 return False
             length = room if self._overflow == "truncate" else length
         self._pairs.append((starts[0], starts[1], length, label))
-        spans = (range(self._rows.episode_at(x), self._rows.episode_at(x + length - 1) + 1) for x in starts)
+        at = self._rows.episode_at
+        spans = (range(at(x), at(x + self._played(x, length) - 1) + 1) for x in starts)
         self.touched[self._id(len(self._pairs) - 1)] = {episode for span in spans for episode in span}
         return True
 

@@ -29,7 +29,7 @@ _BLOCK_BYTES, _BLOCK_STEPS = 4 << 20, 16_384
 def open_episodes(location: str | Path, signature: Signature | None = None) -> "Episodes":
     """Without a `signature`, the spaces are those that the file names, or else they are told from its arrays."""
     path = Path(location).expanduser()
-    layout = _file_layout(path) if path.is_file() else _minari_layout(path, str(location))
+    layout = _file_layout(path, signature) if path.is_file() else _minari_layout(path, str(location), signature)
     try:
         return Episodes(layout, signature)
     except BaseException:
@@ -37,12 +37,12 @@ def open_episodes(location: str | Path, signature: Signature | None = None) -> "
         raise
 
 
-def _file_layout(path: Path) -> Layout:
+def _file_layout(path: Path, signature: Signature | None) -> Layout:
     head = head_of(path)
     if not head.startswith((b"PK", b"\x89HDF")):
         raise UsageError(f"{path} is cut off, or is not a file of episodes: it is neither NPZ nor HDF5.")
     if path.name == "main_data.hdf5" and path.with_name("metadata.json").exists():
-        return _minari_layout(path.parent, str(path))
+        return _minari_layout(path.parent, str(path), signature)
     file: Arrays = NpzArrays(path) if head.startswith(b"PK") else Hdf5Arrays(path)
     try:
         if file.arrays.keys() >= set(NEEDED):
@@ -54,7 +54,7 @@ def _file_layout(path: Path) -> Layout:
         raise
 
 
-def _minari_layout(path: Path, name: str) -> Layout:
+def _minari_layout(path: Path, name: str, signature: Signature | None) -> Layout:
     if not (path.is_dir() or name.rpartition("-v")[2].isdigit()):
         raise UsageError(f"There is no file of episodes at {path}.")
     if not find_spec("minari"):
@@ -62,7 +62,7 @@ def _minari_layout(path: Path, name: str) -> Layout:
     from prefrl.episodes.minari_dataset import MinariEpisodes
 
     if data := minari_data(path, name):
-        return MinariEpisodes(data)
+        return MinariEpisodes(data, signature)
     advice = "" if path.is_dir() else f" To fetch one of that id, run: minari download {name}"
     raise UsageError(f"There is no Minari dataset at {path}, nor at {folder_of(name)}.{advice}")
 
@@ -77,6 +77,10 @@ class StoredEpisode:
 
     def __len__(self) -> int:
         return int(self.source.lengths[self.episode])
+
+    @property
+    def terminated(self) -> bool:
+        return bool(self.source.terminated[self.episode])
 
     def cut(self, start: int, stop: int) -> Trajectory:
         return self.source.cut(self.episode, start, stop)
@@ -94,7 +98,7 @@ class Episodes:
             signature.require(layout.signature, self.path)
         self.signature = signature or layout.signature or open_spaces(self._stored(0, 0, 1), self.path)
         self._block = min(max(1, steps_within(_BLOCK_BYTES, self.signature)), _BLOCK_STEPS)
-        self.reward_sum, self._terminated = 0.0, 0
+        self.reward_sum, self.terminated = 0.0, np.zeros(len(self), bool)
         self.without_reward: int | None = None
         """The first episode that has no true rewards."""
         actions = self._check_all()
@@ -121,7 +125,11 @@ class Episodes:
         actions, space = found.actions, self.signature.action_space
         if self._unscales and isinstance(space, spaces.Box):
             actions = (space.high + space.low) / 2 + actions * (space.high - space.low) / 2
-        return Trajectory(states, actions.astype(space.dtype, copy=False), found.privileged, episode, start)
+        actions, ends = (
+            actions.astype(space.dtype, copy=False),
+            self.terminated[episode] and stop == self.lengths[episode],
+        )
+        return Trajectory(states, actions, found.privileged, episode, start, terminated=bool(ends))
 
     def describe(self) -> str:
         """Says what was read, so that a wrong reading is seen before anything learns from it."""
@@ -130,8 +138,9 @@ class Episodes:
         scaled = " They were scaled back from the [-1, 1] of a replay buffer." * self._unscales
         source = " These spaces were told from the arrays; env= gives those of a task." if self._guessed else scaled
         return (
-            f"{self.path} has {len(self):,} episodes of {steps} steps, of which {self._terminated:,} terminate. Its "
-            f"observations are {outline(own.observation_space)}, and its actions {outline(own.action_space)}.{source}"
+            f"{self.path} has {len(self):,} episodes of {steps} steps, of which {self.terminated.sum():,} terminate. "
+            f"Its observations are {outline(own.observation_space)}, and its actions {outline(own.action_space)}."
+            + source
         )
 
     def blocks(self, episode: int) -> Iterator[tuple[int, int, int]]:
@@ -177,7 +186,7 @@ class Episodes:
                 place = self.layout.place(block[0], block[1] + _first_not_finite(steps))
                 raise UsageError(f"{self.path}, {place}: {error}") from None
             actions.add(steps.actions)
-            self._terminated += block[1] == 0 and self.layout.ending(block[0]) == "terminal"
+            self.terminated[block[0]] |= block[1] == 0 and self.layout.ending(block[0]) == "terminal"
             self.reward_sum += float(sum(column.sum() for column in steps.privileged.values()))
             if not steps.privileged and self.without_reward is None:
                 self.without_reward = block[0]

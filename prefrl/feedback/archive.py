@@ -16,7 +16,7 @@ from prefrl.formats.storage import check_format, replacing, require_locks
 ARCHIVE_FILE = "labels.sqlite"
 Origin = Literal["teacher", "labels_from", "demos", "volunteered"]
 SIDES = "first_steps, first, first_privileged, second_steps, second, second_privileged"
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = """
 CREATE TABLE header (json TEXT NOT NULL);
 CREATE TABLE comparisons (
@@ -63,6 +63,7 @@ class Archive:
         """Stores the comparisons in one transaction. They are on disk when this returns."""
         rows = ((c.query.id, _real(c.p_first), origin, time.time(), *row_of(c.query)) for c in comparisons)
         with self.writing() as database:
+            database.execute("UPDATE header SET json = json_set(json, '$.version', ?)", [_VERSION])
             database.executemany("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def ids(self, origin: Origin | None = None) -> set[str]:

@@ -18,7 +18,7 @@ from prefrl.formats import codec
 from prefrl.formats.signature import Signature
 from prefrl.formats.storage import check_format, replacing
 
-_VERSION = 1
+_VERSION = 2
 
 
 def write_comparisons(path: Path, signature: Signature, comparisons: Iterable[Comparison]) -> int:

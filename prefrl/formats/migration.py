@@ -28,6 +28,11 @@ def with_present_paths(value: Any) -> Any:
     return value
 
 
+def with_present_weights(ensemble: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 of a reward model knew no absorbing state."""
+    return {"absorbing": ensemble["moments"].float().new_empty(0), **ensemble}
+
+
 _ORACLE = {"beta": None, "mistake": 0.0, "discount": 1.0, "skip": None, "equal": 0.0}
 _READING: dict[str, Any] = {"overflow": "error", "bad_rows": "error", "split": None, "columns": {}, "rows": None}
 _METHOD = {
@@ -41,10 +46,16 @@ _ADDED: dict[str, dict[str, Any]] = {
     "holdout": {"episodes": None, "fragment_length": None, "max_tokens": None},
     "num_envs": {"instructions": None},
     "on_end": {"success": None},
-    "factory": {"action_repeat": 1, "short_steps": None, "short_share": 0.75},
+    "factory": {
+        "action_repeat": 1,
+        "short_steps": None,
+        "short_share": 0.75,
+        "find_images": False,
+        "action_limit": None,
+    },
     "subtract_background": {"life_penalty": 0.0},
     "reply_tokens": {"reward_model": None},
-    "convs": {"motion": 0.0, "blur": 0.0},
+    "convs": {"motion": 0.0, "blur": 0.0, "smallest": 0},
     "kl_penalty": {"lora": _NO_LORA, "gradient_checkpointing": False},
     "lease_seconds": {"repeat": 0.0},
     "updates_per_label": {
@@ -80,7 +91,10 @@ def run_from_1(config: Mapping[str, Any]) -> dict[str, Any]:
 
     reading = {key: x for key, x in _READING.items() if key != "rows" or "data" in run}
     _fill(run, {**reading, "method": _METHOD})
-    run["method"].pop("filter_each_epoch", None)
+    for section, key in ((run["method"], "filter_each_epoch"), (run, "centre"), (env, "allow_variable_horizon")):
+        section.pop(key, None)
+    if env.get("horizon") and "agent" in run and "episodes" not in run:  # The default did not look at the episodes.
+        run["fragment_length"] = run["fragment_length"] or min(50, env["horizon"])
     networks = [own for own in (reward.get("network"),) if own]
     ours = [x for x in (env, teacher, run.get("agent"), *networks) if x and _has_our_settings(x)]
     for section in (run, reward, *ours, *(x["encoder"] for x in ours if x.get("encoder"))):
@@ -176,6 +190,8 @@ def _part(state: Any) -> Any:
             state = added | state
     if "pretrained" in state and not state["done"]:  # With a fixed reward, it never had anything to do.
         return state["agent"]
+    if state.keys() >= {"moments", "version"}:
+        return with_present_weights(state)
     if "visited" in state:
         encoder = state.pop("encoder", {})
         state["statistics"] = encoder if any(name.endswith("moments") for name in encoder) else None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError, safe_open
 
 from prefrl.errors import TrainingError, UsageError
-from prefrl.formats.migration import with_present_paths
+from prefrl.formats.migration import with_present_paths, with_present_weights
 
 if TYPE_CHECKING:
     import torch
@@ -107,6 +107,7 @@ def load_weights(path: Path, kinds: Sequence[str], newest: int) -> tuple[dict[st
             kind = next((x for x in kinds if isinstance(header, dict) and header.get("format") == f"prefrl-{x}"), None)
             check_format(path, header, kind or kinds[0], newest)
             names = file.keys()
-            return with_present_paths(header), {name: file.get_tensor(name) for name in names}
+            weights = {name: file.get_tensor(name) for name in names}
+            return with_present_paths(header), with_present_weights(weights) if kind == "reward" else weights
     except (SafetensorError, json.JSONDecodeError) as error:
         raise UsageError(f"{path} is cut off or damaged ({error}).") from error

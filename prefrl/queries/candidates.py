@@ -12,11 +12,15 @@ from prefrl.envs.camera import pack_render_states, unpack_render_states
 from prefrl.formats.state import Stateful
 from prefrl.sequences import join
 
+_ENDINGS = 0.17
+"""At least this share of the fragments shows an ending, where there are any. About three pairs in ten then have one."""
+
 
 class RecentPlay(Stateful):
     """The last `window` steps, or the last round if that is longer.
 
-    Pieces of one episode are stitched as they are cut, so a fragment may span several rollouts.
+    Pieces of one episode are stitched as they are cut, so a fragment may span several rollouts. One that runs
+    over an ending is padded with the absorbing state.
     `lengths` are the shortest and longest fragment, inclusive.
     """
 
@@ -48,7 +52,10 @@ class RecentPlay(Stateful):
     @property
     def longest(self) -> int:
         """The longest fragment that could be cut."""
-        return int(self._spans.max(initial=0))
+        return self._lengths[1] if self._terminated().any() else int(self._spans.max(initial=0))
+
+    def _terminated(self) -> np.ndarray:
+        return np.array([pieces[-1].terminated for pieces in self._episodes.values()], bool)
 
     def pairs(self, count: int, rng: np.random.Generator) -> Sequence[Pair]:
         shortest, longest = self._lengths[0], min(self._lengths[1], self.longest)
@@ -66,14 +73,18 @@ class RecentPlay(Stateful):
         Drawing among the places where it fits would all but hide the ends of episodes, which is
         often where the reward is.
         """
-        episodes, fragments = list(self._episodes.values()), []
+        episodes, terminated, fragments = list(self._episodes.values()), self._terminated(), []
         for length in map(int, lengths):
-            ends = np.cumsum(np.where(self._spans >= length, self._spans, 0))
-            middle = int(rng.integers(ends[-1]))
-            place = int(ends.searchsorted(middle, side="right"))
-            span = int(self._spans[place])
-            offset = min(max(middle - (int(ends[place]) - span) - length // 2, 0), span - length)
-            fragments.append(_cut(episodes[place], offset, length))
+            if terminated.any() and rng.random() < _ENDINGS:
+                place = int(rng.choice(np.flatnonzero(terminated)))
+                offset = self._spans[place] - rng.integers(1, length + 1)
+            else:
+                ends = np.cumsum(np.where(terminated | (self._spans >= length), self._spans, 0))
+                middle = int(rng.integers(ends[-1]))
+                place = int(ends.searchsorted(middle, side="right"))
+                offset = middle - (ends[place] - self._spans[place]) - length // 2
+                offset = offset if terminated[place] else min(offset, self._spans[place] - length)
+            fragments.append(_cut(episodes[place], max(int(offset), 0), length))
         return fragments
 
 
@@ -141,8 +152,10 @@ class _Pairs(Sequence[Pair]):
 def _cut(pieces: deque[Trajectory], offset: int, length: int) -> list[Trajectory]:
     start = pieces[0].start + offset
     stop = start + length
-    return [
+    *views, last = (
         piece.cut(max(start - piece.start, 0), min(stop - piece.start, len(piece)))
         for piece in pieces
         if piece.start < stop and start < piece.start + len(piece)
-    ]
+    )
+    missing = stop - last.start - len(last)
+    return [*views, last.padded(missing) if missing else last]

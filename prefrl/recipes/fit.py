@@ -127,7 +127,8 @@ def _build_reward(job: Job[FitSettings], source: Source, comparisons: list[Compa
     settings, text = job.settings, is_text(source.signature)
     longest = max(len(side) for c in comparisons for side in (c.query.first, c.query.second))
     longest = token_limit(model, settings) if text and model else longest
-    context = reward_context(job, source.signature, None, longest=longest, centre=settings.centre)
+    centre = not (text or any(c.query.first.terminated or c.query.second.terminated for c in comparisons))
+    context = reward_context(job, source.signature, None, longest=longest, centre=centre)
     reward = (build_text_reward if text else build_reward)(settings.reward, context)
     if reward.version or not isinstance(reward, Saveable):
         raise UsageError("fit needs a reward that learns and can be saved, such as mlp, cnn, transformer or custom.")

@@ -30,7 +30,6 @@ WITHOUT_REWARD = (
     "teacher=human, give your own with teacher._target_=my_module.prefer, or train on stored labels with labels=0 "
     "labels_from=RUN."
 )
-_USUAL_FRAGMENT_LENGTH = 50
 
 
 def labels_to_ask(job: Job[TrainSettings]) -> int:
@@ -57,9 +56,9 @@ def needs_true_reward(job: Job[TrainSettings], teacher: object) -> bool:
     return is_simulated(teacher) or is_baseline(job)
 
 
-def fragment_lengths(job: Job[TrainSettings], episodes: list[int]) -> tuple[int, int]:
-    """Returns the lengths of the shortest and the longest fragment. `episodes` are the lengths of some episodes."""
-    setting = (job.settings.fragment_length or min([_USUAL_FRAGMENT_LENGTH, *episodes])) if job.learns else 1
+def fragment_lengths(job: Job[TrainSettings], usual: int) -> tuple[int, int]:
+    """Returns the lengths of the shortest and the longest fragment. `usual` serves unless the settings give them."""
+    setting = (job.settings.fragment_length or usual) if job.learns else 1
     return (setting, setting) if isinstance(setting, int) else (setting[0], setting[1])
 
 

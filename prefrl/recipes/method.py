@@ -66,10 +66,10 @@ def reward_context(
     )
 
 
-def window_steps(job: Job[TrainSettings], signature: Signature, episodes: list[int]) -> int:
-    """Returns how many of the latest steps count as recent play. `episodes` are the lengths of some episodes."""
+def window_steps(job: Job[TrainSettings], signature: Signature, longest: int | None) -> int:
+    """Returns how many of the latest steps count as recent play. `longest` is the length of an episode."""
     method = job.settings.method
-    steps = (method.recent_episodes or 0) * max(episodes, default=0) or job.settings.window
+    steps = (method.recent_episodes or 0) * (longest or 0) or job.settings.window
     room = steps_within(method.window_bytes, signature) if method.window_bytes else steps
     if room < steps and "window" in job.plan.given:
         logger.warning("window=%d has no effect: method.window_bytes holds only %s steps.", steps, f"{room:,}")
@@ -83,7 +83,7 @@ def with_method(
     signature: Signature,
     *,
     total_steps: int,
-    episodes: list[int],
+    longest: int | None,
     make_recorder: Callable[[], Recorder],
 ) -> Agent:
     """Wraps the agent in the parts of its method, innermost first. `make_recorder` gives one further environment."""
@@ -99,7 +99,7 @@ def with_method(
             reset = Reset(method.reset_updates) if replays else Reset() if method.reset_values else None
             agent = Pretraining(plain, entropy, total_steps, reset, None)
     if replays and method.recent_share:
-        agent = FavouringRecent(agent, model, method.recent_share, window_steps(job, signature, episodes))
+        agent = FavouringRecent(agent, model, method.recent_share, window_steps(job, signature, longest))
     if not replays and isinstance(own, Sb3Settings) and own.anneal_entropy:
         agent = FadingEntropy(agent, model)
     if method.bonus:

@@ -9,6 +9,7 @@ from prefrl.config.parts import CloningSettings
 from prefrl.config.sections import OfflineSettings
 from prefrl.envs.camera import Renderer
 from prefrl.envs.posing import ObservedImages, Posing
+from prefrl.envs.probe import Findings
 from prefrl.envs.task import Task, build_task
 from prefrl.episodes import Episodes, open_episodes
 from prefrl.episodes.pointers import LabelTable
@@ -34,7 +35,8 @@ def build(job: Job[OfflineSettings]) -> Parts:
     if settings.progress:
         print(episodes.describe(), flush=True)
     job.take_threads(heavy=True)
-    signature, lengths = episodes.signature, labelling.fragment_lengths(job, [int(episodes.lengths.max())])
+    signature, terminates = episodes.signature, bool(episodes.terminated.any())
+    lengths = labelling.fragment_lengths(job, Findings([int(episodes.lengths.max())]).fragment_length)
     candidates = recorded.fixed_play(episodes, lengths)
 
     teacher = labelling.teacher_for(job, lambda: episodes.reward_sum / int(episodes.ends[-1]))
@@ -42,15 +44,16 @@ def build(job: Job[OfflineSettings]) -> Parts:
         recorded.require_true_rewards(episodes, "Add it, give labels with data=FILE, or choose another teacher.")
     camera = _renderer(episodes, task) if filming_for(teacher) else None
 
-    # The episodes' lengths are fixed already, and `agent.step_bonus` says what an ending is worth.
-    context = method.reward_context(job, signature, candidates, longest=lengths[1], centre=True, labels_at_once=True)
+    context = method.reward_context(
+        job, signature, candidates, longest=lengths[1], centre=not terminates, labels_at_once=True
+    )
     reward = build_reward(settings.reward, context)
     agent: Cloning = instantiate(
         settings.agent, "agent", episodes=episodes, hardware=job.hardware, seed=job.seed("agent")
     )
 
     stored = partial(_stored_labels, settings, episodes)
-    evaluator = Evaluator(agent.policy, task, job.seed("eval"), settings.eval) if task else None
+    evaluator = Evaluator(agent.policy, task, job.seed("eval"), settings.eval, reward) if task else None
     return Parts(
         agent=agent,
         reward=reward,
@@ -64,6 +67,7 @@ def build(job: Job[OfflineSettings]) -> Parts:
             evaluate=evaluator or (lambda: {"true_returns": []}),
             evaluate_every=evaluator.every if evaluator else None,
             returns=None,
+            terminates=terminates,
             figures=lambda: {"success_rate": None} if task and task.success else {},
         ),
     )

@@ -1,10 +1,9 @@
 """The recipe of `prefrl train` for Atari and Gymnasium: an agent plays, and learns from a teacher's answers."""
 
-from functools import partial
+from pathlib import Path
 
 from prefrl.config.sections import TrainSettings
 from prefrl.envs.task import build_task
-from prefrl.envs.watch import require_fixed_horizon
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
 from prefrl.formats.signature import has_image
@@ -23,17 +22,14 @@ def build(job: Job[TrainSettings]) -> Parts:
     settings, baseline = job.settings, labelling.is_baseline(job)
 
     # The task, and what a few episodes of random play show of it.
-    task = build_task(settings.env, settings.threads or job.cpus)
-    signature, varies = task.signature, task.settings.allow_variable_horizon
+    task = build_task(settings.env, settings.threads or job.cpus, job.plan.directory)
+    signature, episodes = task.signature, task.probe()
     job.take_threads(heavy=has_image(signature.observation_space))
-    episodes = task.probe(job.seed("probe"))
-    horizons = None if varies or baseline else episodes
-    require_fixed_horizon(horizons or ())
-    lengths = labelling.fragment_lengths(job, episodes)
-    if episodes and lengths[1] > max(episodes):
+    lengths = labelling.fragment_lengths(job, episodes.fragment_length)
+    if episodes.longest and lengths[1] > episodes.longest:
         raise UsageError(
-            f"fragment_length={settings.fragment_length}, but the longest episode seen has {max(episodes)} steps. "
-            "Lower it, or lengthen episodes with env.horizon=N."
+            f"fragment_length={settings.fragment_length}, but episodes have at most {episodes.longest} steps. "
+            "Lower it, or lengthen them with env.horizon=N env.on_end=reset."
         )
 
     # The teacher, and the camera that it may need.
@@ -44,17 +40,17 @@ def build(job: Job[TrainSettings]) -> Parts:
         rule_out(
             recorded.NO_PICTURES, {"rollouts=ray": settings.rollouts.workers, "queries_from": settings.queries_from}
         )
-    stage = Stage(job, task, task.camera(filming.cameras, filming.replay) if filming else None, horizons)
+    stage = Stage(job, task, task.camera(filming.cameras, filming.replay) if filming else None)
 
     # The agent, and the play that fragments are cut from.
     from_file = recorded.recorded_play(job, signature, lengths, teacher)
-    window = method.window_steps(job, signature, episodes) if job.learns and not from_file else 0
+    window = method.window_steps(job, signature, episodes.longest) if job.learns and not from_file else 0
     player = build_player(stage, lengths, window)
     policy, candidates = player.agent.policy, from_file or player.play
     budget = labelling.budget_for(job, player.agent.rollout_steps, stage.num_envs * lengths[1])
 
     # The reward model, and the parts of the method around the agent.
-    context = method.reward_context(job, signature, candidates, longest=lengths[1], centre=not varies)
+    context = method.reward_context(job, signature, candidates, longest=lengths[1], centre=not episodes.terminates)
     reward = build_reward(settings.reward, context)
     agent = method.with_method(
         job,
@@ -62,7 +58,7 @@ def build(job: Job[TrainSettings]) -> Parts:
         reward,
         signature,
         total_steps=budget.steps,
-        episodes=episodes,
+        longest=episodes.longest,
         make_recorder=stage.further_recorder,
     )
     demos = recorded.learn_from_demos(job, signature, lengths, teacher, policy.model)
@@ -70,7 +66,14 @@ def build(job: Job[TrainSettings]) -> Parts:
     def open_stored() -> Source | None:
         return open_labels(settings.labels_from, None) if settings.labels_from else None
 
-    evaluator = Evaluator(policy, task, job.seed("eval"), settings.eval)
+    evaluator = Evaluator(policy, task, job.seed("eval"), settings.eval, reward)
+    if evaluator.every:
+        evaluator.require_further_copy()
+
+    def save(directory: Path) -> None:
+        policy.save(signature, directory)
+        task.statistics.save(directory)
+
     return Parts(
         agent=agent,
         reward=reward,
@@ -80,7 +83,9 @@ def build(job: Job[TrainSettings]) -> Parts:
         ),
         outcome=Outcome(
             model=policy.model,
-            save=partial(policy.save, signature),
+            save=save,
+            end_play=stage.opened.close,
+            terminates=episodes.terminates,
             evaluate=evaluator,
             evaluate_every=evaluator.every,
             returns=player.scoreboard.returns if task.has_reward else None,

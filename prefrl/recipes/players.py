@@ -1,15 +1,18 @@
 """Where the agent of the online recipe plays: in this process, or on Ray."""
 
+import logging
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from prefrl.agents import own
 from prefrl.agents.building import adopt_agent, build_agent
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.roles import ControlAgent
+from prefrl.agents.sb3 import models as sb3
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates
 from prefrl.envs.camera import Camera
@@ -20,6 +23,8 @@ from prefrl.queries.candidates import FilmedPlay, RecentPlay
 from prefrl.recipes.job import Job
 from prefrl.remote.building import build_on_ray
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -28,8 +33,11 @@ class Stage:
     job: Job[TrainSettings]
     task: Task
     camera: Camera | None
-    horizons: list[int] | None
-    """The lengths of the episodes so far, or None if they may vary."""
+    opened: ExitStack = field(default_factory=ExitStack)
+    """It closes the environments, which the final evaluation does before it opens its own."""
+
+    def __post_init__(self) -> None:
+        self.job.stack.enter_context(self.opened)
 
     @property
     def num_envs(self) -> int:
@@ -38,7 +46,7 @@ class Stage:
 
     def make(self, num_envs: int) -> Watch:
         env = self.camera.make(num_envs) if self.camera else self.task.make(num_envs, "train")
-        return self.job.stack.enter_context(closing(Watch(env, self.horizons, success=self.task.success)))
+        return self.opened.enter_context(closing(Watch(env, success=self.task.success)))
 
     def further_recorder(self) -> Recorder:
         """Returns one more environment, whose episodes have numbers of their own."""
@@ -65,9 +73,7 @@ def build_player(stage: Stage, lengths: tuple[int, int], window: int) -> Player:
     if job.settings.rollouts.workers:
         if given is not None:
             raise UsageError("Workers build their own policy, so rollouts=ray needs the agent as a name or _target_.")
-        agent, pool = build_on_ray(
-            job.settings, task, job.hardware, job.stack, horizons=stage.horizons, lengths=lengths, window=window
-        )
+        agent, pool = build_on_ray(job.settings, task, job.hardware, job.stack, lengths=lengths, window=window)
         return Player(agent, pool, pool.scoreboard, bool(task.success), pool.figures)
     env = stage.make(stage.num_envs)
     recorder = Recorder(env, job.seed("env"), task.has_reward)
@@ -75,5 +81,11 @@ def build_player(stage: Stage, lengths: tuple[int, int], window: int) -> Player:
         agent, scoreboard = build_agent(job.settings.agent, recorder, seed, job.hardware, job.stack, env.scoreboard)
     else:
         agent, scoreboard = adopt_agent(given, recorder, seed, job.hardware, job.stack), env.scoreboard
+    model = agent.policy.model
+    if task.has_masks and not (sb3.takes_masks(model) if isinstance(model, BaseAlgorithm) else own.takes_masks(model)):
+        logger.warning(
+            "This agent ignores the task's action_masks. For one that heeds them, install sb3-contrib, and add "
+            "agent=ppo agent._target_=sb3_contrib.MaskablePPO."
+        )
     play = FilmedPlay(lengths, window, stage.camera.live) if stage.camera else RecentPlay(lengths, window)
     return Player(agent, play, scoreboard, bool(task.success))

@@ -55,7 +55,7 @@ def learn_from_demos(
 
 
 def fixed_play(episodes: Episodes, lengths: tuple[int, int]) -> FixedPlay:
-    if (longest := episodes.lengths.max()) < lengths[1]:
+    if (longest := episodes.lengths.max()) < lengths[1] and not episodes.terminated.all():
         raise UsageError(
             f"Fragments have up to {lengths[1]} steps, but the longest episode of {episodes.path} has {longest}."
         )

@@ -42,7 +42,7 @@ def build(job: Job[TrainSettings]) -> Parts:
         return open_labels(settings.labels_from, task.model, settings) if settings.labels_from else None
 
     episodes = settings.eval.episodes
-    playing = player, agent.samplers, job.seed("eval"), episodes, bool(episodes) and settings.eval.deterministic
+    playing = player, agent.samplers, job.seed("eval"), episodes, bool(episodes and settings.eval.deterministic)
     return Parts(
         agent=agent,
         reward=reward,

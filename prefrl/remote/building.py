@@ -10,6 +10,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from prefrl.agents.building import build_model, sb3_settings
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.roles import ControlAgent
+from prefrl.agents.sb3.models import takes_masks
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.compute.hardware import CPU, Hardware
 from prefrl.compute.randomness import derive_seed
@@ -29,7 +30,6 @@ def build_on_ray(
     hardware: Hardware,
     stack: ExitStack,
     *,
-    horizons: list[int] | None,
     lengths: tuple[int, int],
     window: int,
 ) -> tuple[ControlAgent, "Pool"]:
@@ -46,6 +46,8 @@ def build_on_ray(
         raise UsageError(f"rollouts=ray needs an on-policy agent without state, not {type(model).__name__}.")
     if own.memory > 1 or settings.method.explore or settings.method.bonus:
         raise UsageError("rollouts=ray does not support agent.memory, method.explore or method.bonus.")
+    if task.statistics or takes_masks(model):
+        raise UsageError("Ray's workers share no action masks, nor statistics of wrappers. Use rollouts=local.")
     if not find_spec("ray"):
         raise missing_extra("rollouts=ray", "ray")
     from prefrl.remote.agent import RemoteAgent
@@ -54,17 +56,15 @@ def build_on_ray(
 
     stack.enter_context(connected(rollouts.address, workers))
     scoreboard = Scoreboard(task.scored_envs(num_envs))
-    pool = Pool(partial(_worker, settings, horizons), num_envs, rollouts, scoreboard, lengths, window)
+    pool = Pool(partial(_worker, settings), num_envs, rollouts, scoreboard, lengths, window)
     return RemoteAgent(model, stack.enter_context(closing(pool)), seed), pool
 
 
-def _worker(
-    settings: TrainSettings, horizons: list[int] | None, number: int, num_envs: int
-) -> tuple[OnPolicyAgent, Watch]:
+def _worker(settings: TrainSettings, number: int, num_envs: int) -> tuple[OnPolicyAgent, Watch]:
     """Runs on the cluster. The first worker has the seeds of a local run."""
     seed = derive_seed(settings.seed, f"worker {number}") if number else settings.seed
     task, own = build_task(settings.env, threads=1), sb3_settings(settings.agent)
-    env = Watch(task.make(num_envs, "train"), horizons, success=task.success)
+    env = Watch(task.make(num_envs, "train"), success=task.success)
     recorder = Recorder(env, derive_seed(seed, "env"), task.has_reward, first_episode=number << 40)
     if own.batch_size:  # It is for updates, which a worker never makes, but it must fit the worker's rollout.
         own = own.model_copy(update={"batch_size": max(2, (own.n_steps or 0) * num_envs)})

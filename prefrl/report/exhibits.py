@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -15,8 +16,10 @@ from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import TextSettings
+from prefrl.config.sections import TrainSettings
 from prefrl.core import Comparison, Fragment, Trajectory
 from prefrl.envs.camera import Camera
+from prefrl.envs.ending import with_ending
 from prefrl.envs.task import build_task
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
@@ -26,7 +29,7 @@ from prefrl.report.judgements import Judgement, Judgements
 from prefrl.report.stored import StoredRun
 from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
 from prefrl.rewards.saved import load_ensemble
-from prefrl.runs.evaluation import play
+from prefrl.runs.evaluation import play, with_mode_of
 from prefrl.teachers.slow.clips import SIDES, Clips, key_of
 from prefrl.video import clip_rate, pictures, write_video
 
@@ -101,7 +104,7 @@ def exhibit(run: StoredRun) -> Exhibition:
 
 def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> None:
     config, played = run.config, list[Trajectory]()
-    with closing(build_task(run.typed.env).camera(_ENVS, replay=True)) as camera:
+    with closing(build_task(run.typed.env, run_dir=run.path).camera(_ENVS, replay=True, trains=False)) as camera:
         for caption, trained in (("Before: an untrained policy", False), (_stage(run), True)):
             pieces = _play(run, camera, trained)
             if reward:
@@ -130,8 +133,11 @@ def _stage(run: StoredRun) -> str:
 
 def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
     model, seed = load_policy(run.path, CPU, trained)[0], derive_seed(run.config["seed"], "eval")
-    deterministic = trained and run.config["eval"]["deterministic"]
-    with closing(Watch(camera.make(_ENVS))) as env, closing(play(model, env, seed, deterministic, True)) as steps:
+    deterministic = trained and bool(with_mode_of(run.path, cast(TrainSettings, run.typed).eval).deterministic)
+    with (
+        closing(Watch(camera.make(min(_ENVS, run.config["env"]["num_envs"])))) as env,
+        closing(play(model, env, seed, deterministic, True)) as steps,
+    ):
         *_, recorder = islice(steps, 1 + min(round(_FILM_SECONDS * camera.fps), 500))
         pieces = recorder.take()
     return pieces if run.config["env"]["has_reward"] else [replace(piece, privileged={}) for piece in pieces]
@@ -140,7 +146,7 @@ def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
 def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
     plain = Exhibit(caption, learned=steps.learned_rewards, true=steps.privileged.get("true_reward"))
     try:
-        return replace(plain, video=_video(camera.frames(steps), clip_rate(len(steps), camera.fps)))
+        return replace(plain, video=_video(with_ending(camera, steps), clip_rate(len(steps), camera.fps)))
     except UsageError:
         raise
     except Exception as error:
@@ -186,6 +192,7 @@ def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, rew
     caption = f"{caption} · learned return {math.fsum(learned):+.2f}"
     if fragment.messages:
         return Exhibit(caption, messages=fragment.messages)
+    caption += f" · ends after {len(steps.played())} of {len(steps)} steps" * steps.terminated
     plain = Exhibit(caption, learned=learned, true=fragment.true_rewards)
     if (clip := Clips(run.path).find(key_of(comparison.query.id), side)) and clip.suffix == ".mp4":
         return replace(plain, video=clip.read_bytes())

@@ -34,6 +34,10 @@ class Batch:
 
     def __init__(self, trajectories: Sequence[Trajectory], network: nn.Module, device: torch.device) -> None:
         self.lengths = [len(trajectory) for trajectory in trajectories]
+        self.absorbed: Tensor | None = None
+        """Which of the (steps,) come after an ending, if any does."""
+        if any(x.absorbed for x in trajectories):
+            self.absorbed = torch.from_numpy(absorbed_steps(trajectories)).to(device)
         self._conversations = [x.messages for x in trajectories] if reads_conversations(network) else None
         if self._conversations:
             if not all(self._conversations):
@@ -62,10 +66,15 @@ class Batch:
             own = {k.split("/", 1)[1]: _tensor(arrays[k], device) for k in columns if k.startswith(f"{name}/")}
             self.inputs.append(own.get("") if name == "action" or not own else from_columns(own))
 
-    def run(self, network: nn.Module) -> tuple[Tensor, Tensor]:
+    def played(self, values: Tensor) -> Tensor:
+        """Returns those of (..., steps) values that do not come after an ending."""
+        return values if self.absorbed is None else values[..., ~self.absorbed]
+
+    def run(self, network: nn.Module, absorbing: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
         """Returns the (steps,) rewards, and what each step adds to its fragment's return.
 
-        They differ only if the network returns importance weights beside its rewards.
+        They differ only if the network returns importance weights beside its rewards. The steps after an ending
+        get the reward `absorbing`, whatever the network says.
         """
         if self._conversations:
             scores = network(conversations=self._conversations).float()
@@ -75,9 +84,12 @@ class Batch:
         output = network(*self.inputs, **self._extra)
         if isinstance(output, tuple):
             rewards, weights = map(self._flat, output)
-            return rewards, rewards * weights
-        rewards = self._flat(output)
-        return rewards, rewards
+            terms = rewards * weights
+        else:
+            terms = rewards = self._flat(output)
+        if self.absorbed is None:
+            return rewards, terms
+        return torch.where(self.absorbed, absorbing, rewards), torch.where(self.absorbed, absorbing, terms)
 
     def _flat(self, output: Tensor) -> Tensor:
         if tuple(output.shape) not in (self._shape, (*self._shape, 1)):
@@ -102,6 +114,10 @@ def micro_batches(items: Iterable[Item], size: Callable[[Item], int], limit: int
         total += length
     if group:
         yield group
+
+
+def absorbed_steps(trajectories: Sequence[Trajectory]) -> np.ndarray:
+    return np.concatenate([np.arange(len(x)) >= len(x) - x.absorbed for x in trajectories])
 
 
 def steps_of(comparison: Comparison) -> int:

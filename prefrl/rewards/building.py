@@ -1,6 +1,7 @@
 """Builds the reward model that the settings name."""
 
 import inspect
+import logging
 
 from torch import nn
 
@@ -10,7 +11,11 @@ from prefrl.core import RewardModel
 from prefrl.errors import UsageError
 from prefrl.formats.signature import is_text
 from prefrl.rewards.context import RewardContext
+from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.roles import scorer_of
 from prefrl.targets import instantiate, plain, require_role, target_of
+
+logger = logging.getLogger(__name__)
 
 
 def build_reward(settings: Part, run: RewardContext) -> RewardModel:
@@ -24,6 +29,16 @@ def build_reward(settings: Part, run: RewardContext) -> RewardModel:
     reward = instantiate(settings, "reward", **offered, run=run)
     require_role(reward, "reward", RewardModel)
     return reward
+
+
+def warn_if_blind_to_endings(reward: RewardModel) -> None:
+    """Is called where episodes terminate, once a reward has had all its labels."""
+    scorer = scorer_of(reward)
+    if isinstance(scorer, Ensemble) and scorer.version and not scorer.knows_endings:
+        logger.warning(
+            "Episodes terminate, but no label of this reward model has shown what follows an ending. It does not know "
+            "whether one is good, and counts it as usual play. Label pairs in which one side ends."
+        )
 
 
 def require_ensemble(reward: RewardModel, setting: str) -> None:

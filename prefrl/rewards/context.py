@@ -29,7 +29,7 @@ class RewardContext:
     context: int
     """The length of the longest fragment."""
     centre: bool
-    """Whether the mean reward may be subtracted, which is safe only at a fixed horizon."""
+    """Whether the mean reward may be subtracted, which is safe only where no episode terminates."""
     parts: TrainingParts = field(default_factory=TrainingParts)
     labels_at_once: bool = False
     """Whether most labels come before the first fit, and not round by round."""

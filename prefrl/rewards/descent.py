@@ -72,6 +72,13 @@ class Descent(Stateful):
             group["weight_decay"] = self._bootstrap.adapted(group["weight_decay"], latest, predicted)
         return total
 
+    def anchor(self, trajectories: Sequence[Trajectory]) -> None:
+        """Gives the ensemble its absorbing state, from the networks as they are while they train."""
+        self._ensemble.networks.train()
+        with self._dropout.active():
+            self._ensemble.anchor(trajectories)
+        self._ensemble.networks.eval()
+
     def imitate(self, trajectories: Sequence[Trajectory]) -> None:
         """Regresses the networks on the trajectories' `learned_rewards`, scaled to lie mostly between -1 and 1."""
         known: Any = np.concatenate([x.learned_rewards for x in trajectories])
@@ -127,8 +134,8 @@ class Descent(Stateful):
         p_first = torch.tensor([label for _, label in examples], dtype=torch.float32, device=ensemble.device)
         counts = p_first.new_tensor(self._bootstrap.counts(stored)) if self._bootstrap and stored else None
         total, slopes = torch.zeros((), device=ensemble.device), torch.zeros_like(p_first)
-        for member, (network, moments) in enumerate(zip(ensemble.networks, ensemble.moments, strict=True)):
-            rewards, terms = batch.run(network)
+        for member, (rewards, terms) in enumerate(ensemble.run(batch)):
+            rewards = batch.played(rewards)
             if crops:
                 first, second = crops.returns(terms, batch.lengths, ensemble.discount, self._rng)
             else:
@@ -139,10 +146,11 @@ class Descent(Stateful):
                 slopes += slope.abs().view(copies, -1).mean(dim=0) / ensemble.members
             losses = losses.view(copies, -1).mean(dim=0)
             loss = per_pair * (losses if counts is None else counts[member] * losses).sum()
-            (loss + per_step * rewards.abs().sum() if per_step else loss).backward()
+            origin = ensemble.absorbing[member] if ensemble.knows_endings else 0.0
+            (loss + per_step * (rewards - origin).abs().sum() if per_step else loss).backward()
             total += loss.detach()
             seen = rewards.detach().double()
-            moments += torch.stack([seen.new_tensor(len(seen)), seen.sum(), seen.square().sum()])
+            ensemble.moments[member] += torch.stack([seen.new_tensor(len(seen)), seen.sum(), seen.square().sum()])
         if self._priorities and stored:
             self._priorities.note(stored, slopes.tolist())
         return total

@@ -1,7 +1,7 @@
 """Reward networks with the statistics that normalise them."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +23,16 @@ from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
 
 REWARD_FILE = "reward.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SAVED = ("context", "discount", "scale", "centre", "micro_batch_steps")
 
 
 class Ensemble:
     """A reward model that does not change by itself: its `fit` does nothing.
 
-    Each member's outputs are scaled to the deviation `scale`, and centred if `centre` is set,
-    which is safe only at a fixed horizon. The statistics move only while a trainer fits it.
+    Each member's rewards are its outputs less that of the absorbing state, so that an ending is worth 0, as every
+    agent takes for granted. Until a label has shown an ending, the mean output stands in for that, if `centre` is
+    set. They are then scaled to the size `scale`. The statistics move only while a trainer fits it.
     """
 
     def __init__(
@@ -63,6 +64,18 @@ class Ensemble:
         self.version = 0
         # Per member, decaying sums of 1, the output and its square.
         self.moments = torch.zeros(len(networks), 3, dtype=torch.float64, device=self.device)
+        self.absorbing = torch.empty(0, device=self.device)
+        """Per member, the output that stands for the absorbing state. It is empty until a label has shown an ending."""
+
+    @property
+    def knows_endings(self) -> bool:
+        return len(self.absorbing) > 0
+
+    def run(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yields each member's raw rewards, and what each step adds to its fragment's return."""
+        origins = self.absorbing if self.knows_endings or batch.absorbed is None else self._statistics()[0][:, 0]
+        for network, origin in zip_longest(self.networks, origins.float(), fillvalue=0.0):
+            yield batch.run(network, origin)  # type: ignore[arg-type]
 
     @property
     def members(self) -> int:
@@ -81,7 +94,8 @@ class Ensemble:
 
     def move(self, hardware: Hardware) -> None:
         place(self.networks, hardware)
-        self.device, self.moments = hardware.device, self.moments.to(hardware.device)
+        self.device = hardware.device
+        self.moments, self.absorbing = self.moments.to(self.device), self.absorbing.to(self.device)
 
     def fit(self, dataset: Comparisons) -> None:
         pass
@@ -98,17 +112,24 @@ class Ensemble:
         return rewards
 
     @torch.no_grad()
+    def anchor(self, trajectories: Sequence[Trajectory]) -> None:
+        """Fixes the absorbing state's output at each member's mean over these steps, which favours no ending.
+
+        Comparisons cannot see a constant, so one output may be chosen freely. All others are then learned beside it.
+        """
+        self.absorbing = self._outputs([x.played() for x in trajectories]).mean(dim=1)
+
+    @torch.no_grad()
     def normalise_by(self, trajectories: Sequence[Trajectory]) -> None:
         """Gives the members one scale, that of their mean reward over these steps, and each its own centre."""
-        outputs = self._outputs(trajectories).double()
+        outputs = self._outputs([x.played() for x in trajectories]).double()
         centres, variance = outputs.mean(dim=1), outputs.mean(dim=0).var(correction=0)
         self.moments.copy_(torch.stack([torch.ones_like(centres), centres, centres.square() + variance], dim=1))
 
     def _outputs(self, trajectories: Sequence[Trajectory]) -> Tensor:
         outputs = [torch.empty(len(self.networks), 0, device=self.device)]
         for group in micro_batches(trajectories, len, self.micro_batch_steps):
-            batch = self.batch(group)
-            outputs.append(torch.stack([batch.run(network)[0] for network in self.networks]))
+            outputs.append(torch.stack([rewards for rewards, _ in self.run(self.batch(group))]))
         return torch.cat(outputs, dim=1)
 
     @torch.no_grad()
@@ -117,8 +138,7 @@ class Ensemble:
         logits = [torch.empty(len(self.networks), 0, device=self.device)]
         for group in micro_batches(pairs, lambda pair: sum(map(len, pair)), self.micro_batch_steps):
             batch = self.batch([side for pair in group for side in pair])
-            terms = [batch.run(network)[1] for network in self.networks]
-            logits.append(torch.stack([preference_logits(x, batch.lengths, self.discount) for x in terms]))
+            logits.append(torch.stack([preference_logits(x, batch.lengths, self.discount) for _, x in self.run(batch)]))
         return torch.cat(logits, dim=1).double().sigmoid().cpu().numpy()
 
     def predict(self, comparisons: Sequence[Comparison]) -> np.ndarray:
@@ -178,18 +198,25 @@ class Ensemble:
             for start in range(0, max(len(trajectory) - lead, 1), width - lead)
         ]
 
+    def _statistics(self) -> tuple[Tensor, Tensor]:
+        """Returns the mean and the variance of the outputs, as (members, 1)."""
+        weight, total, squares = self.moments.T[:, :, None]
+        mean = total / weight.clamp(min=1e-30)
+        return mean, squares / weight - mean**2
+
     def _normalise(self, rewards: Tensor) -> Tensor:
         if self.scale is None or not self.version:
-            return rewards
-        weight, total, squares = self.moments.T[:, :, None]
-        mean = total / weight
-        deviation = (squares / weight - mean**2).clamp(min=1e-8).sqrt()
-        return ((rewards - mean * self.centre) * (self.scale / deviation)).float()
+            return rewards - self.absorbing[:, None] if self.knows_endings else rewards
+        mean, variance = self._statistics()
+        origin = self.absorbing[:, None] if self.knows_endings else mean
+        size = (variance + (mean - origin) ** 2).clamp(min=1e-8).sqrt()
+        return ((rewards - origin * (self.centre or self.knows_endings)) * (self.scale / size)).float()
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
             **self.networks.state_dict(prefix="networks."),
             "moments": self.moments,
+            "absorbing": self.absorbing,
             "version": torch.tensor(self.version),
         }
 
@@ -198,4 +225,5 @@ class Ensemble:
             {key.removeprefix("networks."): value for key, value in state.items() if key.startswith("networks.")}
         )
         self.moments.copy_(state["moments"])
+        self.absorbing = state["absorbing"].to(self.device)
         self.version = int(state["version"])

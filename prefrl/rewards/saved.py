@@ -11,7 +11,7 @@ from torch import nn
 from prefrl.compute.hardware import CPU, Hardware
 from prefrl.config.parts import FrozenSettings
 from prefrl.errors import UsageError
-from prefrl.formats.signature import Signature
+from prefrl.formats.signature import Signature, is_text
 from prefrl.formats.storage import load_weights
 from prefrl.rewards.ensemble import FORMAT_VERSION, REWARD_FILE, Ensemble
 from prefrl.targets import instantiate
@@ -55,11 +55,11 @@ def load_ensemble(location: str | Path, network: nn.Module | None = None, hardwa
     return ensemble
 
 
-def frozen(settings: FrozenSettings, signature: Signature, hardware: Hardware, centre: bool) -> Ensemble:
+def frozen(settings: FrozenSettings, signature: Signature, hardware: Hardware) -> Ensemble:
     """Loads a saved model for a task with this signature, as `reward=frozen` does."""
     if (path := settings.path) is None:
         raise UsageError("reward=frozen needs a model, as in reward.path=RUN_DIR.")
     ensemble = load_ensemble(path, hardware=hardware)
     signature.require(ensemble.signature, f"The reward model in {path}")
-    ensemble.centre = centre
+    ensemble.centre = not is_text(signature)
     return ensemble

@@ -15,7 +15,7 @@ from prefrl.config.parts import MlpSettings, NetworkSettings, TrainerSettings
 from prefrl.core import Comparison, Comparisons, Pair, Trajectory
 from prefrl.errors import UsageError
 from prefrl.feedback.losses import Loss, TeacherModel
-from prefrl.formats.signature import has_image
+from prefrl.formats.signature import has_image, is_text
 from prefrl.formats.state import Checkpointed, Stateful
 from prefrl.formats.storage import check_finite
 from prefrl.rewards.basis.inference import Sites
@@ -87,7 +87,7 @@ class Trainer(Stateful):
             run.hardware,
             network_config=config,
             context=run.context,
-            centre=run.centre,
+            centre=not is_text(run.signature),
             discount=settings.discount,
             scale=settings.scale,
             micro_batch_steps=settings.micro_batch_steps,
@@ -98,8 +98,8 @@ class Trainer(Stateful):
         settings, network, signature = self.settings, self.settings.network, self.run.signature
         if not isinstance(network, NetworkSettings):
             return {"_target_": network.target_, **network.keywords()}
-        blended = isinstance(network, MlpSettings) and suits(signature) and settings.basis
         pixels = network.encoder.keywords() if has_image(signature.observation_space) else {}
+        blended = isinstance(network, MlpSettings) and suits(signature, pixels.get("smallest", 0)) and settings.basis
         return {
             "_target_": path_of(Blend) if blended else network.target_,
             **network.keywords(without=("encoder",)),
@@ -167,7 +167,11 @@ class Trainer(Stateful):
             self.teacher.note_forecasts(self.ensemble.predict(decided), np.array([c.p_first for c in decided], float))
         self._inform_loss()
         for group in micro_batches(new if self._standardisers() else (), steps_of, self.ensemble.micro_batch_steps):
-            self._standardise_by([side for c in group for side in c.query.open()])
+            self._standardise_by([side.played() for c in group for side in c.query.open()])
+        if not self.ensemble.knows_endings and any(side.absorbed for c in new for side in c.query.open()):
+            self.descent.anchor([side for c in latest[-_SCALING_PAIRS:] for side in c.query.open()])
+            if self._basis:
+                self._basis.start_over()
 
     def _train_networks(self, pool: list[Comparison], labels: float) -> Sequence[Comparison]:
         """Takes `ceil(updates_per_label * labels)` gradient steps, and returns the comparisons that it trusted."""

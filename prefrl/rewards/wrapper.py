@@ -12,10 +12,12 @@ from gymnasium.vector.utils import iterate
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from prefrl.core import Trajectory, to_columns
+from prefrl.envs.actions import lacks_bounds
+from prefrl.envs.observations import Reading
 from prefrl.envs.single_game import PREPARED
 from prefrl.envs.standard import Standard
 from prefrl.errors import UsageError
-from prefrl.formats.signature import Signature
+from prefrl.formats.signature import Signature, outline
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import load_ensemble
 
@@ -32,7 +34,11 @@ class _Scorer:
             raise UsageError("This model reads Atari frames as prefrl prepares them. Use prefrl.make_env(run_dir).")
         shell: gym.Env = gym.Env()
         shell.observation_space, shell.action_space = spaces
-        self._standard = standard = Standard(shell, has_reward=False)
+        reading = Reading.like(spaces[0], lambda own: own == made_for.observation_space)
+        wanted = made_for.action_space
+        if lacks_bounds(spaces[1]) and outline(wanted) == outline(spaces[1]):  # The run had an env.action_limit.
+            shell.action_space = wanted
+        self._standard = standard = Standard(shell, reading, has_reward=False)
         own = Signature(
             standard.observation_space, standard.action_space, metadata.get(PREPARED, made_for.preprocessing)
         )

@@ -15,6 +15,11 @@ def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
     if returns := result["true_returns"]:
         spread = f"deviation {brief(np.std(returns))} over {len(returns)} episodes" if returns[1:] else "one episode"
         lines.append(f"Evaluation: true return {brief(np.mean(returns))} ({spread})")
+    if "true_return_greedy" in result:
+        acts, other = ("greedy", "sampled") if result["deterministic"] else ("sampled", "greedy")
+        lines.append(
+            f"The agent takes {acts} actions. With {other} ones it earns {brief(result[f'true_return_{other}'])}."
+        )
     if result.get("success_rate") is not None:
         lines.append(f"Evaluation: success in {result['success_rate']:.0%} of the episodes")
     return lines

@@ -46,6 +46,10 @@ class Outcome:
     """A live view of the true returns of recent episodes, if the task has any."""
     figures: Callable[[], Mapping[str, float | None]]
     """Returns further metrics."""
+    end_play: Callable[[], None] = lambda: None
+    """Closes the environments of training."""
+    terminates: bool = False
+    """Whether some episodes are known to end by themselves."""
 
 
 @dataclass(frozen=True, kw_only=True)

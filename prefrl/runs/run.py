@@ -16,6 +16,7 @@ from prefrl.core import Candidates, Comparison
 from prefrl.errors import TrainingError
 from prefrl.formats.state import capture
 from prefrl.loop import Progress, Round, exchange, fit_to_news, rounds
+from prefrl.rewards.building import warn_if_blind_to_endings
 from prefrl.rewards.roles import Lagging, Saveable
 from prefrl.runs.alarms import Alarm
 from prefrl.runs.callbacks import Callback, RunView, added_metrics
@@ -82,6 +83,7 @@ class Run:
         display.say(f"{verb} on {self.around.facts['device']}, into {self.directory}")
         try:
             stopped_early = self._train(on_round)
+            self.parts.outcome.end_play()
             evaluation = self.parts.outcome.evaluate()
             self._await_answers()
         except BaseException as error:
@@ -186,6 +188,8 @@ class Run:
             logger.warning("Only %d of %d labels were given before the steps ran out.", progress.labels, wanted)
         if progress.pending:
             logger.warning("%d queries were left open. A larger wait_seconds waits longer.", len(progress.pending))
+        if self.parts.outcome.terminates:
+            warn_if_blind_to_endings(self.parts.reward)
         if not self.parts.reward.version:
             logger.warning("No comparison was answered other than by a skip, so the agent has not been trained.")
         elif not (self.last["reward_version"] or stopped_early):

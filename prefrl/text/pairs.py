@@ -41,8 +41,10 @@ class TextPairs:
     """Reads all rows at once, and warns once of each kind of row that it has left out or changed."""
 
     def __init__(self, path: Path, chat: Chat, reading: Reading) -> None:
-        if reading.overflow == "keep":
-            raise UsageError("Text that is too long for the model cannot be kept. Use overflow=skip or truncate.")
+        if reading.overflow in ("keep", "pad"):
+            raise UsageError(
+                "Text that is too long for the model cannot be kept or padded. Use overflow=skip or truncate."
+            )
         self.path, self.signature = path, chat.signature
         self.counts = Counter(dict.fromkeys(_FATES, 0))
         self._chat, self._reading = chat, reading

@@ -112,7 +112,10 @@ class Iql(Cloning):
 
     def _relabel(self, reward: RewardModel) -> None:
         super()._relabel(reward)
-        deviation = float(self._transitions.rewards.std())
+        rewards = (
+            self._transitions.rewards
+        )  # Where episodes end, their distance from 0 matters as much as their spread.
+        deviation = float(np.sqrt(np.square(rewards).mean()) if self._episodes.terminated.any() else rewards.std())
         self._unit = self._own.reward_scale / deviation if deviation > 1e-8 else 1.0
 
     def _learn(self, learning_rate: float) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from prefrl.agents.recorder import Recorder
-from prefrl.agents.sb3.models import resume_play, with_memory
+from prefrl.agents.sb3.models import masks_for, resume_play, with_memory
 from prefrl.compute.hardware import torch_threads
 from prefrl.compute.randomness import GlobalStream
 from prefrl.core import Agent, RewardModel, Trajectory
+from prefrl.envs.actions import random_action
 from prefrl.formats.state import Stateful
 
 _SWITCH = 0.1
@@ -50,11 +51,12 @@ class Exploring(Stateful):
 
     def _after(self, played: list[Trajectory]) -> list[Trajectory]:
         steps, self._owed = divmod(self._owed + self._ratio * sum(map(len, played)), 1)
+        masks = masks_for(self._model, self._recorder)
         with self._stream.active(), torch_threads(1):
             for _ in range(int(steps)):
                 self._random ^= np.random.random() < _SWITCH
-                actions, self._state = self._model.predict(self._observations, self._state, self._starts)  # type: ignore[arg-type, assignment]
+                actions, self._state = self._model.predict(self._observations, self._state, self._starts, **masks())  # type: ignore[arg-type, assignment]
                 if self._random:
-                    actions = np.array([self._actions.sample()])
+                    actions = np.array([random_action(self._actions, self._recorder.action_masks()[0])])
                 self._observations, _, self._starts, _ = self._env.step(actions)
         return played + self._recorder.take() if steps else played

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +28,7 @@ from prefrl.config.parts import Sb3Extras, Sb3Settings
 from prefrl.errors import UsageError
 from prefrl.formats.signature import column_spaces, has_image, is_image
 from prefrl.formats.storage import check_finite
-from prefrl.targets import call, locate
+from prefrl.targets import call, locate, parameters
 
 logger = logging.getLogger(__name__)
 
@@ -133,6 +133,15 @@ def with_memory(env: Recorder, seen: Space) -> VecEnv:
     """Returns `env`, with its observations stacked if a policy with the observation space `seen` needs that."""
     own, wanted = env.observation_space.shape, seen.shape
     return VecFrameStack(env, wanted[0] // own[0], channels_order="first") if own and wanted and own != wanted else env
+
+
+def takes_masks(model: BaseAlgorithm) -> bool:
+    return "action_masks" in parameters(model.predict)
+
+
+def masks_for(model: BaseAlgorithm, recorder: Recorder) -> Callable[[], dict[str, Any]]:
+    """Returns a function that gives the further keywords of `model.predict` at each step."""
+    return (lambda: {"action_masks": recorder.action_masks()}) if takes_masks(model) else dict
 
 
 def resume_play(env: VecEnv, recorder: Recorder, state: Mapping[str, Any], seen: Any) -> tuple[Any, bool]:

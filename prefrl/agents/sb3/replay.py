@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -43,7 +43,7 @@ def _played(model: OffPolicyAlgorithm, rows: np.ndarray, env: int, episode: int)
     }
     actions = buffer.actions[rows, env].reshape(-1, *action_space.shape or ())
     if isinstance(action_space, spaces.Box):  # The buffer holds them scaled to [-1, 1].
-        actions = model.policy.unscale_action(actions)
+        actions = cast(Any, model.env).as_played(model.policy.unscale_action(actions))
     return Trajectory(states, actions, episode=episode)
 
 

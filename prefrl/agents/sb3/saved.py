@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
-from prefrl.agents.sb3.models import with_memory
+from prefrl.agents.sb3.models import masks_for, with_memory
 from prefrl.compute.encoders import place
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
@@ -36,10 +36,10 @@ class Sb3Policy:
         try:
             with GlobalStream(seed, model.device).active():
                 observations: Any = seen.reset()
-                state, starts = None, np.ones(recorder.num_envs, bool)
+                state, starts, masks = None, np.ones(recorder.num_envs, bool), masks_for(model, recorder)
                 while True:
                     yield
-                    actions, state = model.predict(observations, state, starts, deterministic)
+                    actions, state = model.predict(observations, state, starts, deterministic, **masks())
                     observations, _, starts, _ = seen.step(actions)
         finally:
             restore(model.action_space.np_random, exploration)

@@ -70,6 +70,10 @@ class Basis(nn.Module):
         for name, values in weights.items():
             self.get_buffer(f"{name}_weights").copy_(values)
 
+    def add(self, constant: Tensor) -> None:
+        """Adds to every reward, through the first function of a surface, which is 1 everywhere."""
+        self.get_buffer("surface_weights")[0, 0] += constant
+
     def forward(self, inputs: Tensor) -> Tensor:
         """Returns the (steps,) rewards of (steps, size) inputs."""
         per_step, waves = self._per_step(inputs)

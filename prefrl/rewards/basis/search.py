@@ -32,6 +32,9 @@ _ROUGHNESS = 0.25
 _CANDIDATES = 64
 """The most groups of one family that a step compares."""
 
+ENDING = "ending"
+"""The family of the one function that counts the steps in the absorbing state. It always has the strength 1."""
+
 Group = tuple[str, tuple[int, ...]]
 """A family, and the inputs that the group reads."""
 
@@ -43,7 +46,8 @@ def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tens
     deviations = {}
     for name, own in differences.items():
         shape = spectrum if name == "surface" else own.new_ones(own.shape[2])
-        sizes = (own * shape).square().sum(dim=2).mean(dim=0).sqrt()
+        pairs = own.count_nonzero().clamp(min=1) if name == ENDING else len(own)
+        sizes = ((own * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
         # A group that hardly varies between fragments must not be blown up, as it may vary much from step to step.
         least = sizes[:levels].median() if name in ("line", "parabola", "curve", "notch") else 0.0
         deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
@@ -80,7 +84,7 @@ class Structure(Stateful):
         for name, own in groups.items():
             sparse = torch.tensor([self.strengths.get(group, 0.0) for group in own])
             prior[name] = sparse.hypot(self.mean_blankets.get(name, 0.0) * _blanket(name, len(own), levels))
-        return prior
+        return prior | ({ENDING: torch.ones(1)} if ENDING in groups else {})
 
 
 def _blanket(name: str, count: int, levels: int) -> Tensor:
@@ -110,6 +114,7 @@ class Search:
             for name in _BLANKETS
         }
         blankets = [structure.blankets[name] ** 2 * own for name, own in self._blankets.items()]
+        blankets += [_gram(features[ENDING])] if ENDING in features else []
         self._kernel = torch.stack(blankets).sum(dim=0) + sum(map(self._slot_kernel, structure.slots))
 
     def run(self, steps: int, judge_teacher: Callable[[Sites], None]) -> None:

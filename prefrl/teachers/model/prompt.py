@@ -37,8 +37,9 @@ def messages(instructions: str, left: Fragment, right: Fragment, frame_size: int
         )
     else:
         subjects = "clips of an agent, each given as a few frames in the order of time"
-        for name, frames in (("A", left.frames), ("B", right.frames)):
-            content.append({"type": "text", "text": f"Clip {name}:"})
+        for name, side, frames in (("A", left, left.frames), ("B", right, right.frames)):
+            ending = f" (the episode ends after {len(side) - side.absorbed} of its {len(side)} steps)"
+            content.append({"type": "text", "text": f"Clip {name}{ending * side.terminated}:"})
             content += [{"type": "image_url", "image_url": {"url": _png(frame, frame_size)}} for frame in frames]
         content.append({"type": "text", "text": f"{instructions}\n{_QUESTION.format(subject='clip')}"})
     rules = _RULES.format(subjects=subjects, instructions=instructions)

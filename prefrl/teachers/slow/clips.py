@@ -12,6 +12,7 @@ from PIL import Image
 
 from prefrl.core import Fragment, Trajectory
 from prefrl.envs.camera import Renderer
+from prefrl.envs.ending import with_ending
 from prefrl.formats import codec
 from prefrl.formats.storage import replacing, write_text
 from prefrl.video import clip_rate, is_playable, write_video
@@ -40,7 +41,7 @@ class Videos:
     camera: Renderer
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
-        frames = self.camera.frames(_filmed(fragment))
+        frames = with_ending(self.camera, _filmed(fragment))
         write_video(stem.with_suffix(".mp4"), frames, clip_rate(len(fragment), self.camera.fps))
 
     def close(self) -> None:
@@ -55,7 +56,7 @@ class Stills:
     count: int
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
-        frames = np.stack(list(self.camera.frames(_filmed(fragment), self._spaced(len(fragment)))))
+        frames = np.stack(list(with_ending(self.camera, _filmed(fragment), self._spaced(len(fragment)))))
         with replacing(stem.with_suffix(_FRAMES)) as partial:
             partial.write_bytes(codec.encode({"frames": frames}))
 
