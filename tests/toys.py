@@ -10,6 +10,8 @@ from prefrl.compute.randomness import derive_seed
 from prefrl.config.compose import compose
 from prefrl.config.sections import settings_of
 from prefrl.core import Comparison, Fragment, Query, Trajectory
+from prefrl.envs.observations import Reading
+from prefrl.envs.standard import Standard
 from prefrl.envs.task import build_task
 from prefrl.formats.signature import Signature
 from prefrl.recipes.method import training_parts
@@ -78,6 +80,10 @@ class Noise(gym.Env):
         return self.observation_space.sample(), self.np_random.random(), False, self.steps == 8, {}
 
 
+def standard(env):
+    return Standard(env, Reading(env.observation_space), has_reward=True)
+
+
 def trajectory(steps=5, seed=0, signature=VECTORS, rewards=None):
     """Random steps. The true reward is the first number of the next observation, unless given."""
     rng = np.random.default_rng(seed)
@@ -117,9 +123,7 @@ def true_reward(**own):
     return TrueReward(settings({"reward": own}, reward="true").reward)
 
 
-def trainer(
-    option="mlp", signature=VECTORS, context=5, hardware=CPU, variable=False, method=None, candidates=None, **own
-):
+def trainer(option="mlp", signature=VECTORS, context=5, hardware=CPU, method=None, candidates=None, **own):
     """The reward model of `reward=option`. In its own settings, `__` stands for a dot."""
     overrides = {"reward." + key.replace("__", ".", 1 if key.endswith("_") else -1): x for key, x in own.items()}
     whole = settings({**overrides, "method": method or {}}, reward=option)
@@ -128,7 +132,7 @@ def trainer(
         hardware=hardware,
         seed=derive_seed(0, "reward"),
         context=context,
-        centre=not variable,
+        centre=True,
         parts=training_parts(whole, candidates, 0),
     )
     return build_reward(whole.reward, run)

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import statistics
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -39,8 +40,8 @@ gym.register("prefrl/Recall-v0", "prefrl.envs.recall:Recall", max_episode_steps=
 
 _ENDLESS = 30_000
 """An episode of random play that lasts so many steps is taken never to end."""
-_LIMIT, _HEADROOM = 1_000, 10
-"""A task without a time limit gets this one, or so many times the longest episode of random play."""
+_LIMIT = 1_000
+"""A task without a time limit gets this one, or twice the median episode of random play if that is longer."""
 
 
 @dataclass
@@ -133,7 +134,7 @@ class GymTask:
         """The time limit of the task's own episodes, where it has none itself."""
         if self._is_limited or self._own_episodes.limit:
             return None
-        return self.settings.horizon or max(_LIMIT, _HEADROOM * max(self._own_episodes.lengths, default=0))
+        return self.settings.horizon or max(_LIMIT, 2 * statistics.median_high(self._own_episodes.lengths or [0]))
 
     def _make(self, trains: bool, render: bool, learns: bool = False) -> gym.Env:
         """Only with `trains` do the settings change its episodes. One that `learns` moves the wrappers' statistics."""

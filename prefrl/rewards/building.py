@@ -37,7 +37,7 @@ def warn_if_blind_to_endings(reward: RewardModel) -> None:
     if isinstance(scorer, Ensemble) and scorer.version and not scorer.knows_endings:
         logger.warning(
             "Episodes terminate, but no label of this reward model has shown what follows an ending. It does not know "
-            "whether one is good, and counts it as usual play. Label pairs in which one side ends."
+            "whether one is good, and counts it as usual play."
         )
 
 

@@ -55,6 +55,8 @@ class Display:
             parts.append(f"true return {brief(metrics['true_return'])}")
         if metrics["reward_accuracy"] is not None:
             parts.append(f"accuracy {metrics['reward_accuracy']:.0%}")
+        if (metrics["tie_share"] or 0) > 0.5:  # The accuracy then rests on few answers.
+            parts.append(f"ties {metrics['tie_share']:.0%}")
         if metrics.get("kl") is not None:
             parts.append(f"KL {max(metrics['kl'], 0):.1f}")
         parts.append(f"memory {metrics['rss_bytes'] / 1e6:,.0f} MB")

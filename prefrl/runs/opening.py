@@ -37,7 +37,7 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     teacher, selector, dataset = labelling.teacher, labelling.selector, labelling.dataset
     rng = np.random.default_rng(derive_seed(settings.seed, "queries"))
     meter = Meter(parts.reward, dataset, parts.outcome.returns, around.started, parts.outcome.figures)
-    failure = FailureAlarm(meter, hard_pairs=isinstance(selector, Entropy))
+    failure = FailureAlarm(meter, dataset, hard_pairs=isinstance(selector, Entropy))
     alarms = {**parts.alarms, "failure": failure, "eviction": EvictionAlarm(dataset, progress)}
     synchroniser = Synchroniser(
         directory=directory,

@@ -14,7 +14,6 @@ from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import replay
 from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.agents.sb3.replay import FrameBuffer
-from prefrl.envs.standard import Standard
 from tests import toys
 
 SMALL = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_steps": 1}
@@ -33,7 +32,7 @@ class Formula:
 
 
 def make_agent(algorithm, make, relabel_after=0.0, **settings):
-    envs = SyncVectorEnv([lambda: Standard(make(), True)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    envs = SyncVectorEnv([lambda: toys.standard(make())] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
     recorder = Recorder(envs, 0, has_reward=True)
     model = algorithm("MlpPolicy", recorder, train_freq=3, gradient_steps=0, **settings)
     return OffPolicyAgent(model, recorder, 0, relabel_after)

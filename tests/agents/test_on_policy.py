@@ -11,7 +11,6 @@ from prefrl.agents.recorder import Recorder
 from prefrl.agents.reward_source import RewardSource
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.compute.randomness import GlobalStream
-from prefrl.envs.standard import Standard
 from tests import toys
 
 
@@ -27,7 +26,7 @@ class Constant:
 
 
 def counter(**settings):
-    return Standard(toys.Counter(**settings), has_reward=True)
+    return toys.standard(toys.Counter(**settings))
 
 
 def make_agent(makers):

@@ -8,7 +8,6 @@ import prefrl
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.agents.sb3.q_lambda import QLambda
-from prefrl.envs.standard import Standard
 from prefrl.errors import UsageError
 from tests import toys
 
@@ -16,7 +15,7 @@ SMALL = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_st
 
 
 def filled(steps, terminates=False, **settings):
-    envs = [lambda: Standard(toys.Counter(5, terminates=terminates), True)] * 2
+    envs = [lambda: toys.standard(toys.Counter(5, terminates=terminates))] * 2
     recorder = Recorder(SyncVectorEnv(envs, autoreset_mode=AutoresetMode.SAME_STEP), 0, has_reward=True)
     model = QLambda("MlpPolicy", recorder, train_freq=8, gradient_steps=0, gamma=0.9, **settings)
     OffPolicyAgent(model, recorder, 0).train(toys.true_reward(), steps, 0, 1000)

@@ -46,38 +46,10 @@ def test_every_kind_of_space_trains_and_loads_back(observations, actions, reward
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SEALS)
 def test_every_seals_task_completes_a_short_run(name, train):
-    # Two of them vary in length on purpose, to test learners for that bias.
-    config = {"env.allow_variable_horizon": "EarlyTerm" in name, "eval.max_steps": 20, "fragment_length": 1}
+    config = {"eval.max_steps": 20, "fragment_length": 1}
     summary = train(name, config, steps=64, labels=4).summary
     assert summary["labels"] == 4
     assert np.isfinite(summary["true_return"])
-
-
-def test_episodes_of_varying_length_are_refused_with_the_remedies(train, tmp_path):
-    with pytest.raises(UsageError, match=r"vary in length.*env\.horizon=N.*env\.allow_variable_horizon=true"):
-        train("CartPole-v1")
-    assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "remedy", [{"env.horizon": 60}, {"env.horizon": 60, "env.on_end": "reset"}, {"env.allow_variable_horizon": True}]
-)
-def test_each_remedy_works_and_only_a_fixed_horizon_centres_rewards(remedy, train):
-    result = train("CartPole-v1", remedy)
-    assert result.summary["labels"] == 12
-    assert result.reward.centre == ("env.horizon" in remedy)
-
-
-def test_the_guard_keeps_watching_during_the_run(train):
-    made = []
-
-    def make():
-        made.append(toys.Counter(8))
-        return made[-1]
-
-    with pytest.raises(UsageError, match="from 8 to 9 steps"):
-        train(make, on_round=lambda _: setattr(made[-1], "horizon", 9))
 
 
 @pytest.mark.parametrize(
@@ -98,15 +70,15 @@ def test_short_episodes_end_at_a_time_limit_in_training_alone(num_envs, share, p
     assert (1 + truncated.argmax(axis=0)).tolist() == lengths
 
 
-def test_short_episodes_are_not_scored_and_keep_the_horizon_fixed(train):
+def test_short_episodes_are_not_scored(train):
     result = train(lambda: toys.Counter(8), {"env.short_steps": 3})
     assert {x["true_return"] for x in [*result.metrics, result.summary]} == {8}
-    assert result.reward.centre
 
 
-def test_absorbing_holds_the_last_state_at_no_reward():
-    shown, rewards, terminated, truncated = play(4, factory=lambda: toys.Counter(2, terminates=True), horizon=4)
-    assert (shown, rewards, any(terminated), truncated) == ([1, 2, 2, 2], [1, 1, 0, 0], False, [0, 0, 0, 1])
+def test_a_horizon_is_a_time_limit_that_spends_no_steps_on_an_ending():
+    shown, _, terminated, truncated = play(4, factory=lambda: toys.Counter(2, terminates=True), horizon=4)
+    assert (shown, terminated, any(truncated)) == ([1, 2, 1, 2], [0, 1, 0, 1], False)
+    assert play(4, factory=lambda: toys.Counter(9), horizon=3)[3] == [0, 0, 1, 0]
 
 
 def test_resetting_hides_the_end():
@@ -125,7 +97,7 @@ def test_a_task_without_reward_needs_a_teacher_of_ones_own(train):
 
 
 def test_a_fragment_longer_than_an_episode_is_refused(train):
-    with pytest.raises(UsageError, match=r"fragment_length=21.*has 20 steps"):
+    with pytest.raises(UsageError, match=r"fragment_length=21.*at most 20 steps"):
         train(toys.Match, {"fragment_length": 21})
 
 

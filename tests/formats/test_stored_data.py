@@ -60,9 +60,9 @@ def test_checkpoints_resume(run_dir, rounds, cli):
 def test_newer_weights_are_refused_by_name(name, load):
     path = f"finished/{name}.safetensors"
     with safe_open(path, "numpy") as file:
-        header = {**json.loads(file.metadata()["prefrl"]), "version": 2}
+        header = {**json.loads(file.metadata()["prefrl"]), "version": 9}
     safetensors.numpy.save_file({}, path, {"prefrl": json.dumps(header)})
-    with pytest.raises(UsageError, match=f"{path} has version 2"):
+    with pytest.raises(UsageError, match=f"{path} has version 9"):
         load("finished")
 
 

@@ -90,7 +90,7 @@ def test_images_may_come_channels_last():
         ({"2/true_reward": np.full(20, np.nan)}, "episode 2: 'true_reward' must be"),
         ({"2/true_reward": None}, r"needs '2/true_reward'.*demo\.share=0"),
         ({"obs": np.zeros(3)}, "Name them by episode"),
-        ({"header": json.dumps({"format": "prefrl-episodes", "version": 2})}, "version 2"),
+        ({"header": json.dumps({"format": "prefrl-episodes", "version": 9})}, "version 9"),
     ],
 )
 def test_a_bad_file_is_refused_by_episode(changes, message, train):

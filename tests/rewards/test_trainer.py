@@ -75,13 +75,6 @@ def test_scores_are_normalised_and_scoring_moves_no_statistics():
     assert np.array_equal(reward.score(fresh), scores)
 
 
-def test_rewards_keep_their_sign_where_the_horizon_varies():
-    reward, fresh = fitted(variable=True), [toys.trajectory(200, seed=999)]
-    scaled = reward.score(fresh)
-    reward.ensemble.scale = None
-    assert np.array_equal(np.sign(scaled), np.sign(reward.score(fresh)))
-
-
 @pytest.mark.parametrize(("basis", "doubt"), [(False, 0.1), (True, 0.3)])
 def test_one_pair_is_enough_to_fit(basis, doubt):
     """Draws from a posterior keep some doubt after one answer that may be wrong."""

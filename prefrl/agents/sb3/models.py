@@ -25,7 +25,7 @@ from prefrl.compute.encoders import Encoder, place
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import Sb3Extras, Sb3Settings
-from prefrl.errors import UsageError
+from prefrl.errors import UsageError, suggestion
 from prefrl.formats.signature import column_spaces, has_image, is_image
 from prefrl.formats.storage import check_finite
 from prefrl.targets import call, locate, parameters
@@ -97,7 +97,9 @@ def make_model(
             raise UsageError(
                 f"{algorithm.__name__} cannot take actions of {env.action_space}. Add agent=ppo{others}."
             ) from None
-        raise UsageError(f"{algorithm.__name__} refuses these settings: {error}") from error
+        known = list(parameters(algorithm))
+        hints = "".join(suggestion(name, known) for name in settings if name not in known)
+        raise UsageError(f"{algorithm.__name__} refuses these settings: {str(error).rstrip('.')}.{hints}") from error
     place(model.policy, hardware)
     return model
 

@@ -1,4 +1,4 @@
-"""Notices a reward model that learns nothing from its labels, and a teacher who is often wrong."""
+"""Notices labels that say nothing, a reward model that learns nothing from them, and a teacher who is often wrong."""
 
 import logging
 import math
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from prefrl.feedback.dataset import Dataset
 from prefrl.formats.state import Stateful
 from prefrl.loop import Round
 from prefrl.runs.metrics import Meter
@@ -14,7 +15,8 @@ logger = logging.getLogger(__name__)
 
 _ENOUGH = 50
 """No verdict is given on fewer answers than this."""
-_HIGH_ERROR = 0.25
+_USEFUL, _HIGH_ERROR = 0.66, 0.25
+_FIRST_LABELS, _FEW_DECIDED = 30, 0.1
 
 
 def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None, hard: bool = False) -> str | None:
@@ -24,8 +26,9 @@ def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None,
     """
     if accuracy is None or answers < _ENOUGH:
         return None
-    # The model must beat chance by one standard error at first, and by two once there are enough answers for that.
-    if accuracy < 0.5 + (-1 if hard else min(answers / _ENOUGH, 2)) * 0.5 / math.sqrt(answers):
+    # A model that starts slowly often ends well. It must be clearly short of useful, as well as close to chance.
+    error = 0.5 / math.sqrt(answers)
+    if accuracy < (0.5 - error if hard else min(_USEFUL - 2 * error, 0.5 + 2 * error)):
         return (
             f"The reward model seems no better than chance: it foresaw {accuracy:.0%} of {answers} new answers. Check "
             "that the observations show what the teacher judges, and that the teacher is consistent. Then try more "
@@ -46,15 +49,28 @@ class FailureAlarm(Stateful):
     _STATE = ("raised_at",)
 
     meter: Meter
+    dataset: Dataset
     hard_pairs: bool = False
     raised_at: int | None = None
 
     def check(self, latest: Round, metrics: Mapping[str, Any]) -> None:
         hits, answers = self.meter.foreseen
         warning = diagnosis(hits / max(answers, 1), answers, metrics.get("teacher_error_estimate"), self.hard_pairs)
+        warning = self._undecided(latest.labels) or warning
         if warning and self.raised_at is None:
             self.raised_at = latest.steps
             logger.warning("%s", warning)
+
+    def _undecided(self, asked: int) -> str | None:
+        """It counts the whole run, since an agent that has mastered its task also makes most pairs tie."""
+        decided, labels = sum(c.p_first != 0.5 for c in self.dataset), max(asked, len(self.dataset))
+        if self.dataset.evicted or labels < _FIRST_LABELS or decided > _FEW_DECIDED * labels:
+            return None
+        return (
+            f"There is little to learn from: {labels - decided} of {labels} labels are ties or skips. If the agent "
+            "has yet to do what the teacher looks for, method=pretrain makes it explore, and demos=FILE shows it. "
+            "Otherwise try a larger fragment_length."
+        )
 
     def summary(self) -> dict[str, Any]:
         return {"reward_failing_at": self.raised_at}

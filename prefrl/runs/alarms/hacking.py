@@ -62,6 +62,11 @@ class HackingAlarm(Stateful):
         self._streak = 0
 
     def check(self, latest: Round, metrics: Mapping[str, Any]) -> None:
+        if (
+            latest.played[0].learned_rewards is None
+        ):  # The warm-up shows the starts of episodes, which are unlike the rest.
+            self._began = latest.steps
+            return
         state_bytes = sum(column[0].nbytes for column in latest.played[0].states.values())
         sample = min(_SAMPLE_STEPS, max(_SAMPLE_BYTES / state_bytes, _SAMPLE_STEPS / 4))
         share = sample / max(self._length, sum(map(len, latest.played)))

@@ -18,7 +18,7 @@ def raised(learned, true=None, accuracy=(None,) * 20, teacher_error=0.0):
     alarm, rng = HackingAlarm(reward, 2000), np.random.default_rng(0)
     for n in range(20):
         privileged = {} if true is None else {"true_reward": true[n] + rng.normal(size=100)}
-        played = Trajectory({"obs": np.zeros(101)}, np.full(100, learned[n]), privileged)
+        played = Trajectory({"obs": np.zeros(101)}, np.full(100, learned[n]), privileged, learned_rewards=np.zeros(100))
         latest = Round(100 * (n + 1), 100 * (n + 1), 0, [played], [])
         alarm.check(latest, {"reward_accuracy": accuracy[n], "teacher_error": teacher_error})
     return alarm.raised_at is not None
