@@ -16,4 +16,4 @@ standardise: true  # show our networks each number in deviations from its mean t
 priority: 0.0  # from 0, which draws batches evenly, towards 1, which draws only the pairs that still surprise the network
 output_penalty: 0.0  # times the mean absolute reward; it suits sparse rewards
 discount: 1.0  # per step, within a fragment
-scale: 0.2  # the deviation that rewards are scaled to; null leaves them raw
+scale: 0.2  # the root mean square that rewards are scaled to; null leaves them raw

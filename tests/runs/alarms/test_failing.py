@@ -27,3 +27,9 @@ def test_a_teacher_who_errs_as_people_do_is_not(train, caplog):
 )
 def test_the_warning_names_the_symptom_and_waits_for_enough_answers(figures, words):
     assert words in diagnosis(*figures) if words else diagnosis(*figures) is None
+
+
+def test_a_run_whose_pairs_nearly_all_tie_says_so_at_its_first_labels(train, caplog):
+    result = train(lambda: toys.Counter(8), QUICK, steps=512, labels=200)
+    assert caplog.text.count("40 of 40 labels are ties or skips") == 1
+    assert result.summary["reward_failing_at"] == result.metrics[0]["steps"]
