@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import prefrl
+from prefrl.episodes import open_episodes
 from prefrl.feedback.sources import open_comparisons
 from prefrl.runs.directory import read_metrics, read_summary
 
@@ -31,3 +32,10 @@ def test_a_run_loads_reports_exports_and_resumes(run, cli, tmp_path):
 def test_a_fitted_model_serves_as_a_frozen_reward(train):
     config = {"reward.path": HERE / "runs_v1/fit"}
     assert train("pendulum", config, reward="frozen").metrics[-1]["learned_reward"] is not None
+
+
+def test_version_2_keeps_its_endings():
+    stored = list(open_comparisons(HERE / "runs_v2/labels.npz"))
+    assert stored == list(open_comparisons(HERE / "runs_v2/endings")) and any(c.query.first.absorbed for c in stored)
+    assert open_episodes(HERE / "runs_v2/episodes.npz").terminated.tolist() == [True, True]
+    assert prefrl.load_reward(HERE / "runs_v2/endings").knows_endings
