@@ -56,7 +56,7 @@ eval:  # on fresh environments, with seeds of their own
 callbacks: []  # import paths, or {_target_: PATH, NAME: VALUE}; each sees every round, adds metrics and may stop the run
 
 seed: 0
-device: auto  # CUDA when present
+device: auto  # CUDA when present, for images and text; small dense networks stay on the CPU
 precision: auto  # in which image layers, language models and SAC learn: bfloat16 where the device has it; or float32, bfloat16
 threads: null  # null is every available CPU for images, and one otherwise
 run_dir: null  # null is a new directory under runs/; one that holds this run resumes it

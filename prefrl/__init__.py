@@ -4,6 +4,7 @@ The public API is `prefrl.sequences`, `prefrl.text` and the names below. Those n
 that importing the package, or `prefrl.sequences`, does not import torch or Gymnasium.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
     from prefrl.rewards.diagnostics import epic_distance
     from prefrl.rewards.wrapper import LearnedReward
     from prefrl.runs.callbacks import RunView
+
+# OpenMP's idle threads otherwise spin for milliseconds, on cores that other work needs. It reads this as torch loads.
+if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+    os.environ.update(GOMP_SPINCOUNT="2000", KMP_BLOCKTIME=os.environ.get("KMP_BLOCKTIME", "0"))
 
 __all__ = [
     "Comparison",

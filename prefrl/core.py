@@ -56,6 +56,8 @@ class Trajectory:
     """Whether the episode ends by itself within these steps. A time limit is no such ending."""
     absorbed: int = 0
     """How many of the last steps come after that ending. They repeat its observation and action, at no true reward."""
+    void: bool = False
+    """Whether it is one step that the agent took, but whose outcome the simulator did not give. No model sees it."""
 
     def __post_init__(self) -> None:
         for extra, columns in ((1, self.states), (0, self.privileged)):
@@ -103,6 +105,16 @@ class Trajectory:
             learned_rewards=None,
             absorbed=self.absorbed + steps,
         )
+
+    def with_void_end(self) -> list[Trajectory]:
+        """Splits off the last step, as one that is void."""
+        last = replace(self.cut(len(self) - 1, len(self)), void=True)
+        return [self.cut(0, len(self) - 1), last] if len(self) > 1 else [last]
+
+    def closed_by(self, void: Trajectory) -> Trajectory:
+        """Returns these steps with the ending and the true reward of the void step that followed them."""
+        privileged = {name: np.r_[x[:-1], x[-1] + void.privileged[name]] for name, x in self.privileged.items()}
+        return replace(self, privileged=privileged, terminated=void.terminated)
 
     def played(self) -> Trajectory:
         """Returns the steps up to the ending, if there is one."""

@@ -1,6 +1,8 @@
 """A second device on the CPU: its tensors are tagged, and mixing them with others is refused as CUDA refuses it."""
 
 import weakref
+from collections import Counter
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 OTHER = torch.device("cpu", 1)
 _CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "_parse_to", "view_as", "expand_as", "is_set_to"}
+_READS = {"item", "tolist", "numpy", "__bool__", "__int__", "__float__", "nonzero", "unique"}
 _INDEXING = {"__getitem__", "__setitem__"}
 _tagged = weakref.WeakSet()
 
@@ -26,6 +29,10 @@ def _is_device(value):
 
 
 class SecondDevice(TorchFunctionMode):
+    """`crossings` counts the copies to the device, and the reads from it, each of which waits for it."""
+
+    crossings: ClassVar[Counter] = Counter()
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         attribute = getattr(getattr(function, "__self__", None), "__name__", None) if name == "__get__" else None
@@ -35,6 +42,9 @@ class SecondDevice(TorchFunctionMode):
             return OTHER if there else function(*args)
         if name in ("numpy", "__array__") and there and not kwargs.get("force"):
             raise TypeError("A tensor on the second device cannot become an array. Move it to the CPU first.")
+
+        if there and name in _READS:
+            self.crossings["reads"] += 1
 
         named = [x for x in (*args[1:], kwargs.get("device")) if _is_device(x)]
         if name in ("to", "type_as") and isinstance(like := (*args, None)[1], Tensor):
@@ -50,6 +60,10 @@ class SecondDevice(TorchFunctionMode):
             if there and any(isinstance(x, Tensor) and x.ndim and x.numel() and not is_other(x) for x in mixed):
                 raise RuntimeError(f"{name} got tensors on two devices.")
 
+        if wanted and not there and (tensors or name in ("tensor", "as_tensor")):
+            self.crossings["copies"] += 1
+        elif there and not wanted and name in ("to", "cpu"):
+            self.crossings["reads"] += 1
         sources = {id(_storage(x)) for x in tensors}
 
         def placed(result):

@@ -11,6 +11,10 @@ import prefrl
 from prefrl.compute.hardware import Hardware
 from prefrl.config.compose import options
 from prefrl.rewards import batch
+from prefrl.text.conversations import Executor
+from prefrl.text.loading import load
+from prefrl.text.model import LanguageModel
+from prefrl.text.samplers import TopP
 from tests import tiny, toys
 from tests.placement import OTHER, SecondDevice
 
@@ -88,8 +92,11 @@ def test_offline_agents_train(agent, cli):
     rng = np.random.default_rng(0)
     steps = {"observations": rng.normal(size=(200, 3)), "actions": rng.uniform(-1, 1, (200, 1))}
     np.savez("steps.npz", **steps, rewards=rng.normal(size=200), timeouts=np.arange(200) % 50 == 49)
-    status, _, error = cli(f"offline episodes=steps.npz agent={agent} steps=8 labels=6 fragment_length=5 run_dir=run")
+    line = f"offline episodes=steps.npz agent={agent} steps=8 labels=6 fragment_length=5 learner=classic run_dir=run"
+    with torch.profiler.profile() as profile:
+        status, _, error = cli(line)
     assert status == 0, error
+    assert "aten::bmm" not in {event.key for event in profile.key_averages()}  # On a GPU it may need a C compiler.
 
 
 @pytest.mark.slow
@@ -104,3 +111,53 @@ def test_language_models_train(more):
     config |= {"env.reward_model": tiny.save_reward_model("judge", "gpt2"), "eval.episodes": 1, "threads": 1, **more}
     result = prefrl.train("prompts", steps=60, labels=4, config=config)
     assert has_moved(result.agent, result.reward.networks)
+
+
+def crossings(work):
+    SecondDevice.crossings.clear()
+    work()
+    return np.array([SecondDevice.crossings[kind] for kind in ("copies", "reads")])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "agent", "longer", "more_updates", "update"),
+    [
+        ("Pendulum-v1", "ppo", {"agent.n_steps": 32}, {"agent.n_epochs": 3}, (0, 1)),
+        ("pong", "ppo", {"agent.n_steps": 32}, {"agent.n_epochs": 3}, (6, 6)),
+        ("Pendulum-v1", "sac", {"agent.train_freq": 32}, {"agent.gradient_steps": 3}, (0, 0)),
+    ],
+)
+def test_crossings_are_fixed_for_each_step_and_each_update(env, agent, longer, more_updates, update):
+    """Beside a plain round, one has 16 more steps in its rollout, and one has 2 more updates.
+
+    A step copies its observations and reads its actions. `update` has the copies and the reads of one update.
+    """
+
+    def one_round(config):
+        sizes = {"agent.n_steps": 16, "agent.n_epochs": 1} if agent == "ppo" else {"agent.train_freq": 16}
+        sizes |= {"agent.gradient_steps": 1, "agent.learning_starts": 0} if agent == "sac" else {}
+        own = {**sizes, "env.num_envs": 2, "agent.batch_size": 64, "eval.episodes": 0, "progress": False, **config}
+        counts = []
+        watch = lambda _: counts.append([SecondDevice.crossings[kind] for kind in ("copies", "reads")])  # noqa: E731
+        rollout = 2 * own.get("agent.n_steps", own.get("agent.train_freq"))
+        own |= {"round_steps": rollout, "threads": 1}
+        prefrl.train(env, agent=agent, reward="true", steps=6 * rollout, config=own, on_round=watch)
+        return np.diff(counts, axis=0)[2]
+
+    plain = one_round({})
+    assert ((one_round(longer) - plain) / 16 <= 1).all()
+    assert ((one_round(more_updates) - plain) / 2 <= update).all()
+
+
+@pytest.mark.slow
+def test_sampling_reads_the_device_once_for_a_token_of_all_conversations():
+    model = LanguageModel(load("AutoModelForCausalLM", tiny.save("model")).to(OTHER))
+
+    def reads(conversations, tokens):
+        executor = Executor(model)
+        talks = [executor.start([5, 6], seed) for seed in range(conversations)]
+        return crossings(lambda: executor.reply(talks, tokens, samplers=[TopP(0.9)]))[1]
+
+    reads(1, 1)
+    assert reads(4, 6) - reads(4, 3) == reads(1, 6) - reads(1, 3) == 3

@@ -10,6 +10,7 @@ from prefrl.compute.randomness import derive_seed
 from prefrl.config.compose import compose
 from prefrl.config.sections import settings_of
 from prefrl.core import Comparison, Fragment, Query, Trajectory
+from prefrl.envs.copies import Copies
 from prefrl.envs.observations import Reading
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import build_task
@@ -82,6 +83,11 @@ class Noise(gym.Env):
 
 def standard(env):
     return Standard(env, Reading(env.observation_space), has_reward=True)
+
+
+def batch(makers):
+    first = makers[0]()
+    return Copies(makers, Signature(first.observation_space, first.action_space))
 
 
 def trajectory(steps=5, seed=0, signature=VECTORS, rewards=None):

@@ -100,7 +100,7 @@ class Pretraining(Stateful):
                 pieces = self._agent.train(cast(RewardModel, self._entropy), length, self._done, self._total)
                 self._pretrained = True
                 if self._warm_start:
-                    self._warm_start(pieces)
+                    self._warm_start([piece for piece in pieces if not piece.void])
             else:
                 pieces = self._agent.collect(length)
             self._entropy.visit(pieces)

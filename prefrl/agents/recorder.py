@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from prefrl.compute.randomness import derive_seed
 from prefrl.core import Trajectory, from_columns, to_columns
+from prefrl.envs.batch import VOID, Batch
 from prefrl.formats.signature import Signature
 from prefrl.formats.state import capture, restore
 
@@ -24,7 +24,7 @@ class Recorder(VecEnv):
         if isinstance(own, spaces.Box) and own.dtype.kind != "f":  # Agents would cut their actions towards zero.
             own = spaces.Box(own.low.astype(np.float32), own.high.astype(np.float32))
         super().__init__(env.num_envs, env.single_observation_space, own)
-        self._env = env
+        self._env, self._batch = env, cast(Batch, env.unwrapped)
         self._seed: int | None = seed
         self._has_reward = has_reward
         self._next_episode = first_episode
@@ -33,8 +33,11 @@ class Recorder(VecEnv):
     @staticmethod
     def without_env(signature: Signature, num_envs: int) -> "Recorder":
         """Returns one that has only the spaces, for building a model that does not play in this process."""
-        own = {"single_observation_space": signature.observation_space, "single_action_space": signature.action_space}
-        return Recorder(cast(VectorEnv, SimpleNamespace(num_envs=num_envs, **own)), 0, False)
+        return Recorder(Batch(num_envs, signature.observation_space, signature.action_space), 0, False)
+
+    @property
+    def has_voids(self) -> bool:
+        return self._batch.has_voids
 
     def reset(self) -> Any:
         observations, _ = self._env.reset(seed=self._seed)
@@ -53,10 +56,7 @@ class Recorder(VecEnv):
         return np.array(actions if self.action_space is own else np.rint(actions), own.dtype)
 
     def action_masks(self) -> np.ndarray:
-        """Returns which choices each environment allows now, as (envs, choices)."""
-        if envs := getattr(self._env.unwrapped, "envs", ()):
-            return np.stack([env.get_wrapper_attr("action_masks")() for env in envs])
-        return np.ones((self.num_envs, spaces.flatdim(self.action_space)), bool)
+        return self._batch.action_masks()
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self._env.step(self._actions[-1])
@@ -67,7 +67,7 @@ class Recorder(VecEnv):
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for index in np.flatnonzero(ended):
             last = _copy(info["final_obs"][index])
-            self._ends[index][len(self._actions)] = last, bool(terminated[index])
+            self._ends[index][len(self._actions)] = last, bool(terminated[index]), VOID in info and info[VOID][index]
             infos[index] = {
                 "terminal_observation": from_columns(last),
                 "TimeLimit.truncated": not terminated[index],
@@ -82,7 +82,7 @@ class Recorder(VecEnv):
         for index, ends in enumerate(self._ends):
             for start, stop in pairwise(sorted({0, *ends, len(self._actions)})):
                 own = {key: column[index, start : stop + 1] for key, column in states.items()}
-                last, terminated = ends.get(stop, (None, False))
+                last, terminated, void = ends.get(stop, (None, False, False))
                 if last:  # That row is already the next episode's first observation.
                     own = {key: np.concatenate([column[:-1], last[key][None]]) for key, column in own.items()}
                 privileged = {"true_reward": rewards[index, start:stop]} if self._has_reward else {}
@@ -97,6 +97,7 @@ class Recorder(VecEnv):
                         terminated=terminated,
                     )
                 )
+                pieces += pieces.pop().with_void_end() if void else []
                 self._starts[index] += stop - start
                 if stop in ends:
                     self._episodes[index], self._starts[index] = self._new_episode(), 0
@@ -108,9 +109,8 @@ class Recorder(VecEnv):
 
     def state_dict(self) -> dict[str, Any]:
         """Call it between rollouts."""
-        envs = getattr(self._env.unwrapped, "envs", ())
         return {
-            "histories": [env.history() for env in envs],
+            "histories": self._batch.histories(),
             "env": capture(self._env) if hasattr(self._env, "state_dict") else None,
             "observations": self._states[-1],
             "episodes": self._episodes,
@@ -120,8 +120,7 @@ class Recorder(VecEnv):
 
     def resume(self, state: Mapping[str, Any]) -> bool:
         """Returns whether the episodes could be replayed to where they were. If not, call `reset`."""
-        envs, saved = getattr(self._env.unwrapped, "envs", ()), state["observations"]
-        reached = [env.replay(history) for env, history in zip(envs, state["histories"], strict=True)]
+        reached, saved = self._batch.replay(state["histories"]), state["observations"]
         if state["env"]:
             restore(self._env, state["env"])
         self._episodes, self._starts, self._next_episode = state["episodes"], state["starts"], state["next_episode"]
@@ -148,8 +147,8 @@ class Recorder(VecEnv):
         self._actions: list[np.ndarray] = []
         self._rewards: list[np.ndarray] = []
         self._render_states: list[Sequence[Any]] = []
-        self._ends: list[dict[int, tuple[dict[str, np.ndarray], bool]]] = [{} for _ in range(self.num_envs)]
-        """By environment and step, an episode's last observation, and whether it has terminated."""
+        self._ends: list[dict[int, tuple[dict[str, np.ndarray], bool, bool]]] = [{} for _ in range(self.num_envs)]
+        """By environment and step, an episode's last observation, and whether that step terminates and is void."""
 
     def close(self) -> None:
         self._env.close()

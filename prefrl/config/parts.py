@@ -46,6 +46,7 @@ class GymSettings(ControlSettings):
     action_repeat: f.Few
     action_limit: Annotated[f.Positive | None, Needs("Box actions without bounds")]
     find_images: bool
+    workers: Annotated[f.Count, Field(le=4_096)] | None = None
     short_steps: Annotated[f.Steps | None, Needs("an agent that plays in several environments")]
     short_share: Annotated[f.Share, Needs("env.short_steps")]
 
@@ -280,6 +281,7 @@ class OversampledSettings(Part):
 
 
 SECTIONS: dict[str, type[Part]] = {
+    "prefrl.envs.gym.gym_task": GymSettings,
     "prefrl.envs.gym.GymTask": GymSettings,
     "prefrl.envs.suites.DmcTask": SuiteSettings,
     "prefrl.envs.suites.MetaWorldTask": SuiteSettings,

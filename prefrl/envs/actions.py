@@ -33,17 +33,14 @@ def lacks_bounds(space: Space) -> bool:
     return isinstance(space, spaces.Box) and bool((np.abs(np.array([space.low, space.high], float)) >= _NO_BOUND).any())
 
 
-def limited(env: gym.Env, limit: float) -> gym.Env:
+def bounded(space: Any, limit: float) -> spaces.Box:
     """Replaces each missing bound by one that lies `limit` beyond 0, or beyond the other bound."""
-    space: Any = env.action_space
     low, high = space.low.astype(float), space.high.astype(float)
-    bounded = gym.Wrapper(env)
-    bounded.action_space = spaces.Box(
+    return spaces.Box(
         np.where(low <= -_NO_BOUND, np.minimum(high, 0) - limit, low).astype(space.dtype),
         np.where(high >= _NO_BOUND, np.maximum(low, 0) + limit, high).astype(space.dtype),
         dtype=space.dtype.type,
     )
-    return bounded
 
 
 def mask_of(env: gym.Env, info: Any) -> np.ndarray | None:

@@ -15,10 +15,10 @@ from ale_py import roms
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 
 from prefrl.compute.hardware import patient_threads
 from prefrl.config.parts import AtariSettings
+from prefrl.envs.batch import Batch
 from prefrl.envs.camera import Camera, still
 from prefrl.envs.masks import SCREEN, has_seals_boxes, score_mask
 from prefrl.envs.probe import Findings
@@ -94,6 +94,13 @@ class AtariTask:
         self.statistics.attach(wrapped, learns=purpose == "train")
         return wrapped
 
+    @property
+    def num_envs(self) -> int:
+        return self.settings.num_envs
+
+    def close(self) -> None:
+        """Does nothing, since each of its batches closes its own emulator."""
+
     def make_one(self, render: bool = False) -> gym.Env:
         return SingleGame(self.make(1, "film" if render else "evaluate"), self.signature)
 
@@ -144,7 +151,7 @@ class AtariTask:
         return np.median(frames, axis=0).astype(np.uint8)
 
 
-class _Arcade(VectorEnv):
+class _Arcade(Batch):
     """One game after another. `info['game_over']` is for keeping score; the agent never sees it.
 
     The step that ends a game shows its last frames. The next one is already in the new game,
@@ -158,15 +165,9 @@ class _Arcade(VectorEnv):
         self._camera = task.emulator(cameras, grayscale=False, img_height=210, img_width=160) if cameras else None
         self._render_states = [b""] * cameras
         self._score = None if task.mask is None else score_mask(task.rom, *SCREEN)
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_fps": task.fps}
-        self.render_mode = "rgb_array" if cameras else None
-        self.num_envs = num_envs
-        self.single_observation_space = spaces.Box(
-            0, 255, (task.settings.stack, task.settings.size, task.settings.size), np.uint8
-        )
-        self.single_action_space = self._ale.single_action_space
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = self._ale.action_space
+        stack = spaces.Box(0, 255, (task.settings.stack, task.settings.size, task.settings.size), np.uint8)
+        super().__init__(num_envs, stack, self._ale.single_action_space)
+        self.metadata["render_fps"], self.render_mode = task.fps, "rgb_array" if cameras else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         frames, ale_info = self._ale.reset(seed=seed)

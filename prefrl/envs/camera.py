@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv
 
 from prefrl.core import Trajectory, to_columns
 from prefrl.envs.actions import mask_of, random_action
@@ -23,6 +23,8 @@ from prefrl.envs.replayable import Replayable
 from prefrl.errors import TrainingError, UsageError, missing_extra
 from prefrl.formats import codec
 
+FRAME = "prefrl_frame"
+"""The key of the info in which a filmed environment has its picture."""
 _FPS = 30
 _TRIAL_EPISODES = 10
 _TRIAL_STEPS = 50
@@ -92,21 +94,8 @@ class Filmed(gym.Wrapper):
     """Draws each step at once, before an automatic reset can follow it."""
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.render_state = still(draw(self.env.render))
-        return result
-
-
-class WithRenderStates(VectorWrapper):
-    """Reports the `render_state` that each of `sources` holds after a step. Later environments have none."""
-
-    def __init__(self, env: VectorEnv, sources: list[Any]) -> None:
-        super().__init__(env)
-        self._sources = sources
-
-    def step(self, actions: Any) -> Any:
-        *result, info = self.env.step(actions)
-        return *result, {**info, "render_states": [source.render_state for source in self._sources]}
+        *result, info = self.env.step(action)
+        return *result, {**info, FRAME: still(draw(self.env.render))}
 
 
 def can_replay(played: Replayable, stage: Replayable) -> bool:

@@ -6,31 +6,36 @@ import statistics
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 import ale_py
 import gymnasium as gym
 import seals.util
 from gymnasium.envs.classic_control import CartPoleEnv
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from prefrl.config.parts import GymSettings
-from prefrl.envs.actions import lacks_bounds, limited, standard_actions
-from prefrl.envs.camera import Camera, Filmed, WithRenderStates, allow_no_display, can_replay, draw, fps_of
+from prefrl.envs.actions import bounded, lacks_bounds, standard_actions
+from prefrl.envs.batch_task import BatchTask
+from prefrl.envs.camera import Camera, Filmed, allow_no_display, can_replay, draw, fps_of
 from prefrl.envs.cartpole import CartInView
+from prefrl.envs.copies import Copies, Maker
 from prefrl.envs.interface import check_interface
 from prefrl.envs.observations import Reading
+from prefrl.envs.own_batch import is_batch
+from prefrl.envs.pace import workers_for
 from prefrl.envs.probe import Findings, play_at_random, time_limit
 from prefrl.envs.repeat import Repeated
 from prefrl.envs.replayable import Replayable
 from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.envs.standard import Standard
-from prefrl.envs.task import Purpose, wrap
-from prefrl.envs.watch import WHOLE
+from prefrl.envs.task import Purpose, Task, wrap
 from prefrl.errors import UsageError, missing_extra, suggestion
 from prefrl.formats.signature import Signature
-from prefrl.targets import call, locate, plain
+from prefrl.targets import call, locate, parameters, plain
 
 logger = logging.getLogger(__name__)
 
@@ -44,11 +49,23 @@ _LIMIT = 1_000
 """A task without a time limit gets this one, or twice the median episode of random play if that is longer."""
 
 
+def gym_task(settings: GymSettings, threads: int = 1) -> Task:
+    """Calls a factory once, to see whether it makes one environment or a batch."""
+    if settings.factory is not None and settings.id is None:
+        if is_batch(env := _from_factory(settings)):
+            return BatchTask(settings, env, partial(_from_factory, settings))
+        if isinstance(env, gym.Env):
+            env.close()
+    return GymTask(settings, threads)
+
+
 @dataclass
 class GymTask:
     """The settings are documented in `configs/env/gym.yaml`. It opens one environment at a time, until `make`."""
 
     settings: GymSettings
+    threads: int = 1
+    _spec: EnvSpec | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -61,14 +78,19 @@ class GymTask:
             if settings.action_repeat > 1:
                 preprocessing["action_repeat"] = settings.action_repeat
             self.signature = Signature(self._reading.space, standard_actions(env.action_space), preprocessing)
-        for name, part in self._reading.left_out.items():
-            logger.warning(
-                "The observation's part '%s' is left out, since %s is not numbers.", name, type(part).__name__
-            )
+        self._reading.warn_of_left_out()
+
+    @property
+    def num_envs(self) -> int:
+        return self.settings.num_envs
 
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
         trains, render = purpose == "train", purpose == "film"
-        return self._vector([self._make(trains, render, learns=trains) for _ in range(num_envs)], purpose)
+        make = partial(self._make, trains, render, learns=trains)
+        return self._copies([make] * num_envs, trains, 0 if render else self._workers)
+
+    def close(self) -> None:
+        """Does nothing, since each of its batches closes its own environments."""
 
     def make_one(self, render: bool = False) -> gym.Env:
         return self._make(True, render)
@@ -79,25 +101,20 @@ class GymTask:
         return max(1, num_envs - int(self.settings.short_share * num_envs))
 
     def camera(self, cameras: int, replay: bool, trains: bool = True) -> Camera:
-        purpose: Purpose = "train" if trains else "evaluate"
-
-        def make(render: bool) -> gym.Env:
-            return self._make(trains, render, learns=trains)
+        unfilmed, filmed = (partial(self._make, trains, render, learns=trains) for render in (False, True))
 
         def stage() -> Replayable:
             return Replayable(self._make(trains, render=True))
 
         def replayed(num_envs: int) -> VectorEnv:
-            env = self._vector([make(False) for _ in range(num_envs)], purpose)
-            return WithRenderStates(env, env.envs)
+            return self._copies([unfilmed] * num_envs, trains, self._workers, replayed=True)
 
         def live(num_envs: int) -> VectorEnv:
-            filmed = [Filmed(make(True)) for _ in range(min(cameras, num_envs))]
-            others = [make(False) for _ in range(cameras, num_envs)]
-            return WithRenderStates(self._vector([*filmed, *others], purpose), filmed)
+            makers: list[Maker] = [lambda: Filmed(filmed())] * cameras + [unfilmed] * num_envs
+            return self._copies(makers[:num_envs], trains, self._workers)
 
         # A replay needs a further copy of the simulator, and observations that do not drift.
-        replay = replay and self.settings.num_envs > 1 and not self.statistics
+        replay = replay and self.num_envs > 1 and not self.statistics
         with closing(stage()) as first:
             first.reset(seed=0)
             draw(first.render)
@@ -159,16 +176,27 @@ class GymTask:
         env = wrap(self._bare({"render_mode": "rgb_array"} if render else {}, own_limit), self.settings.wrappers)
         self.statistics.attach(env, learns)
         if lacks_bounds(env.action_space) and self.settings.action_limit:
-            env = limited(env, self.settings.action_limit)
+            env = gym.Wrapper(env)
+            env.action_space = bounded(env.action_space, self.settings.action_limit)
         return CartInView(env) if render and isinstance(env.unwrapped, CartPoleEnv) else env
 
-    def _vector(self, envs: Sequence[gym.Env], purpose: Purpose) -> SyncVectorEnv:
+    def _copies(self, makers: Sequence[Maker], trains: bool, workers: int, replayed: bool = False) -> Copies:
         """Short episodes end at a time limit, whatever the play, and so leak nothing about the task."""
-        whole = self.scored_envs(len(envs)) if purpose == "train" else len(envs)
-        envs = [*envs[:whole], *(gym.wrappers.TimeLimit(env, self.settings.short_steps or 0) for env in envs[whole:])]
-        vector = SyncVectorEnv([partial(Replayable, env) for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
-        vector.metadata = {**vector.metadata, WHOLE: whole}
-        return vector
+        whole = self.scored_envs(len(makers)) if trains else len(makers)
+        short = [partial(_with_limit, make, self.settings.short_steps or 0) for make in makers[whole:]]
+        batch = Copies([*makers[:whole], *short], self.signature, workers, replayed)
+        batch.whole = whole
+        return batch
+
+    @cached_property
+    def _workers(self) -> int:
+        limit, workers = self._added_limit, self.settings.workers  # Each worker would otherwise probe for the limit.
+        if workers and self.statistics:
+            raise UsageError("Workers cannot share the running statistics of these env.wrappers. Set env.workers=0.")
+        if workers is not None or self.statistics or self.num_envs == 1:
+            return workers or 0
+        make = partial(_with_limit, partial(self._make, False, False), limit or _ENDLESS)
+        return workers_for(make, self.signature, self.num_envs, self.threads)
 
     def _require_source(self) -> None:
         if (self.settings.id is None) == (self.settings.factory is None):
@@ -176,12 +204,16 @@ class GymTask:
 
     def _bare(self, rendering: Mapping[str, str], own_limit: bool) -> gym.Env:
         if self.settings.factory is not None:
-            factory = locate(self.settings.factory) if isinstance(self.settings.factory, str) else self.settings.factory
-            env = call(factory, "env.kwargs", self.settings.kwargs, **rendering)
+            env = _from_factory(self.settings, **rendering)
             if not isinstance(env, gym.Env):
-                raise UsageError(f"The factory must return one Gymnasium environment, not {type(env).__name__}.")
+                raise UsageError(
+                    f"The factory must return a Gymnasium environment or a batch of them, not {type(env).__name__}."
+                )
             return env
+        if self._spec:  # A worker lacks what the user's script has registered.
+            gym.registry.setdefault(self._spec.id, self._spec)
         name = _registered(str(self.settings.id))
+        self._spec = gym.registry.get(name)
         limit = {} if own_limit else {"max_episode_steps": -1}
         try:
             with warnings.catch_warnings():
@@ -199,6 +231,16 @@ class GymTask:
             if not self.settings.kwargs:
                 raise
             raise UsageError(f"Cannot make {name} with these env.kwargs: {error}") from None
+
+
+def _from_factory(settings: GymSettings, **rendering: str) -> Any:
+    factory = locate(settings.factory) if isinstance(settings.factory, str) else settings.factory
+    size = {"num_envs": settings.num_envs} if "num_envs" in parameters(factory) else {}
+    return call(factory, "env.kwargs", settings.kwargs, **size, **rendering)
+
+
+def _with_limit(make: Maker, steps: int) -> gym.Env:
+    return gym.wrappers.TimeLimit(make(), steps)
 
 
 def _mujoco_warning(message: str) -> None:

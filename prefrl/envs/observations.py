@@ -1,5 +1,6 @@
 """Turns any observation into an array, or into a flat Dict of arrays."""
 
+import logging
 from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import getitem
@@ -10,6 +11,8 @@ from gymnasium import Space, spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from prefrl.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _COLOURS = (1, 3, 4)
@@ -42,6 +45,12 @@ class Reading:
         """Returns the reading whose space `fits`, for data that was made with or without `env.find_images`."""
         usual, plain = Reading(space), Reading(space, find_images=False)
         return plain if fits(plain.space) and not fits(usual.space) else usual
+
+    def warn_of_left_out(self) -> None:
+        for name, part in self.left_out.items():
+            logger.warning(
+                "The observation's part '%s' is left out, as a %s is not numbers.", name, type(part).__name__
+            )
 
     def __call__(self, value: Any, batch: tuple[int, ...] = ()) -> Any:
         """Returns a copy, as environments reuse their buffers. `batch` is the shape of any leading axes."""

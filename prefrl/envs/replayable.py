@@ -6,26 +6,23 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-_MAX_STEPS = 100_000
+MAX_STEPS = 100_000
+"""Beyond so many steps a replay falls short, and the episode restarts."""
 
 
 class Replayable(gym.Wrapper):
     """Replaying restores any environment whose episodes follow from `np_random` and the actions."""
 
-    render_state: tuple[dict[str, Any], list[Any], int] | None
-
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if isinstance(own := self.np_random, np.random.RandomState):  # It may hold back a normal number.
             own.set_state({**own.get_state(legacy=False), "has_gauss": 0})
-        self._origin = {"seed": seed, "random": self._bits().state if seed is None else None}
+        self.origin = {"seed": seed, "random": self._bits().state if seed is None else None}
         self._actions: list[Any] = []
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        self.render_state = None  # How to get to this step. A reset leaves it alone.
-        if len(self._actions) < _MAX_STEPS:  # Beyond that the replay falls short, and the episode restarts.
+        if len(self._actions) < MAX_STEPS:
             self._actions.append(np.array(action))
-            self.render_state = self._origin, self._actions, len(self._actions)
         return self.env.step(action)
 
     def _bits(self) -> Any:
@@ -34,7 +31,7 @@ class Replayable(gym.Wrapper):
         return own._bit_generator if isinstance(own, np.random.RandomState) else own.bit_generator
 
     def history(self) -> dict[str, Any]:
-        return {**self._origin, "actions": np.array(self._actions)}
+        return {**self.origin, "actions": np.array(self._actions)}
 
     def replay(self, history: Mapping[str, Any]) -> Any:
         """Returns the observation reached, or None if the episode ends before that."""

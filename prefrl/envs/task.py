@@ -33,8 +33,14 @@ class Task(Protocol):
     @property
     def settings(self) -> ControlSettings: ...
 
+    @property
+    def num_envs(self) -> int:
+        """How many environments it trains in. No evaluation opens more."""
+
+    def close(self) -> object: ...
+
     def make(self, num_envs: int, purpose: Purpose) -> VectorEnv:
-        """Returns fresh environments that reset in the same step in which they end. Only for training do the
+        """Returns a `Batch`, or wrappers around one. Only for training do the
         settings change the task's own episodes."""
 
     def make_one(self, render: bool = False) -> gym.Env:

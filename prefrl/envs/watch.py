@@ -3,18 +3,17 @@
 import logging
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from prefrl.envs.batch import Batch
 from prefrl.errors import TrainingError
 from prefrl.formats.state import Stateful
 
 logger = logging.getLogger(__name__)
 
-WHOLE = "whole_episodes"
-"""In a vector environment's metadata, how many of the first environments play their episodes to the end."""
 PENALTY = "unscored_penalty"
 """In a vector environment's infos, what was taken off the rewards and does not count towards the score."""
 
@@ -61,7 +60,7 @@ class Watch(Stateful, VectorWrapper):
 
     def __init__(self, env: VectorEnv, max_steps: int | None = None, success: str | None = None) -> None:
         super().__init__(env)
-        self._whole = np.arange(env.num_envs) < env.metadata.get(WHOLE, env.num_envs)
+        self._whole = np.arange(env.num_envs) < cast(Batch, env.unwrapped).whole
         self.scoreboard = Scoreboard(int(self._whole.sum()))
         self.finished: dict[int, float] = {}
         """By environment, the true returns of the episodes (Atari: games) that the last step ended."""
@@ -94,10 +93,9 @@ class Watch(Stateful, VectorWrapper):
         if self._max_steps:
             over = over | (self._steps % self._max_steps == 0)
         over = over & self._whole
-        for source in (info, info.get("final_info", {})):
-            if self._success and self._success in source:
-                self._success_seen = True
-                self._successes |= np.asarray(source[self._success]).astype(bool)
+        if self._success and self._success in info:
+            self._success_seen = True
+            self._successes |= info[self._success]
         self.finished = {}
         if ended.any() or over.any():
             for index in np.flatnonzero(ended):

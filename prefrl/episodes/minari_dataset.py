@@ -1,7 +1,6 @@
 """A dataset of Minari, which its own library reads an episode at a time."""
 
 import json
-import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,8 +22,6 @@ from prefrl.episodes.minari_folders import folder_of
 from prefrl.errors import UsageError
 from prefrl.formats.signature import UNPREPARED, Signature, outline
 
-logger = logging.getLogger(__name__)
-
 _STATISTICS = ("sum", "mean", "std", "max", "min")
 """Minari's collector stores these of each episode's rewards, as `rewards_sum` and so on."""
 
@@ -40,8 +37,7 @@ class MinariEpisodes:
             self.lengths = np.array([own["total_steps"] for own in about], int)
         wanted = outline(task.observation_space) if task else None
         self._convert = Reading.like(dataset.observation_space, lambda own: outline(own) == wanted)
-        for name in self._convert.left_out:
-            logger.warning("%s: the observation's part '%s' is left out, since it is not numbers.", self.path, name)
+        self._convert.warn_of_left_out()
         # A task may have given bounds to actions that had none.
         actions = task.action_space if task and lacks_bounds(dataset.action_space) else dataset.action_space
         self.signature: Signature | None = Signature(self._convert.space, standard_actions(actions), UNPREPARED)

@@ -93,6 +93,8 @@ def run_from_1(config: Mapping[str, Any]) -> dict[str, Any]:
     _fill(run, {**reading, "method": _METHOD})
     for section, key in ((run["method"], "filter_each_epoch"), (run, "centre"), (env, "allow_variable_horizon")):
         section.pop(key, None)
+    if env.get("_target_") == "prefrl.envs.gym.GymTask":
+        env["_target_"] = "prefrl.envs.gym.gym_task"
     if env.get("horizon") and "agent" in run and "episodes" not in run:  # The default did not look at the episodes.
         run["fragment_length"] = run["fragment_length"] or min(50, env["horizon"])
     networks = [own for own in (reward.get("network"),) if own]

@@ -40,7 +40,10 @@ def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, Fragment | Query):
         return [type(value).__name__, [_flatten(getattr(value, x.name), arrays) for x in fields(value) if x.compare]]
     if isinstance(value, Trajectory):
-        return ["Trajectory", _flatten([Fragment.copy_of(value), value.episode, value.start], arrays)]
+        return [
+            "Trajectory",
+            _flatten([Fragment.copy_of(value), value.episode, value.start, *[True] * value.void], arrays),
+        ]
     if isinstance(value, bytes):
         return ["bytes", _flatten(np.frombuffer(value, np.uint8), arrays)]
     if isinstance(value, torch.Tensor):
@@ -66,8 +69,8 @@ def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case "tensor":
             return torch.from_numpy(_rebuild(content, arrays))
         case "Trajectory":
-            fragment, episode, start = _rebuild(content, arrays)
+            fragment, episode, start, *void = _rebuild(content, arrays)
             privileged = codec.decode(fragment.privileged) if fragment.privileged else {}
-            return replace(fragment.open(), privileged=privileged, episode=episode, start=start)
+            return replace(fragment.open(), privileged=privileged, episode=episode, start=start, void=bool(void))
     items = [_rebuild(item, arrays) for item in content]
     return _RECORDS[kind](*items) if kind in _RECORDS else _SEQUENCES[kind](items)

@@ -35,11 +35,14 @@ class RecentPlay(Stateful):
         self._spans = np.zeros(0, int)
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
-        for piece in trajectories:
+        real = [piece for piece in trajectories if not piece.void]
+        for piece in real:
             self._episodes.setdefault(piece.episode, deque()).append(piece)
             self._arrivals.append(piece.episode)
             self._steps += len(piece)
-        while len(self._arrivals) > len(trajectories):
+        for void in (piece for piece in trajectories if piece.void and piece.episode in self._episodes):
+            self._episodes[void.episode][-1] = self._episodes[void.episode][-1].closed_by(void)
+        while len(self._arrivals) > max(len(real), 1):
             pieces = self._episodes[self._arrivals[0]]
             if self._steps - len(pieces[0]) < self._window:
                 break

@@ -53,7 +53,7 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
             stored = list(checked(source))
             if not (answered := [c for c in stored if c.p_first is not None]):
                 raise UsageError(f"{source.path} has no answered comparisons.")
-            job.take_threads(heavy=is_text(source.signature) or has_image(source.signature.observation_space))
+            job.settle(heavy=is_text(source.signature) or has_image(source.signature.observation_space))
             reward = _build_reward(job, source, answered, model)
         warn_of_unused(settings, plan.given, reads)
         if isinstance(source, TextPairs):

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from prefrl.compute.hardware import Hardware, tuned_for
+from prefrl.compute.hardware import Hardware, choose_hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import FixedRewardSettings
 from prefrl.errors import UsageError
 from prefrl.runs.planning import Plan, Settings
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job(Generic[Settings]):
     plan: Plan[Settings]
     hardware: Hardware
@@ -37,8 +37,13 @@ class Job(Generic[Settings]):
     def seed(self, component: str) -> int:
         return derive_seed(self.settings.seed, component)
 
-    def take_threads(self, heavy: bool) -> None:
-        """Sets torch's threads for the rest of the run. Images and text are `heavy`."""
+    def settle(self, heavy: bool) -> None:
+        """Sets torch's threads and the device for the rest of the run. Images and text are `heavy`.
+
+        Small dense networks wait for a GPU longer than they compute on a CPU, so `device=auto` keeps them there.
+        """
+        if not heavy and self.settings.device == "auto" and self.hardware.device.type == "cuda":
+            self.hardware = choose_hardware("cpu", "auto" if self.hardware.bfloat16 else "float32")
         self.stack.enter_context(tuned_for(heavy, self.settings.threads, self.cpus))
 
 

@@ -42,14 +42,15 @@ def train(
     # A signal takes its course only once the directory is free for the requeued job.
     with ExitStack() as outer, ExitStack() as stack:
         with noting_reads() as reads:
-            parts, name = build_parts(Job(plan, hardware, stack, cpus)), plan.directory.name if cpus else None
+            job, name = Job(plan, hardware, stack, cpus), plan.directory.name if cpus else None
+            parts = build_parts(job)
             around = Surroundings(
                 display=Display(parts.budget.steps, parts.budget.labels, settings.progress, name),
                 signals=Signals(settings.checkpoint.grace_seconds),
                 callbacks=build_callbacks([*settings.callbacks, *plan.request.objects.get("callbacks", ())]),
                 wandb=wandb_options(settings.wandb),
                 started=started,
-                facts={"seed": settings.seed, "device": str(hardware.device), "threads": torch.get_num_threads()},
+                facts={"seed": settings.seed, "device": str(job.hardware.device), "threads": torch.get_num_threads()},
             )
             outer.enter_context(around.signals.deferred())
             run = open_run(plan, parts, around, stack)

@@ -15,7 +15,7 @@ from prefrl.episodes import Episodes, open_episodes
 from prefrl.episodes.pointers import LabelTable
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source, is_table, open_comparisons
-from prefrl.formats.signature import column_spaces, is_image
+from prefrl.formats.signature import column_spaces, has_image, is_image
 from prefrl.recipes import labelling, method, recorded
 from prefrl.recipes.job import Job, rule_out
 from prefrl.rewards.building import build_reward
@@ -34,7 +34,7 @@ def build(job: Job[OfflineSettings]) -> Parts:
     episodes = job.stack.enter_context(closing(open_episodes(str(settings.episodes), task.signature if task else None)))
     if settings.progress:
         print(episodes.describe(), flush=True)
-    job.take_threads(heavy=True)
+    job.settle(heavy=has_image(episodes.signature.observation_space))
     signature, terminates = episodes.signature, bool(episodes.terminated.any())
     lengths = labelling.fragment_lengths(job, Findings([int(episodes.lengths.max())]).fragment_length)
     candidates = recorded.fixed_play(episodes, lengths)

@@ -23,8 +23,9 @@ def build(job: Job[TrainSettings]) -> Parts:
 
     # The task, and what a few episodes of random play show of it.
     task = build_task(settings.env, settings.threads or job.cpus, job.plan.directory)
+    job.stack.callback(task.close)
     signature, episodes = task.signature, task.probe()
-    job.take_threads(heavy=has_image(signature.observation_space))
+    job.settle(heavy=has_image(signature.observation_space))
     lengths = labelling.fragment_lengths(job, episodes.fragment_length)
     if episodes.longest and lengths[1] > episodes.longest:
         raise UsageError(

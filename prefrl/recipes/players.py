@@ -42,11 +42,17 @@ class Stage:
     @property
     def num_envs(self) -> int:
         given = self.job.given("agent")
-        return given.n_envs if isinstance(given, BaseAlgorithm) else self.task.settings.num_envs
+        return given.n_envs if isinstance(given, BaseAlgorithm) else self.task.num_envs
 
     def make(self, num_envs: int) -> Watch:
         env = self.camera.make(num_envs) if self.camera else self.task.make(num_envs, "train")
-        return self.opened.enter_context(closing(Watch(env, success=self.task.success)))
+        watched = self.opened.enter_context(closing(Watch(env, success=self.task.success)))
+        if env.num_envs != num_envs:
+            raise UsageError(
+                f"The factory's batch has {env.num_envs} environments, but {num_envs} are needed. Build the agent for "
+                "that many, and leave out method.explore."
+            )
+        return watched
 
     def further_recorder(self) -> Recorder:
         """Returns one more environment, whose episodes have numbers of their own."""

@@ -23,7 +23,7 @@ def build(job: Job[TrainSettings]) -> Parts:
     settings, task = job.settings, job.settings.env
     assert isinstance(task, TextSettings)
     _refuse_what_text_lacks(job)
-    job.take_threads(heavy=True)
+    job.settle(heavy=True)
 
     agent, policy, player = build_text_agent(task, settings.agent, job.hardware, job.seed("agent"))
     signature, candidates = player.chat.signature, Siblings(settings.window if job.learns else 1)

@@ -15,6 +15,7 @@ from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.compute.hardware import CPU, Hardware
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import TrainSettings
+from prefrl.envs.batch_task import BatchTask
 from prefrl.envs.task import Task, build_task
 from prefrl.envs.watch import Scoreboard, Watch
 from prefrl.errors import UsageError, missing_extra
@@ -33,7 +34,11 @@ def build_on_ray(
     lengths: tuple[int, int],
     window: int,
 ) -> tuple[ControlAgent, "Pool"]:
-    rollouts, num_envs, seed = settings.rollouts, task.settings.num_envs, derive_seed(settings.seed, "agent")
+    if isinstance(task, BatchTask):
+        raise UsageError(
+            "Ray's workers share out single environments, and this factory returns a batch. Use rollouts=local."
+        )
+    rollouts, num_envs, seed = settings.rollouts, task.num_envs, derive_seed(settings.seed, "agent")
     workers = rollouts.workers or 1
     for key, count in (("workers", workers), ("consumers", rollouts.consumers)):
         if count > num_envs:

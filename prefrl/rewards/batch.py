@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,18 @@ def reads_conversations(network: nn.Module) -> bool:
     return "conversations" in inspect.signature(network.forward).parameters
 
 
+_shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
+
+
+def once(key: Any, compute: Callable[[], Item]) -> Item:
+    """Computes what all members of an ensemble need of a batch only for the first of them."""
+    if (known := _shared.get()) is None:
+        return compute()
+    if key not in known:
+        known[key] = compute()
+    return known[key]
+
+
 class Batch:
     """Tensors for networks like `network`, made once for all members of an ensemble.
 
@@ -34,6 +47,7 @@ class Batch:
 
     def __init__(self, trajectories: Sequence[Trajectory], network: nn.Module, device: torch.device) -> None:
         self.lengths = [len(trajectory) for trajectory in trajectories]
+        self._known: dict[Any, Any] = {}
         self.absorbed: Tensor | None = None
         """Which of the (steps,) come after an ending, if any does."""
         if any(x.absorbed for x in trajectories):
@@ -81,7 +95,11 @@ class Batch:
             lasts = _tensor(np.cumsum(self.lengths) - 1, scores.device)
             rewards = scores.new_zeros(sum(self.lengths)).index_add(0, lasts, scores)
             return rewards, rewards
-        output = network(*self.inputs, **self._extra)
+        token = _shared.set(self._known)
+        try:
+            output = network(*self.inputs, **self._extra)
+        finally:
+            _shared.reset(token)
         if isinstance(output, tuple):
             rewards, weights = map(self._flat, output)
             terms = rewards * weights

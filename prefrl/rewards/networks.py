@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from prefrl.compute.encoders import Encoder, one_hot
 from prefrl.errors import UsageError
 from prefrl.formats.signature import has_image
+from prefrl.rewards.batch import once
 
 
 class StepFeatures(nn.Module):
@@ -24,11 +25,16 @@ class StepFeatures(nn.Module):
         self.observe = Encoder(observation_space, **encoder)
         self.standardises = bool(encoder.get("standardise"))
         self.act = Encoder(action_space, standardise=self.standardises)
+        self.is_shared = False
+        """Whether all members have the same, which holds for those of a `Blend`: no weights, and equal statistics."""
         self.features_dim = sum(self._encoder(name).features_dim for name in self.spaces)
 
     def forward(self, obs: Any, action: Any, next_obs: Any) -> Tensor:
-        given = {"obs": obs, "action": action, "next_obs": next_obs}
-        return torch.cat([self._encoder(k)(one_hot(given[k], space)) for k, space in self.spaces.items()], dim=1)
+        def encode() -> Tensor:
+            given = {"obs": obs, "action": action, "next_obs": next_obs}
+            return torch.cat([self._encoder(k)(one_hot(given[k], space)) for k, space in self.spaces.items()], dim=1)
+
+        return once("features", encode) if self.is_shared else encode()
 
     def _encoder(self, name: str) -> Encoder:
         return self.act if name == "action" else self.observe

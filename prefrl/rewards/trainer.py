@@ -33,7 +33,7 @@ from prefrl.targets import build_callable, parameters, path_of, target_of
 _PARTS = 10
 """A fixed set of comparisons is learned in this many parts."""
 _SCALING_PAIRS = 128
-"""The rewards of the basis functions are normalised over this many of the latest comparisons."""
+"""The rewards of the basis functions are normalised over every other one of so many of the latest comparisons."""
 
 
 @dataclass(kw_only=True)
@@ -191,7 +191,7 @@ class Trainer(Stateful):
         if self._basis:
             if not self.may_lag or self._basis.due(added):
                 self._basis.fit(pool, added, self.criterion, self._judge_teacher)
-            self.ensemble.normalise_by([side for c in pool[-_SCALING_PAIRS:] for side in c.query.open()])
+            self.ensemble.normalise_by([side for c in pool[::-1][:_SCALING_PAIRS:2] for side in c.query.open()])
         self.ensemble.version += 1
         self._labels = added
 

@@ -46,7 +46,7 @@ class Evaluator:
         self._episodes = episodes = settings.episodes
         self._measures = bool(episodes and (task.has_reward or task.success))
         self._mode, self._max_steps = (settings.deterministic, settings.max_steps) if episodes else (True, 1)
-        self._copies = task.settings.num_envs if episodes else 1
+        self._copies = task.num_envs if episodes else 1
         self.every = settings.every if self._measures else None
 
     def __call__(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class Evaluator:
         """Returns the sum over a few episodes, which begin alike in both modes."""
         total, episodes = 0.0, min(self._episodes, _TRIAL_EPISODES)
         with closing(self._open(episodes)) as env:
-            for batch in range(episodes // env.num_envs):
+            for batch in range(max(episodes // env.num_envs, 1)):
                 seed, source, playing = (
                     derive_seed(self._seed, f"mode {batch}"),
                     RewardSource(),
@@ -136,8 +136,9 @@ def record(policy: Policy, task: Task, seed: int, settings: EvalSettings) -> Ite
         for number in range(settings.episodes):
             with closing(play(policy, env, seed + number, bool(settings.deterministic), keep=True)) as steps:
                 next(steps)
-                recorder = next(recorder for recorder in steps if env.finished)
-            episode = recorder.take()[0]
+                recorder = next(recorder for recorder in steps if 0 in env.finished)
+            episode, *rest = (piece for piece in recorder.take() if piece.episode == 0)
+            episode = episode.closed_by(*rest) if rest else episode
             yield episode if task.has_reward else replace(episode, privileged={})
 
 

@@ -103,7 +103,7 @@ def correlation(played: Sequence[Trajectory]) -> float | None:
     known = [
         (x.learned_rewards, x.privileged["true_reward"])
         for x in played
-        if x.learned_rewards is not None and x.privileged
+        if x.learned_rewards is not None and x.privileged and not x.void
     ]
     if not known:
         return None

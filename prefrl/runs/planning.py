@@ -37,6 +37,7 @@ Settings = TypeVar("Settings", bound=RunSettings, covariant=True)
 
 INCIDENTAL = (
     *("run_dir", "device", "precision", "threads", "progress", "checkpoint", "rollouts.address", "wait_seconds"),
+    "env.workers",
     *(f"teacher.{x}" for x in ("lead", "overlap", "repeat", "lease_seconds", "host", "port")),
     *(f"teacher.{x}" for x in ("replay", "cameras", "concurrency", "base_url", "timeout_seconds", "retries")),
 )

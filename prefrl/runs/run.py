@@ -212,7 +212,7 @@ class Run:
             alarm.check(latest, self.last)
         view = RunView(
             metrics={},
-            played=latest.played,
+            played=[piece for piece in latest.played if not piece.void],
             answers=latest.answers,
             agent=outcome.model,
             reward=self.parts.reward,

@@ -53,16 +53,23 @@ class Conversation:
 
     def sample(self, samplers: Sequence[Sampler] = ()) -> tuple[int, float]:
         """Appends a token. Its log-probability is the one from before `samplers` had their say."""
+        return self._take(*self._draw(samplers).tolist())
+
+    def _draw(self, samplers: Sequence[Sampler]) -> Tensor:
+        """Returns the total probability, a token and its log-probability, without waiting for the device."""
         logits = self.logits
         logprobs = logits.log_softmax(0)
         for sampler in samplers:
             sampler(logits, self.tokens)
         totals = (logits.softmax(0) if samplers else logprobs.exp()).cumsum(0, dtype=torch.float64)
-        if not totals[-1] > 0:
+        token = torch.searchsorted(totals, totals[-1:] * self._rng.random(), right=True).clamp(max=len(totals) - 1)
+        return torch.cat([totals[-1:], token, logprobs[token]])
+
+    def _take(self, total: float, token: float, logprob: float) -> tuple[int, float]:
+        if not total > 0:
             raise TrainingError("The logits are NaN, or rule out every token. Try a lower learning rate.")
-        token = int(torch.searchsorted(totals, totals[-1] * self._rng.random(), right=True))
-        self.tokens.append(token)
-        return token, float(logprobs[token])
+        self.tokens.append(int(token))
+        return int(token), logprob
 
 
 class Executor:
@@ -121,8 +128,9 @@ class Executor:
         talking = list(replies)
         for _ in range(max_tokens):
             self.read(talking)
-            for conversation in talking:
-                token, logprob = conversation.sample(samplers)
+            draws = torch.stack([x._draw(samplers) for x in talking]).tolist() if talking else []
+            for conversation, draw in zip(talking, draws, strict=True):
+                token, logprob = conversation._take(*draw)
                 replies[conversation].append(token)
                 logprobs[conversation].append(logprob)
             talking = [x for x in talking if not (stop and stop(x, replies[x]))]

@@ -35,4 +35,4 @@ class TopP:
 
     def __call__(self, logits: Tensor, tokens: Sequence[int]) -> None:
         shares, order = logits.softmax(0).sort(descending=True)
-        logits[order[1:][shares.cumsum(0)[:-1] >= self.p]] = -torch.inf
+        logits[order[1:]] = logits[order[1:]].masked_fill(shares.cumsum(0)[:-1] >= self.p, -torch.inf)

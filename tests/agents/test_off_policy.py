@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.buffers import ReplayBuffer
 
@@ -32,7 +31,7 @@ class Formula:
 
 
 def make_agent(algorithm, make, relabel_after=0.0, **settings):
-    envs = SyncVectorEnv([lambda: toys.standard(make())] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    envs = toys.batch([lambda: toys.standard(make())] * 2)
     recorder = Recorder(envs, 0, has_reward=True)
     model = algorithm("MlpPolicy", recorder, train_freq=3, gradient_steps=0, **settings)
     return OffPolicyAgent(model, recorder, 0, relabel_after)

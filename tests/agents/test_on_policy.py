@@ -1,14 +1,15 @@
+import copy
 from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.reward_source import RewardSource
+from prefrl.agents.sb3 import internals, ppo
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.compute.randomness import GlobalStream
 from tests import toys
@@ -30,7 +31,7 @@ def counter(**settings):
 
 
 def make_agent(makers):
-    recorder = Recorder(SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP), 0, has_reward=True)
+    recorder = Recorder(toys.batch(makers), 0, has_reward=True)
     return OnPolicyAgent(PPO("MlpPolicy", recorder, n_steps=8, batch_size=8, n_epochs=1, seed=0), recorder, 0)
 
 
@@ -53,7 +54,8 @@ def test_the_agent_sees_only_the_model_and_the_teacher_only_the_truth():
     assert reward.calls == 2
 
 
-def test_advantages_equal_stock_ppos_across_a_truncation():
+def test_advantages_equal_stock_ppos_across_a_truncation(monkeypatch):
+    monkeypatch.setattr(ppo, "is_plain", lambda model: False)  # The quick play draws other random numbers.
     makers = [lambda: counter(horizon=3, reward=2.0), lambda: counter(horizon=5, reward=-1.0)]
     agent, stock = make_agent(makers), PPO("MlpPolicy", DummyVecEnv(makers), n_steps=8, batch_size=8, seed=0)
     agent.model.n_epochs = stock.n_epochs = 1
@@ -91,6 +93,37 @@ def test_memory_is_the_policys_alone(train):
 
 def test_the_entropy_bonus_can_fall_over_the_run(train, monkeypatch):
     seen = []
-    monkeypatch.setattr(PPO, "train", lambda model: seen.append(model.ent_coef))
+    monkeypatch.setattr(ppo, "update", lambda model: seen.append(model.ent_coef))
     result = train(toys.Match, {"agent.ent_coef": 0.4, "agent.anneal_entropy": True})
     assert (seen[::2], result.agent.ent_coef) == (pytest.approx([0.3, 0.2, 0.1]), 0.4)
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "CartPole-v1"])
+def test_the_quick_play_and_update_do_what_stock_ppo_does(name):
+    def make():
+        recorder = Recorder(toys.task({"env.id": name, "env.horizon": 7}).make(2, "train"), 0, True)
+        model = PPO(
+            "MlpPolicy", recorder, n_steps=16, batch_size=32, n_epochs=3, ent_coef=0.1, learning_rate=0.01, seed=0
+        )
+        internals.start_learning(model)
+        return model, recorder
+
+    (quick, recorder), (stock, _) = make(), make()
+    assert ppo.is_plain(quick)
+    ppo.play(quick, recorder)
+    buffer, last = quick.rollout_buffer, recorder.take()[0].observations[-1:]
+    with torch.no_grad():
+        actions = torch.tensor(buffer.actions[:, 0]).view(-1, *quick.action_space.shape)
+        values, log_probs, _ = quick.policy.evaluate_actions(torch.tensor(buffer.observations[:, 0]), actions)
+        assert buffer.rewards[6, 0] == pytest.approx(
+            0.99 * quick.policy.predict_values(torch.tensor(last)).item(), abs=1e-6
+        )
+    assert np.allclose([values.flatten(), log_probs], [buffer.values[:, 0], buffer.log_probs[:, 0]], atol=1e-5)
+    stock.rollout_buffer = again = copy.deepcopy(buffer)
+    with torch.no_grad():
+        later = quick.policy.predict_values(torch.tensor(internals.last_observations(quick)))
+    again.compute_returns_and_advantage(later, internals.episode_starts(quick))
+    assert np.allclose(again.advantages, buffer.advantages, atol=1e-6)
+    ppo.update(quick)
+    stock.train()
+    torch.testing.assert_close(quick.policy.state_dict(), stock.policy.state_dict(), atol=1e-4, rtol=0)

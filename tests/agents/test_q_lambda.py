@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import prefrl
 from prefrl.agents.recorder import Recorder
@@ -16,7 +15,7 @@ SMALL = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_st
 
 def filled(steps, terminates=False, **settings):
     envs = [lambda: toys.standard(toys.Counter(5, terminates=terminates))] * 2
-    recorder = Recorder(SyncVectorEnv(envs, autoreset_mode=AutoresetMode.SAME_STEP), 0, has_reward=True)
+    recorder = Recorder(toys.batch(envs), 0, has_reward=True)
     model = QLambda("MlpPolicy", recorder, train_freq=8, gradient_steps=0, gamma=0.9, **settings)
     OffPolicyAgent(model, recorder, 0).train(toys.true_reward(), steps, 0, 1000)
     return model

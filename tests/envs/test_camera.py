@@ -115,9 +115,9 @@ def test_a_task_that_cannot_be_drawn_is_refused_before_training(env, train, tmp_
 
 @pytest.mark.parametrize("place", [-1e9, 0.0, 3.0])
 def test_cartpoles_cart_is_always_in_the_picture_which_is_red_off_the_track(place):
-    env = toys.task(env="cartpole").make(1, "film")
+    env = toys.task(env="cartpole").make_one(render=True)
     env.reset(seed=0)
-    env.envs[0].unwrapped.state = state = np.array([place, 0, 0, 0])
-    (frame,) = env.render()
+    env.unwrapped.state = state = np.array([place, 0, 0, 0])
+    frame = env.render()
     assert np.flatnonzero(frame[308].max(axis=1) < 60).mean() == pytest.approx(300 + 270 * np.sign(place), abs=3)
-    assert (frame[0, 0, 2] < 235) == bool(place) and env.envs[0].unwrapped.state is state
+    assert (frame[0, 0, 2] < 235) == bool(place) and env.unwrapped.state is state

@@ -105,6 +105,7 @@ class Iql(Cloning):
             [critic(box, 1 if box else spaces.flatdim(space), "state_action_value") for _ in range(2)],
             critic(None, 1, "state_value"),
             loss_function="l2",
+            deactivate_vmap=True,  # Its batched products go to Triton on a GPU, which needs a C compiler.
             temperature=own.temperature,
             expectile=own.expectile,
             **({} if box else {"action_space": "categorical"}),

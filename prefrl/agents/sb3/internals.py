@@ -61,6 +61,10 @@ def set_progress(model: BaseAlgorithm, done: int, total: int) -> None:
     model._update_current_progress_remaining(done, total)
 
 
+def progress_left(model: BaseAlgorithm) -> float:
+    return model._current_progress_remaining
+
+
 def set_total_steps(model: BaseAlgorithm, total: Any) -> None:
     """Tells an off-policy model, whose schedules move at each step, how long the run is."""
     model._total_timesteps = total

@@ -13,7 +13,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.reward_source import RewardSource, rewards_by_step
 from prefrl.agents.roles import Reset
-from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3 import internals, ppo
 from prefrl.agents.sb3.models import resume_play, updating
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.agents.sb3.units import standardise_by
@@ -42,6 +42,7 @@ class OnPolicyTraining(ABC):
         self.model, self.policy = model, Sb3Policy(model)
         self.rollout_steps = model.n_steps * model.n_envs
         self._stream = GlobalStream(seed, model.device)
+        self._is_plain = ppo.is_plain(model)
 
     @abstractmethod
     def _fill(self, reward: RewardModel | None) -> list[Trajectory]:
@@ -63,7 +64,7 @@ class OnPolicyTraining(ABC):
                 played += self._fill(reward)
                 internals.set_progress(model, before, total)
                 with updating(model.policy):
-                    model.train()
+                    ppo.update(model) if self._is_plain else model.train()
         if done + steps < total:  # The final policy keeps the statistics that it was trained with.
             standardise_by(model, played)
         return played
@@ -128,5 +129,8 @@ class OnPolicyAgent(OnPolicyTraining):
         player = self._player
         self._callback = self._callback or internals.start_learning(player)
         with torch_threads(1):  # Acting is too little work to share, and torch's idle threads would spin against ALE's.
-            player.collect_rollouts(self._env, self._callback, player.rollout_buffer, player.n_steps)
+            if self._is_plain and player is self.model:
+                ppo.play(player, self._env)
+            else:
+                player.collect_rollouts(self._env, self._callback, player.rollout_buffer, player.n_steps)
         return {"pieces": self._recorder.take()}

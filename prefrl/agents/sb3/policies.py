@@ -34,9 +34,10 @@ class PlayingPolicy(ImagePolicy):
     @torch.inference_mode()
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         for_actions, for_values = self.mlp_extractor(self.extract_features(obs))
-        log_p = self.action_net(for_actions).log_softmax(1)
+        outputs = torch.cat([self.action_net(for_actions).log_softmax(1), self.value_net(for_values)], dim=1).cpu()
+        log_p, values = outputs[:, :-1], outputs[:, -1:]
         actions = (log_p + torch.from_numpy(self._rng.gumbel(size=log_p.shape)).to(log_p)).argmax(1)
-        return actions, self.value_net(for_values), log_p.gather(1, actions[:, None])[:, 0]
+        return actions, values, log_p.gather(1, actions[:, None])[:, 0]
 
 
 def needs_scaling(space: Space) -> bool:

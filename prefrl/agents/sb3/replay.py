@@ -26,8 +26,10 @@ def relabel(model: OffPolicyAlgorithm, reward: RewardModel) -> None:
         for first in range(0, len(order), _SLICE_STEPS):
             rows, pieces = order[first : first + _SLICE_STEPS], []
             for start, stop in pairwise(sorted({0, *np.flatnonzero(buffer.dones[rows, env]) + 1, len(rows)})):
-                pieces.append(_played(model, rows[start:stop], env, episode))
-                episode += int(buffer.dones[rows[stop - 1], env])
+                piece, ends = _played(model, rows[start:stop], env, episode), int(buffer.dones[rows[stop - 1], env])
+                repeats = all(np.array_equal(*column[-2:]) for column in piece.states.values())
+                pieces += piece.with_void_end() if ends and repeats and cast(Any, model.env).has_voids else [piece]
+                episode += ends
             buffer.rewards[rows, env] = np.concatenate(
                 [piece.learned_rewards for piece in source.assign(reward, pieces)]
             )

@@ -1,7 +1,7 @@
 """The basis functions of a step's inputs. They come in groups, each of which the prior can turn on or off."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,8 @@ _REACH = 3.0
 """Beyond about this many deviations, an input grows only logarithmically."""
 _CURVE_WAVES, SURFACE_WAVES, _RANDOM_WAVES = 12, 7, 128
 _PRODUCTS = 256
+_NUMBERS_AT_ONCE = 1 << 17
+"""Each input becomes about twenty functions, so steps are taken in blocks."""
 _NEAR_ZERO = (0.01, 0.1, 1.0)
 """The widths, in deviations, of the functions that single out an input's zero."""
 
@@ -35,6 +37,7 @@ class Basis(nn.Module):
     def __init__(self, levels: int, changes: int, max_pairs: int) -> None:
         super().__init__()
         self.levels, self.size = levels, levels + changes
+        self.steps_at_once = max(_NUMBERS_AT_ONCE // (levels + 16), 1)
         self.register_buffer("centre", torch.zeros(self.size))
         self.register_buffer("spread", torch.ones(self.size))
         # Frequencies with heavy tails approximate a Matérn kernel (Rahimi and Recht 2007).
@@ -47,9 +50,13 @@ class Basis(nn.Module):
         for name, values in self.expand(torch.zeros(1, 1, self.size), torch.ones(1, 1), self.pairs).items():
             self.register_buffer(f"{name}_weights", torch.zeros(values.shape[1:]))
 
-    def standardise_by(self, inputs: Tensor) -> None:
-        """Takes the statistics from (steps, size) inputs. An input that is constant among them is ignored."""
-        spread, centre = torch.std_mean(inputs.double(), dim=0, correction=0)
+    def standardise_by(self, blocks: Iterable[Tensor]) -> None:
+        """Takes the statistics from blocks of (steps, size) inputs. An input that is constant among them is ignored."""
+        parts = [(len(x), *torch.var_mean(x.double(), dim=0, correction=0)) for x in blocks]
+        variances, means = torch.stack([part[1] for part in parts]), torch.stack([part[2] for part in parts])
+        shares = (counts := means.new_tensor([part[0] for part in parts])) / counts.sum()
+        centre = means[0] + shares @ (means - means[0])
+        spread = (shares @ (variances + (means - centre).square())).sqrt()
         self.centre.copy_(centre)
         self.spread.copy_(torch.where(spread > 1e-7 * centre.abs() + 1e-30, spread, torch.inf))
 
@@ -61,10 +68,17 @@ class Basis(nn.Module):
         """
         per_step, waves = self._per_step(inputs)
         sums = {name: (weights[:, None] @ x.flatten(2)).view(len(x), *x.shape[2:]) for name, x in per_step.items()}
-        used, place = pairs.unique(return_inverse=True)
-        factors = waves[:, :, used].flatten(2)
-        products = ((factors * weights[..., None]).mT @ factors).view(len(inputs), *(len(used), SURFACE_WAVES) * 2)
-        return {**sums, "surface": products.transpose(2, 3)[:, place[:, 0], place[:, 1]].flatten(2)}
+        used, places = pairs.unique(return_inverse=True)
+        return sums | _surfaces(waves[:, :, used], weights, places)
+
+    def surfaces(self, inputs: Tensor, weights: Tensor, pairs: Tensor) -> dict[str, Tensor]:
+        """Returns what `expand` does for the surfaces alone."""
+        used, places = pairs.unique(return_inverse=True)
+        return _surfaces(
+            _waves(_scores(inputs[..., used] - self.centre[used], self.spread[used]))[..., :SURFACE_WAVES],
+            weights,
+            places,
+        )
 
     def set_weights(self, weights: Mapping[str, Tensor]) -> None:
         for name, values in weights.items():
@@ -76,6 +90,8 @@ class Basis(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Returns the (steps,) rewards of (steps, size) inputs."""
+        if len(inputs) > self.steps_at_once:
+            return torch.cat([self(block) for block in inputs.split(self.steps_at_once)])
         per_step, waves = self._per_step(inputs)
         rewards = sum(x.flatten(1) @ self.get_buffer(f"{name}_weights").flatten() for name, x in per_step.items())
         # A bilinear form spares building each surface's products.
@@ -85,18 +101,14 @@ class Basis(nn.Module):
 
     def _per_step(self, inputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """Returns the (..., groups, functions) values of all families but the surfaces, and those surfaces' factors."""
-        scores = _REACH * asinh((inputs - self.centre) / (_REACH * self.spread))
+        scores = _scores(inputs - self.centre, self.spread)
         levels = scores[..., : self.levels]
-        places = (0.5 + 0.575 * torch.tanh(levels / 2)).clamp(0, 1)
-        orders = torch.arange(_CURVE_WAVES + 1, device=inputs.device, dtype=inputs.dtype)
-        waves = (places[..., None] * (math.pi * orders)).cos_()
+        waves, orders = _waves(levels), torch.arange(_CURVE_WAVES + 1, device=inputs.device, dtype=inputs.dtype)
         squares = (inputs / self.spread)[..., : self.levels].square()
         seen, chosen = self.products.T
         changes = inputs[..., self.levels :]
         observed = slice(changes.shape[-1])
-        before = _REACH * asinh(
-            (inputs[..., observed] - changes - self.centre[observed]) / (_REACH * self.spread[observed])
-        )
+        before = _scores(inputs[..., observed] - changes - self.centre[observed], self.spread[observed])
         per_step = {
             "line": scores[..., None],
             "parabola": torch.stack([scores, scores.square()], dim=-1),
@@ -106,3 +118,20 @@ class Basis(nn.Module):
             "response": (before[..., seen] * scores[..., chosen])[..., None, :],
         }
         return per_step, waves[..., :SURFACE_WAVES]
+
+
+def _scores(offsets: Tensor, spread: Tensor) -> Tensor:
+    return _REACH * asinh(offsets / (_REACH * spread))
+
+
+def _waves(scores: Tensor) -> Tensor:
+    places = (0.5 + 0.575 * torch.tanh(scores / 2)).clamp(0, 1)
+    orders = torch.arange(_CURVE_WAVES + 1, device=scores.device, dtype=scores.dtype)
+    return (places[..., None] * (math.pi * orders)).cos_()
+
+
+def _surfaces(waves: Tensor, weights: Tensor, places: Tensor) -> dict[str, Tensor]:
+    """`waves` is (fragments, steps, inputs, waves), and `places` names two of those inputs for each surface."""
+    factors = waves.flatten(2)
+    products = ((factors * weights[..., None]).mT @ factors).view(len(waves), *waves.shape[2:] * 2)
+    return {"surface": products.transpose(2, 3)[:, places[:, 0], places[:, 1]].flatten(2)}

@@ -1,7 +1,7 @@
 """A network with the basis functions beside it, and the fit of their weights."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, groupby
+from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from prefrl.core import Comparison
 from prefrl.feedback.losses import Loss
 from prefrl.formats.signature import Signature, column_spaces
 from prefrl.formats.state import Stateful
+from prefrl.rewards.basis.features import Inputs, Sample, batches
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
-from prefrl.rewards.basis.search import ENDING, Group, Search, Structure, normalised
-from prefrl.rewards.batch import micro_batches, steps_of
+from prefrl.rewards.basis.search import ENDING, Search, Structure
+from prefrl.rewards.batch import steps_of
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.networks import Mlp, bounded
 
@@ -25,9 +26,11 @@ MAX_INPUTS = 512
 """With more numbers than this in an observation and an action, the network learns alone."""
 MAX_PAIRS = 4_096
 """The weights are fitted to at most this many comparisons. The network sees them all."""
+_MAX_ENTRIES = 6_000_000
+"""The most pairs times functions. Beyond that, the weakest groups are left to the network."""
 _SEARCHED_PAIRS, _SEARCHED_INPUTS, _SURFACES = 320, 24, 6
 _FIRST_STEPS, _LATER_STEPS = 60, 20
-_GROWTH = 0.05
+_GROWTH = 0.1
 """While labels stream in, the weights are fitted again once they have grown by this share, which bounds the time."""
 
 
@@ -50,6 +53,7 @@ class Blend(nn.Module):
         super().__init__()
         self.network = Mlp(observation_space, action_space, **settings)
         self.inputs, self._spaces = self.network.inputs, self.network.features.spaces
+        self.network.features.is_shared = True
         observed = sum(name != "action" for name in self._spaces)
         size, actions = spaces.flatdim(observation_space), spaces.flatdim(action_space) * ("action" in self.inputs)
         self.basis = Basis(size * (observed > 0) + actions, size * (observed > 1), _SURFACES)
@@ -81,12 +85,12 @@ class BasisFit(Stateful):
         self._structure, self._rng = Structure(), np.random.default_rng(seed)
         self._forecasts: dict[str, float] = {}
         """By query, the gap that the networks predicted before they were trained on its answer."""
-        self._fitted = 0
+        self._fitted, self._inputs = 0, Inputs(ensemble, self._members[0].basis_inputs, self._basis)
 
     @torch.no_grad()
     def foresee(self, comparisons: Sequence[Comparison]) -> None:
         """Notes the networks' predictions for new comparisons. Only these can show what share the networks deserve."""
-        for group, inputs, weights in self._batches(comparisons):
+        for group, inputs, weights in batches(self._ensemble, comparisons):
             rewards = torch.stack([member.network(*inputs) for member in self._members]).mean(dim=0)
             rewards, ensemble = rewards.view_as(weights), self._ensemble
             origin = ensemble.absorbing.mean() if ensemble.knows_endings else rewards[weights > 0].mean()
@@ -106,86 +110,70 @@ class BasisFit(Stateful):
     def fit(self, pool: Sequence[Comparison], added: int, loss: Loss, judge: Callable[[Sites], None]) -> None:
         """`judge` is shown what the other answers say of each, and may then change the loss."""
         self._forecasts = {c.query.id: self._forecasts[c.query.id] for c in pool if c.query.id in self._forecasts}
-        chosen = sorted(self._sample(pool, MAX_PAIRS), key=steps_of)
-        blocks = [(self._members[0].basis_inputs(*inputs), weights) for _, inputs, weights in self._batches(chosen)]
-        self._basis.standardise_by(torch.cat([inputs[weights.flatten() > 0] for inputs, weights in blocks]))
+        chosen = self._sample(pool, MAX_PAIRS)
+        chosen, rows = sorted(chosen, key=steps_of), self._sample(range(len(chosen)), _SEARCHED_PAIRS)
         labels = torch.tensor([c.p_first for c in chosen], dtype=torch.float64, device=self._ensemble.device)
         gaps = labels.new_tensor([self._forecasts.get(c.query.id, 0.0) for c in chosen])
+        self._inputs.keep_only(chosen)
+        self._basis.standardise_by(inputs[weights > 0] for inputs, weights in self._inputs.blocks(chosen))
 
-        rows = torch.tensor(sorted(self._sample(range(len(chosen)), _SEARCHED_PAIRS)), device=labels.device)
-        features, _, groups, _ = self._features(blocks, self._candidate_pairs(), rows)
+        searched, pairs = [chosen[row] for row in rows], self._candidate_pairs()
+        sample = Sample(self._basis, self._inputs.blocks(searched), pairs, self._ensemble.knows_endings)
         search = Search(
             self._structure,
-            features,
-            groups,
+            sample.features(),
+            sample.groups,
             levels=self._basis.levels,
             network_gaps=gaps[rows],
             sites=Sites(loss, labels[rows]),
             rng=self._rng,
         )
         search.run(_LATER_STEPS if self._fitted else _FIRST_STEPS, judge)
-        sites = Sites(loss, labels)
-        self._fit_weights(blocks, self._structure.mean_share * gaps, sites)
+
+        strengths, sites = self._structure.strengths, Sites(loss, labels)
+        found = sorted((group for group in strengths if group[0] == "surface"), key=strengths.__getitem__, reverse=True)
+        sample.take_surfaces(
+            [*(own for _, own in found), *[(0, 0)] * _SURFACES][:_SURFACES], self._inputs.blocks(searched)
+        )
+        self._fit_weights(sample, chosen, rows, self._structure.mean_share * gaps, sites)
         judge(sites)
         self._fitted = added
 
-    def _fit_weights(self, blocks: list[tuple[Tensor, Tensor]], offset: Tensor, sites: Sites) -> None:
-        strengths = self._structure.strengths
-        found = sorted((group for group in strengths if group[0] == "surface"), key=strengths.__getitem__, reverse=True)
-        pairs = [*(inputs for _, inputs in found), *[(0, 0)] * _SURFACES][:_SURFACES]
-        features, deviations, groups, means = self._features(blocks, pairs, None)
-        prior = {k: x.to(offset.device) for k, x in self._structure.average_prior(groups, self._basis.levels).items()}
-        used = {name: own > 0 for name, own in prior.items()}
-        matrix = torch.cat([(features[k] * prior[k][:, None])[:, used[k]].flatten(1) for k in prior], dim=1).double()
+    def _fit_weights(
+        self, sample: Sample, chosen: list[Comparison], rows: list[int], offset: Tensor, sites: Sites
+    ) -> None:
+        """`rows` are the places in `chosen` of the pairs that `sample` has already."""
+        strengths = self._structure.average_prior(sample.groups, self._basis.levels)
+        prior = {name: x.to(offset.device)[:, None] * sample.deviations[name] for name, x in strengths.items()}
+        used = _strongest(strengths, {name: x.shape[1] for name, x in prior.items()}, _MAX_ENTRIES // len(chosen))
+
+        def columns(differences: dict[str, Tensor]) -> Tensor:
+            return torch.cat(
+                [(differences[k][:, used[k]] * prior[k][used[k]]).flatten(1) for k in prior], dim=1
+            ).double()
+
+        known, rest = columns(sample.differences), sorted(set(range(len(chosen))) - set(rows))
+        matrix = known.new_empty(len(chosen), known.shape[1])
+        matrix[rows] = known
+        for block in self._inputs.blocks([chosen[row] for row in rest]):
+            own = columns(sample.differences_of(*block))
+            matrix[rest[: len(own)]], rest = own, rest[len(own) :]
         noise = matrix.new_tensor(self._rng.standard_normal((matrix.shape[1], len(self._members))))
         mean, draws = fit_weights(matrix, offset, sites, noise, sweeps=7)
         # The draws are centred, so that the members' mean, from which the agent learns, is the posterior mean.
-        columns = (mean[:, None] + draws - draws.mean(dim=1, keepdim=True)).float()
-        self._basis.pairs.copy_(torch.tensor(pairs))
-        for number, (member, column) in enumerate(zip(self._members, columns.T, strict=True)):
+        drawn = (mean[:, None] + draws - draws.mean(dim=1, keepdim=True)).float()
+        self._basis.pairs.copy_(sample.pairs)
+        for number, (member, column) in enumerate(zip(self._members, drawn.T, strict=True)):
             member.basis.load_state_dict(self._basis.state_dict())
             member.share.fill_(self._structure.mean_share)
-            sizes = [int(used[name].sum()) * features[name].shape[2] for name in prior]
-            weights = {name: torch.zeros_like(deviations[name]) for name in prior}
-            for name, own in zip(prior, column.split(sizes), strict=True):
-                weights[name][used[name]] = own.view_as(weights[name][used[name]])
-                weights[name] *= deviations[name] * prior[name][:, None]
+            weights = {name: torch.zeros_like(own) for name, own in prior.items()}
+            for name, own in zip(prior, column.split([len(used[k]) * prior[k].shape[1] for k in prior]), strict=True):
+                weights[name][used[name]] = own.view(-1, prior[name].shape[1]) * prior[name][used[name]]
             ending = weights.pop(ENDING, None)
             member.basis.set_weights(weights)
             if ending is not None:  # The member's absorbing state keeps its output, and all others move beside it.
-                usual = sum((means[name] * own).sum() for name, own in weights.items())
+                usual = sum((sample.means[name] * own).sum() for name, own in weights.items())
                 member.basis.add((1 - member.share) * self._ensemble.absorbing[number] - usual - ending.sum())
-
-    def _features(
-        self, blocks: list[tuple[Tensor, Tensor]], pairs: Sequence[tuple[int, ...]], rows: Tensor | None
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str, list[Group]], dict[str, Tensor]]:
-        """Returns, by family, the scaled differences between the sides of these rows, their scales, the groups, and
-        the functions' means per played step.
-
-        Where episodes end, the functions are centred. What an ending is worth beside usual play is then a weight of
-        its own, which counts the steps in the absorbing state.
-        """
-        indices = torch.tensor(pairs, dtype=torch.int64, device=self._ensemble.device).view(-1, 2)
-        parts, totals, first = [], [], 0
-        for inputs, weights in blocks:
-            count = len(weights) // 2
-            own = slice(None) if rows is None else rows[(rows >= first) & (rows < first + count)] - first
-            steps, shares = inputs.view(count, 2, weights.shape[1], -1)[own], weights.view(count, 2, -1)[own]
-            if len(steps):
-                sums = self._basis.expand(steps.flatten(0, 1), shares.flatten(0, 1), indices)
-                sums[ENDING] = -shares.sum(dim=2).view(-1, 1, 1)
-                parts.append({name: x[::2] - x[1::2] for name, x in sums.items()})
-                totals.append({name: x.sum(dim=0) for name, x in sums.items()})
-            first += count
-        differences = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        absorbed, played = differences.pop(ENDING), -torch.stack([total[ENDING] for total in totals]).sum()
-        means = {name: torch.stack([total[name] for total in totals]).sum(dim=0) / played for name in differences}
-        if self._ensemble.knows_endings:
-            differences = {name: x + absorbed * means[name] for name, x in differences.items()} | {ENDING: absorbed}
-        deviations = normalised(differences, self._basis.levels)
-        groups: dict[str, list[Group]] = {k: [(k, (i,)) for i in range(x.shape[1])] for k, x in differences.items()}
-        groups["surface"] = [("surface", pair) for pair in pairs]
-        return {name: x * deviations[name] for name, x in differences.items()}, deviations, groups, means
 
     def _candidate_pairs(self) -> list[tuple[int, ...]]:
         """Returns all pairs among some inputs: those in the slots, then those that have mattered, then others."""
@@ -196,19 +184,15 @@ class BasisFit(Stateful):
             keys[list(inputs)] = np.inf
         return list(combinations(sorted(np.argsort(-keys[: self._basis.levels])[:_SEARCHED_INPUTS].tolist()), 2))
 
-    def _batches(self, comparisons: Sequence[Comparison]) -> Iterator[tuple[list[Comparison], list[Any], Tensor]]:
-        """Yields equally long comparisons, the networks' inputs, and the (fragments, steps) weights of played steps."""
-        ensemble = self._ensemble
-        for _, same in groupby(sorted(comparisons, key=steps_of), steps_of):
-            for group in micro_batches(same, steps_of, ensemble.micro_batch_steps):
-                batch = ensemble.batch([side for c in group for side in c.query.open()])
-                weights = ensemble.discount ** torch.arange(batch.lengths[0], device=ensemble.device).float()
-                weights = weights.repeat(2 * len(group), 1)
-                yield (
-                    group,
-                    batch.inputs,
-                    weights if batch.absorbed is None else weights * ~batch.absorbed.view_as(weights),
-                )
-
     def _sample(self, items: Sequence[Any], count: int) -> list[Any]:
         return [items[place] for place in sorted(self._rng.permutation(len(items))[:count].tolist())]
+
+
+def _strongest(strengths: dict[str, Tensor], sizes: dict[str, int], room: int) -> dict[str, list[int]]:
+    """Returns, by family, the groups with the most prior variance per function, up to `room` functions in all."""
+    groups = [(x * x / sizes[k], k, place) for k, own in strengths.items() for place, x in enumerate(own.tolist()) if x]
+    used: dict[str, list[int]] = {name: [] for name in strengths}
+    for _, name, place in sorted(groups, reverse=True):
+        if (room := room - sizes[name]) >= 0:
+            used[name].append(place)
+    return used

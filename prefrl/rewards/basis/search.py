@@ -49,8 +49,8 @@ def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tens
         pairs = own.count_nonzero().clamp(min=1) if name == ENDING else len(own)
         sizes = ((own * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
         # A group that hardly varies between fragments must not be blown up, as it may vary much from step to step.
-        least = sizes[:levels].median() if name in ("line", "parabola", "curve", "notch") else 0.0
-        deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
+        least = sizes[:levels].median() if name in ("line", "parabola", "curve", "notch") else name == ENDING
+        deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=1.0 * least).clamp(min=1e-2)[:, None]
     return deviations
 
 

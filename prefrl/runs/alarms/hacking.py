@@ -71,7 +71,9 @@ class HackingAlarm(Stateful):
         sample = min(_SAMPLE_STEPS, max(_SAMPLE_BYTES / state_bytes, _SAMPLE_STEPS / 4))
         share = sample / max(self._length, sum(map(len, latest.played)))
         self._stage.play += [
-            Fragment.copy_of(replace(x, render_states=None)) for x in latest.played if self._rng.random() < share
+            Fragment.copy_of(replace(x, render_states=None))
+            for x in latest.played
+            if not x.void and self._rng.random() < share
         ]
         if latest.steps - self._began < self._length or not self._stage.play:
             return
