@@ -75,7 +75,7 @@ def train(
     that run's own settings.
 
     Args:
-        env: A preset's name, a Gymnasium id, or a function that makes one environment.
+        env: A preset's name, a Gymnasium id, or a function that makes one environment or a batch of them.
         agent: An option of the `agent` group, or an agent to train in place: a stable-baselines3 model, or an
             object with `n_steps`, `act`, `learn`, `state_dict` and `load_state_dict`.
         reward: An option of the `reward` group, or a module with `forward(obs, action, next_obs)`.
@@ -187,7 +187,7 @@ def _request(env: Any, given: dict[str, Any], config_dir: str | Path | None) -> 
 def _env_settings(env: Any, config_dir: Path | None) -> dict[str, Any]:
     if not isinstance(env, str):
         if not callable(env):
-            raise UsageError("A run needs several environments. Pass an id, or a function that makes one.")
+            raise UsageError("A run makes its own environments. Pass an id, or a function that makes one or a batch.")
         return {"env": "gym", "env.factory": env}
     names = options("env", config_dir)
     if env in names:

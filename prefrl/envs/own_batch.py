@@ -13,7 +13,6 @@ from prefrl.envs.batch import VOID, Batch
 from prefrl.envs.observations import Reading
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
-from prefrl.targets import parameters
 
 _FINAL = ("final_obs", "final_observation")
 
@@ -65,7 +64,7 @@ class OwnBatch(Batch):
             self._env.seed(seed)
             observations, self._info = self._env.reset(), {}
         else:
-            seeding = {"seed": seed} if not _is_envpool(self._env) or "seed" in parameters(self._env.reset) else {}
+            seeding = {} if _is_envpool(self._env) else {"seed": seed}  # envpool takes its seed when it is made.
             observations, self._info = self._env.reset(**seeding)
         self._seen, self._filling = self._read(observations), np.zeros(self.num_envs, bool)
         return self._seen, {}

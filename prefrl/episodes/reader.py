@@ -74,6 +74,7 @@ class StoredEpisode:
     source: "Episodes"
     episode: int
     start = 0
+    void = False
 
     def __len__(self) -> int:
         return int(self.source.lengths[self.episode])
