@@ -152,7 +152,8 @@ def _load(
             first: Any = OmegaConf.to_container(hydra.compose(command, [*lines, *search], return_hydra_config=True))
             # A method comes after the task, whose choices it overrides. So Hydra cannot let a task choose it.
             choices, method = first["hydra"]["runtime"]["choices"], first.get("default_method")
-            if method and command != "fit" and choices["method"] == "plain" and "method=plain" not in lines:
+            is_typed = any(line.startswith("method=") for line in lines)
+            if method and command != "fit" and choices["method"] == "plain" and not is_typed:
                 return _load(configs, config_dir, command, (*lines, f"method={method}"))
             chosen = {group: str(x) for group, x in choices.items() if x and not re.search("@|^hydra/", group)}
             # As the first of the added groups, they come after the task, and before a file of the user's own.

@@ -27,7 +27,7 @@ AnyPart = Annotated[Part, BeforeValidator(_typed)]
 
 
 class TaskSettings(Part):
-    num_envs: Annotated[f.Envs, Needs("an agent that plays, and that has no number of its own")]
+    num_envs: Annotated[f.Envs, Needs("environments whose number prefrl chooses")]
     kwargs: dict[str, Any]
     wrappers: f.Items
     has_reward: bool

@@ -116,10 +116,11 @@ class GymTask:
         # A replay needs a further copy of the simulator, and observations that do not drift.
         replay = replay and self.num_envs > 1 and not self.statistics
         with closing(stage()) as first:
-            first.reset(seed=0)
-            draw(first.render)
             fps = fps_of(first)
-            if replay:
+            if not replay:
+                first.reset(seed=0)
+                draw(first.render)
+            else:
                 with closing(stage()) as second:
                     if can_replay(first, second):
                         return Camera(replayed, fps, stage)

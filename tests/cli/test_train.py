@@ -69,7 +69,7 @@ def test_every_method_teacher_and_selector_completes_a_short_run(choice, cli):
         ("env=atari env.game=brekout", "Did you mean 'breakout'?"),
         ("env=gym env.id=Pendulun-v1", "Did you mean 'Pendulum-v1'?"),
         ("env=gym env.id=nowhere:Thing-v0", "No module named 'nowhere'"),
-        ("env=gym env.id=CartPole-v1", "vary in length"),
+        ("env=gym env.id=CartPole-v1 fragment_length=501", "at most 500 steps"),
         ("env=cartpole steps=-5", "steps should be greater than or equal to 1; got -5"),
         ("env=cartpole labels=-1", "labels should be greater than or equal to 0; got -1"),
         ("env=cartpole device=gpu", "device should match pattern '^(auto|cpu|cuda"),

@@ -143,3 +143,9 @@ def test_train_works_inside_a_users_hydra_application_and_leaves_it_alone():
     Path("application.py").write_text(APPLICATION)
     done = subprocess.run([sys.executable, "application.py", "rate=5"], capture_output=True, text=True)
     assert json.loads(done.stdout or "null") == [5, 3, "application", "1.2"], done.stderr
+
+
+def test_a_users_file_chooses_the_method_over_the_tasks_own():
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/own.yaml").write_text("# @package _global_\ndefaults:\n  - override /method: pebble\n")
+    assert compose({"env": "mountaincar", "experiment": "own"}, config_dir=Path("mine")).choices["method"] == "pebble"

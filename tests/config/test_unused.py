@@ -23,7 +23,7 @@ OFF_POLICY = "agent.learning_starts=16 agent.batch_size=8 agent.gradient_steps=1
     [
         ({"teacher.mistake": 0.3}, {"teacher": lambda first, second: 1}),
         ({"agent.gamma": 0.5}, {"agent": A2C}),
-        ({"env.num_envs": 3}, {"agent": A2C}),
+        ({"env.num_envs": 3, "eval.episodes": 0, "env.workers": 0}, {"agent": A2C}),
         ({"demo.preferred": 5}, {}),
         ({"method.confidence": 0.5}, {}),
         ({"wandb.mode": "offline"}, {}),

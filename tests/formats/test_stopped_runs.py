@@ -22,10 +22,10 @@ def test_a_run_loads_reports_exports_and_resumes(run, cli, tmp_path):
     own = Path(run.name)
     rounds, labels = read_metrics(own), list(open_comparisons(own))
     assert prefrl.load_agent(own) is not None and prefrl.load_reward(own).version == rounds[-1]["reward_version"]
-    for line in (f"report {own} --clips 0", f"export {own} labels.npz", f"resume {own}"):
+    for line in (f"report {own} --clips 0", f"export {own} exported.npz", f"resume {own}"):
         status, _, errors = cli(line)
         assert status == 0, errors
-    assert list(open_comparisons("labels.npz")) == labels == list(open_comparisons(own))[: len(labels)]
+    assert list(open_comparisons("exported.npz")) == labels == list(open_comparisons(own))[: len(labels)]
     assert read_metrics(own)[: len(rounds)] == rounds and read_summary(own)["labels"] == 12
 
 

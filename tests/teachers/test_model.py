@@ -76,11 +76,11 @@ def test_a_model_that_always_says_the_same_stops_the_run_for_good(reply, cause, 
 
 @pytest.mark.slow
 def test_a_model_that_turns_to_one_side_late_is_stopped_and_may_go_on_both_ways(taught):
-    config, arguments = {"teacher.repeat": 0, "fragment_length": 8}, {"labels": 170, "steps": 1024}
-    with endpoint(lambda request: RIGHTWARDS(request) if len(server.requests) < 50 else "A") as server:
+    config, arguments = {"teacher.repeat": 0, "fragment_length": 8}, {"labels": 200, "steps": 1024}
+    with endpoint(lambda request: RIGHTWARDS(request) if len(server.requests) < 80 else "A") as server:
         with pytest.raises(TrainingError, match=r"teacher\.both_ways=true"):
             taught(server, config, **arguments)
-        assert taught(server, {**config, "teacher.both_ways": True}, **arguments).summary["labels"] == 170
+        assert taught(server, {**config, "teacher.both_ways": True}, **arguments).summary["labels"] == 200
     assert labels()[-1].p_first == 0.5
 
 
