@@ -36,6 +36,9 @@ class SecondDevice(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         attribute = getattr(getattr(function, "__self__", None), "__name__", None) if name == "__get__" else None
+        if name == "stack" and hasattr(args[0][0], "batch_size"):  # TensorDict stacks its entries itself.
+            with self:
+                return args[0][0].__torch_function__(function, types, args, kwargs)
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
         there = any(map(is_other, tensors))
         if attribute == "device":

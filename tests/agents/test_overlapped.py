@@ -45,7 +45,7 @@ def test_each_update_starts_from_a_ratio_of_one(train, monkeypatch):
         with torch.no_grad():
             model.policy.action_net.bias[0] += 0.5
 
-    monkeypatch.setattr("stable_baselines3.PPO.train", update)
+    monkeypatch.setattr("prefrl.agents.sb3.ppo.update", update)
     train(toys.Match, OVERLAP)
     assert len(gaps) > 3
     assert np.max(gaps) < 1e-5

@@ -168,7 +168,7 @@ class BasisFit(Stateful):
             member.share.fill_(self._structure.mean_share)
             weights = {name: torch.zeros_like(own) for name, own in prior.items()}
             for name, own in zip(prior, column.split([len(used[k]) * prior[k].shape[1] for k in prior]), strict=True):
-                weights[name][used[name]] = own.view(-1, prior[name].shape[1]) * prior[name][used[name]]
+                weights[name][used[name]] = own.view_as(prior[name][used[name]]) * prior[name][used[name]]
             ending = weights.pop(ENDING, None)
             member.basis.set_weights(weights)
             if ending is not None:  # The member's absorbing state keeps its output, and all others move beside it.
@@ -190,7 +190,7 @@ class BasisFit(Stateful):
 
 def _strongest(strengths: dict[str, Tensor], sizes: dict[str, int], room: int) -> dict[str, list[int]]:
     """Returns, by family, the groups with the most prior variance per function, up to `room` functions in all."""
-    groups = [(x * x / sizes[k], k, place) for k, own in strengths.items() for place, x in enumerate(own.tolist()) if x]
+    groups = [(x * x / sizes[k], k, i) for k in strengths if sizes[k] for i, x in enumerate(strengths[k].tolist()) if x]
     used: dict[str, list[int]] = {name: [] for name in strengths}
     for _, name, place in sorted(groups, reverse=True):
         if (room := room - sizes[name]) >= 0:
