@@ -79,7 +79,7 @@ def stock(folder: Path) -> dict[str, Any]:
 
 
 def memory(folder: Path) -> dict[str, Any]:
-    """Labels of 50 steps on 376 random inputs, which do not compress."""
+    """Labels of 50 steps on 376 random inputs, which do not compress. The networks take a tenth of their updates."""
     rng, figures = np.random.default_rng(0), {}
     seen, actions = rng.normal(size=(20_000, 376)).astype("f4"), rng.uniform(-1, 1, (20_000, 17)).astype("f4")
     np.savez(folder / "steps.npz", observations=seen, actions=actions, timeouts=np.arange(20_000) % 200 == 199)
@@ -88,7 +88,7 @@ def memory(folder: Path) -> dict[str, Any]:
         wins = np.subtract(*np.array([[seen[x : x + 50, 0].sum() for x in own] for own in starts.T])) > 0
         np.savetxt(folder / "labels.csv", np.c_[starts, wins], "%d", ",", header="first,second,p_first", comments="")
         line = f"fit data={folder}/labels.csv episodes={folder}/steps.npz fragment_length=50 holdout=0 device=cpu"
-        summary = _run(line, folder / str(labels))
+        summary = _run(f"{line} reward.updates_per_label=0.2", folder / str(labels))
         figures[labels] = {key: summary[key] for key in ("wall_s", "peak_rss_bytes")}
     return {"time_ratio": figures[5_000]["wall_s"] / figures[500]["wall_s"], "by_labels": figures}
 
@@ -99,7 +99,7 @@ def shared(folder: Path) -> dict[str, Any]:
     steps = {"observations": rng.normal(size=(20_000, 17)), "actions": rng.uniform(-1, 1, (20_000, 6))}
     np.savez(folder / "steps.npz", **steps, rewards=rng.normal(size=20_000), timeouts=np.arange(20_000) % 200 == 199)  # type: ignore[arg-type]
     work = {
-        "pong": "train env=pong steps=20480 labels=60",
+        "pong": "train env=pong steps=20480 labels=60 eval.episodes=0",
         "offline": f"offline episodes={folder}/steps.npz steps=500 labels=50",
     }
     busy = [multiprocessing.Process(target=_spin, daemon=True) for _ in psutil.Process().cpu_affinity()]
@@ -107,7 +107,7 @@ def shared(folder: Path) -> dict[str, Any]:
         process.start()
     seconds = {
         name: {
-            threads: _run(f"{line} threads={threads} eval.episodes=0 progress=false", folder / name / threads)["wall_s"]
+            threads: _run(f"{line} threads={threads} progress=false", folder / name / threads)["wall_s"]
             for threads in ("null", "1")
         }
         for name, line in work.items()

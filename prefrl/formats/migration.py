@@ -164,8 +164,8 @@ _ADDED_STATE: dict[tuple[str, ...], dict[str, Any]] = {
     ("arrivals", "spans"): {"live": None},
     ("guesses", "peak_rss"): {"foreseen": (0, 0)},
     ("ensemble", "noise_filter"): {
-        **dict.fromkeys(("basis", "learned_loss", "cache", "priorities", "bootstrap")),
-        **{"may_lag": False, "teacher": {"flip_rate": 0.1, "agreement": [], "ties": []}},
+        **dict.fromkeys(("basis", "learned_loss", "priorities", "bootstrap")),
+        **{"cache": {}, "may_lag": False, "teacher": {"flip_rate": 0.1, "agreement": [], "ties": []}},
     },
 }
 """By keys that show which part it is, the state that it may lack."""
@@ -177,6 +177,8 @@ def checkpoint_from_1(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     parts = {name: own if name in _NOT_OURS or " " in name else _part(own) for name, own in checkpoint["parts"].items()}
     if "alarm" in parts:
         parts["hacking"] = parts.pop("alarm")
+    if "play" in parts:
+        parts["play"] = parts["play"] or {"live": None}  # Filmed play was not stored.
     parts.setdefault("failure", {"raised_at": None})
     # Where it does not say which of a slow teacher's labels it knew, all of them count as new.
     parts["synchroniser"] = parts.pop("pacing", {"added": parts["progress"]["fitted"], "labels": {}})
