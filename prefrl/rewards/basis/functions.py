@@ -52,11 +52,13 @@ class Basis(nn.Module):
 
     def standardise_by(self, blocks: Iterable[Tensor]) -> None:
         """Takes the statistics from blocks of (steps, size) inputs. An input that is constant among them is ignored."""
-        parts = [(len(x), *torch.var_mean(x.double(), dim=0, correction=0)) for x in blocks]
-        variances, means = torch.stack([part[1] for part in parts]), torch.stack([part[2] for part in parts])
-        shares = (counts := means.new_tensor([part[0] for part in parts])) / counts.sum()
-        centre = means[0] + shares @ (means - means[0])
-        spread = (shares @ (variances + (means - centre).square())).sqrt()
+        count, centre, variance = 0, self.centre.double() * 0, self.centre.double() * 0
+        for block in blocks:
+            (own, mean), count = torch.var_mean(block.double(), dim=0, correction=0), count + len(block)
+            share, shift = len(block) / count, mean - centre
+            variance.lerp_(own, share).add_(share * (1 - share) * shift.square())
+            centre.add_(share * shift)
+        spread = variance.sqrt()
         self.centre.copy_(centre)
         self.spread.copy_(torch.where(spread > 1e-7 * centre.abs() + 1e-30, spread, torch.inf))
 

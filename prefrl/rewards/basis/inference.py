@@ -80,13 +80,14 @@ def fit_weights(features: Tensor, offset: Tensor, sites: Sites, noise: Tensor, s
     `features` has the shape (pairs, functions). Each column of the standard normal `noise`, of shape
     (functions, draws), becomes a draw's distance from the mean.
     """
+    # With fewer pairs than functions, the answers bear only on a subspace.
     span = _identity(features.T) if len(features) >= features.shape[1] else torch.linalg.qr(features.T).Q
-    reduced = features @ span  # With fewer pairs than functions, the answers bear only on this subspace.
+    reduced = features if len(features) >= features.shape[1] else features @ span
     for sweep in range(sweeps + 1):
         factor = torch.linalg.cholesky(_identity(reduced.T) + reduced.T @ (sites.precision[:, None] * reduced))
         mean = torch.cholesky_solve((reduced.T @ (sites.shift - sites.precision * offset))[:, None], factor)[:, 0]
         if sweep < sweeps:
-            variance = torch.linalg.solve_triangular(factor, reduced.T, upper=False).square().sum(dim=0)
+            variance = torch.linalg.solve_triangular(factor, reduced.T, upper=False).square_().sum(dim=0)
             sites.refine(offset + reduced @ mean, variance)
     inside = span.T @ noise
     return span @ mean, noise + span @ (torch.linalg.solve_triangular(factor.T, inside, upper=True) - inside)

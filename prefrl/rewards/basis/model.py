@@ -26,7 +26,7 @@ MAX_INPUTS = 512
 """With more numbers than this in an observation and an action, the network learns alone."""
 MAX_PAIRS = 4_096
 """The weights are fitted to at most this many comparisons. The network sees them all."""
-_MAX_ENTRIES = 6_000_000
+_MAX_ENTRIES = 3_000_000
 """The most pairs times functions. Beyond that, the weakest groups are left to the network."""
 _SEARCHED_PAIRS, _SEARCHED_INPUTS, _SURFACES = 320, 24, 6
 _FIRST_STEPS, _LATER_STEPS = 60, 20
