@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torch.profiler import ProfilerActivity, profile
 
 import prefrl
@@ -60,14 +59,17 @@ def costliest(device: str, folder: Path) -> dict[str, float]:
 class _Until(BaseCallback):
     def __init__(self, seconds: float) -> None:
         super().__init__()
-        self._deadline = time.monotonic() + seconds
+        self._seconds = seconds
+
+    def _on_training_start(self) -> None:
+        self.started = time.monotonic()
 
     def _on_step(self) -> bool:
-        return time.monotonic() < self._deadline
+        return time.monotonic() < self.started + self._seconds
 
 
 def race(device: str, seconds: float, folder: Path) -> dict[str, Any]:
-    """Stock PPO has its usual wrappers and network, at our number of environments, rollouts, batches and epochs."""
+    """Stock PPO has its usual network, and our frames, number of environments, rollouts, batches and epochs."""
 
     def in_time(run: prefrl.RunView) -> None:
         if run.metrics["wall_s"] > seconds:
@@ -77,10 +79,13 @@ def race(device: str, seconds: float, folder: Path) -> dict[str, Any]:
     last = prefrl.train("pong", run_dir=folder / "raced", callbacks=[in_time], config=config).metrics[-1]
     settings: Any = parsed("env=pong")
     sizes = {key: getattr(sb3_settings(settings.agent), key) for key in ("n_steps", "batch_size", "n_epochs")}
-    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", settings.env.num_envs), 4)
-    stock, started = PPO("CnnPolicy", env, device=device, **sizes), time.monotonic()
-    stock.learn(10**9, _Until(seconds / 3))
-    rates = {"prefrl": last["steps"] / last["wall_s"], "stock": stock.num_timesteps / (time.monotonic() - started)}
+    env = DummyVecEnv([lambda: prefrl.make_env(folder / "raced")] * settings.env.num_envs)
+    stock, until = PPO("CnnPolicy", env, device=device, **sizes), _Until(seconds / 3)
+    stock.learn(10**9, until)
+    rates = {
+        "prefrl": last["steps"] / last["wall_s"],
+        "stock": stock.num_timesteps / (time.monotonic() - until.started),
+    }
     reached = {key: last[key] for key in ("steps", "labels", "wall_s", "true_return")}
     return {"ratio": rates["prefrl"] / rates["stock"], "steps_per_second": rates, "reached": reached}
 
