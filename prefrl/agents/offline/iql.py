@@ -100,16 +100,19 @@ class Iql(Cloning):
         box = space if isinstance(space, spaces.Box) else None
         keys, distribution = (["loc", "scale"], _Gaussian) if box else (["logits"], Categorical)
         parameters = TensorDictModule(_Actor(self._network), ["observation"], keys)
-        return (IQLLoss if box else DiscreteIQLLoss)(
+        loss = (IQLLoss if box else DiscreteIQLLoss)(
             ProbabilisticActor(parameters, keys, distribution_class=distribution),
             [critic(box, 1 if box else spaces.flatdim(space), "state_action_value") for _ in range(2)],
             critic(None, 1, "state_value"),
             loss_function="l2",
-            deactivate_vmap=True,  # Its batched products go to Triton on a GPU, which needs a C compiler.
             temperature=own.temperature,
             expectile=own.expectile,
             **({} if box else {"action_space": "categorical"}),
         )
+        # vmap's batched products go to Triton on a GPU, which needs a C compiler. The discrete loss has no argument.
+        loss.deactivate_vmap = True
+        loss._make_vmap()
+        return loss
 
     def _relabel(self, reward: RewardModel) -> None:
         super()._relabel(reward)
