@@ -36,10 +36,11 @@ def play(model: Any, env: Any) -> None:
     """Fills the buffer as `collect_rollouts` does. A step runs only the actor, and all else is one pass at the end."""
     policy, buffer, space, shape = model.policy, model.rollout_buffer, model.action_space, (model.n_steps, model.n_envs)
     policy.set_training_mode(False)
+    # Play draws from torch's stream and updates from NumPy's, so it does not matter in which process each runs.
     if is_box := isinstance(space, spaces.Box):
-        noise = np.random.standard_normal((*shape, spaces.flatdim(space))) * policy.log_std.exp().numpy(force=True)
+        noise = torch.randn(*shape, spaces.flatdim(space)).numpy() * policy.log_std.exp().numpy(force=True)
     else:
-        noise = np.random.gumbel(size=(*shape, space.n))
+        noise = -torch.empty(*shape, int(space.n)).exponential_().log().numpy()
     buffer.reset()
     seen, starts = internals.last_observations(model), internals.episode_starts(model)
     stored, cut_off = to_columns(buffer.observations), {}
