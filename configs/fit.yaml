@@ -1,6 +1,7 @@
 defaults:
   - _self_
   - reward: mlp
+  - derived: null
   - learner: robust
   - agent: null  # this and the next two have no effect, and are here for the tasks that choose them
   - teacher: null

@@ -3,6 +3,7 @@ defaults:
   - _self_
   - override /env: null
   - override /agent: iql
+  - override /queries: uniform
 
 episodes: null  # a Minari dataset's id or folder, flat arrays in HDF5 or NPZ, imitation's NPZ or ours
 data: null  # labels: a table that points into the episodes, a run directory or an exported file
@@ -10,7 +11,6 @@ rows: null  # how that table counts rows: all, or qlearning, as in fit.yaml
 overflow: error  # for a pair of that table that runs over an episode's end; or skip, truncate or keep. Each is counted
 env: {}  # env=NAME is optional. It serves the evaluation, and draws clips for people or a model
 
-default_method: null
 steps: 50_000  # gradient updates of the agent
 labels: 500  # queries to ask; with data= the default is 0
 warmup_steps: 0  # of behaviour cloning, before the first queries

@@ -1,11 +1,14 @@
-# Later entries win. Then come the values that the task has `tuned` for the chosen options, and last the command line.
+# Later entries win. `derived` stands for the values that follow from the task, by the rules of prefrl/config/defaults.py.
+# They replace the steps, the fragments, the schedule and the agent's sizes given here. After the last entry come
+# the values that the task has `tuned` for the chosen options, and last the command line.
 defaults:
   - _self_
-  - agent: ppo
+  - agent: auto
   - reward: mlp
+  - derived: null
   - learner: robust
   - teacher: oracle
-  - queries: uniform
+  - queries: auto
   - rollouts: local
   - env: ???
   - method: plain

@@ -8,6 +8,7 @@ call outside the array then writes the results.
 import argparse
 import multiprocessing
 import os
+import re
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -115,13 +116,19 @@ TEXT_KEYS = ("starting_return", "kl", "distinct_bigrams", "starting_distinct_big
 
 
 def run(setting: str, seed: int, jobs: int) -> dict[str, Any]:
-    folder = Path("runs/experiments", setting.replace(" ", "-").replace("=", "_"), str(seed))
+    folder = Path("runs/experiments", re.sub(r"[ /:]", "-", setting).replace("=", "_"), str(seed))
     if not read_summary(folder):
         threads = max(1, available_cpus() // jobs) if jobs > 1 else "null"
         cli.main(
             ["train", *setting.split(), f"seed={seed}", f"threads={threads}", f"run_dir={folder}", "progress=false"]
         )
     return read_summary(folder) or {}
+
+
+def run_all(runs: list[tuple[str, int]], jobs: int) -> None:
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for job in [pool.submit(run, setting, seed, jobs) for setting, seed in runs]:
+            job.result()
 
 
 def random_return(setting: str) -> float:
@@ -161,9 +168,7 @@ def main() -> None:
     tasks = int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 0))
     if tasks:
         runs = runs[int(os.environ["SLURM_ARRAY_TASK_ID"]) % tasks :: tasks]
-    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        for job in [pool.submit(run, setting, seed, args.jobs) for setting, seed in runs]:
-            job.result()
+    run_all(runs, args.jobs)
     for name in () if tasks else names:
         record(name, args.jobs)
 

@@ -1,8 +1,7 @@
 # @package _global_
-# Any game. Tuned on Pong, for a CPU.
+# Any game.
 defaults:
   - _self_
-  - /preset: null
   - override /reward: cnn
 
 env:
@@ -22,65 +21,7 @@ env:
   success: null  # a key that one of the wrappers adds to the infos, as in env/gym.yaml
   instructions: In which clip does the player do better?
 
-steps: 1_024_000
 labels: 3_000
-fragment_length: 25
-window: 4_096
-schedule:
-  initial: 0.15
-  until: 0.55
 eval:
-  episodes: 10
-  deterministic: true
-
-tuned:
-  agent=ppo:
-    agent.overlap: true
-    agent.n_steps: 32
-    agent.n_epochs: 4
-    agent.learning_rate: 7.0e-4
-    agent.gae_lambda: 0.9
-    agent.ent_coef: 0.03  # with less, some seeds settle on a risky stroke
-    agent.anneal_entropy: true
-    agent.encoder: &encoder
-      convs: [[32, 6, 4], [32, 4, 2]]
-      units: 256  # narrower policies level off well short of a perfect game
-      gain: 8.0  # with the background gone, the ball is a few dim pixels
-      norm: true
-      motion: 0.85
-      blur: 1.0
-    agent.policy_kwargs.net_arch: []
-  agent=qlambda:  # Tuned on Pong with sticky actions.
-    agent.train_freq: 32
-    agent.gradient_steps: 32
-    agent.buffer_size: 200_000
-    agent.learning_starts: 8_000
-    agent.learning_rate: 5.0e-4
-    agent.gamma: 0.99
-    agent.trace_decay: 0.75
-    agent.action_gap: 0.5
-    agent.target_update_interval: 1_024
-    agent.exploration_fraction: 0.06
-    agent.exploration_final_eps: 0.01
-    agent.encoder: *encoder
-    agent.policy_kwargs.net_arch: []
-  agent=dqn:  # Untuned.
-    agent.learning_rate: 3.0e-4
-    agent.target_update_interval: 4_000
-    agent.encoder: {<<: *encoder, motion: 0.0, blur: 0.0}
-    agent.policy_kwargs.net_arch: []
-  reward=cnn:
-    reward.network.encoder:
-      convs: [[16, 6, 4], [16, 4, 2]]
-      gain: 16.0
-      motion: 0.9  # points come from events, and what stands still only costs labels
-      blur: 0.6
-    reward.updates_per_label: 0.9
-    reward.output_penalty: 0.2
-    reward.scale: 0.12
-  reward=cnn learner=robust:
-    reward.priority: 0.95  # won points are rare at first
-    reward.updates_per_label: 0.8
-    reward.output_penalty: 1.0
-  reward=true:
-    reward.clip: 1.0
+  episodes: 20
+  deterministic: false  # the likeliest action can leave a game waiting for ever

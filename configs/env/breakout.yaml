@@ -1,8 +1,5 @@
 # @package _global_
-defaults:
-  - atari
-  - _self_
-  - override /preset: arcade
+defaults: [atari, _self_]
 
 env:
   game: breakout

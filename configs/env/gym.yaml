@@ -1,14 +1,11 @@
 # @package _global_
-# Any Gymnasium task, with the budgets of train.yaml.
-defaults:
-  - _self_
-  - /preset: null
+# Any Gymnasium task.
 
 env:
   _target_: prefrl.envs.gym.gym_task
   id: null  # ID, or MODULE:ID to import the module that registers it
   factory: null  # instead of an id: the import path of a function that makes one environment, or a batch
-  num_envs: 8
+  num_envs: 16
   workers: null  # processes that step the environments; 0 is this process, and null decides by the time of a step
   kwargs: {}  # for gymnasium.make or the factory, as in +env.kwargs.g=9.81
   wrappers: []  # import paths, or {_target_: PATH, NAME: VALUE}; innermost first

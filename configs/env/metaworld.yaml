@@ -1,13 +1,9 @@
 # @package _global_
 # Needs the `metaworld` extra.
-defaults:
-  - gym
-  - _self_
-  - override /preset: suite
+defaults: [gym, _self_]
 
 env:
   _target_: prefrl.envs.suites.MetaWorldTask
   task: null  # as in button-press
-  num_envs: 16
   success: success
   instructions: Prefer the clip in which the arm is nearer to completing its task.

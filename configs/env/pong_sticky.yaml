@@ -19,10 +19,3 @@ tuned:
     agent.encoder:
       convs: [[32, 6, 4], [64, 4, 2]]
     agent.policy_kwargs.net_arch: [256]
-  agent=ppo:
-    agent.n_epochs: 8
-    agent.learning_rate: 1.0e-3
-    agent.gamma: 0.99
-    agent.ent_coef: 0.02
-    agent.policy_kwargs.net_arch: [128]
-    agent.policy_kwargs.activation_fn: torch.nn.ReLU

@@ -5,6 +5,7 @@ defaults:
   - override /agent: rloo
   - override /reward: tokens
   - override /learner: classic
+  - override /queries: uniform
 
 env:
   _target_: prefrl.text.tasks.TextTask

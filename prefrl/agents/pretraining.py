@@ -13,13 +13,17 @@ from prefrl.agents.roles import ControlAgent, Reset
 from prefrl.compute.encoders import Encoder, Standardised, observe, one_hot
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
-from prefrl.core import RewardModel, Trajectory, from_columns
+from prefrl.core import Comparisons, RewardModel, Trajectory, from_columns
 from prefrl.formats.state import Stateful
 from prefrl.sequences import join
 
 _NEIGHBOUR = 5
 _REMEMBERED = 2_048
 _STAGES = 10
+_ENOUGH, _DECIDED, _DECIDED_SHARE = 15, 5, 0.05
+"""Of at least so many answers, fewer than so many and at most this share prefer a side: there is nothing to learn."""
+_LAST_SEARCH = 0.7
+"""After this share of the run, the agent makes do with the answers that there are."""
 
 
 class StateEntropy(Stateful):
@@ -71,8 +75,9 @@ class StateEntropy(Stateful):
 
 
 class Pretraining(Stateful):
-    """An agent whose `collect` trains on state entropy. `total` is the run's steps.
+    """An agent that trains on state entropy: `at_once` in the warm-up, and later while nearly all `answers` tie.
 
+    `total` is the run's steps.
     `warm_start` is shown the play with its intrinsic rewards, so that a reward model can begin as a copy of those.
     """
 
@@ -85,15 +90,22 @@ class Pretraining(Stateful):
         total: int,
         reset: Reset | None,
         warm_start: Callable[[Sequence[Trajectory]], None] | None,
+        *,
+        at_once: bool = True,
+        answers: Comparisons | None = None,
     ) -> None:
+        self._at_once, self._answers = at_once, answers
         self._agent, self._entropy, self._total = agent, entropy, total
         self._reset, self._warm_start = reset, warm_start
         self._done = 0
         self._pretrained = False
 
     def collect(self, steps: int) -> list[Trajectory]:
+        return self._seek(steps, math.ceil(steps / _STAGES)) if self._at_once else self._agent.collect(steps)
+
+    def _seek(self, steps: int, stage: int) -> list[Trajectory]:
         played: list[Trajectory] = []
-        stop, stage = self._done + steps, math.ceil(steps / _STAGES)
+        stop = self._done + steps
         while self._done < stop:
             length = min(stage, stop - self._done)
             if self._entropy.version:
@@ -109,7 +121,19 @@ class Pretraining(Stateful):
         return played
 
     def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+        if done < _LAST_SEARCH * total and self._all_tie():
+            if not self._pretrained:
+                self._agent.forget_reward(None)
+            self._done = done
+            return self._seek(steps, steps)
         if self._pretrained:
             self._agent.forget_reward(self._reset)
             self._pretrained = False
         return self._agent.train(reward, steps, done, total)
+
+    def _all_tie(self) -> bool:
+        """An agent that has mastered its task makes pairs tie too, so this counts from the start of the run."""
+        if (answers := self._answers) is None or not _ENOUGH <= answers.added == len(answers):
+            return False
+        decided = sum(answer.p_first != 0.5 for answer in answers)
+        return decided < _DECIDED and decided <= _DECIDED_SHARE * len(answers)

@@ -23,9 +23,11 @@ class RewardSource(Stateful):
     def assign(self, reward: RewardModel, pieces: Sequence[Trajectory]) -> list[Trajectory]:
         """Returns `pieces` with their learned rewards, the mean over the members, in `learned_rewards`."""
         if any(piece.void for piece in pieces):
-            real = [piece for piece in pieces if not piece.void]
-            scored = iter(self.assign(reward, real) if real else ())
-            return [replace(x, learned_rewards=np.zeros(1, np.float32)) if x.void else next(scored) for x in pieces]
+            # The last real step takes what the ending is worth, as it does in a fragment.
+            ended = {piece.episode for piece in pieces if piece.void and piece.terminated}
+            real = [replace(x, terminated=x.terminated or x.episode in ended) for x in pieces if not x.void]
+            scored = (x.learned_rewards for x in (self.assign(reward, real) if real else ()))
+            return [replace(x, learned_rewards=np.zeros(1, np.float32) if x.void else next(scored)) for x in pieces]
         extended = [
             Trajectory.stitch([self._tails[piece.episode], piece]) if piece.episode in self._tails else piece
             for piece in pieces

@@ -75,7 +75,10 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
     for override in safe if sweep else ():  # Hydra stores a sweep's overrides before any job begins.
         refuse_secrets({key_of(override): values_of(override)})
     if flags.cfg == "job":
-        print(yaml.safe_dump(request_for(safe).values, sort_keys=False, allow_unicode=True), end="")
+        request = request_for(safe)
+        if command == "train":
+            print("# A run may derive some of these from its task, and stores what it uses in its config.yaml.")
+        print(yaml.safe_dump(request.values, sort_keys=False, allow_unicode=True), end="")
         return
     # Hydra does not know the keys that a task's tunings add. A sweeper reports its parameters as they are written.
     as_typed = "hydra/sweeper" in prefixes

@@ -22,7 +22,8 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from prefrl.config.keys import GROUPS, TEXT_KEYS, assign, leaves, without
+from prefrl.config.defaults import DERIVED
+from prefrl.config.keys import GROUPS, TEXT_KEYS, assign, differing, leaves, within, without
 from prefrl.config.request import Request
 from prefrl.errors import UsageError, suggestion
 from prefrl.targets import is_sb3, locate, plain
@@ -32,7 +33,10 @@ logger = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _REPLACEABLE = ("agent", "teacher", "queries", "reward", "reward.network")
-_BLANK_OPTIONS = (None, "custom")
+_BLANK_OPTIONS = (None, "auto", "custom")
+_OPEN = "<derived>"
+_OF_ANY_AGENT = ("agent.gamma", "agent.standardise", "agent.encoder")
+"""The agent's other keys are taken for PPO's, unless an option is named."""
 
 
 def options(group: str, config_dir: Path | None = None) -> list[str]:
@@ -59,10 +63,13 @@ def compose(
     command: str = "train",
     config_dir: Path | None = None,
     removed: Collection[str] = (),
+    derived: Mapping[str, Any] | None = None,
 ) -> Request:
     """Returns what `prefrl COMMAND GROUP=OPTION ... KEY=VALUE ... ~REMOVED ...` asks for. Values may be objects."""
-    raw, chosen = defaults_of(choices, command, config_dir)
+    raw, chosen, open_keys = defaults_of(choices, command, config_dir)
     given = leaves(overrides or {})
+    for key in open_keys & (derived or {}).keys():
+        assign(raw, key, (derived or {})[key])
     for role in _REPLACEABLE:
         if (named := given.get(f"{role}._target_")) and choices.get(role.partition(".")[0]) in _BLANK_OPTIONS:
             raw = _for_class(raw, role, locate(named) if isinstance(named, str) else named)
@@ -76,13 +83,23 @@ def compose(
     for key, value in given.items():
         if key not in literal and not _is_data(value):  # OmegaConf saw only the names of the objects.
             assign(values, key, value)
-    return Request(command, values, chosen, frozenset(choices), frozenset(given))
+    open_keys -= {key for key in open_keys if within(key, [*given, *removed])}
+    if "agent" in open_keys:
+        usual = leaves(defaults_of({"env": "gym"})[0]["agent"], "agent.")
+        changed = [*differing(usual, leaves(values.get("agent") or {}, "agent.")), *given]
+        open_keys -= {"agent" for key in changed if within(key, ["agent"]) and not within(key, _OF_ANY_AGENT)}
+
+    def recompose(agent: str | None, found: Mapping[str, Any]) -> Request:
+        named = {"agent": agent} if agent and agent != chosen["agent"] else {}
+        return compose({**choices, **named}, overrides, command, config_dir, removed, found)
+
+    return Request(command, values, chosen, frozenset(choices), frozenset(given), {}, frozenset(open_keys), recompose)
 
 
 def defaults_of(
     choices: Mapping[str, Any], command: str = "train", config_dir: Path | None = None
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """Returns the settings that these options give, with their interpolations, and the option of every group."""
+) -> tuple[dict[str, Any], dict[str, str], set[str]]:
+    """Returns the unresolved settings that these options give, the option of every group, and the open keys."""
     lines = tuple(
         f"{'' if group in GROUPS else '+'}{group}={json.dumps(x, ensure_ascii=False)}" for group, x in choices.items()
     )
@@ -139,8 +156,14 @@ def _is_data(value: Any) -> bool:
 
 def _load(
     configs: Path, config_dir: Path | None, command: str, lines: tuple[str, ...]
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """Composes twice: the first pass shows the options, and so which of the values under `tuned` apply."""
+) -> tuple[dict[str, Any], dict[str, str], set[str]]:
+    """Composes twice. The first pass shows the options, and so which of the values under `tuned` apply.
+
+    It also has a mark in each key that can be derived. The mark stays only where no later file sets that key.
+    """
+    marks: dict[str, Any] = {}
+    for key in DERIVED:
+        assign(marks, key, _OPEN)
     search = (
         [f"hydra.searchpath=[{json.dumps(f'file://{config_dir.absolute()}', ensure_ascii=False)}]"]
         if config_dir
@@ -149,19 +172,22 @@ def _load(
     try:
         with _apart_from_the_caller():
             hydra.initialize_config_dir(str(configs), version_base="1.3")
-            first: Any = OmegaConf.to_container(hydra.compose(command, [*lines, *search], return_hydra_config=True))
-            # A method comes after the task, whose choices it overrides. So Hydra cannot let a task choose it.
-            choices, method = first["hydra"]["runtime"]["choices"], first.get("default_method")
-            is_typed = any(line.startswith("method=") for line in lines)
-            if method and command != "fit" and choices["method"] == "plain" and not is_typed:
-                return _load(configs, config_dir, command, (*lines, f"method={method}"))
-            chosen = {group: str(x) for group, x in choices.items() if x and not re.search("@|^hydra/", group)}
+            ConfigStore.instance().store("marks", marks, "derived", "_global_")
+            marked = hydra.compose(command, ["derived=marks", *lines, *search], return_hydra_config=True)
+            first: Any = OmegaConf.to_container(marked)
+            choices = first["hydra"]["runtime"]["choices"]
+            chosen = {
+                group: str(x) for group, x in choices.items() if x and not re.search("@|^hydra/|^derived$", group)
+            }
+            is_open = chosen.get("agent") == "auto"
+            chosen |= {"agent": "ppo"} if is_open else {}
             # As the first of the added groups, they come after the task, and before a file of the user's own.
-            ConfigStore.instance().store("chosen", _tunings(first, chosen), "tunings", "_global_")
+            ConfigStore.instance().store("chosen", tunings := _tunings(first, chosen), "tunings", "_global_")
             raw: Any = OmegaConf.to_container(hydra.compose(command, ["+tunings=chosen", *lines, *search]))
     except HydraException as error:
         raise reworded(error, config_dir) from None
-    return without(raw, ["tuned", "method.tuned", "default_method", "hydra"]), chosen
+    open_keys = {key for key, x in (leaves(first) | leaves(tunings)).items() if x == _OPEN} | {*["agent"] * is_open}
+    return without(raw, ["tuned", "method.tuned", "hydra"]), chosen, open_keys
 
 
 _load_packaged = cache(_load)

@@ -68,9 +68,13 @@ def request_of(command: str, typed: Sequence[str], implied: Sequence[str], confi
         else:
             settings[key] = value
         known += [key] * (key not in choices and not (override.is_add() or override.is_force_add()))
-    defaults = defaults_of(choices, command, config_dir)[0]
+    defaults, _, open_keys = defaults_of(choices, command, config_dir)
     for key in known:
         if key not in dotted_keys(defaults):
+            if "agent" in open_keys and key.startswith("agent."):
+                having = [x for x in ("sac", "qlambda") if key in leaves(defaults_of({"env": "gym", "agent": x})[0])]
+                if named := " or ".join(f"agent={x}" for x in having):
+                    raise UsageError(f"Only some agents have the setting '{key}'. Add {named}.")
             further = key.partition(".")[0] in GROUPS
             raise unknown_key(key, defaults, f" To pass a further argument, write +{key}=VALUE." * further)
     request, ours = compose(choices, settings, command, config_dir, removed), set(map(key_of, implied))

@@ -99,6 +99,7 @@ class Sb3Extras(Part):
     standardise: bool = False
     memory: f.Few = 1
     relabel_after: Annotated[f.Share, Needs("an agent with a replay buffer")] = 0.0
+    persistence: Annotated[f.Few, Needs("agent=sac or agent=qlambda, with its own class")] = 1
     encoder: Annotated[EncoderSettings | None, _IMAGES] = None
     policy_kwargs: dict[str, Any] | None = None
 

@@ -1,7 +1,7 @@
 """What the user asks for, and which of it they said themselves."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prefrl.config.keys import within
@@ -19,6 +19,16 @@ class Request:
     typed_keys: frozenset[str]
     objects: Mapping[str, Any] = field(default_factory=dict)
     """By role, the finished objects that a Python caller gave in place of settings."""
+    open_keys: frozenset[str] = frozenset()
+    """The keys that nobody has set, and that follow from the task. `agent` stands for that group's option."""
+    recompose: Callable[[str | None, Mapping[str, Any]], "Request"] | None = None
+
+    def with_derived(self, agent: str | None, derived: Mapping[str, Any]) -> "Request":
+        """Returns it with these values for its open keys, and with this agent if that is open."""
+        if not self.recompose:
+            return self
+        own = self.recompose(agent if "agent" in self.open_keys else None, derived)
+        return replace(self, values=own.values | {"run_dir": self.values["run_dir"]}, choices=own.choices)
 
     def typed(self, key: str) -> bool:
         return within(key, self.typed_keys)

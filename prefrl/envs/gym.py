@@ -133,8 +133,10 @@ class GymTask:
         with closing(self._wrapped(own_limit=True)) as env:
             check_interface(env, self._standard)
         if horizon := self.settings.horizon:
+            if self.settings.on_end == "reset":
+                return Findings([horizon])
             with closing(self.make_one()) as env:
-                return Findings([horizon]) if self.settings.on_end == "reset" else play_at_random(env, horizon)
+                return play_at_random(env, horizon)
         if not (limit := self._added_limit):
             return self._own_episodes
         logger.warning(

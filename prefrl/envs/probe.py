@@ -1,9 +1,11 @@
 """What a little random play shows of a task's episodes."""
 
 import statistics
+import time
 from dataclasses import dataclass, field
 
 import gymnasium as gym
+import numpy as np
 
 from prefrl.envs.actions import mask_of, random_action
 
@@ -20,6 +22,9 @@ class Findings:
     terminates: bool = False
     limit: int | None = None
     """The time limit, where one is known."""
+    step_seconds: float = field(default=0.0, compare=False)
+    reward_size: float = field(default=0.0, compare=False)
+    """The root mean square of the true reward, which only the baseline `reward=true` may use."""
 
     @property
     def longest(self) -> int | None:
@@ -38,18 +43,25 @@ class Findings:
 def play_at_random(env: gym.Env, endless: int) -> Findings:
     """Gives up on an episode after `endless` steps."""
     lengths: list[int] = []
-    terminates, limit = False, time_limit(env)
+    terminates, limit, times, rewards = False, time_limit(env), list[float](), list[float]()
+
+    def findings() -> Findings:
+        return Findings(lengths, terminates, limit, statistics.median(times), float(np.square(rewards).mean() ** 0.5))
+
     env.action_space.seed(0)
     while len(lengths) < 2 or (len(lengths) < _EPISODES and sum(lengths) < _STEPS):
         env.reset(seed=len(lengths))
         steps, terminated, truncated = 0, False, False
         while not (terminated or truncated):
             if (steps := steps + 1) > endless:
-                return Findings(lengths, terminates, limit)
-            terminated, truncated = env.step(random_action(env.action_space, mask_of(env, None)))[2:4]
+                return findings()
+            action, started = random_action(env.action_space, mask_of(env, None)), time.perf_counter()
+            reward, terminated, truncated = env.step(action)[1:4]
+            times.append(time.perf_counter() - started)
+            rewards.append(float(reward))
         lengths.append(steps)
         terminates, limit = terminates or terminated, steps if truncated else limit
-    return Findings(lengths, terminates, limit)
+    return findings()
 
 
 def time_limit(env: gym.Env) -> int | None:

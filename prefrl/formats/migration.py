@@ -29,8 +29,14 @@ def with_present_paths(value: Any) -> Any:
 
 
 def with_present_weights(ensemble: Mapping[str, Any]) -> dict[str, Any]:
-    """Version 1 of a reward model knew no absorbing state."""
-    return {"absorbing": ensemble["moments"].float().new_empty(0), **ensemble}
+    """Version 1 of a reward model knew no absorbing state, and version 2 lacked four families of basis functions."""
+    added = {"absorbing": ensemble["moments"].float().new_empty(0)}
+    for basis in (key.removesuffix("notch_weights") for key in ensemble if key.endswith("basis.notch_weights")):
+        notches, lines = ensemble[f"{basis}notch_weights"], ensemble[f"{basis}line_weights"]
+        changes = lines.new_zeros(len(lines) - len(notches), 3)
+        zeros = {"length": notches * 0, "outcome": notches * 0, "approach": changes, "stop": lines[:1] * 0}
+        added |= {f"{basis}{name}_weights": own for name, own in zeros.items()}
+    return added | dict(ensemble)
 
 
 _ORACLE = {"beta": None, "mistake": 0.0, "discount": 1.0, "skip": None, "equal": 0.0}
@@ -105,6 +111,14 @@ def run_from_1(config: Mapping[str, Any]) -> dict[str, Any]:
         _fill(section, _ADDED_TO_OURS.get(str(section.get("_target_")), {}))
     if "subtract_background" in env and env.get("mask_score") is None:
         env["mask_score"] = _game(env) in _MASKED
+    return run
+
+
+def run_from_2(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the content of a `config.yaml` of version 2 as that of version 3."""
+    run = dict(config)
+    if "agent" in run:
+        _fill(run, {"method": {"seek": False}})
     return run
 
 
@@ -185,6 +199,18 @@ def checkpoint_from_1(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     return {**checkpoint, "parts": parts}
 
 
+def checkpoint_from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint of version 2 as one of version 3."""
+    parts = checkpoint["parts"]
+    reward = parts.get("reward") or {}
+    for holder, key in ((parts, "reward"), (reward, "ensemble")) if isinstance(reward, dict) else ():
+        if isinstance(holder.get(key), dict) and holder[key].keys() >= {"moments", "version"}:
+            holder[key] = with_present_weights(holder[key])
+    if isinstance(reward, dict) and "ensemble" in reward and reward.get("basis"):
+        reward["basis"]["structure"]["blankets"]["approach"] = 1.0
+    return checkpoint
+
+
 def _part(state: Any) -> Any:
     if not isinstance(state, dict):
         return state
@@ -194,8 +220,6 @@ def _part(state: Any) -> Any:
             state = added | state
     if "pretrained" in state and not state["done"]:  # With a fixed reward, it never had anything to do.
         return state["agent"]
-    if state.keys() >= {"moments", "version"}:
-        return with_present_weights(state)
     if "visited" in state:
         encoder = state.pop("encoder", {})
         state["statistics"] = encoder if any(name.endswith("moments") for name in encoder) else None

@@ -7,6 +7,9 @@ import numpy as np
 
 from prefrl.core import Candidates, Comparisons, Fragment, Pair, Query, RewardModel
 
+_SURE = 36.0
+"""The log-odds at which a probability rounds to 1."""
+
 
 def to_queries(pairs: Iterable[Pair]) -> list[Query]:
     return [Query(Fragment.copy_of(first), Fragment.copy_of(second)) for first, second in pairs]
@@ -31,8 +34,10 @@ class Entropy:
         if not reward.version:  # An untrained model's doubts mean nothing.
             return to_queries(candidates.pairs(count, rng))
         pairs = candidates.pairs(self.oversample * count, rng)
-        order = np.argsort(-self.doubt(reward.prefer(pairs)), kind="stable")
-        return to_queries(pairs[index] for index in order[:count])
+        return to_queries(pairs[index] for index in self.order(reward.prefer(pairs))[:count])
+
+    def order(self, p_first: np.ndarray) -> np.ndarray:
+        return np.argsort(-self.doubt(p_first), kind="stable")
 
     def doubt(self, p_first: np.ndarray) -> np.ndarray:
         """Turns (members, pairs) probabilities into (pairs,) scores, which rank as the entropy of their mean does."""
@@ -47,4 +52,14 @@ class Disagreement(Entropy):
 
 
 class Auto(Disagreement):
-    """A single member never disagrees, which leaves the pairs in the random order in which they were drawn."""
+    """Takes in turn the pairs on whose winner the members differ most, and those on whose gap in returns they do.
+
+    The second kind shows play that the model has not seen, even if all members are sure of it, and wrong.
+    A single member never disagrees, which leaves the pairs in the random order in which they were drawn.
+    """
+
+    def order(self, p_first: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            gaps = (np.log(p_first) - np.log1p(-p_first)).clip(-_SURE, _SURE)
+        turns = np.stack([super().order(p_first), np.argsort(-gaps.std(axis=0), kind="stable")], axis=1)
+        return np.array([*dict.fromkeys(turns.ravel().tolist())], int)

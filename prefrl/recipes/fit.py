@@ -25,6 +25,7 @@ from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.holdout import at_random, by_episode
 from prefrl.feedback.sources import Source, checked, is_table
 from prefrl.formats.signature import has_image, is_text
+from prefrl.recipes.deriving import derive_for_recordings
 from prefrl.recipes.job import Job
 from prefrl.recipes.method import reward_context
 from prefrl.rewards.building import build_reward
@@ -53,6 +54,8 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
             stored = list(checked(source))
             if not (answered := [c for c in stored if c.p_first is not None]):
                 raise UsageError(f"{source.path} has no answered comparisons.")
+            derive_for_recordings(job, source.signature)
+            settings = job.settings
             job.settle(heavy=is_text(source.signature) or has_image(source.signature.observation_space))
             reward = _build_reward(job, source, answered, model)
         warn_of_unused(settings, plan.given, reads)

@@ -44,6 +44,7 @@ def train(
         with noting_reads() as reads:
             job, name = Job(plan, hardware, stack, cpus), plan.directory.name if cpus else None
             parts = build_parts(job)
+            plan, settings = job.plan, job.settings  # They now have what follows from the task.
             around = Surroundings(
                 display=Display(parts.budget.steps, parts.budget.labels, settings.progress, name),
                 signals=Signals(settings.checkpoint.grace_seconds),
@@ -55,4 +56,6 @@ def train(
             outer.enter_context(around.signals.deferred())
             run = open_run(plan, parts, around, stack)
         warn_of_unused(settings, plan.given, reads)
+        for reason in plan.reasons if settings.progress else ():
+            around.display.say(reason)
         return run.execute(on_round), parts

@@ -25,6 +25,7 @@ from prefrl.rewards.context import RewardContext, TrainingParts
 from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.roles import WarmStarting
 from prefrl.rewards.sampling import Bootstrap
+from prefrl.runs.parts import Labelling
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ def with_method(
     job: Job[TrainSettings],
     plain: ControlAgent,
     reward: RewardModel,
-    signature: Signature,
+    labels: Labelling,
     *,
     total_steps: int,
     longest: int | None,
@@ -88,16 +89,18 @@ def with_method(
 ) -> Agent:
     """Wraps the agent in the parts of its method, innermost first. `make_recorder` gives one further environment."""
     method, own, model = job.settings.method, job.settings.agent, plain.policy.model
-    replays = isinstance(model, OffPolicyAlgorithm)
+    replays, signature = isinstance(model, OffPolicyAlgorithm), labels.signature
     agent: Agent = plain
-    if job.learns and method.pretrain:
+    if job.learns and (method.pretrain or method.seek):
         standardise = isinstance(own, Sb3Settings) and own.standardise
         entropy = StateEntropy(signature.observation_space, job.seed("entropy"), standardise)
-        if isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
-            agent = Pretraining(plain, entropy, total_steps, None, reward.imitate)
-        else:
+        reset, warm_start = Reset() if replays else None, None
+        if method.pretrain and isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
+            reset, warm_start = None, reward.imitate
+        elif method.pretrain:
             reset = Reset(method.reset_updates) if replays else Reset() if method.reset_values else None
-            agent = Pretraining(plain, entropy, total_steps, reset, None)
+        answers = labels.dataset if method.seek and job.settings.labels else None
+        agent = Pretraining(plain, entropy, total_steps, reset, warm_start, at_once=method.pretrain, answers=answers)
     if replays and method.recent_share:
         agent = FavouringRecent(agent, model, method.recent_share, window_steps(job, signature, longest))
     if not replays and isinstance(own, Sb3Settings) and own.anneal_entropy:

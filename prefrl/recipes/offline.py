@@ -17,6 +17,7 @@ from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source, is_table, open_comparisons
 from prefrl.formats.signature import column_spaces, has_image, is_image
 from prefrl.recipes import labelling, method, recorded
+from prefrl.recipes.deriving import derive_for_recordings
 from prefrl.recipes.job import Job, rule_out
 from prefrl.rewards.building import build_reward
 from prefrl.runs.evaluation import Evaluator
@@ -34,6 +35,8 @@ def build(job: Job[OfflineSettings]) -> Parts:
     episodes = job.stack.enter_context(closing(open_episodes(str(settings.episodes), task.signature if task else None)))
     if settings.progress:
         print(episodes.describe(), flush=True)
+    derive_for_recordings(job, episodes.signature)
+    settings = job.settings
     job.settle(heavy=has_image(episodes.signature.observation_space))
     signature, terminates = episodes.signature, bool(episodes.terminated.any())
     lengths = labelling.fragment_lengths(job, Findings([int(episodes.lengths.max())]).fragment_length)

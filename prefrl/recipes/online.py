@@ -8,6 +8,7 @@ from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
 from prefrl.formats.signature import has_image
 from prefrl.recipes import labelling, method, recorded
+from prefrl.recipes.deriving import derive_for_play
 from prefrl.recipes.job import Job, rule_out
 from prefrl.recipes.players import Stage, build_player
 from prefrl.rewards.building import build_reward
@@ -19,12 +20,12 @@ from prefrl.text.sources import open_labels
 
 
 def build(job: Job[TrainSettings]) -> Parts:
-    settings, baseline = job.settings, labelling.is_baseline(job)
-
-    # The task, and what a few episodes of random play show of it.
-    task = build_task(settings.env, settings.threads or job.cpus, job.plan.directory)
+    # The task, what a few episodes of random play show of it, and the defaults that follow.
+    task = build_task(job.settings.env, job.settings.threads or job.cpus, job.plan.directory)
     job.stack.callback(task.close)
     signature, episodes = task.signature, task.probe()
+    derive_for_play(job, task, episodes)
+    settings, baseline = job.settings, labelling.is_baseline(job)
     job.settle(heavy=has_image(signature.observation_space))
     lengths = labelling.fragment_lengths(job, episodes.fragment_length)
     if episodes.longest and lengths[1] > episodes.longest:
@@ -50,22 +51,26 @@ def build(job: Job[TrainSettings]) -> Parts:
     policy, candidates = player.agent.policy, from_file or player.play
     budget = labelling.budget_for(job, player.agent.rollout_steps, stage.num_envs * lengths[1])
 
-    # The reward model, and the parts of the method around the agent.
+    # The reward model, its labels, and the parts of the method around the agent.
     context = method.reward_context(job, signature, candidates, longest=lengths[1], centre=not episodes.terminates)
     reward = build_reward(settings.reward, context)
-    agent = method.with_method(
-        job,
-        player.agent,
-        reward,
-        signature,
-        total_steps=budget.steps,
-        longest=episodes.longest,
-        make_recorder=stage.further_recorder,
-    )
     demos = recorded.learn_from_demos(job, signature, lengths, teacher, policy.model)
 
     def open_stored() -> Source | None:
         return open_labels(settings.labels_from, None) if settings.labels_from else None
+
+    labels = labelling.labelling_for(
+        job, signature, teacher, reward, candidates, open_stored=open_stored, demos=demos, camera=stage.camera
+    )
+    agent = method.with_method(
+        job,
+        player.agent,
+        reward,
+        labels,
+        total_steps=budget.steps,
+        longest=episodes.longest,
+        make_recorder=stage.further_recorder,
+    )
 
     evaluator = Evaluator(policy, task, job.seed("eval"), settings.eval, reward)
     if evaluator.every:
@@ -79,9 +84,7 @@ def build(job: Job[TrainSettings]) -> Parts:
         agent=agent,
         reward=reward,
         budget=budget,
-        labelling=labelling.labelling_for(
-            job, signature, teacher, reward, candidates, open_stored=open_stored, demos=demos, camera=stage.camera
-        ),
+        labelling=labels,
         outcome=Outcome(
             model=policy.model,
             save=save,

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,12 +18,17 @@ INPUTS = ("obs", "action", "next_obs")
 Item = TypeVar("Item")
 
 
+@cache
+def _parameters(kind: type[nn.Module]) -> frozenset[str]:
+    return frozenset(inspect.signature(kind.forward).parameters)
+
+
 def reads_sequences(network: nn.Module) -> bool:
-    return "position_ids" in inspect.signature(network.forward).parameters
+    return "position_ids" in _parameters(type(network))
 
 
 def reads_conversations(network: nn.Module) -> bool:
-    return "conversations" in inspect.signature(network.forward).parameters
+    return "conversations" in _parameters(type(network))
 
 
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
@@ -41,7 +47,8 @@ class Batch:
     """Tensors for networks like `network`, made once for all members of an ensemble.
 
     A step network gets all steps end to end, (steps, ...). A sequence network gets them packed,
-    (rows, width, ...), with `position_ids`. Inputs that `network.inputs` leaves out are None. A conversation
+    (rows, width, ...), with `position_ids`. Inputs that `network.inputs` leaves out are None. Either gets
+    `terminated` if it takes that. A conversation
     network gets the messages of each trajectory, and returns a reward for each, which falls on its last step.
     """
 
@@ -64,16 +71,18 @@ class Batch:
         for name, rows in (("obs", slice(None, -1)), ("next_obs", slice(1, None))):
             for key in trajectories[0].states if name in wanted else ():
                 columns[f"{name}/{key}"] = [trajectory.states[key][rows] for trajectory in trajectories]
+        if "terminated" in _parameters(type(network)):
+            columns["terminated"] = [(np.arange(len(x), 0, -1) == x.absorbed + 1) & x.terminated for x in trajectories]
 
+        self._packing = None
         if reads_sequences(network):
             self._packing = pack(self.lengths, max(self.lengths))
             arrays = collate(self._packing, columns)
-            self._extra = {"position_ids": _tensor(arrays["position_ids"], device)}
             self._shape = arrays["position_ids"].shape
         else:
             arrays = {key: join(column) for key, column in columns.items()}
-            self._extra = {}
             self._shape = (sum(self.lengths),)
+        self.further = {key: _tensor(arrays[key], device) for key in ("position_ids", "terminated") if key in arrays}
         self.inputs = []
         """The observations, the actions and the next observations."""
         for name in INPUTS:
@@ -97,7 +106,7 @@ class Batch:
             return rewards, rewards
         token = _shared.set(self._known)
         try:
-            output = network(*self.inputs, **self._extra)
+            output = network(*self.inputs, **self.further)
         finally:
             _shared.reset(token)
         if isinstance(output, tuple):
@@ -116,7 +125,7 @@ class Batch:
                 f"not {tuple(output.shape)}."
             )
         output = output.reshape(self._shape).float()
-        return torch.cat(unpack(self._packing, output)) if self._extra else output
+        return torch.cat(unpack(self._packing, output)) if self._packing else output
 
 
 def micro_batches(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:

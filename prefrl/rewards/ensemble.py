@@ -1,6 +1,7 @@
 """Reward networks with the statistics that normalise them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
 
 REWARD_FILE = "reward.safetensors"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SAVED = ("context", "discount", "scale", "centre", "micro_batch_steps")
 
 
@@ -146,8 +147,11 @@ class Ensemble:
         groups = micro_batches(comparisons, steps_of, self.micro_batch_steps)
         return np.concatenate([[], *(self.prefer([c.query.open() for c in group]).mean(axis=0) for group in groups)])
 
-    def __call__(self, obs: Any, action: Any, next_obs: Any) -> np.ndarray:
-        """Returns the (steps,) rewards that the agent would get for a batch of unrelated transitions."""
+    def __call__(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+        """Returns the (steps,) rewards that the agent would get for a batch of unrelated transitions.
+
+        `terminated` says which of them end their episode by themselves, as a crash or a goal does.
+        """
         if self.context > 1:
             raise UsageError("This reward depends on earlier steps. Call score([Trajectory(...)]) instead.")
         before, after, action = self._columns(obs), self._columns(next_obs), np.asarray(action)
@@ -158,11 +162,16 @@ class Ensemble:
             or {len(x) for x in (*before.values(), *after.values())} != {len(action)}
         ):
             raise UsageError(f"Expected an action of shape {shape} for each observation, not {action.shape}.")
+        if np.shape(terminated) not in ((), (len(action),)):
+            raise UsageError(f"Expected one flag in `terminated` for each step, not the shape {np.shape(terminated)}.")
         if not len(action):
             return np.empty(0, np.float32)
         # As one trajectory, of which every other step is one of those given.
         states = {k: np.stack([v, after[k]], axis=1).reshape(-1, *v.shape[1:]) for k, v in before.items()}
-        return self.score([Trajectory(states, action.repeat(2, axis=0)[:-1])]).mean(axis=0)[::2]
+        steps = Trajectory(states, action.repeat(2, axis=0)[:-1])
+        rewards, ends = self.score([steps]).mean(axis=0)[::2], np.flatnonzero(np.broadcast_to(terminated, len(action)))
+        rewards[ends] = self.score([replace(steps.cut(2 * x, 2 * x + 1), terminated=True) for x in ends]).mean(axis=0)
+        return rewards
 
     def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
         return Batch(trajectories, self.networks[0], self.device)

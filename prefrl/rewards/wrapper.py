@@ -52,15 +52,15 @@ class _Scorer:
             deque(maxlen=context),
         )
 
-    def score(self, steps: Mapping[int, tuple[Any, Any]], num_envs: int) -> np.ndarray:
+    def score(self, steps: Mapping[int, tuple[Any, Any]], terminated: Any) -> np.ndarray:
         """`steps` has, by environment, the action and the next observation. The other environments get 0."""
-        trajectories, rewards = [], np.zeros(num_envs, np.float32)
+        trajectories, rewards = [], np.zeros(len(terminated), np.float32)
         for index, (action, observation) in steps.items():
             states, actions = self._pasts[index]
             actions.append(self._standard.standard_action(action))
             states.append(to_columns(self._standard.convert(observation)))
             columns = {key: np.stack([state[key] for state in states]) for key in states[0]}
-            trajectories.append(Trajectory(columns, np.stack(actions)))
+            trajectories.append(Trajectory(columns, np.stack(actions), terminated=bool(terminated[index])))
         if trajectories:
             rewards[list(steps)] = self._model.score(trajectories).mean(axis=0)[
                 np.cumsum([*map(len, trajectories)]) - 1
@@ -93,7 +93,7 @@ class LearnedReward(_ByKind):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, original, terminated, truncated, info = self.env.step(action)
-        reward = float(self._scorer.score({0: (action, observation)}, 1)[0])
+        reward = float(self._scorer.score({0: (action, observation)}, [terminated])[0])
         return observation, reward, terminated, truncated, {**info, "env_reward": original}
 
 
@@ -122,7 +122,7 @@ class _OnVectorEnv(VectorWrapper):
             for index, action in enumerate(iterate(self.action_space, actions))
             if not self._resetting[index]
         }
-        rewards = self._scorer.score(steps, self.num_envs).astype(float)
+        rewards = self._scorer.score(steps, terminated).astype(float)
         self._begin(seen, restarted)
         self._resetting = ended & (self._mode is AutoresetMode.NEXT_STEP)
         info = {**info, "env_reward": original, "_env_reward": np.ones(self.num_envs, bool)}
@@ -151,7 +151,8 @@ class _OnVecEnv(VecEnvWrapper):
     def step_wait(self) -> Any:
         observations, original, ended, infos = self.venv.step_wait()
         reached = [x["terminal_observation"] if ended[i] else _row(observations, i) for i, x in enumerate(infos)]
-        rewards = self._scorer.score(dict(enumerate(zip(self._actions, reached, strict=True))), self.num_envs)
+        terminated = ended & ~np.array([x.get("TimeLimit.truncated", False) for x in infos], bool)
+        rewards = self._scorer.score(dict(enumerate(zip(self._actions, reached, strict=True))), terminated)
         for index in np.flatnonzero(ended).tolist():
             self._scorer.begin(index, _row(observations, index))
         return observations, rewards, ended, [{**x, "env_reward": r} for x, r in zip(infos, original, strict=True)]

@@ -7,11 +7,13 @@ import inspect
 import logging
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
+from prefrl.config.compose import options
+from prefrl.config.defaults import Defaults
 from prefrl.config.keys import assign, differing, leaves, within, without
 from prefrl.config.parts import WorkerSettings
 from prefrl.config.request import Request
@@ -60,6 +62,16 @@ class Plan(Generic[Settings]):
     """The keys that the user sets now and that the run did not have so, each with the words by which they know it."""
     summary: dict[str, Any] | None = None
     """The summary of a run that has finished and stays so."""
+    reasons: Sequence[str] = ()
+    """What a new run has derived from its task, for the user to read."""
+
+    def with_derived(self, own: Defaults) -> "Plan[Any]":
+        request = self.request.with_derived(own.agent, own.values)
+        settings = settings_of(_with_objects(request.values, request), request.command)
+        values = leaves(request.values) | {"agent": own.agent}
+        reasons = [f"{key}={values[key]}: {x}" for key, x in own.reasons.items() if key in request.open_keys]
+        origin, request = replace(self.origin, choices=dict(request.choices)), replace(request, open_keys=frozenset())
+        return replace(self, settings=settings, origin=origin, request=request, reasons=reasons)
 
 
 def plan(request: Request) -> Plan[Any]:
@@ -99,7 +111,10 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     saved, origin = read_run(directory)
     if type(saved) is not type(fresh):
         _refuse(directory, f"it comes from prefrl {command_of(saved)}")
-    today, before = leaves(fresh.as_dict()), leaves(plain(saved))
+    # What the run has derived is not derived again, since another machine or budget could change it.
+    before, agent = leaves(plain(saved)), origin.choices.get("agent")
+    request = replace(request.with_derived(agent if agent in options("agent") else None, before), open_keys=frozenset())
+    today = leaves(settings_of(_with_objects(request.values, request), request.command).as_dict())
     untyped = [key for key in differing(before, plain(today)) if not request.typed(key) and key in before]
     _require_same_choices(request, directory, origin, differing(before, plain(today)))
 

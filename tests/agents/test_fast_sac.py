@@ -52,7 +52,7 @@ def filled(algorithm, policy=None, **settings):
     ids=str,
 )
 def test_the_update_is_that_of_stock_sac(settings, monkeypatch):
-    stock, fast, updates = filled(SAC, **settings), filled(FastSAC, **settings), 3
+    stock, fast, updates = filled(SAC, **settings), filled(FastSAC, centring=0, **settings), 3
     for model in (stock, fast):
         model.actor.log_std.bias.data[0] = 2  # Some rows are then clamped.
     data, noise = stock.replay_buffer.sample(updates * BATCH), 0.2 * torch.randn(updates, 2 * BATCH, 2)

@@ -120,7 +120,9 @@ def test_a_minari_dataset_goes_through_offline_and_relabel_and_minari_loads_the_
         assert (new.total_steps, new.env_spec.id) == (old.total_steps, "CartPole-v1")
         steps = new[5]
         assert np.array_equal(steps.observations, old[5].observations) and steps.terminations[-1]
-        expected = prefrl.load_reward("run")(steps.observations[:-1], steps.actions, steps.observations[1:])
+        expected = prefrl.load_reward("run")(
+            steps.observations[:-1], steps.actions, steps.observations[1:], steps.terminations
+        )
         np.testing.assert_allclose(steps.rewards, expected, atol=1e-5)
 
 

@@ -25,9 +25,9 @@ def test_every_option_has_valid_settings_that_are_stored_as_they_are(choices):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted([*CONFIGS.glob("env/*"), *CONFIGS.glob("preset/*")]), ids=lambda x: x.stem)
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("env/*")), ids=lambda x: x.stem)
 def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
-    task = {"env": "atari" if path.stem == "arcade" else "gym", path.parent.name: path.stem}
+    task = {"env": path.stem}
     for condition, own in OmegaConf.to_container(OmegaConf.load(path)).get("tuned", {}).items():
         choices = {"learner": "classic", **task, **dict(word.split("=") for word in condition.split())}
         resolved = leaves(settings_of(compose(choices).values).as_dict())
@@ -38,14 +38,11 @@ def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
 @pytest.mark.parametrize(
     ("choices", "key", "value"),
     [
-        ({"env": "pendulum", "agent": "sac"}, "steps", 20_000),
-        ({"env": "pendulum", "agent": "dqn"}, "agent.gamma", 0.98),
+        ({"env": "recall"}, "agent.gamma", 0.8),
+        ({"env": "recall", "agent": "dqn"}, "agent.gamma", 0.98),
         ({"env": "pendulum", "method": "christiano"}, "agent.ent_coef", 0.01),
-        ({"env": "cartpole", "method": "christiano"}, "agent.ent_coef", 0.005),
-        ({"env": "hopper", "method": "pebble"}, "window", 100_000),
-        ({"env": "atari", "preset": "arcade"}, "agent.ent_coef", 0.015),
-        ({"env": "mountaincar"}, "method.pretrain", True),
-        ({"env": "mountaincar", "method": "plain"}, "method.pretrain", False),
+        ({"env": "pong", "method": "christiano"}, "agent.ent_coef", 0.03),
+        ({"env": "demo", "method": "pebble"}, "window", 100_000),
     ],
 )
 def test_a_method_wins_over_a_task_and_a_tuning_over_both(choices, key, value):
@@ -55,7 +52,7 @@ def test_a_method_wins_over_a_task_and_a_tuning_over_both(choices, key, value):
 def test_a_file_that_the_user_adds_wins_over_the_tunings():
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/own.yaml").write_text("# @package _global_\nagent: {gamma: 0.98}\n")
-    agent = compose({"env": "pendulum", "experiment": "own"}, config_dir=Path("mine")).values["agent"]
+    agent = compose({"env": "recall", "experiment": "own"}, config_dir=Path("mine")).values["agent"]
     assert (agent["gamma"], agent["learning_rate"]) == (0.98, 2e-3)
 
 
@@ -71,20 +68,22 @@ def test_a_task_of_the_users_own_may_be_written_with_or_without_the_global_packa
 @pytest.mark.parametrize(
     ("named", "kept"),
     [
-        ("stable_baselines3.SAC", {"standardise", "n_steps"}),
+        ("stable_baselines3.DQN", {"standardise", "train_freq"}),
         ("sb3_contrib.TQC", {"standardise"}),
         ("examples.reinforce.Reinforce", set()),
     ],
 )
 def test_a_named_class_gets_the_default_agents_settings_only_if_they_are_related(named, kept):
     assert (
-        compose({"env": "dmc"}, {"agent._target_": named}).values["agent"].keys() & {"standardise", "n_steps"} == kept
+        compose({"env": "pong_sticky"}, {"agent._target_": named}).values["agent"].keys()
+        & {"standardise", "train_freq"}
+        == kept
     )
 
 
 def test_the_printed_settings_are_those_of_the_run(cli):
-    status, printed, _ = cli("train env=swimmer agent.sde_sample_freq=8 --cfg job")
-    assert (status, yaml.safe_load(printed)) == (0, compose({"env": "swimmer"}, {"agent.sde_sample_freq": 8}).values)
+    status, printed, _ = cli("train env=recall agent.memory=8 --cfg job")
+    assert (status, yaml.safe_load(printed)) == (0, compose({"env": "recall"}, {"agent.memory": 8}).values)
 
 
 def test_a_tuning_for_a_custom_reward_does_not_reach_a_custom_agent():

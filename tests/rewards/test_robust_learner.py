@@ -88,7 +88,7 @@ def test_a_saved_model_gives_the_same_rewards_and_scoring_moves_nothing(tmp_path
 
 def test_a_steps_reward_adds_up_to_the_features_that_were_fitted():
     torch.manual_seed(0)
-    basis, inputs = Basis(3, 2, 2), torch.randn(1, 7, 5)
+    basis, inputs = Basis(3, 2, 2), torch.randn(1, 7, 6)
     basis.pairs.copy_(torch.tensor([[0, 2], [1, 2]]))
     sums = basis.expand(inputs, torch.ones(1, 7), basis.pairs)
     weights = {name: torch.randn(own.shape[1:]) for name, own in sums.items()}

@@ -67,11 +67,11 @@ def test_a_run_scales_its_recent_returns_to_the_fragment_and_spends_skips(bar, s
 @pytest.mark.slow
 def test_the_real_error_rate_is_logged(train):
     config = {"reward.updates_per_label": 0.01, "queries": "uniform"}
-    rates = [
-        train("pendulum", config, teacher=name, labels=100).metrics[-1]["teacher_error"]
-        for name in ("oracle", "stochastic", "mistake")
-    ]
-    assert 0 == rates[0] <= rates[1] < rates[2] < 0.2
+    for name, least, most in (("oracle", 0, 0), ("stochastic", 0, 0.2), ("mistake", 0.01, 0.2)):
+        result = train("pendulum", config, teacher=name, labels=100)
+        decided = [c for c in open_comparisons(result.run_dir) if c.p_first != 0.5]
+        wrong = [(c.query.first.true_rewards.sum() > c.query.second.true_rewards.sum()) != c.p_first for c in decided]
+        assert least <= result.metrics[-1]["teacher_error"] == sum(wrong) / len(wrong) <= most
 
 
 def own_teacher(first, second, discount=0.25):

@@ -112,6 +112,6 @@ def test_a_built_comparison_of_another_task_is_refused(train):
 
 def test_the_last_few_labels_reach_the_basis_functions(train):
     fitted = []
-    config = {"schedule.initial": 0.97, "reward.updates_per_label": 0.01}
+    config = {"schedule.initial": 0.97, "schedule.until": 0.7, "reward.updates_per_label": 0.01}
     train("pendulum", config, labels=100, callbacks=[lambda run: fitted.append(run.reward._basis._fitted)])
     assert fitted == [0, 97, 97, 100]

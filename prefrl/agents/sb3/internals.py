@@ -1,5 +1,6 @@
 """The only file that touches stable-baselines3's private names, and so the first to check after an upgrade."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from operator import attrgetter
@@ -11,13 +12,33 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from prefrl.formats.state import capture, restore
 
-_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_current_progress_remaining", "exploration_rate")
+_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_current_progress_remaining", "exploration_rate", "noise")
 DEFER_SETUP = "_init_setup_model"
 """The constructor's argument that, when false, leaves the networks to `set_up`."""
+
+
+class Persistent(OffPolicyAlgorithm):
+    """With a `persistence` above 1, it explores by `explore` while it trains. `predict` stays as it is."""
+
+    persistence: float
+    noise: np.ndarray = np.empty(0)
+    """What each environment keeps of its last exploration."""
+
+    @abstractmethod
+    def explore(self, observations: Any, untrained: bool) -> np.ndarray:
+        """Returns the actions of the next step, as the replay buffer holds them."""
+
+    def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> Any:
+        if self.persistence == 1 or action_noise or self.use_sde:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        with torch.inference_mode():
+            actions = self.explore(self.policy.obs_to_tensor(self._last_obs)[0], self.num_timesteps < learning_starts)
+        return self.policy.unscale_action(actions) if self.policy.squash_output else actions, actions
 
 
 def set_up(model: BaseAlgorithm) -> None:
@@ -97,7 +118,7 @@ def model_state(model: BaseAlgorithm) -> dict[str, Any]:
     return {
         "modules": {name: capture(attrgetter(name)(model)) for name in modules},
         "tensors": {name: attrgetter(name)(model) for name in tensors},
-        "counters": {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)},
+        "counters": {name: getattr(model, name) for name in _COUNTERS if name in vars(model)},
         "random": capture(model.action_space.np_random),
     }
 

@@ -94,6 +94,7 @@ class Stack(Flat):
             ]
 
         self._layers, self._gradients = layers(self.values), layers(self.gradient)
+        self.last_bias = self._layers[-1][1]
         self._rounded = [x.bfloat16() for x in (self.values, self.gradient)] if narrow else []
         self._inner = sum(sizes[:-2])
         for own, rounded in zip((self._layers, self._gradients), self._rounded, strict=False):

@@ -68,6 +68,8 @@ def make_model(
     policy = {} if "features_extractor_class" in (own.policy_kwargs or {}) else policy
     for name, value in (own.policy_kwargs or {}).items():
         policy[name] = locate(value) if isinstance(value, str) and name.endswith(("_class", "_fn")) else value
+    if issubclass(algorithm, internals.Persistent):
+        settings["persistence"] = own.persistence
     if own.anneal:
         if "learning_rate" not in settings:
             raise UsageError("agent.anneal=true needs a rate to start from. Add +agent.learning_rate=RATE.")

@@ -13,6 +13,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
 
 from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.persistence import held
 from prefrl.compute.encoders import Encoder
 from prefrl.formats.signature import is_image
 
@@ -48,7 +49,7 @@ class DuelingPolicy(DQNPolicy):
         return DuelingNetwork(**internals.with_new_encoder(self, self.net_args)).to(self.device)
 
 
-class QLambda(DQN):
+class QLambda(DQN, internals.Persistent):
     """Each round of updates passes once over the latest `train_freq` steps, and over older stretches of that length.
 
     `trace_decay` is the λ of Peng and Williams (1996). `action_gap` turns on advantage learning (Bellemare et al.
@@ -60,11 +61,20 @@ class QLambda(DQN):
         "MultiInputPolicy": DuelingPolicy,
     }
 
-    def __init__(self, *args: Any, trace_decay: float = 0.6, action_gap: float = 0.0, **settings: Any) -> None:
+    def __init__(
+        self, *args: Any, trace_decay: float = 0.6, action_gap: float = 0.0, persistence: float = 1, **settings: Any
+    ) -> None:
         if settings.get("n_steps", 1) != 1:
             raise ValueError("trace_decay takes the place of n_steps.")
         self.trace_decay, self.action_gap = trace_decay, action_gap
+        self.persistence = persistence
         super().__init__(*args, **settings)
+
+    def explore(self, observations: Any, untrained: bool) -> np.ndarray:
+        best, rate = self.q_net(observations).numpy(force=True), 1 if untrained else self.exploration_rate
+        before = self.noise if len(self.noise) == len(best) else np.full(len(best), -1)
+        self.noise = held(before, self.persistence, rate, best.shape[1])
+        return np.where(self.noise < 0, best.argmax(1), self.noise)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         buffer: Any = self.replay_buffer

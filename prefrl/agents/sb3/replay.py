@@ -46,7 +46,8 @@ def _played(model: OffPolicyAlgorithm, rows: np.ndarray, env: int, episode: int)
     actions = buffer.actions[rows, env].reshape(-1, *action_space.shape or ())
     if isinstance(action_space, spaces.Box):  # The buffer holds them scaled to [-1, 1].
         actions = cast(Any, model.env).as_played(model.policy.unscale_action(actions))
-    return Trajectory(states, actions, episode=episode)
+    terminated = bool(buffer.dones[rows[-1], env] > buffer.timeouts[rows[-1], env])
+    return Trajectory(states, actions, episode=episode, terminated=terminated)
 
 
 class ScalarBuffer(ReplayBuffer):

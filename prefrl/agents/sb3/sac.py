@@ -1,9 +1,10 @@
-"""The SAC of stable-baselines3, with a faster way to make the same update."""
+"""The SAC of stable-baselines3, with a faster update, centred critics and noise that persists."""
 
 import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3 import SAC
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, Actor
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.layers import ACTIVATIONS, Flat, NormedReLU, Stack, is_plain_adam
+from prefrl.agents.sb3.persistence import drifted
 from prefrl.compute.encoders import Encoder
 
 _BATCHES = 32
@@ -21,8 +23,22 @@ _EDGE = 1e-6
 """What stable-baselines3 adds to the slope of tanh before it takes the logarithm."""
 
 
-class FastSAC(SAC):
-    """Runs the critics in one pass, and needs no autograd. Images and unusual policies get the stock update."""
+class FastSAC(SAC, internals.Persistent):
+    """Runs the critics in one pass, and needs no autograd. Images and unusual policies get the stock update.
+
+    Each update moves the critics' last bias by a share `centring` of their mean error, and spares the other weights
+    that error. Over a long horizon all values drift together, far faster than Adam could move one bias.
+    """
+
+    def __init__(self, *args: Any, persistence: float = 1, centring: float = 0.2, **settings: Any) -> None:
+        self.persistence, self.centring = persistence, centring
+        super().__init__(*args, **settings)
+
+    def explore(self, observations: Any, untrained: bool) -> np.ndarray:
+        mean, log_std = torch.stack(self.actor.get_action_dist_params(observations)[:2]).numpy(force=True)
+        self.noise = drifted(self.noise if self.noise.shape == mean.shape else np.zeros_like(mean), self.persistence)
+        actions = np.tanh(self.noise if untrained else mean + np.exp(log_std) * self.noise)
+        return actions.reshape(-1, *self.action_space.shape or ())
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         optimizers = [self.actor.optimizer, self.critic.optimizer, *filter(None, [self.ent_coef_optimizer])]
@@ -103,6 +119,10 @@ class _Update:
         chosen = torch.cat([states, actions], 1)
         later = self.targets.forward(chosen[size:]).amin(0) - temperature * log_p[size:]
         errors = self.critics.forward(played) - rewards.addcmul(discounts, later)
+        if rate := self._model.centring:
+            shared = errors.mean(1, keepdim=True)
+            errors -= shared
+            self.critics.last_bias.sub_(shared, alpha=rate)
         self.critics.learn(errors / size)
 
         values = self.critics.forward(chosen[:size])

@@ -28,7 +28,8 @@ def batches(
             batch = ensemble.batch([side for c in group for side in c.query.open()])
             weights = ensemble.discount ** torch.arange(batch.lengths[0], device=ensemble.device).float()
             weights = weights.repeat(2 * len(group), 1)
-            yield group, batch.inputs, weights if batch.absorbed is None else weights * ~batch.absorbed.view_as(weights)
+            weights = weights if batch.absorbed is None else weights * ~batch.absorbed.view_as(weights)
+            yield group, [*batch.inputs, batch.further["terminated"]], weights
 
 
 class Inputs:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
 from prefrl.compute.encoders import asinh
+from prefrl.rewards.batch import once
 
 _REACH = 3.0
 """Beyond about this many deviations, an input grows only logarithmically."""
@@ -16,15 +18,16 @@ _NUMBERS_AT_ONCE = 1 << 17
 """Each input becomes about twenty functions, so steps are taken in blocks."""
 _NEAR_ZERO = (0.01, 0.1, 1.0)
 """The widths, in deviations, of the functions that single out an input's zero."""
+_AXES = 3
+"""The most neighbouring inputs that are taken for one vector."""
 
 
 class Basis(nn.Module):
     """Standardises the inputs, and sums weighted basis functions of them.
 
     The first `levels` inputs are observations and actions. The others are the changes of the observations over the
-    step, which get only lines and parabolas. The families `line`, `parabola`, `curve` and `notch` have a group per
-    input, `surface` has one per pair of inputs, and `field` is a single group over all of them. So is `response`,
-    which multiplies the action with the observation on which it was chosen.
+    step, which get only lines and parabolas. After these `size` numbers comes one more, which is 1 if the step ends
+    its episode. `docs/reward-learning.md` lists the families of functions.
     """
 
     centre: Tensor
@@ -47,14 +50,14 @@ class Basis(nn.Module):
         self.register_buffer("pairs", torch.zeros(max_pairs, 2, dtype=torch.int64))
         products = torch.cartesian_prod(torch.arange(changes), torch.arange(changes, levels))
         self.register_buffer("products", products[torch.randperm(len(products))[:_PRODUCTS]])
-        for name, values in self.expand(torch.zeros(1, 1, self.size), torch.ones(1, 1), self.pairs).items():
+        for name, values in self.expand(torch.zeros(1, 1, self.size + 1), torch.ones(1, 1), self.pairs).items():
             self.register_buffer(f"{name}_weights", torch.zeros(values.shape[1:]))
 
     def standardise_by(self, blocks: Iterable[Tensor]) -> None:
         """Takes the statistics from blocks of (steps, size) inputs. An input that is constant among them is ignored."""
         count, centre, variance = 0, self.centre.double() * 0, self.centre.double() * 0
         for block in blocks:
-            (own, mean), count = torch.var_mean(block.double(), dim=0, correction=0), count + len(block)
+            (own, mean), count = torch.var_mean(block[:, :-1].double(), dim=0, correction=0), count + len(block)
             share, shift = len(block) / count, mean - centre
             variance.lerp_(own, share).add_(share * (1 - share) * shift.square())
             centre.add_(share * shift)
@@ -93,8 +96,10 @@ class Basis(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """Returns the (steps,) rewards of (steps, size) inputs."""
         if len(inputs) > self.steps_at_once:
-            return torch.cat([self(block) for block in inputs.split(self.steps_at_once)])
-        per_step, waves = self._per_step(inputs)
+            return torch.cat([self._weighted(*self._per_step(block)) for block in inputs.split(self.steps_at_once)])
+        return self._weighted(*once("basis functions", lambda: self._per_step(inputs)))
+
+    def _weighted(self, per_step: Mapping[str, Tensor], waves: Tensor) -> Tensor:
         rewards = sum(x.flatten(1) @ self.get_buffer(f"{name}_weights").flatten() for name, x in per_step.items())
         # A bilinear form spares building each surface's products.
         first, second = waves.transpose(0, 1)[self.pairs.T]
@@ -103,6 +108,7 @@ class Basis(nn.Module):
 
     def _per_step(self, inputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """Returns the (..., groups, functions) values of all families but the surfaces, and those surfaces' factors."""
+        inputs, ends = inputs[..., :-1], inputs[..., -1:, None]
         scores = _scores(inputs - self.centre, self.spread)
         levels = scores[..., : self.levels]
         waves, orders = _waves(levels), torch.arange(_CURVE_WAVES + 1, device=inputs.device, dtype=inputs.dtype)
@@ -110,16 +116,35 @@ class Basis(nn.Module):
         seen, chosen = self.products.T
         changes = inputs[..., self.levels :]
         observed = slice(changes.shape[-1])
-        before = _scores(inputs[..., observed] - changes - self.centre[observed], self.spread[observed])
+        earlier = inputs[..., observed] - changes
+        before = _scores(earlier - self.centre[observed], self.spread[observed])
+        notches = torch.stack([1 / (1 + squares / width**2) for width in _NEAR_ZERO], dim=-1)
         per_step = {
             "line": scores[..., None],
             "parabola": torch.stack([scores, scores.square()], dim=-1),
             "curve": waves[..., 1:] / orders[1:],
-            "notch": torch.stack([1 / (1 + squares / width**2) for width in _NEAR_ZERO], dim=-1),
+            "notch": notches,
+            "length": self._lengths(inputs[..., : self.levels]),
+            "approach": self._lengths(inputs[..., observed]) - self._lengths(earlier),
+            "stop": ends,
+            "outcome": ends * torch.cat([levels[..., None], 2 * notches[..., 1:]], dim=-1),
             "field": (levels @ self.frequencies).add_(self.phases).cos_()[..., None, :],
             "response": (before[..., seen] * scores[..., chosen])[..., None, :],
         }
         return per_step, waves[..., :SURFACE_WAVES]
+
+    def _lengths(self, inputs: Tensor) -> Tensor:
+        """Returns the (..., inputs, axes) lengths of the vectors that start at each of the first inputs."""
+        count = inputs.shape[-1]
+        varies = self.spread[:count].isfinite()
+        usual = torch.where(varies, self.centre[:count].square() + self.spread[:count].square(), 0)
+        return _scores(_running(inputs.square() * varies).sqrt(), _running(usual).sqrt().clamp(min=1e-30))
+
+
+def _running(values: Tensor) -> Tensor:
+    """Returns, along a new last axis, the sum of each value with none, one and two of those after it."""
+    count, padded = values.shape[-1], nn.functional.pad(values, (0, _AXES))
+    return torch.stack([*accumulate(padded[..., axis : axis + count] for axis in range(_AXES))], dim=-1)
 
 
 def _scores(offsets: Tensor, spread: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from prefrl.rewards.basis.features import Inputs, Sample, batches
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
 from prefrl.rewards.basis.search import ENDING, Search, Structure
-from prefrl.rewards.batch import steps_of
+from prefrl.rewards.batch import once, steps_of
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.networks import Mlp, bounded
 
@@ -59,19 +59,20 @@ class Blend(nn.Module):
         self.basis = Basis(size * (observed > 0) + actions, size * (observed > 1), _SURFACES)
         self.register_buffer("share", torch.ones(()))
 
-    def basis_inputs(self, obs: Any, action: Any, next_obs: Any) -> Tensor:
-        """Returns (steps, size): the latest observation that is read, the action, and the observation's change."""
+    def basis_inputs(self, obs: Any, action: Any, next_obs: Any, terminated: Tensor) -> Tensor:
+        """Returns, side by side, the latest observation that is read, the action, the change and the ending."""
         given = {"obs": obs, "action": action, "next_obs": next_obs}
         own = {name: flat(given[name], space) for name, space in self._spaces.items()}
         changes = own["next_obs"] - own["obs"] if {"obs", "next_obs"} <= own.keys() else None
-        columns = own.get("next_obs", own.get("obs")), own.get("action"), changes
+        columns = own.get("next_obs", own.get("obs")), own.get("action"), changes, terminated[:, None].float()
         return torch.cat([column for column in columns if column is not None], dim=1)
 
-    def forward(self, obs: Any, action: Any, next_obs: Any) -> Tensor:
+    def forward(self, obs: Any, action: Any, next_obs: Any, terminated: Tensor) -> Tensor:
         rewards = self.network(obs, action, next_obs)
         if self.training:
             return rewards
-        return bounded(self.share * rewards + self.basis(self.basis_inputs(obs, action, next_obs)), self.network.bound)
+        inputs = once("basis inputs", lambda: self.basis_inputs(obs, action, next_obs, terminated))
+        return bounded(self.share * rewards + self.basis(inputs), self.network.bound)
 
 
 class BasisFit(Stateful):
@@ -91,7 +92,7 @@ class BasisFit(Stateful):
     def foresee(self, comparisons: Sequence[Comparison]) -> None:
         """Notes the networks' predictions for new comparisons. Only these can show what share the networks deserve."""
         for group, inputs, weights in batches(self._ensemble, comparisons):
-            rewards = torch.stack([member.network(*inputs) for member in self._members]).mean(dim=0)
+            rewards = torch.stack([member.network(*inputs[:3]) for member in self._members]).mean(dim=0)
             rewards, ensemble = rewards.view_as(weights), self._ensemble
             origin = ensemble.absorbing.mean() if ensemble.knows_endings else rewards[weights > 0].mean()
             returns = ((rewards - origin) * weights).sum(dim=1)

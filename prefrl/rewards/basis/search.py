@@ -1,7 +1,7 @@
 """Finds out which groups of basis functions the reward is made of, by Gibbs sampling of the prior.
 
 The prior is a sum. A few *slots* each hold one group or nothing, as in SuSiE (Wang et al. 2020), which suits a reward
-that depends on few inputs. Beside them, five *blankets* spread a little variance over all inputs, which suits one that
+that depends on few inputs. Beside them, *blankets* spread a little variance over all inputs, which suits one that
 depends on many. The network's share is sampled too.
 """
 
@@ -21,9 +21,17 @@ SLOTS = 5
 _AMPLITUDE = 6.0
 """The typical gap, in log-odds, that a group of strength 1 makes between two fragments."""
 _STRENGTHS = (0.5, 1.0, 2.0)
-_SLOT_PRIOR = {"line": 0.2, "parabola": 0.1, "curve": 0.1, "notch": 0.05, "surface": 0.3}
+_SLOT_PRIOR = {
+    "line": 0.2,
+    "parabola": 0.1,
+    "curve": 0.1,
+    "notch": 0.05,
+    "length": 0.05,
+    "approach": 0.03,
+    "surface": 0.3,
+}
 """A slot is empty with the remaining probability."""
-_BLANKETS = {"line": 0.5, "parabola": 0.3, "curve": 0.3, "field": 0.3, "response": 0.4}
+_BLANKETS = {"line": 0.5, "parabola": 0.3, "curve": 0.3, "field": 0.3, "response": 0.4, "approach": 0.4}
 _BLANKET_STRENGTHS = (0.05, 0.5, 1.0, 2.0)
 _CHANGES = 0.4
 """In a blanket, the strength of an observation's change relative to that of its level."""
@@ -33,7 +41,10 @@ _CANDIDATES = 64
 """The most groups of one family that a step compares."""
 
 ENDING = "ending"
-"""The family of the one function that counts the steps in the absorbing state. It always has the strength 1."""
+"""The family of the one function that counts the steps in the absorbing state."""
+_RARE = {ENDING: 1.0, "stop": 2.0, "outcome": 2.0}
+"""The families that only pairs with an ending show. Their strengths are fixed, as a hundred like crashes must not
+convince the model that a landing is one too."""
 
 Group = tuple[str, tuple[int, ...]]
 """A family, and the inputs that the group reads."""
@@ -46,11 +57,11 @@ def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tens
     deviations = {}
     for name, own in differences.items():
         shape = spectrum if name == "surface" else own.new_ones(own.shape[2])
-        pairs = own.count_nonzero().clamp(min=1) if name == ENDING else len(own)
+        pairs = own.flatten(1).any(dim=1).sum().clamp(min=1) if name in _RARE else len(own)
         sizes = ((own * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
         # A group that hardly varies between fragments must not be blown up, as it may vary much from step to step.
-        least = sizes[:levels].median() if name in ("line", "parabola", "curve", "notch") else name == ENDING
-        deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=1.0 * least).clamp(min=1e-2)[:, None]
+        least = 1.0 if name in _RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
+        deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
     return deviations
 
 
@@ -84,7 +95,11 @@ class Structure(Stateful):
         for name, own in groups.items():
             sparse = torch.tensor([self.strengths.get(group, 0.0) for group in own])
             prior[name] = sparse.hypot(self.mean_blankets.get(name, 0.0) * _blanket(name, len(own), levels))
-        return prior | ({ENDING: torch.ones(1)} if ENDING in groups else {})
+        return prior | {name: _rare(name, len(groups[name])) for name in _RARE if name in groups}
+
+
+def _rare(name: str, count: int) -> Tensor:
+    return torch.full((count,), _RARE[name] / math.sqrt(count))
 
 
 def _blanket(name: str, count: int, levels: int) -> Tensor:
@@ -113,8 +128,9 @@ class Search:
             name: _gram(features[name] * _blanket(name, len(groups[name]), levels).to(network_gaps.device)[:, None])
             for name in _BLANKETS
         }
+        self._shown = [name for name, own in self._blankets.items() if own.any()]
         blankets = [structure.blankets[name] ** 2 * own for name, own in self._blankets.items()]
-        blankets += [_gram(features[ENDING])] if ENDING in features else []
+        blankets += [_gram(x * _rare(k, x.shape[1])[0]) for k, x in features.items() if k in _RARE]
         self._kernel = torch.stack(blankets).sum(dim=0) + sum(map(self._slot_kernel, structure.slots))
 
     def run(self, steps: int, judge_teacher: Callable[[Sites], None]) -> None:
@@ -127,8 +143,8 @@ class Search:
                 continue
             if step % 4 == 0:
                 judge_teacher(self._sites)
-            if step % 2 == 0:
-                self._sample_blanket(list(_BLANKETS)[step // 2 % len(_BLANKETS)])
+            if step % 2 == 0 and self._shown:
+                self._sample_blanket(self._shown[step // 2 % len(self._shown)])
             self._sample_slot(step % SLOTS)
             if step >= steps // 4:
                 self._structure.note(1 / (step - steps // 4 + 1 + earlier))

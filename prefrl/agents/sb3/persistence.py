@@ -1,0 +1,27 @@
+"""Exploration that lasts for several steps. Noise that is drawn anew at each never finds a slow stroke or a far goal.
+
+Each environment has a time of its own, from one step to `persistence`, so no task needs the right one.
+"""
+
+import numpy as np
+
+
+def times(persistence: float, num_envs: int) -> np.ndarray:
+    """Returns the (envs,) mean durations in steps, evenly spread on a logarithmic scale."""
+    return persistence ** ((np.arange(num_envs) + 0.5) / num_envs)
+
+
+def drifted(noise: np.ndarray, persistence: float) -> np.ndarray:
+    """Returns the next values of (envs, actions) standard normal noise, which stays standard normal."""
+    kept = 1 - 1 / times(persistence, len(noise))[:, None]
+    return kept * noise + np.sqrt(1 - kept**2) * np.random.standard_normal(noise.shape)
+
+
+def held(actions: np.ndarray, persistence: float, rate: float, choices: int) -> np.ndarray:
+    """Returns the (envs,) random actions of the next step, with -1 where the policy acts (Dabney et al. 2021).
+
+    A share `rate` of the steps is random, however long each action is held.
+    """
+    draws = np.random.random((2, len(actions)))
+    fresh = np.where(draws[0] < rate, np.random.randint(choices, size=len(actions)), -1)
+    return np.where(draws[1] * times(persistence, len(actions)) < 1, fresh, actions)
