@@ -1,6 +1,9 @@
 # Any stable-baselines3 algorithm, or an agent of your own. Further keys (+agent.NAME=VALUE) go to its constructor.
 # The keys below are for stable-baselines3 alone.
 _target_: null
+init: null  # the agent to start from: a run's directory, or a zip of stable-baselines3, which is a pickle and must be trusted
+init_statistics: null  # the file of that zip's VecNormalize; null looks beside the zip, and false says that there is none
+anchor: 0.1  # with init, what an action far from the first agent's costs, in deviations of the learned reward
 anneal: false  # lower learning_rate linearly to zero over the run
 standardise: true  # the policy also sees each number in deviations from its mean, and starts in the middle of its actions
 memory: 1  # observations stacked for the policy alone; the reward model sees them one by one

@@ -18,4 +18,5 @@ env:
   short_share: 0.75  # of the environments; at least one plays whole episodes, and only those are scored
   has_reward: true
   success: null  # a key of the infos; success_rate is the share of episodes in which it was ever true
+  names: null  # of the numbers of an observation, and then perhaps of an action, for `prefrl diagnose` and the report
   instructions: Which is better?  # what people and models are asked, unless teacher.instructions says otherwise

@@ -17,3 +17,4 @@ priority: 0.0  # from 0, which draws batches evenly, towards 1, which draws only
 output_penalty: 0.0  # times the mean absolute reward; it suits sparse rewards
 discount: 1.0  # per step, within a fragment
 scale: 0.2  # the root mean square that rewards are scaled to; null leaves them raw
+task_weight: 0.0  # the agent also gets so many times the task's own reward, with each of the two at a deviation of 1

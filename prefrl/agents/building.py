@@ -14,6 +14,7 @@ from prefrl.agents.sb3.models import borrowed, make_model
 from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.agents.sb3.on_policy import OnPolicyAgent
 from prefrl.agents.sb3.overlapped import OverlappedAgent, can_overlap
+from prefrl.agents.sb3.starting import Start
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.fields import Part
@@ -35,7 +36,13 @@ def adopt_agent(given: Any, recorder: Recorder, seed: int, hardware: Hardware, s
 
 
 def build_agent(
-    settings: Part, recorder: Recorder, seed: int, hardware: Hardware, stack: ExitStack, scores: Scoreboard
+    settings: Part,
+    recorder: Recorder,
+    seed: int,
+    hardware: Hardware,
+    stack: ExitStack,
+    scores: Scoreboard,
+    start: Start | None = None,
 ) -> tuple[ControlAgent, Scoreboard]:
     """`scores` follows the environments. The scoreboard that is returned follows the play which is handed over."""
     if isinstance(settings, RlooSettings):
@@ -50,7 +57,7 @@ def build_agent(
         agent = make_custom_agent(config, spaces, hardware, derive_seed(seed, "weights"))
         return OwnAgent(OwnPolicy(agent, config, hardware.device), recorder, seed), scores
     own = sb3_settings(settings)
-    model = build_model(own, recorder, hardware, seed)
+    model = build_model(own, recorder, hardware, seed, start)
     if isinstance(model, OnPolicyAlgorithm) and can_overlap(model) and own.overlap:
         ahead = stack.enter_context(closing(OverlappedAgent(model, recorder, seed, scores)))
         return ahead, ahead.scoreboard
@@ -62,8 +69,10 @@ def sb3_settings(settings: Part) -> Sb3Settings:
     return validated(Sb3Settings, settings.as_dict(), "agent")
 
 
-def build_model(settings: Sb3Settings, recorder: Recorder, hardware: Hardware, seed: int) -> BaseAlgorithm:
-    return make_model(target_of(settings, "agent"), settings, recorder, hardware, derive_seed(seed, "weights"))
+def build_model(
+    settings: Sb3Settings, recorder: Recorder, hardware: Hardware, seed: int, start: Start | None = None
+) -> BaseAlgorithm:
+    return make_model(target_of(settings, "agent"), settings, recorder, hardware, derive_seed(seed, "weights"), start)
 
 
 def _adapted(model: BaseAlgorithm, settings: Sb3Settings, recorder: Recorder, seed: int) -> ControlAgent:

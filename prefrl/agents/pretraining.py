@@ -19,6 +19,8 @@ from prefrl.sequences import join
 
 _NEIGHBOUR = 5
 _REMEMBERED = 2_048
+_WIDTH, _RARITY_GAIN = 0.15, 0.1
+"""The kernel's width, as a share of the visited states' spread, and what brings the reward to the usual size."""
 _STAGES = 10
 _ENOUGH, _DECIDED, _DECIDED_SHARE = 15, 5, 0.05
 """Of at least so many answers, fewer than so many and at most this share prefer a side: there is nothing to learn."""
@@ -57,7 +59,10 @@ class StateEntropy(Stateful):
         kept = np.argsort(keys)[:_REMEMBERED]
         self._keys, self._visited = keys[kept], torch.cat([self._visited, features])[kept]
         self.version += 1
-        self._unit = max(self._distances(self._visited).mean().item(), 1e-6)
+        self._unit = self._usual()
+
+    def _usual(self) -> float:
+        return max(self._distances(self._visited).mean().item(), 1e-6)
 
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         return (self._distances(self._features(trajectories)) / self._unit).log1p().numpy()[None]
@@ -72,6 +77,24 @@ class StateEntropy(Stateful):
         states = join([{key: column[1:] for key, column in x.states.items()} for x in trajectories])
         tensors = {key: torch.from_numpy(column).float() for key, column in states.items()}
         return self._encoder(one_hot(from_columns(tensors), self._space))
+
+
+class Rarity(StateEntropy):
+    """Rewards a next state by how seldom such states were visited, as minus the logarithm of a kernel's density.
+
+    A near neighbour rewards only the frontier itself. This also draws the agent along the way there.
+    """
+
+    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        surprises = self._surprises(self._features(trajectories))
+        return (_RARITY_GAIN * (surprises - self._unit)).clamp(max=1).numpy()[None]
+
+    def _usual(self) -> float:
+        return self._surprises(self._visited).mean().item()
+
+    def _surprises(self, features: torch.Tensor) -> torch.Tensor:
+        width = _WIDTH * self._visited.var(dim=0, correction=0).sum().sqrt().clamp(min=1e-6)
+        return torch.cat([-(torch.cdist(x, self._visited) / -width).logsumexp(dim=1) for x in features.split(512)])
 
 
 class Pretraining(Stateful):

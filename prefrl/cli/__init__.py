@@ -17,9 +17,9 @@ _COMMANDS = {
     "label": "the labelling page of a stopped run: prefrl label RUN_DIR",
     "report": "curves and clips as one HTML file: prefrl report RUN_DIR ...",
     "fit": "a reward model from stored comparisons: prefrl fit data=FILE [key=value ...]",
-    "diagnose": "a reward model's accuracy, calibration and EPIC distance: prefrl diagnose RUN_DIR",
+    "diagnose": "what a reward model depends on, and how right it is: prefrl diagnose RUN_DIR",
     "relabel": "a copy of episodes with a run's learned reward: prefrl relabel RUN_DIR FILE OUT",
-    "export": "a run's comparisons, or its reward model for transformers: prefrl export RUN_DIR FILE [--reward]",
+    "export": "a run's comparisons, agent or reward model: prefrl export RUN_DIR FILE [--agent | --reward]",
     "doctor": "whether this machine can train: prefrl doctor [--device cuda] [--run-dir DIR]",
 }
 _TRY_AGAIN = 75

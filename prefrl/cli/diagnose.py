@@ -21,7 +21,7 @@ def main(arguments: Sequence[str]) -> None:
 
     from prefrl.runs.diagnosis import diagnose
 
-    result = diagnose(args.run_dir, args.data, args.against, args.discount)
+    result, explanation = diagnose(args.run_dir, args.data, args.against, args.discount)
     if args.json:
         print(json.dumps(result))
         return
@@ -31,5 +31,12 @@ def main(arguments: Sequence[str]) -> None:
         print("confidence  right  pairs")
         for row in result["reliability"]:
             print(f"{row['confidence']:10.0%} {row['right']:6.0%} {row['pairs']:6,}")
-    if args.against:
+    for key, unit in (("correlation", "steps"), ("return_correlation", "fragments")):
+        if result[key] is not None:
+            print(f"Correlation with the true reward over the labelled {unit}: {result[key]:.2f}")
+    for line in explanation:
+        print(line)
+    if args.against and result["epic"] is None:
+        print("EPIC needs the true reward as a function. Give --against my_module.reward, of obs, action and next_obs.")
+    elif args.against:
         print(f"EPIC distance to {args.against}: {result['epic']:.3f} (0 is equivalent, 0.7 unrelated, 1 opposite)")

@@ -14,7 +14,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="default: report.html, in RUN_DIR if just one"
     )
-    parser.add_argument("--figures", type=Path, metavar="DIR", help="also write SVG and PDF figures, and a tidy CSV")
+    parser.add_argument(
+        "--figures", type=Path, metavar="DIR", help="also write SVG and PDF figures, and tables as CSV and LaTeX"
+    )
     parser.add_argument("--clips", type=int, default=2, metavar="N", help="how many settings are shown at play")
     args = parser.parse_args(arguments)
     output = args.output or (Path() if args.run_dirs[1:] else args.run_dirs[0]) / "report.html"
@@ -32,4 +34,4 @@ def main(arguments: Sequence[str]) -> None:
     from prefrl.report.writing import write_report
 
     write_report(runs, output, args.figures, args.clips, print)
-    print(f"Wrote {output}" + (f", and the figures and metrics.csv in {args.figures}" if args.figures else ""))
+    print(f"Wrote {output}" + (f", and the figures and tables in {args.figures}" if args.figures else ""))

@@ -18,6 +18,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def asinh(values: Tensor) -> Tensor:
     """Stands in for `torch.asinh`, which CPUs work out one number at a time, and several times as slowly."""
+    if values.requires_grad or torch.compiler.is_exporting():  # The formula below has no slope at 0.
+        return torch.asinh(values)
     sizes = values.abs().clamp(max=1e18)
     return (sizes + (sizes.square() + 1).sqrt()).log().copysign(values)
 
@@ -73,7 +75,7 @@ class Pixels(Narrowing):
         dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
         convs, sparse = self._held or self._layers()
         images, maps = images.reshape(-1, *self.shape), None
-        if sparse and images.device == CPU.device and images.dtype == torch.uint8:
+        if sparse and images.device == CPU.device and images.dtype == torch.uint8 and not torch.compiler.is_exporting():
             maps = sparse(images)
         maps, rest = (_channels_last(images, dtype), convs) if maps is None else (maps.to(dtype), convs[2:])
         for weight, bias, stride in rest:
@@ -89,10 +91,10 @@ class Pixels(Narrowing):
 
     def _layers(self) -> tuple[list[Conv], SparseConvs | None]:
         convs = [Conv(conv.weight, conv.bias, conv.stride[0]) for conv in self.convs]
-        convs[0] = convs[0]._replace(weight=self._filters())
+        convs[0] = convs[0]._replace(weight=self.filters())
         return convs, SparseConvs(*convs[:2]) if len(convs) > 1 else None
 
-    def _filters(self) -> Tensor:
+    def filters(self) -> Tensor:
         """The first layer's weights are far fewer than the pixels, so they take all that is done to those."""
         weight = self.convs[0].weight * self.scale
         if self.motion:
@@ -109,6 +111,8 @@ def _gaussian(size: int, deviation: float) -> Tensor:
 
 
 def _channels_last(images: Tensor, dtype: torch.dtype) -> Tensor:
+    if torch.compiler.is_exporting():
+        return images.to(dtype)
     if images.device.type != "cpu" or images.shape[1] > 4:
         return images.to(dtype, memory_format=torch.channels_last)
     # Plane by plane, the CPU's inner loop runs over pixels rather than over a few channels.
@@ -230,7 +234,7 @@ def flat(value: Any, space: Space) -> Tensor:
     """Returns a batch as (batch, numbers), with its discrete parts one-hot."""
     expanded = one_hot(value, space)
     parts = [expanded[key] for key in sorted(expanded)] if isinstance(space, spaces.Dict) else [expanded]
-    return torch.cat([part.reshape(len(part), -1).float() for part in parts], dim=1)
+    return torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], dim=1)
 
 
 def one_hot(value: Any, space: Space) -> Any:

@@ -35,7 +35,14 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 _REPLACEABLE = ("agent", "teacher", "queries", "reward", "reward.network")
 _BLANK_OPTIONS = (None, "auto", "custom")
 _OPEN = "<derived>"
-_OF_ANY_AGENT = ("agent.gamma", "agent.standardise", "agent.encoder")
+_OF_ANY_AGENT = (
+    "agent.gamma",
+    "agent.standardise",
+    "agent.encoder",
+    "agent.init",
+    "agent.init_statistics",
+    "agent.anchor",
+)
 """The agent's other keys are taken for PPO's, unless an option is named."""
 
 

@@ -37,6 +37,8 @@ class Facts:
     fragment_length: int = _FRAGMENT
     """The longest fragment that suits its episodes."""
     step_seconds: float = 0.0
+    started: bool = False
+    """Whether the run starts from a trained agent."""
     masks: bool = False
     num_envs: int = 1
     cpus: int = 1
@@ -76,6 +78,8 @@ def derive(task: Facts, options: Mapping[str, str], steps: int | None, plays: bo
     if own.agent in _UPDATES and not task.pictures:
         own.set("agent.gamma", *_discount(task, own.agent))
         own.values |= _replay(task, own.agent, usual / steps)
+    if task.started:  # The first labels must already show the style, and the first updates must not undo the skill.
+        own.values |= {"schedule.initial": 0.4, **_GENTLE.get(own.agent, {})}
     return own
 
 
@@ -134,7 +138,7 @@ def _replay(task: Facts, agent: str, shortened: float) -> dict[str, Any]:
     values: dict[str, Any] = {"agent.gradient_steps": round(updates)}
     if agent == "sac":
         small = spaces.flatdim(task.observations) + spaces.flatdim(task.actions) <= _FEW_INPUTS
-        values["agent.policy_kwargs.net_arch"] = [64, 64] if small else [128, 128]
+        values |= {"agent.policy_kwargs.net_arch": [64, 64]} if small and not task.started else {}
         # stable-baselines3 has returns over several steps only for observations that are one array.
         values["agent.n_steps"] = 3 if task.observations.shape or isinstance(task.observations, spaces.Discrete) else 1
     return values
@@ -158,6 +162,11 @@ _DARK_ENCODER: dict[str, Any] = {
     "agent.encoder.motion": 0.85,
     "agent.encoder.blur": 1.0,
     "agent.policy_kwargs.net_arch": [],
+}
+_GENTLE: dict[str, dict[str, Any]] = {
+    "ppo": {"agent.learning_rate": 3e-4},
+    "sac": {"agent.learning_rate": 5e-4, "agent.ent_coef": "auto_0.01"},
+    "qlambda": {"agent.learning_rate": 5e-4},
 }
 _GAME_SCHEDULE: dict[str, Any] = {"window": 4_096, "schedule.initial": 0.08, "schedule.until": 0.9}
 _GAME_AGENTS: dict[str, dict[str, Any]] = {

@@ -11,6 +11,8 @@ from prefrl.config.fields import Needs, Part, Section
 LEARNING = Needs("a reward that learns")
 PLAY = Needs("an agent that plays")
 _IMAGES = Needs("observations with images")
+_NEW_POLICY = Needs("a new policy, and not that of agent.init")
+_AN_AGENT = Needs("an agent to train")
 _ADAPTER = Needs("a rank for the adapter")
 _FILMING = Needs("a teacher who looks at pictures of the agent's play")
 
@@ -38,6 +40,7 @@ class ControlSettings(TaskSettings):
     horizon: f.Steps | None
     on_end: Annotated[Literal["absorb", "reset"], Needs("env.horizon")]
     success: f.Text | None
+    names: Annotated[list[f.Text], Field(strict=False)] | None = None
 
 
 class GymSettings(ControlSettings):
@@ -96,12 +99,15 @@ class Sb3Extras(Part):
     anneal: bool = False
     anneal_entropy: Annotated[bool, Needs("an on-policy agent")] = False
     overlap: Annotated[bool, Needs("Discrete actions, a stock actor-critic and rollouts=local")] = False
-    standardise: bool = False
+    init: f.Location | None = None
+    init_statistics: Annotated[f.Location | Literal[False] | None, Needs("a zip as agent.init")] = None
+    anchor: Annotated[f.NotNegative, Needs("agent.init")] = 0.0
+    standardise: Annotated[bool, _NEW_POLICY] = False
     memory: f.Few = 1
     relabel_after: Annotated[f.Share, Needs("an agent with a replay buffer")] = 0.0
     persistence: Annotated[f.Few, Needs("agent=sac or agent=qlambda, with its own class")] = 1
-    encoder: Annotated[EncoderSettings | None, _IMAGES] = None
-    policy_kwargs: dict[str, Any] | None = None
+    encoder: Annotated[EncoderSettings | None, Needs("observations with images, and no agent.init")] = None
+    policy_kwargs: Annotated[dict[str, Any] | None, _NEW_POLICY] = None
 
 
 class Sb3Settings(Sb3Extras):
@@ -214,6 +220,7 @@ class TrainerSettings(Part):
     basis: Annotated[bool, Needs("reward=mlp, few inputs and no images")]
     standardise: Annotated[bool, Needs("reward=mlp, cnn or transformer")]
     priority: Annotated[float, Field(ge=0, le=0.99)]
+    task_weight: Annotated[f.NotNegative, _AN_AGENT]
 
 
 class FixedRewardSettings(Part):
@@ -235,6 +242,7 @@ class TrueRewardSettings(FixedRewardSettings):
 
 class FrozenSettings(FixedRewardSettings):
     path: f.Location | None
+    task_weight: f.NotNegative
 
 
 class SimulatedSettings(Part):

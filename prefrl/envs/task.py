@@ -14,6 +14,7 @@ from prefrl.envs.camera import Camera
 from prefrl.envs.probe import Findings
 from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.errors import UsageError
+from prefrl.formats.inputs import inputs_of
 from prefrl.formats.signature import Signature
 from prefrl.targets import instantiate, locate
 
@@ -60,6 +61,8 @@ def build_task(settings: Part, threads: int | None = None, run_dir: Path | None 
     """`threads` are those that an emulator may use, by default one for each CPU. Its wrappers get the statistics
     that the run in `run_dir` has saved."""
     task = instantiate(settings, "env", threads=threads or available_cpus())
+    if isinstance(settings, ControlSettings) and settings.names is not None:
+        inputs_of(task.signature, settings.names)
     if run_dir:
         task.statistics.load(run_dir)
     return task

@@ -119,6 +119,8 @@ def run_from_2(config: Mapping[str, Any]) -> dict[str, Any]:
     run = dict(config)
     if "agent" in run:
         _fill(run, {"method": {"seek": False}})
+    if "updates_per_label" in (reward := run["reward"]) or reward.get("_target_") == "prefrl.rewards.saved.frozen":
+        reward["task_weight"] = 0.0
     return run
 
 

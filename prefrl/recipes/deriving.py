@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from prefrl.agents.sb3.starting import Start
 from prefrl.compute.encoders import is_picture
 from prefrl.compute.hardware import available_cpus
 from prefrl.config.defaults import Facts, derive
@@ -18,7 +19,7 @@ _REWARD_SIZE = 0.1
 """The root mean square that the true reward of random play is brought to. It grows as the agent learns."""
 
 
-def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings) -> None:
+def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, start: Start | None) -> None:
     request, settings = job.plan.request, job.settings.as_dict()
     if not request.open_keys:
         return
@@ -28,6 +29,7 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings) -> 
         terminates=episodes.terminates,
         fragment_length=episodes.fragment_length,
         step_seconds=episodes.step_seconds,
+        started=start is not None,
         masks=task.has_masks,
         num_envs=task.num_envs,
         cpus=min(settings["threads"] or job.cpus or available_cpus(), task.num_envs),
@@ -37,6 +39,7 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings) -> 
         options["agent"] = "custom" if options["agent"] != "ppo" or job.given("agent") is not None else "ppo"
     elif "agent" in request.open_keys and not settings["rollouts"].get("workers"):
         del options["agent"]
+        options |= {"agent": start.option or "ppo"} if start else {}
     own = derive(facts, options, None if "steps" in request.open_keys else settings["steps"])
     if is_baseline(job) and episodes.reward_size:  # A learned reward has a fixed size too.
         own.values["reward.gain"] = float(f"{_REWARD_SIZE / episodes.reward_size:.2g}")

@@ -13,6 +13,7 @@ from prefrl.config.sections import OfflineSettings, TrainSettings
 from prefrl.config.unused import warn_of_unused
 from prefrl.recipes import offline, online, text
 from prefrl.recipes.job import Job
+from prefrl.recipes.steering import task_weight
 from prefrl.runs.callbacks import build_callbacks
 from prefrl.runs.display import Display
 from prefrl.runs.logs import wandb_options
@@ -51,7 +52,8 @@ def train(
                 callbacks=build_callbacks([*settings.callbacks, *plan.request.objects.get("callbacks", ())]),
                 wandb=wandb_options(settings.wandb),
                 started=started,
-                facts={"seed": settings.seed, "device": str(job.hardware.device), "threads": torch.get_num_threads()},
+                facts={"seed": settings.seed, "device": str(job.hardware.device), "threads": torch.get_num_threads()}
+                | {"task_weight": task_weight(job)},
             )
             outer.enter_context(around.signals.deferred())
             run = open_run(plan, parts, around, stack)

@@ -7,11 +7,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from prefrl.agents.bonus import Curious
-from prefrl.agents.pretraining import Pretraining, StateEntropy
+from prefrl.agents.objective import Objective, Pursuing
+from prefrl.agents.pretraining import Pretraining, Rarity, StateEntropy
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.roles import ControlAgent, Reset
 from prefrl.agents.sb3.entropy import FadingEntropy
 from prefrl.agents.sb3.exploring import Exploring
+from prefrl.agents.sb3.holding import Holding
+from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.agents.sb3.recent import FavouringRecent
 from prefrl.config.parts import Sb3Settings, TrainerSettings
 from prefrl.config.sections import FitSettings, MethodSettings, TrainSettings
@@ -83,6 +86,8 @@ def with_method(
     reward: RewardModel,
     labels: Labelling,
     *,
+    holding: Holding | None,
+    objective: Objective | None,
     total_steps: int,
     longest: int | None,
     make_recorder: Callable[[], Recorder],
@@ -90,16 +95,18 @@ def with_method(
     """Wraps the agent in the parts of its method, innermost first. `make_recorder` gives one further environment."""
     method, own, model = job.settings.method, job.settings.agent, plain.policy.model
     replays, signature = isinstance(model, OffPolicyAlgorithm), labels.signature
-    agent: Agent = plain
-    if job.learns and (method.pretrain or method.seek):
+    agent: Agent = holding or plain
+    # An agent that has a start or the task's reward to go by has no need to seek new states.
+    seeks = job.learns and not (holding or objective) and method.seek
+    if job.learns and (method.pretrain or seeks):
         standardise = isinstance(own, Sb3Settings) and own.standardise
-        entropy = StateEntropy(signature.observation_space, job.seed("entropy"), standardise)
+        entropy = (StateEntropy if method.pretrain else Rarity)(signature.observation_space, job.seed("entropy"), standardise)
         reset, warm_start = Reset() if replays else None, None
         if method.pretrain and isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
             reset, warm_start = None, reward.imitate
         elif method.pretrain:
             reset = Reset(method.reset_updates) if replays else Reset() if method.reset_values else None
-        answers = labels.dataset if method.seek and job.settings.labels else None
+        answers = labels.dataset if seeks and job.settings.labels else None
         agent = Pretraining(plain, entropy, total_steps, reset, warm_start, at_once=method.pretrain, answers=answers)
     if replays and method.recent_share:
         agent = FavouringRecent(agent, model, method.recent_share, window_steps(job, signature, longest))
@@ -108,6 +115,10 @@ def with_method(
     if method.bonus:
         require_ensemble(reward, "method.bonus")
         agent = Curious(agent, method.bonus)
+    if objective:
+        agent = Pursuing(agent, objective)
+        if isinstance(plain, OffPolicyAgent) and objective.task_weight:
+            plain.keep_true_rewards()
     if method.explore:
         if not isinstance(model, BaseAlgorithm):
             raise UsageError("method.explore needs an agent from stable-baselines3. Turn it off for one of your own.")

@@ -3,10 +3,15 @@
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+import numpy as np
+
+from prefrl.agents.objective import Pursuing
 from prefrl.agents.offline.cloning import Cloning
 from prefrl.config.parts import CloningSettings
 from prefrl.config.sections import OfflineSettings
+from prefrl.core import RewardModel
 from prefrl.envs.camera import Renderer
 from prefrl.envs.posing import ObservedImages, Posing
 from prefrl.envs.probe import Findings
@@ -16,7 +21,7 @@ from prefrl.episodes.pointers import LabelTable
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source, is_table, open_comparisons
 from prefrl.formats.signature import column_spaces, has_image, is_image
-from prefrl.recipes import labelling, method, recorded
+from prefrl.recipes import labelling, method, recorded, steering
 from prefrl.recipes.deriving import derive_for_recordings
 from prefrl.recipes.job import Job, rule_out
 from prefrl.rewards.building import build_reward
@@ -24,6 +29,8 @@ from prefrl.runs.evaluation import Evaluator
 from prefrl.runs.parts import Outcome, Parts
 from prefrl.targets import instantiate, section_of, target_of
 from prefrl.teachers.building import filming_for
+
+_MEASURED_BYTES = 1 << 25
 
 
 def build(job: Job[OfflineSettings]) -> Parts:
@@ -55,10 +62,14 @@ def build(job: Job[OfflineSettings]) -> Parts:
         settings.agent, "agent", episodes=episodes, hardware=job.hardware, seed=job.seed("agent")
     )
 
+    if objective := steering.objective_for(job, reward, episodes.without_reward is None):
+        objective.observe(episodes.sample(_MEASURED_BYTES, np.random.default_rng(job.seed("measured steps"))))
+
     stored = partial(_stored_labels, settings, episodes)
-    evaluator = Evaluator(agent.policy, task, job.seed("eval"), settings.eval, reward) if task else None
+    pursued = cast(RewardModel, objective or reward)
+    evaluator = Evaluator(agent.policy, task, job.seed("eval"), settings.eval, pursued) if task else None
     return Parts(
-        agent=agent,
+        agent=Pursuing(agent, objective) if objective else agent,
         reward=reward,
         budget=labelling.budget_for(job),
         labelling=labelling.labelling_for(

@@ -1,13 +1,16 @@
 """The recipe of `prefrl train` for Atari and Gymnasium: an agent plays, and learns from a teacher's answers."""
 
 from pathlib import Path
+from typing import cast
 
+from prefrl.agents.sb3.holding import Holding
 from prefrl.config.sections import TrainSettings
+from prefrl.core import RewardModel
 from prefrl.envs.task import build_task
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
 from prefrl.formats.signature import has_image
-from prefrl.recipes import labelling, method, recorded
+from prefrl.recipes import labelling, method, recorded, steering
 from prefrl.recipes.deriving import derive_for_play
 from prefrl.recipes.job import Job, rule_out
 from prefrl.recipes.players import Stage, build_player
@@ -24,7 +27,8 @@ def build(job: Job[TrainSettings]) -> Parts:
     task = build_task(job.settings.env, job.settings.threads or job.cpus, job.plan.directory)
     job.stack.callback(task.close)
     signature, episodes = task.signature, task.probe()
-    derive_for_play(job, task, episodes)
+    start = steering.read_start(job, task)
+    derive_for_play(job, task, episodes, start)
     settings, baseline = job.settings, labelling.is_baseline(job)
     job.settle(heavy=has_image(signature.observation_space))
     lengths = labelling.fragment_lengths(job, episodes.fragment_length)
@@ -47,7 +51,7 @@ def build(job: Job[TrainSettings]) -> Parts:
     # The agent, and the play that fragments are cut from.
     from_file = recorded.recorded_play(job, signature, lengths, teacher)
     window = method.window_steps(job, signature, episodes.longest) if job.learns and not from_file else 0
-    player = build_player(stage, lengths, window)
+    player = build_player(stage, lengths, window, start)
     policy, candidates = player.agent.policy, from_file or player.play
     budget = labelling.budget_for(job, player.agent.rollout_steps, stage.num_envs * lengths[1])
 
@@ -62,17 +66,21 @@ def build(job: Job[TrainSettings]) -> Parts:
     labels = labelling.labelling_for(
         job, signature, teacher, reward, candidates, open_stored=open_stored, demos=demos, camera=stage.camera
     )
+    holding = Holding(player.agent) if start else None
+    objective = steering.objective_for(job, reward, task.has_reward, holding)
     agent = method.with_method(
         job,
         player.agent,
         reward,
         labels,
+        holding=holding,
+        objective=objective,
         total_steps=budget.steps,
         longest=episodes.longest,
         make_recorder=stage.further_recorder,
     )
 
-    evaluator = Evaluator(policy, task, job.seed("eval"), settings.eval, reward)
+    evaluator = Evaluator(policy, task, job.seed("eval"), settings.eval, cast(RewardModel, objective or reward))
     if evaluator.every:
         evaluator.require_further_copy()
 

@@ -13,6 +13,7 @@ from prefrl.agents.building import adopt_agent, build_agent
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.roles import ControlAgent
 from prefrl.agents.sb3 import models as sb3
+from prefrl.agents.sb3.starting import Start
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates
 from prefrl.envs.camera import Camera
@@ -72,7 +73,7 @@ class Player:
         return {**self.further, **({"success_rate": rate} if self.has_success else {})}
 
 
-def build_player(stage: Stage, lengths: tuple[int, int], window: int) -> Player:
+def build_player(stage: Stage, lengths: tuple[int, int], window: int, start: Start | None) -> Player:
     """`lengths` are those of the shortest and the longest fragment, which are cut from the latest `window` steps."""
     job, task, given, seed = stage.job, stage.task, stage.job.given("agent"), stage.job.seed("agent")
     window = max(window, 2 * stage.num_envs * lengths[1])
@@ -84,7 +85,9 @@ def build_player(stage: Stage, lengths: tuple[int, int], window: int) -> Player:
     env = stage.make(stage.num_envs)
     recorder = Recorder(env, job.seed("env"), task.has_reward)
     if given is None:
-        agent, scoreboard = build_agent(job.settings.agent, recorder, seed, job.hardware, job.stack, env.scoreboard)
+        agent, scoreboard = build_agent(
+            job.settings.agent, recorder, seed, job.hardware, job.stack, env.scoreboard, start
+        )
     else:
         agent, scoreboard = adopt_agent(given, recorder, seed, job.hardware, job.stack), env.scoreboard
     model = agent.policy.model

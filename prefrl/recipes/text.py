@@ -2,11 +2,12 @@
 
 from functools import partial
 
+from prefrl.agents.objective import Pursuing
 from prefrl.config.parts import TextSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
-from prefrl.recipes import labelling, method
+from prefrl.recipes import labelling, method, steering
 from prefrl.recipes.job import Job, rule_out
 from prefrl.runs.alarms.hacking import HackingAlarm
 from prefrl.runs.parts import Outcome, Parts
@@ -38,13 +39,15 @@ def build(job: Job[TrainSettings]) -> Parts:
     context = method.reward_context(job, signature, candidates, longest=policy.max_tokens, centre=False)
     reward = build_text_reward(settings.reward, context, task)
 
+    objective = steering.objective_for(job, reward, player.has_reward, whole=True)
+
     def open_stored() -> Source | None:
         return open_labels(settings.labels_from, task.model, settings) if settings.labels_from else None
 
     episodes = settings.eval.episodes
     playing = player, agent.samplers, job.seed("eval"), episodes, bool(episodes and settings.eval.deterministic)
     return Parts(
-        agent=agent,
+        agent=Pursuing(agent, objective) if objective else agent,
         reward=reward,
         budget=budget,
         labelling=labelling.labelling_for(job, signature, teacher, reward, candidates, open_stored=open_stored),

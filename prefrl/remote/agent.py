@@ -9,6 +9,7 @@ import ray
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from prefrl.agents.objective import Objective
 from prefrl.agents.reward_source import rewards_by_step
 from prefrl.agents.roles import Reset
 from prefrl.agents.sb3.on_policy import OnPolicyTraining, add_rewards
@@ -58,6 +59,10 @@ class RemoteAgent(OnPolicyTraining):
 
 def _snapshot(reward: RewardModel) -> Any:
     """Returns a copy of what scoring needs, placed on the CPU."""
+    if isinstance(reward, Objective):
+        own = copy.copy(reward)
+        own.reward = _snapshot(reward.reward)
+        return own
     scorer = copy.deepcopy(scorer_of(reward))
     if isinstance(scorer, Ensemble):
         scorer.move(CPU)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import CPU
@@ -26,10 +27,13 @@ from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.archive import Origin
 from prefrl.formats.signature import column_spaces, is_image, is_text
 from prefrl.report.judgements import Judgement, Judgements
+from prefrl.report.reward_figures import reward_figures
 from prefrl.report.stored import StoredRun
 from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
+from prefrl.rewards.explaining import in_words
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.evaluation import play, with_mode_of
+from prefrl.runs.explanation import explain_run
 from prefrl.teachers.slow.clips import SIDES, Clips, key_of
 from prefrl.video import clip_rate, pictures, write_video
 
@@ -76,6 +80,9 @@ class Exhibition:
     """The number of labels, ties and skips aside, among which the disputes were sought."""
     judgements: list[Judgement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    explanation: list[str] = field(default_factory=list)
+    figures: dict[str, Figure] = field(default_factory=dict)
+    """By name, the plots that explain the reward."""
 
 
 def exhibit(run: StoredRun) -> Exhibition:
@@ -88,6 +95,10 @@ def exhibit(run: StoredRun) -> Exhibition:
         reward = load_ensemble(folder) if folder else None
         if reward and judgements:
             _from_archive(shown, run, reward, judgements)
+            latest = islice(judgements.archive, max(len(judgements.archive) - _SCORED, 0), None)
+            fragments = [getattr(c.query, side) for c in latest if c.p_first is not None for side in SIDES]
+            if found := explain_run(run.path, run.typed, reward, fragments):
+                shown.explanation, shown.figures = in_words(found), reward_figures(found)
     except (UsageError, TrainingError) as error:
         shown.notes.append(f"The reward model cannot be shown. {error}")
     try:

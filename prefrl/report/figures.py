@@ -16,8 +16,8 @@ from prefrl.report.groups import Group
 from prefrl.report.naming import BASELINE
 from prefrl.report.statistics import Aggregate, curves, mean_with_interval
 
-_PALETTE = ("#2559c7", "#e07b00", "#0a9160", "#c2418f", "#56a8e0", "#a3362b", "#7b55c7", "#8a8f1c")
-_GREY = "#6b7280"
+PALETTE = ("#2559c7", "#e07b00", "#0a9160", "#c2418f", "#56a8e0", "#a3362b", "#7b55c7", "#8a8f1c")
+GREY = "#6b7280"
 _DASHES = ("-", (0, (5, 1.5, 1, 1.5)), (0, (1, 1.2)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)))
 _MARKERS = "osD^vPX"
 _METRICS = {
@@ -38,9 +38,9 @@ Styles = Mapping[str, Mapping[str, Any]]
 def styles(groups: Sequence[Group]) -> Styles:
     """Returns each label's colour, dashes and marker, so that a setting looks the same in every task and in grey."""
     labels = dict.fromkeys(x.label for x in groups if x.label != BASELINE)
-    rows = zip(labels, cycle(_PALETTE), cycle(_DASHES), cycle(_MARKERS))
+    rows = zip(labels, cycle(PALETTE), cycle(_DASHES), cycle(_MARKERS))
     own = {label: {"color": colour, "linestyle": dashes, "marker": marker} for label, colour, dashes, marker in rows}
-    return {BASELINE: {"color": _GREY, "linestyle": "--", "marker": "x"}, **own}
+    return {BASELINE: {"color": GREY, "linestyle": "--", "marker": "x"}, **own}
 
 
 def task_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
@@ -53,11 +53,11 @@ def task_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
 def aggregate_figure(rows: Sequence[Aggregate]) -> Figure:
     labels = [textwrap.fill(row.label, 34, break_on_hyphens=False) for row in rows]
     height = 0.9 + len(rows) * (0.25 + 0.17 * max(len(label.splitlines()) for label in labels))
-    figure, axes = _blank("", "Interquartile mean of normalised return", "Setting", (6.4, height))
+    figure, axes = blank("", "Interquartile mean of normalised return", "Setting", (6.4, height))
     for place, row in enumerate(rows):
-        axes.plot([row.low, row.high], [place, place], color=_PALETTE[0], linewidth=8, alpha=0.3)
-        axes.plot(row.score, place, "o", color=_PALETTE[0])
-    axes.axvline(1, color=_GREY, linestyle="--", linewidth=1)
+        axes.plot([row.low, row.high], [place, place], color=PALETTE[0], linewidth=8, alpha=0.3)
+        axes.plot(row.score, place, "o", color=PALETTE[0])
+    axes.axvline(1, color=GREY, linestyle="--", linewidth=1)
     axes.set_yticks(range(len(rows)), labels, parse_math=False)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlim=(min(0, *(row.low - 0.05 for row in rows)), None))
     axes.grid(visible=False, axis="y")
@@ -77,7 +77,7 @@ def encoded(figure: Figure, kind: str, legend: bool = False) -> bytes:
 
 def _over_steps(groups: Sequence[Group], metric: str, looks: Styles) -> Figure:
     title, unit, factor = _METRICS[metric]
-    figure, axes = _blank(title, "Steps", unit)
+    figure, axes = blank(title, "Steps", unit)
     for group in groups:
         steps, values = curves(group, metric)
         if values.size and not (group.is_baseline and metric in _NOT_FOR_BASELINES):
@@ -90,7 +90,7 @@ def _over_steps(groups: Sequence[Group], metric: str, looks: Styles) -> Figure:
 
 def _over_labels(groups: Sequence[Group], looks: Styles) -> Figure:
     """Plots the return during training against the labels, with the final evaluation as a dot."""
-    figure, axes = _blank(
+    figure, axes = blank(
         "True return against labels", "Labels (large marks: the final evaluation)", "Return per episode"
     )
     for group in groups:
@@ -128,12 +128,12 @@ def legend_key(style: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _blank(title: str, x_label: str, y_label: str, size: tuple[float, float] = (3.9, 2.8)) -> tuple[Figure, Axes]:
+def blank(title: str, x_label: str, y_label: str, size: tuple[float, float] = (3.9, 2.8)) -> tuple[Figure, Axes]:
     figure = Figure(size, layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
-    axes.set_xlabel(x_label, color=_GREY)
-    axes.set_ylabel(y_label, color=_GREY)
+    axes.set_xlabel(x_label, color=GREY)
+    axes.set_ylabel(y_label, color=GREY)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color("#c5c9d1")
     axes.tick_params(length=0, labelsize=9, labelcolor="#3d434e")

@@ -10,7 +10,7 @@ from prefrl.config.keys import within
 from prefrl.report.stored import StoredRun
 
 BASELINE = "reward=true"
-_GROUPS = ("env", "preset", "method", "agent", "reward", "learner", "teacher", "queries", "rollouts")
+_GROUPS = ("env", "method", "agent", "reward", "learner", "teacher", "queries", "rollouts")
 """Each may choose those after it."""
 _IN_ALL_TASKS = ("method", "teacher")
 """Settings are pooled over tasks by their names. These keys, like the groups, mean the same in every task."""
@@ -28,7 +28,7 @@ def names(settings: Sequence[Setting]) -> list[str]:
     for place, run in enumerate(firsts):
         kin = [x for x, other in enumerate(firsts) if other.is_baseline == run.is_baseline]
         near = [x for x in kin if firsts[x].task == run.task]
-        peers = {key: kin if key in _GROUPS[2:] or within(key, _IN_ALL_TASKS) else near for key in facts[place]}
+        peers = {key: kin if key in _GROUPS[1:] or within(key, _IN_ALL_TASKS) else near for key in facts[place]}
         given = [key for key, own in peers.items() if any(key in typed[x] for x in own)]
         telling.append({key for key in given if any(facts[x].get(key) != facts[place][key] for x in peers[key])})
     parts, alike = list[list[str]](), defaultdict(list)

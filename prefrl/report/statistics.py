@@ -47,6 +47,18 @@ def stratified_iqm(scores: Sequence[np.ndarray]) -> tuple[float, float, float]:
     return float(interquartile_mean(np.concatenate(scores))), float(low), float(high)
 
 
+def improvement(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> tuple[float, float, float]:
+    """Returns the chance that a run of the first setting beats one of the second on a random task, and its interval."""
+    rng, chances, resampled = np.random.default_rng(0), [], []
+    for first, second in tasks:
+        wins = (1 + np.sign(np.subtract.outer(first, second))) / 2
+        rows, columns = (rng.multinomial(n, np.full(n, 1 / n), _RESAMPLES) / n for n in wins.shape)
+        chances.append(wins.mean())
+        resampled.append((rows @ wins * columns).sum(axis=1))
+    low, high = np.percentile(np.mean(resampled, axis=0), [2.5, 97.5])
+    return float(np.mean(chances)), float(low), float(high)
+
+
 def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Returns (points,) steps at which a seed was measured, and (seeds, points) values.
 

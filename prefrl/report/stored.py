@@ -18,7 +18,7 @@ from prefrl.runs.planning import INCIDENTAL
 
 _NOT_OF_THE_SETTING = (
     *INCIDENTAL,
-    *("seed", "max_pending", "wandb", "rollouts.timeout", "env.instructions", "env.success"),
+    *("seed", "max_pending", "wandb", "rollouts.timeout", "env.instructions", "env.success", "env.names"),
     *("eval.every", "eval.episodes"),
 )
 

@@ -1,9 +1,8 @@
 """Puts the report together, and writes the figures and the table beside it."""
 
 import base64
-import csv
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from prefrl.formats.storage import replacing, write_text
+from prefrl.formats.storage import write_text
 from prefrl.report.figures import aggregate_figure, encoded, legend_key, styles, task_figures
-from prefrl.report.groups import Group, grouped
+from prefrl.report.groups import grouped
 from prefrl.report.labels import describe_labels, describe_progress
+from prefrl.report.papers import number, write_for_papers
 from prefrl.report.statistics import aggregates, mean_with_interval, not_normalised
 from prefrl.report.stored import StoredRun
 
@@ -22,7 +22,7 @@ from prefrl.report.stored import StoredRun
 def write_report(
     runs: Sequence[StoredRun], path: Path, folder: Path | None, clips: int, say: Callable[[str], None]
 ) -> None:
-    """Writes the report, with clips of up to `clips` settings. `folder` gets the figures and the table."""
+    """Writes the report, with clips of up to `clips` settings. `folder` gets the figures and tables."""
     groups = grouped(runs)
     looks, rows, missing = styles(groups), aggregates(groups), not_normalised(groups)
     tasks: dict[str, dict[str, Any]] = {x.task: {"groups": [], "shown": []} for x in groups}
@@ -31,12 +31,13 @@ def write_report(
         tasks[own.task]["groups"].append(own)
     for name, task in tasks.items():
         task["figures"] = task_figures(task["groups"], looks)
-        figures |= {f"{re.sub(r'[^a-z0-9]+', '-', name.lower())}-{key}": x for key, x in task["figures"].items()}
+        figures |= {f"{_slug(name)}-{key}": x for key, x in task["figures"].items()}
     for own in sorted(groups, key=lambda x: x.is_baseline)[:clips]:
         from prefrl.report.exhibits import exhibit
 
         say(f"Filming {own.runs[0].path}")
-        tasks[own.task]["shown"].append((own, exhibit(own.runs[0])))
+        tasks[own.task]["shown"].append((own, shown := exhibit(own.runs[0])))
+        figures |= {f"{_slug(f'{own.task} {own.label}')}-reward_{key}": x for key, x in shown.figures.items()}
 
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     templates.filters |= {"data": _data, "svg": _svg, "line": _line, "spread": _spread}
@@ -48,33 +49,11 @@ def write_report(
     for sentence in missing:
         say(sentence)
     if folder:
-        _write_for_papers(folder, figures, groups)
+        write_for_papers(folder, figures, groups)
 
 
-def _write_for_papers(folder: Path, figures: Mapping[str, Figure], groups: Sequence[Group]) -> None:
-    for name, figure in figures.items():
-        for kind in ("svg", "pdf"):
-            (folder / f"{name}.{kind}").write_bytes(encoded(figure, kind, legend=True))
-    with replacing(folder / "metrics.csv") as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(["task", "setting", "seed", "run", "steps", "labels", "metric", "value"])
-        for own in groups:
-            for run in own.runs:
-                final = {key: run.summary.get(key) for key in ("steps", "labels")}
-                for line in [*run.metrics, {**final, "final_true_return": run.summary.get("true_return")}]:
-                    where = [
-                        *map(_cell, (own.task, own.label)),
-                        run.config["seed"],
-                        _cell(run.path),
-                        line["steps"],
-                        line["labels"],
-                    ]
-                    table.writerows([*where, _cell(k), v] for k, v in line.items() if v is not None and k not in final)
-
-
-def _cell(text: object) -> str:
-    """Keeps a spreadsheet from reading a user's text as a formula."""
-    return re.sub(r"^(?=\s*[=+@-]|[\t\r])", "'", str(text))
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:150]
 
 
 def _data(content: bytes, media_type: str) -> str:
@@ -96,9 +75,5 @@ def _spread(values: Sequence[float], factor: float = 1.0) -> str:
     """Returns the mean, and its interval if the seeds differ."""
     if not values:
         return "\N{EN DASH}"
-    mean, low, high = (_number(x * factor) for x in mean_with_interval(values))
+    mean, low, high = (number(x * factor) for x in mean_with_interval(values))
     return mean if low == high else f"{mean} ({low} to {high})"
-
-
-def _number(value: Any) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

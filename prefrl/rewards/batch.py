@@ -19,16 +19,20 @@ Item = TypeVar("Item")
 
 
 @cache
-def _parameters(kind: type[nn.Module]) -> frozenset[str]:
-    return frozenset(inspect.signature(kind.forward).parameters)
+def _parameters(forward: Any) -> frozenset[str]:
+    return frozenset(inspect.signature(forward).parameters)
 
 
 def reads_sequences(network: nn.Module) -> bool:
-    return "position_ids" in _parameters(type(network))
+    return "position_ids" in _parameters(type(network).forward)
+
+
+def takes_endings(network: nn.Module) -> bool:
+    return "terminated" in _parameters(type(network).forward)
 
 
 def reads_conversations(network: nn.Module) -> bool:
-    return "conversations" in _parameters(type(network))
+    return "conversations" in _parameters(type(network).forward)
 
 
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
@@ -71,7 +75,7 @@ class Batch:
         for name, rows in (("obs", slice(None, -1)), ("next_obs", slice(1, None))):
             for key in trajectories[0].states if name in wanted else ():
                 columns[f"{name}/{key}"] = [trajectory.states[key][rows] for trajectory in trajectories]
-        if "terminated" in _parameters(type(network)):
+        if takes_endings(network):
             columns["terminated"] = [(np.arange(len(x), 0, -1) == x.absorbed + 1) & x.terminated for x in trajectories]
 
         self._packing = None

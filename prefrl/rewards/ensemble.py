@@ -1,5 +1,6 @@
 """Reward networks with the statistics that normalise them."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
@@ -20,6 +21,7 @@ from prefrl.feedback.losses import preference_logits
 from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
 from prefrl.rewards.batch import Batch, micro_batches, reads_conversations, reads_sequences, steps_of
+from prefrl.rewards.module import RewardModule
 from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
 
@@ -105,7 +107,8 @@ class Ensemble:
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         """Returns the normalised rewards of all the trajectories, end to end, as (members, steps)."""
         windows = [window for trajectory in trajectories for window in self._windows(trajectory)]
-        rewards = self._normalise(self._outputs([view for view, _ in windows])).cpu().numpy()
+        origins, gains = self._normalisation()
+        rewards = ((self._outputs([view for view, _ in windows]) - origins) * gains).float().cpu().numpy()
         if not np.isfinite(rewards).all():
             raise TrainingError("The reward model returned NaN or infinity. Try a lower reward.learning_rate.")
         if self.context > 1 and windows:
@@ -152,8 +155,24 @@ class Ensemble:
 
         `terminated` says which of them end their episode by themselves, as a crash or a goal does.
         """
+        return self.each(obs, action, next_obs, terminated).mean(axis=0)
+
+    def spread(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+        """Returns the (steps,) deviation among the members, which is large where the labels leave the reward open."""
+        return self.each(obs, action, next_obs, terminated).std(axis=0)
+
+    def module(self) -> RewardModule:
+        """Returns a copy that takes tensors, and whose rewards have gradients."""
+        self._require_single_steps()
+        return RewardModule(place(copy.deepcopy(self.networks), Hardware(self.device)), *self._normalisation())
+
+    def _require_single_steps(self) -> None:
         if self.context > 1:
             raise UsageError("This reward depends on earlier steps. Call score([Trajectory(...)]) instead.")
+
+    def each(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+        """Returns each member's rewards for such transitions, as (members, steps)."""
+        self._require_single_steps()
         before, after, action = self._columns(obs), self._columns(next_obs), np.asarray(action)
         shape = self.signature.action_space.shape
         if (
@@ -165,12 +184,12 @@ class Ensemble:
         if np.shape(terminated) not in ((), (len(action),)):
             raise UsageError(f"Expected one flag in `terminated` for each step, not the shape {np.shape(terminated)}.")
         if not len(action):
-            return np.empty(0, np.float32)
+            return np.empty((self.members, 0), np.float32)
         # As one trajectory, of which every other step is one of those given.
         states = {k: np.stack([v, after[k]], axis=1).reshape(-1, *v.shape[1:]) for k, v in before.items()}
         steps = Trajectory(states, action.repeat(2, axis=0)[:-1])
-        rewards, ends = self.score([steps]).mean(axis=0)[::2], np.flatnonzero(np.broadcast_to(terminated, len(action)))
-        rewards[ends] = self.score([replace(steps.cut(2 * x, 2 * x + 1), terminated=True) for x in ends]).mean(axis=0)
+        rewards, ends = self.score([steps])[:, ::2], np.flatnonzero(np.broadcast_to(terminated, len(action)))
+        rewards[:, ends] = self.score([replace(steps.cut(2 * x, 2 * x + 1), terminated=True) for x in ends.tolist()])
         return rewards
 
     def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
@@ -213,13 +232,14 @@ class Ensemble:
         mean = total / weight.clamp(min=1e-30)
         return mean, squares / weight - mean**2
 
-    def _normalise(self, rewards: Tensor) -> Tensor:
-        if self.scale is None or not self.version:
-            return rewards - self.absorbing[:, None] if self.knows_endings else rewards
+    def _normalisation(self) -> tuple[Tensor, Tensor]:
+        """Returns what is taken off the members' outputs, and what they are then multiplied by, as (members, 1)."""
         mean, variance = self._statistics()
         origin = self.absorbing[:, None] if self.knows_endings else mean
+        if self.scale is None or not self.version:
+            return origin * self.knows_endings, torch.ones_like(origin)
         size = (variance + (mean - origin) ** 2).clamp(min=1e-8).sqrt()
-        return ((rewards - origin * (self.centre or self.knows_endings)) * (self.scale / size)).float()
+        return origin * (self.centre or self.knows_endings), self.scale / size
 
     def state_dict(self) -> dict[str, Tensor]:
         return {

@@ -22,6 +22,8 @@ def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
         )
     if result.get("success_rate") is not None:
         lines.append(f"Evaluation: success in {result['success_rate']:.0%} of the episodes")
+    if weight := result.get("task_weight"):
+        lines.append(f"The agent was also trained on the task's own reward, with reward.task_weight={weight:g}.")
     return lines
 
 

@@ -6,21 +6,26 @@ from typing import Any
 import numpy as np
 
 from prefrl.config.sections import FitSettings
-from prefrl.core import Comparison, from_columns
+from prefrl.core import Fragment
 from prefrl.envs.formulas import FORMULAS
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import checked
 from prefrl.rewards.diagnostics import RewardFunction, accuracy, calibration_error, epic_distance, reliability
+from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.explaining import Steps, in_words
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.directory import read_settings
-from prefrl.sequences import join
+from prefrl.runs.explanation import explain_run, labelled_steps
 from prefrl.targets import locate
 from prefrl.text.sources import open_labels
 
-_TRANSITIONS = 1_024
+_TRANSITIONS, _COMPARED = 1_024, 1_000
 
 
-def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: float) -> dict[str, Any]:
+def diagnose(
+    run_dir: Path, data: Path | None, against: str | None, discount: float
+) -> tuple[dict[str, Any], list[str]]:
+    """Returns the figures, and sentences that explain the reward."""
     model, settings = load_ensemble(run_dir), read_settings(run_dir)
     own = settings.data if isinstance(settings, FitSettings) and not settings.episodes else None
     source = open_labels(data or own or run_dir, (model.network_config or {}).get("model"), settings)
@@ -34,18 +39,37 @@ def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: fl
         "calibration_error": calibration_error(*guesses),
         "reliability": reliability(*guesses),
     }
-    if against is None:
-        return result
+    fragments = [side for c in answered for side in (c.query.first, c.query.second)]
+    result |= _beside_true_rewards(model, fragments)
+    found = explain_run(run_dir, settings, model, fragments)
+    result |= {key: getattr(found, key, None) for key in ("inputs", "ending", "beyond")}
+    if against == "true" and all(x.true_rewards is None for x in fragments):
+        raise UsageError(f"The comparisons of {source.path} hold no true rewards. Give --against my_module.reward.")
+    if against:
+        result["epic"] = _epic(model, labelled_steps(model, fragments).sample(_TRANSITIONS), against, discount)
+    return result, in_words(found) if found else []
 
-    transitions, true_rewards = _transitions(answered)
+
+def _beside_true_rewards(model: Ensemble, fragments: list[Fragment]) -> dict[str, float | None]:
+    """Returns the correlations with the true rewards that the labels hold, over single steps and over fragments."""
+    known = [x for x in fragments if x.privileged][-_COMPARED:]
+    learned = [model.score([x.open().played()]).mean(axis=0) for x in known]
+    true = [np.asarray(x.true_rewards)[: len(own)] for x, own in zip(known, learned, strict=True)]
+    steps, returns = [np.concatenate([[], *x]) for x in (learned, true)], [[*map(np.sum, x)] for x in (learned, true)]
+    return {
+        name: float(np.corrcoef(own)[0, 1]) if known and np.ptp(own, axis=1).all() else None
+        for name, own in (("correlation", steps), ("return_correlation", returns))
+    }
+
+
+def _epic(model: Ensemble, steps: Steps, against: str, discount: float) -> float | None:
+    """EPIC scores transitions that nobody played, so it is None for a true reward whose formula is not known."""
+    transitions = steps.transitions()
     other: RewardFunction
     if against == "true":
         formula = FORMULAS.get((model.signature.observation_space.shape, model.signature.action_space.shape))
-        if formula is None or not np.allclose(formula(*transitions), true_rewards, atol=1e-3):
-            raise UsageError(
-                "The true reward is known as a function only for comparisons from plain pendulum and cartpole. "
-                "Give your own: --against my_module.reward, of batches of obs, action and next_obs."
-            )
+        if formula is None or not np.allclose(formula(*transitions), steps.true_rewards, atol=1e-3):
+            return None
         other = formula
     elif Path(against).exists() or "/" in against:
         other = load_ensemble(against)
@@ -54,17 +78,4 @@ def diagnose(run_dir: Path, data: Path | None, against: str | None, discount: fl
         other = locate(against)
     if max(model.context, getattr(other, "context", 1)) > 1:
         raise UsageError("EPIC compares functions of one transition, but a sequence model reads several.")
-    return {**result, "epic": epic_distance(model, other, *transitions, discount=discount)}
-
-
-def _transitions(comparisons: list[Comparison]) -> tuple[tuple[Any, Any, Any], np.ndarray]:
-    """Returns random steps of the fragments, and their true rewards (NaN where there are none)."""
-    rng, rows = np.random.default_rng(0), []
-    for index in rng.integers(2 * len(comparisons), size=_TRANSITIONS).tolist():
-        query = comparisons[index // 2].query
-        fragment = (query.first, query.second)[index % 2]
-        played, true, step = fragment.open(), fragment.true_rewards, rng.integers(len(fragment))
-        obs, next_obs = ({key: x[[row]] for key, x in played.states.items()} for row in (step, step + 1))
-        rows.append([obs, played.actions[[step]], next_obs, [np.nan if true is None else true[step]]])
-    obs, action, next_obs, true_rewards = (join(column) for column in zip(*rows, strict=True))
-    return (from_columns(obs), action, from_columns(next_obs)), true_rewards
+    return epic_distance(model, other, *transitions, discount=discount)

@@ -45,7 +45,7 @@ INCIDENTAL = (
 )
 """These say where and how a run is carried out. They do not make it another experiment."""
 INSTRUCTIONS = ("env.instructions", "teacher.instructions")
-_MEASURING = ("eval", "wandb", "callbacks", "env.success", "rollouts.timeout", "teacher.both_ways")
+_MEASURING = ("eval", "wandb", "callbacks", "env.success", "env.names", "rollouts.timeout", "teacher.both_ways")
 _BUDGETS = ("steps", "labels")
 _ROLES = {"agent", "teacher", "reward"}
 """Those that an object from Python may take."""
@@ -67,7 +67,7 @@ class Plan(Generic[Settings]):
 
     def with_derived(self, own: Defaults) -> "Plan[Any]":
         request = self.request.with_derived(own.agent, own.values)
-        settings = settings_of(_with_objects(request.values, request), request.command)
+        settings: Any = settings_of(_with_objects(request.values, request), request.command)
         values = leaves(request.values) | {"agent": own.agent}
         reasons = [f"{key}={values[key]}: {x}" for key, x in own.reasons.items() if key in request.open_keys]
         origin, request = replace(self.origin, choices=dict(request.choices)), replace(request, open_keys=frozenset())

@@ -116,7 +116,7 @@ class Run:
             **origin,
         }
         summary = write_summary(self.directory, summary)
-        for line in [*describe_teacher(summary.get("teacher", {})), *describe_evaluation(evaluation)]:
+        for line in [*describe_teacher(summary.get("teacher", {})), *describe_evaluation(summary)]:
             display.say(line)
         display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
         return summary

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from prefrl.errors import UsageError
+from prefrl.formats.signature import is_text
 from prefrl.rewards.context import RewardContext
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import load_ensemble, make_network
@@ -45,6 +46,8 @@ def export_reward(run_dir: Path, folder: Path) -> None:
     """
     ensemble = load_ensemble(run_dir)
     members = [network for network in ensemble.networks if isinstance(network, ConversationReward)]
+    if not is_text(ensemble.signature):
+        raise UsageError(f"The reward model of a control task is exported as ONNX. Name the file {folder.stem}.onnx.")
     if not members:
         raise UsageError(
             f"transformers has no model like the reward in {run_dir}. It takes those of text with "

@@ -28,17 +28,27 @@ class Persistent(OffPolicyAlgorithm):
     persistence: float
     noise: np.ndarray = np.empty(0)
     """What each environment keeps of its last exploration."""
+    guide: Any = None
+    """A policy that plays in place of its own, for the time being."""
+    least_noise = 0.0
 
     @abstractmethod
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
         """Returns the actions of the next step, as the replay buffer holds them."""
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> Any:
-        if self.persistence == 1 or action_noise or self.use_sde:
+        if (self.persistence == 1 and self.guide is None) or action_noise or self.use_sde:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         with torch.inference_mode():
-            actions = self.explore(self.policy.obs_to_tensor(self._last_obs)[0], self.num_timesteps < learning_starts)
+            actions = self.explore(
+                self.policy.obs_to_tensor(last_observations(self))[0], self.num_timesteps < learning_starts
+            )
         return self.policy.unscale_action(actions) if self.policy.squash_output else actions, actions
+
+
+def was_normalised(saved: Mapping[str, Any]) -> bool | None:
+    """Returns whether the model of a zip was trained behind `VecNormalize`. Only an on-policy one shows that."""
+    return saved.get("_last_original_obs") is not None if "gae_lambda" in saved else None
 
 
 def set_up(model: BaseAlgorithm) -> None:

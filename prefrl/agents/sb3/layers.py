@@ -7,17 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from prefrl.agents.sb3.portable import NormedReLU
+
 _EPSILON = 1e-5
 _NEGLIGIBLE = 1e-30
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _ADAM_OPTIONS = ("amsgrad", "maximize", "weight_decay", "capturable")
-
-
-class NormedReLU(nn.Module):
-    """Layer normalisation without weights of its own, and then ReLU. It keeps a critic stable under many updates."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        return nn.functional.layer_norm(values, values.shape[-1:], eps=_EPSILON).relu()
 
 
 ACTIVATIONS = (nn.ReLU, NormedReLU)

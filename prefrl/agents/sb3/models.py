@@ -21,6 +21,8 @@ from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.policies import SCALED, ImagePolicy, needs_scaling
 from prefrl.agents.sb3.replay import buffer_class
+from prefrl.agents.sb3.starting import Start
+from prefrl.agents.sb3.units import freeze_statistics
 from prefrl.compute.encoders import Encoder, place
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
@@ -47,9 +49,14 @@ class Annealed:
 
 
 def make_model(
-    algorithm: type[BaseAlgorithm], own: Sb3Settings, env: Recorder, hardware: Hardware, seed: int
+    algorithm: type[BaseAlgorithm],
+    own: Sb3Settings,
+    env: Recorder,
+    hardware: Hardware,
+    seed: int,
+    start: Start | None = None,
 ) -> BaseAlgorithm:
-    """Builds the algorithm with our encoder. Every setting but prefrl's own goes to its constructor."""
+    """Builds the algorithm, with our encoder or the policy of `start`. Settings not our own go to its constructor."""
     settings = own.keywords(without=tuple(Sb3Extras.model_fields))
     memory = own.memory
     if memory > 1 and not (isinstance(env.observation_space, spaces.Box) and env.observation_space.shape):
@@ -58,39 +65,20 @@ def make_model(
             "Try env.wrappers=[gymnasium.wrappers.FlattenObservation]."
         )
     seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
-    standardising = {"standardise": True} if own.standardise else {}
-    pixels = own.encoder.keywords() if has_image(env.observation_space) and own.encoder else {}
-    policy = {
-        "features_extractor_class": Encoder,
-        "features_extractor_kwargs": pixels | standardising,
-        "normalize_images": False,
-    }
-    policy = {} if "features_extractor_class" in (own.policy_kwargs or {}) else policy
-    for name, value in (own.policy_kwargs or {}).items():
-        policy[name] = locate(value) if isinstance(value, str) and name.endswith(("_class", "_fn")) else value
+    settings |= start.keywords(algorithm) if start else _new_policy(algorithm, own, settings.get("policy"), env)
     if issubclass(algorithm, internals.Persistent):
         settings["persistence"] = own.persistence
     if own.anneal:
         if "learning_rate" not in settings:
             raise UsageError("agent.anneal=true needs a rate to start from. Add +agent.learning_rate=RATE.")
         settings["learning_rate"] = Annealed(settings["learning_rate"])
-    if settings.get("policy") is None:
-        kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
-        settings["policy"] = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
-    stock: Any = algorithm.policy_aliases.get(settings["policy"])
-    if stock is ActorCriticPolicy and is_image(env.observation_space):
-        settings["policy"] = ImagePolicy
-    if own.standardise and issubclass(algorithm, OnPolicyAlgorithm) and needs_scaling(env.action_space):
-        settings["policy"] = SCALED.get(stock, settings["policy"])
-        if stock not in SCALED:
-            logger.warning("This policy starts around the action 0, whatever the range. Try a RescaleAction wrapper.")
     plain_replay = settings.get("n_steps", 1) == 1 and not settings.get("optimize_memory_usage")
     if issubclass(algorithm, OffPolicyAlgorithm) and plain_replay and (buffer := buffer_class(env.observation_space)):
         settings.setdefault("replay_buffer_class", buffer)
     _require_room(algorithm, settings, seen)
     try:
         with GlobalStream(seed, hardware.device).active():
-            model = call(algorithm, "agent", {**settings, "policy_kwargs": policy}, env=seen, device=hardware.device)
+            model = call(algorithm, "agent", settings, env=seen, device=hardware.device)
     except UsageError:
         raise
     except (AssertionError, TypeError, ValueError, MemoryError) as error:
@@ -102,8 +90,32 @@ def make_model(
         known = list(parameters(algorithm))
         hints = "".join(suggestion(name, known) for name in settings if name not in known)
         raise UsageError(f"{algorithm.__name__} refuses these settings: {str(error).rstrip('.')}.{hints}") from error
+    if start:
+        model.policy.load_state_dict(start.weights)
+        freeze_statistics(model)  # Other statistics would change what the policy does.
     place(model.policy, hardware)
     return model
+
+
+def _new_policy(algorithm: type[BaseAlgorithm], own: Sb3Settings, policy: Any, env: Recorder) -> dict[str, Any]:
+    """Returns the constructor's `policy` and `policy_kwargs`."""
+    standardising = {"standardise": True} if own.standardise else {}
+    pixels = own.encoder.keywords() if has_image(env.observation_space) and own.encoder else {}
+    ours = {"features_extractor_class": Encoder, "features_extractor_kwargs": pixels | standardising}
+    kwargs = {} if "features_extractor_class" in (own.policy_kwargs or {}) else {**ours, "normalize_images": False}
+    for name, value in (own.policy_kwargs or {}).items():
+        kwargs[name] = locate(value) if isinstance(value, str) and name.endswith(("_class", "_fn")) else value
+    if policy is None:
+        kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
+        policy = next((name for name in algorithm.policy_aliases if name.startswith(kind)), kind)
+    stock: Any = algorithm.policy_aliases.get(policy)
+    if stock is ActorCriticPolicy and is_image(env.observation_space):
+        policy = ImagePolicy
+    if own.standardise and issubclass(algorithm, OnPolicyAlgorithm) and needs_scaling(env.action_space):
+        policy = SCALED.get(stock, policy)
+        if stock not in SCALED:
+            logger.warning("This policy starts around the action 0, whatever the range. Try a RescaleAction wrapper.")
+    return {"policy": policy, "policy_kwargs": kwargs}
 
 
 def _require_room(algorithm: type[BaseAlgorithm], settings: Mapping[str, Any], env: VecEnv) -> None:

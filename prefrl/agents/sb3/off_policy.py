@@ -55,6 +55,11 @@ class OffPolicyAgent:
         self._version: int | None = None
         self._relabel_after, self._relabelled_at = relabel_after, 0
         self._owed_updates = 0
+        self._true_rewards: np.ndarray | None = None
+
+    def keep_true_rewards(self) -> None:
+        """Keeps them beside the replay buffer, for a reward that adds them to the learned ones."""
+        self._true_rewards = np.zeros_like(self._buffer.rewards)
 
     def collect(self, steps: int) -> list[Trajectory]:
         self._version = None
@@ -67,7 +72,7 @@ class OffPolicyAgent:
         model, buffer, played = self.model, self._buffer, []
         due = model.num_timesteps - self._relabelled_at >= self._relabel_after * buffer.size() * model.n_envs
         if self._version is None or (due and reward.version != self._version):
-            relabel(model, reward)
+            relabel(model, reward, self._true_rewards)
             self._version, self._relabelled_at = reward.version, model.num_timesteps
         updates = model.gradient_steps if model.gradient_steps >= 0 else self.rollout_steps
         with self._stream.active(), updating(model.policy):
@@ -107,6 +112,7 @@ class OffPolicyAgent:
         return {
             "model": internals.model_state(self.model),
             "replay": replay_state(self._buffer),
+            **({} if self._true_rewards is None else {"true_rewards": self._true_rewards}),
             "version": self._version,
             "relabelled_at": self._relabelled_at,
             "recorder": self._recorder.state_dict(),
@@ -120,6 +126,8 @@ class OffPolicyAgent:
         internals.load_model_state(self.model, state["model"])
         load_replay_state(buffer, state["replay"])
         self._relabelled_at = state["relabelled_at"]
+        if self._true_rewards is not None:
+            self._true_rewards[:] = state["true_rewards"]
         seen, continued = resume_play(self._env, self._recorder, state["recorder"], state["seen"])
         internals.continue_from(self.model, seen)
         if not continued:  # The episodes under way count as cut off by a time limit.
@@ -137,4 +145,8 @@ class OffPolicyAgent:
             model.collect_rollouts(
                 self._env, self._callback, self._frequency, self._buffer, model.action_noise, model.learning_starts
             )
-        return self._recorder.take()
+        pieces, end = self._recorder.take(), self._buffer.pos
+        if self._true_rewards is not None:
+            true = np.concatenate([piece.privileged["true_reward"] for piece in pieces]).reshape(model.n_envs, -1).T
+            self._true_rewards[np.arange(end - len(true), end)] = true
+        return pieces

@@ -1,5 +1,6 @@
 """The actor-critic policies that our on-policy agents get in place of the stock ones."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def _centre_and_reach(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return (high + low) / 2, np.where(high > low, (high - low) / 2, 1)
 
 
-class _Stretched(nn.Module):
+class Stretched(nn.Module):
     """Maps a layer's outputs from between -1 and 1 to the range of the actions."""
 
     centre: Tensor
@@ -68,6 +69,14 @@ class _Stretched(nn.Module):
     def forward(self, latent: Tensor) -> Tensor:
         return self.centre + self.reach * self.layer(latent)
 
+    @torch.no_grad()
+    def folded(self) -> nn.Linear:
+        """Returns the same map as one plain layer."""
+        layer: Any = copy.deepcopy(self.layer)
+        layer.weight.mul_(self.reach[:, None])
+        layer.bias.mul_(self.reach).add_(self.centre)
+        return layer
+
 
 class ScaledPolicy(ImagePolicy):
     """A Gaussian that starts in the middle of the actions' range. It still acts in the environment's own units."""
@@ -75,7 +84,7 @@ class ScaledPolicy(ImagePolicy):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if not self.squash_output:
-            self.action_net = stretched = _Stretched(self.action_net, self.action_space)
+            self.action_net = stretched = Stretched(self.action_net, self.action_space)
             # With a wider one, so many actions are clipped that the best mean lies beyond the best action.
             self.log_std.data += (stretched.reach / 2).log()
 

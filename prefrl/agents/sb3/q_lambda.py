@@ -71,7 +71,8 @@ class QLambda(DQN, internals.Persistent):
         super().__init__(*args, **settings)
 
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
-        best, rate = self.q_net(observations).numpy(force=True), 1 if untrained else self.exploration_rate
+        best = (self.guide or self.policy).q_net(observations).numpy(force=True)
+        rate = 1 if untrained else self.exploration_rate
         before = self.noise if len(self.noise) == len(best) else np.full(len(best), -1)
         self.noise = held(before, self.persistence, rate, best.shape[1])
         return np.where(self.noise < 0, best.argmax(1), self.noise)

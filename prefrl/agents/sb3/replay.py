@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, cast
 
@@ -17,8 +18,8 @@ from prefrl.formats.signature import column_spaces, is_image
 _SLICE_STEPS = 4_096
 
 
-def relabel(model: OffPolicyAlgorithm, reward: RewardModel) -> None:
-    """Rewrites every stored reward, in slices that follow the order of play."""
+def relabel(model: OffPolicyAlgorithm, reward: RewardModel, true: np.ndarray | None = None) -> None:
+    """Rewrites every stored reward, in slices that follow the order of play. `true` is laid out as they are."""
     buffer: Any = model.replay_buffer
     order = np.arange(buffer.pos - buffer.size(), buffer.pos) % buffer.buffer_size
     for env in range(buffer.n_envs):
@@ -27,6 +28,8 @@ def relabel(model: OffPolicyAlgorithm, reward: RewardModel) -> None:
             rows, pieces = order[first : first + _SLICE_STEPS], []
             for start, stop in pairwise(sorted({0, *np.flatnonzero(buffer.dones[rows, env]) + 1, len(rows)})):
                 piece, ends = _played(model, rows[start:stop], env, episode), int(buffer.dones[rows[stop - 1], env])
+                if true is not None:
+                    piece = replace(piece, privileged={"true_reward": true[rows[start:stop], env]})
                 repeats = all(np.array_equal(*column[-2:]) for column in piece.states.values())
                 pieces += piece.with_void_end() if ends and repeats and cast(Any, model.env).has_voids else [piece]
                 episode += ends

@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3 import SAC
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, Actor
 from torch import Tensor, nn
 
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.layers import ACTIVATIONS, Flat, NormedReLU, Stack, is_plain_adam
 from prefrl.agents.sb3.persistence import drifted
+from prefrl.agents.sb3.portable import Features, Normalised
 from prefrl.compute.encoders import Encoder
 
 _BATCHES = 32
 """The most that are drawn from the replay buffer, and encoded, at once."""
 _WIDE = 128
 """Narrower networks gain nothing from bfloat16."""
+_FIXED_ENCODERS = (Encoder, Features, Normalised, FlattenExtractor, CombinedExtractor)
+"""Without weights, these give the actor and the critics the same features."""
 _EDGE = 1e-6
 """What stable-baselines3 adds to the slope of tanh before it takes the logarithm."""
 
@@ -37,7 +41,7 @@ class FastSAC(SAC, internals.Persistent):
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
         mean, log_std = torch.stack(self.actor.get_action_dist_params(observations)[:2]).numpy(force=True)
         self.noise = drifted(self.noise if self.noise.shape == mean.shape else np.zeros_like(mean), self.persistence)
-        actions = np.tanh(self.noise if untrained else mean + np.exp(log_std) * self.noise)
+        actions = np.tanh(self.noise if untrained else mean + np.exp(log_std).clip(min=self.least_noise) * self.noise)
         return actions.reshape(-1, *self.action_space.shape or ())
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
@@ -63,7 +67,7 @@ class FastSAC(SAC, internals.Persistent):
             and type(self.actor) is Actor
             and self.policy.activation_fn in ACTIVATIONS
             and not self.use_sde
-            and type(encoder) is Encoder
+            and type(encoder) in _FIXED_ENCODERS
             and not list(encoder.parameters())
         )
 
@@ -91,9 +95,9 @@ class _Update:
         actor: Any = model.actor
         critics, targets = ([_linear(x) for x in own.q_networks] for own in (model.critic, model.critic_target))
         wide = critics[0][-1][0].in_features >= _WIDE
-        stack = partial(
-            Stack, normed=model.policy.activation_fn is NormedReLU, narrow=wide and actor.features_extractor.narrow
-        )
+        narrow = wide and isinstance(actor.features_extractor, Encoder) and actor.features_extractor.narrow
+        stack = partial(Stack, normed=model.policy.activation_fn is NormedReLU, narrow=narrow)
+        self._holds_actor = not actor.mu.weight.requires_grad
         self._actor = stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], actor.optimizer)
         self.critics, self.targets = stack(critics, model.critic.optimizer), stack(targets)
         learned, temperature = model.ent_coef_optimizer, model.log_ent_coef
@@ -124,6 +128,8 @@ class _Update:
             errors -= shared
             self.critics.last_bias.sub_(shared, alpha=rate)
         self.critics.learn(errors / size)
+        if self._holds_actor:
+            return
 
         values = self.critics.forward(chosen[:size])
         lowest = torch.zeros_like(values).scatter_(0, values.min(0, keepdim=True).indices, 1)
@@ -136,6 +142,8 @@ class _Update:
         """Returns the entropy's weight, and moves it for the next step if it is learned."""
         if not (own := self._log_temperature):
             return self._model.ent_coef_tensor
+        if self._holds_actor:  # The weight would grow without end if the entropy cannot follow it.
+            return own.values.exp()
         temperature, own.gradient = own.values.exp(), -self._model.target_entropy - log_p.mean(0)
         own.step()
         return temperature

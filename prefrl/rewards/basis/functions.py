@@ -95,7 +95,7 @@ class Basis(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Returns the (steps,) rewards of (steps, size) inputs."""
-        if len(inputs) > self.steps_at_once:
+        if not torch.compiler.is_exporting() and len(inputs) > self.steps_at_once:
             return torch.cat([self._weighted(*self._per_step(block)) for block in inputs.split(self.steps_at_once)])
         return self._weighted(*once("basis functions", lambda: self._per_step(inputs)))
 
@@ -138,7 +138,7 @@ class Basis(nn.Module):
         count = inputs.shape[-1]
         varies = self.spread[:count].isfinite()
         usual = torch.where(varies, self.centre[:count].square() + self.spread[:count].square(), 0)
-        return _scores(_running(inputs.square() * varies).sqrt(), _running(usual).sqrt().clamp(min=1e-30))
+        return _scores((_running(inputs.square() * varies) + 1e-36).sqrt(), _running(usual).sqrt().clamp(min=1e-15))
 
 
 def _running(values: Tensor) -> Tensor:

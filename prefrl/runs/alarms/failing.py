@@ -68,8 +68,8 @@ class FailureAlarm(Stateful):
             return None
         return (
             f"There is little to learn from: {labels - decided} of {labels} labels are ties or skips. If the agent "
-            "has yet to do what the teacher looks for, demos=FILE shows it, and method=pretrain makes it explore "
-            "first. Otherwise try a larger fragment_length."
+            "does not soon find what the teacher looks for, demos=FILE shows it, and method=pretrain makes it explore "
+            "before any label is spent. Otherwise try a larger fragment_length."
         )
 
     def summary(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Agents and reward models as files that need no prefrl."""

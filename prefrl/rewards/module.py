@@ -1,0 +1,47 @@
+"""A reward model as a torch module, for code that plans through it or exports it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from prefrl.rewards.batch import INPUTS, takes_endings
+
+
+class RewardModule(nn.Module):
+    """Gives the (steps,) rewards of batches of transitions, with gradients. Its own weights are frozen."""
+
+    origins: Tensor
+    gains: Tensor
+
+    def __init__(self, networks: nn.ModuleList, origins: Tensor, gains: Tensor) -> None:
+        super().__init__()
+        self.networks = networks.requires_grad_(False).eval()
+        self.register_buffer("origins", origins.float())
+        self.register_buffer("gains", gains.float())
+
+    def forward(self, obs: Any, action: Tensor, next_obs: Any, terminated: Tensor | None = None) -> Tensor:
+        return self.members(obs, action, next_obs, terminated).mean(dim=0)
+
+    def spread(self, obs: Any, action: Tensor, next_obs: Any, terminated: Tensor | None = None) -> Tensor:
+        """Returns the (steps,) deviation among the members, which is large where the labels leave the reward open."""
+        return self.members(obs, action, next_obs, terminated).std(dim=0, correction=0)
+
+    def members(self, obs: Any, action: Tensor, next_obs: Any, terminated: Tensor | None = None) -> Tensor:
+        """Returns each member's rewards, as (members, steps)."""
+        first, ends = self.networks[0], action.new_zeros(action.shape[0], dtype=torch.int64)
+        given = zip(INPUTS, (obs, action, next_obs), strict=True)
+        inputs = [_usual(x) if name in getattr(first, "inputs", INPUTS) else None for name, x in given]
+        further = {"terminated": ends if terminated is None else ends + terminated} if takes_endings(first) else {}
+        outputs = [network(*inputs, **further) for network in self.networks]
+        return (torch.stack([own.reshape(-1) for own in outputs]) - self.origins) * self.gains
+
+    def train(self, mode: bool = True) -> "RewardModule":
+        """Stays as it is, since a network in training mode is another function."""
+        return self
+
+
+def _usual(values: Any) -> Any:
+    if isinstance(values, dict):
+        return {key: _usual(own) for key, own in values.items()}
+    return values if values.dtype == torch.uint8 else values.float() if values.is_floating_point() else values.long()
