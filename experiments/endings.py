@@ -24,7 +24,7 @@ SEEDS = range(5)
 COMMON = "env=gym labels=200 teacher=mistake threads=1 progress=false"
 ROOM = "env.factory=examples.room.Room env.success=left"
 SHIFTED = "reward.network._target_=experiments.endings.Shifted"
-AGENTS = ("train steps=20000", "train agent=dqn steps=20000", f"offline episodes={FOLDER}/PAY.npz steps=2000")
+AGENTS = ("train agent=ppo steps=20000", "train agent=dqn steps=20000", f"offline episodes={FOLDER}/PAY.npz steps=2000")
 SETTINGS = [
     "train env.id=CartPole-v1 steps=98304",
     "train env.id=InvertedPendulum-v5 steps=98304",

@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from torch.profiler import ProfilerActivity, profile
 
 import prefrl
-from experiments.record import parsed, write
+from experiments.record import derived, write
 from prefrl.agents.building import sb3_settings
 from prefrl.compute.hardware import choose_hardware
 from prefrl.feedback.sources import open_comparisons
@@ -77,7 +77,7 @@ def race(device: str, seconds: float, folder: Path) -> dict[str, Any]:
 
     config = {"device": device, "eval.episodes": 0, "progress": False}
     last = prefrl.train("pong", run_dir=folder / "raced", callbacks=[in_time], config=config).metrics[-1]
-    settings: Any = parsed("env=pong")
+    settings: Any = derived(env="pong")
     sizes = {key: getattr(sb3_settings(settings.agent), key) for key in ("n_steps", "batch_size", "n_epochs")}
     env = DummyVecEnv([lambda: prefrl.make_env(folder / "raced")] * settings.env.num_envs)
     stock, until = PPO("CnnPolicy", env, device=device, **sizes), _Until(seconds / 3)

@@ -63,16 +63,16 @@ def workers(folder: Path) -> dict[str, Any]:
 
 
 def stock(folder: Path) -> dict[str, Any]:
-    """The defaults of `env=gym`, which are 500 labels in 200,000 steps, beside the same PPO on the true reward."""
+    """The defaults of `agent=ppo`, which are 500 labels in 200,000 steps, beside the same PPO on the true reward."""
     seconds, own = {}, sb3_settings(parsed("env=gym").agent)
     names = ("n_steps", "batch_size", "n_epochs", "learning_rate", "gamma", "gae_lambda")
     PPO("MlpPolicy", "Pendulum-v1")  # The first optimiser of a process imports much of torch.
     for name in ("Reacher-v5", "HalfCheetah-v5"):
         config = {"eval.episodes": 0, "progress": False, "device": "cpu"}
-        summary = prefrl.train(name, teacher="mistake", run_dir=folder / name, config=config).summary
+        summary = prefrl.train(name, agent="ppo", teacher="mistake", run_dir=folder / name, config=config).summary
         torch.set_num_threads(1)  # It is the faster for networks of this size.
         started = time.perf_counter()
-        model = PPO("MlpPolicy", make_vec_env(name, 8), device="cpu", **{key: getattr(own, key) for key in names})
+        model = PPO("MlpPolicy", make_vec_env(name, 16), device="cpu", **{key: getattr(own, key) for key in names})
         model.learn(summary["steps"])
         seconds[name] = {"prefrl": summary["wall_s"], "stock": time.perf_counter() - started}
     return {"ratios": {name: x["prefrl"] / x["stock"] for name, x in seconds.items()}, "seconds": seconds}

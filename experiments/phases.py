@@ -13,6 +13,7 @@ from stable_baselines3 import PPO
 import prefrl
 from experiments.record import write
 from prefrl.agents.reward_source import RewardSource
+from prefrl.agents.sb3 import ppo
 from prefrl.agents.sb3.overlapped import OverlappedAgent
 from prefrl.envs.atari import AtariTask
 from prefrl.envs.watch import Watch
@@ -27,6 +28,8 @@ PHASES = (
     ("reward_fit", Trainer, "fit"),
     ("agent_update", OverlappedAgent, "_add_rewards"),
     ("agent_update", PPO, "train"),
+    ("acting", ppo, "play"),
+    ("agent_update", ppo, "update"),
 )
 
 
@@ -57,7 +60,11 @@ def profile(env: str, steps: int, labels: int, **config: Any) -> dict[str, float
 
 
 if __name__ == "__main__":
-    # The presets' labels per step. On one thread the phases take turns, so their times add up.
+    # The tasks' usual labels per step. On one thread the phases take turns, so their times add up.
     write(
-        "phases", {"pong": profile("pong", 81_920, 300, threads=1), "halfcheetah": profile("halfcheetah", 61_440, 140)}
+        "phases",
+        {
+            "pong": profile("pong", 81_920, 300, threads=1),
+            "halfcheetah": profile("halfcheetah", 61_440, 140, agent="ppo"),
+        },
     )

@@ -7,16 +7,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from prefrl.compute.hardware import available_cpus
+from prefrl.compute.hardware import CPU, available_cpus
 from prefrl.config.compose import compose
 from prefrl.config.keys import GROUPS
 from prefrl.config.sections import TrainSettings, validated
+from prefrl.envs.task import build_task
+from prefrl.recipes.deriving import derive_for_play
+from prefrl.recipes.job import Job
 from prefrl.runs.directory import read_metrics
+from prefrl.runs.planning import plan
 from prefrl.runs.provenance import commit, versions
 
 RESULTS = Path(__file__).parent / "results"
@@ -35,6 +40,15 @@ def train(overrides: Sequence[str], run_dir: Path) -> tuple[dict[str, Any], list
 def preset(overrides: Mapping[str, Any] | None = None, **choices: str) -> TrainSettings:
     """Returns the settings of `prefrl train GROUP=OPTION ... KEY=VALUE ...`."""
     return validated(TrainSettings, compose(choices, overrides).values)
+
+
+def derived(overrides: Mapping[str, Any] | None = None, **choices: str) -> TrainSettings:
+    """Returns those settings with the ones that a run derives from its task."""
+    with ExitStack() as stack:
+        job = Job(plan(compose(choices, overrides)), CPU, stack, None)
+        task = stack.enter_context(closing(build_task(job.settings.env)))
+        derive_for_play(job, task, task.probe(), None)
+    return job.settings
 
 
 def parsed(line: str) -> TrainSettings:

@@ -18,7 +18,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from experiments.bench.play import TASKS
-from experiments.record import preset, train, write
+from experiments.record import derived, train, write
 from prefrl.compute.hardware import available_cpus, torch_threads
 from prefrl.targets import locate
 
@@ -38,15 +38,14 @@ def stock_seconds(agent: dict[str, Any], task: dict[str, Any], warmup_steps: int
     with torch_threads(threads):
         env = DummyVecEnv([make] * task["num_envs"])
         ours = agent["policy_kwargs"]
-        policy = {key: ours[key] for key in ("net_arch", "n_critics")}
-        policy["activation_fn"] = locate(ours["activation_fn"])
+        policy = {"net_arch": ours["net_arch"], "activation_fn": locate(ours["activation_fn"])}
         same = {key: agent[key] for key in _SHARED}
         SAC("MlpPolicy", env, learning_starts=warmup_steps, policy_kwargs=policy, device="cpu", **same).learn(STEPS)
     return time.perf_counter() - started
 
 
 def main() -> None:
-    settings = preset({"env.task": "walker-walk"}, env="dmc")
+    settings = derived({"env.task": "walker-walk"}, env="dmc")
     warmup_steps, labels = 2_000, 100 * STEPS // settings.steps  # The rate of 100 labels in a whole run.
     work = f"env=dmc env.task=walker-walk steps={STEPS} warmup_steps={warmup_steps} labels={labels} eval.episodes=0"
     agent, task = settings.agent.as_dict(), settings.env.as_dict()

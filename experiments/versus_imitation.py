@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 
 import prefrl
-from experiments.record import peer, preset, train, write
+from experiments.record import derived, peer, preset, train, write
 from prefrl.agents.sb3.saved import Sb3Policy
-from prefrl.config.compose import compose
 from prefrl.envs.task import build_task
 from prefrl.runs.evaluation import Evaluator
 
 HORIZON = 1_024
 """imitation cuts fragments from finished episodes only, so both sides get a time limit."""
 ITERATIONS, EPOCHS = 5, 4
-"""Of imitation. Together they train on each pair about as often as the preset does."""
+"""Of imitation. Together they train on each pair about as often as a usual run does."""
 TURNS = 2
 SOONEST = {"target": -250, "episodes": 50, "steps": 200_000, "labels": 500}
 """The return to reach, over how many episodes, and imitation's budgets."""
@@ -43,7 +42,7 @@ HURRIED = {
     "agent.gamma": 0.95,
     "agent.learning_rate": 0.005,
 }
-"""For SAC. The preset spares labels; these spare time. The best of six on seeds 10 to 12."""
+"""For SAC. The defaults spare labels; these spare time. The best of six on seeds 10 to 12."""
 
 
 def ours(work: str, config: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
@@ -62,7 +61,7 @@ def ratio(runs: list[dict[str, Any]], key: str) -> float:
 
 
 def pong(python: str) -> dict[str, Any]:
-    config = compose({"env": "pong"}).values
+    config = derived(env="pong").as_dict()
     episodes = HORIZON * config["env"]["num_envs"]
     lots = ITERATIONS + 2  # One is untrained play, and one follows the initial comparisons.
     labels = round(lots * episodes * config["labels"] / config["steps"])
@@ -74,7 +73,7 @@ def pong(python: str) -> dict[str, Any]:
 
 def memory(python: str) -> dict[str, Any]:
     """At 84x84, with one epoch of each training, which changes no peak."""
-    config = compose({"env": "pong"}).values
+    config = derived(env="pong").as_dict()
     config["env"]["size"], config["agent"]["n_epochs"] = 84, 1
     work = {"config": config, "horizon": 1_000, "iterations": 4, "labels": 3_000, "epochs": 1}
     own = "env=pong env.size=84 env.horizon=1000 agent.n_epochs=1"
@@ -83,9 +82,9 @@ def memory(python: str) -> dict[str, Any]:
 
 
 def pendulum(python: str) -> dict[str, Any]:
-    config = compose({"env": "pendulum"}).values
+    config = derived(env="pendulum", agent="ppo").as_dict()
     work = {"config": config, "steps": 73_728, "labels": config["labels"], "epochs": 10}
-    runs = [ours("env=pendulum warmup_steps=4096", config, peer(python, "imitation_pendulum.py", work))]
+    runs = [ours("env=pendulum agent=ppo warmup_steps=4096", config, peer(python, "imitation_pendulum.py", work))]
     return {"speed_ratio": ratio(runs, "seconds"), "runs": runs}
 
 

@@ -71,6 +71,8 @@ def request_of(command: str, typed: Sequence[str], implied: Sequence[str], confi
     defaults, _, open_keys = defaults_of(choices, command, config_dir)
     for key in known:
         if key not in dotted_keys(defaults):
+            if key == "preset":
+                raise UsageError("There is no preset= to choose, since a run derives those settings. Leave it out.")
             if "agent" in open_keys and key.startswith("agent."):
                 having = [x for x in ("sac", "qlambda") if key in leaves(defaults_of({"env": "gym", "agent": x})[0])]
                 if named := " or ".join(f"agent={x}" for x in having):

@@ -100,7 +100,9 @@ def with_method(
     seeks = job.learns and not (holding or objective) and method.seek
     if job.learns and (method.pretrain or seeks):
         standardise = isinstance(own, Sb3Settings) and own.standardise
-        entropy = (StateEntropy if method.pretrain else Rarity)(signature.observation_space, job.seed("entropy"), standardise)
+        entropy = (StateEntropy if method.pretrain else Rarity)(
+            signature.observation_space, job.seed("entropy"), standardise
+        )
         reset, warm_start = Reset() if replays else None, None
         if method.pretrain and isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
             reset, warm_start = None, reward.imitate

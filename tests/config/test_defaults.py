@@ -103,7 +103,10 @@ def test_the_true_reward_has_no_say_unless_it_is_the_baseline():
         config = {**SMALL, "env.kwargs": {"horizon": 8, "reward": size}}
         return read_run(prefrl.train(toys.Counter, steps=32, labels=2, config=config, **own).run_dir)[0]
 
-    assert settings(1.0).as_dict() | {"env": None, "run_dir": None} == settings(1000.0).as_dict() | {"env": None, "run_dir": None}
+    assert settings(1.0).as_dict() | {"env": None, "run_dir": None} == settings(1000.0).as_dict() | {
+        "env": None,
+        "run_dir": None,
+    }
     assert settings(1000.0, reward="true").reward.gain == 1e-4
 
 

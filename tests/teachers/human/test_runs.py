@@ -224,3 +224,16 @@ def test_every_preset_has_instructions_of_its_own():
     said = {name: compose({"env": name, "teacher": "human"}).values["teacher"]["instructions"] for name in presets}
     assert "green paddle on the right" in said["pong"] and all(len(text) > 25 for text in said.values())
     assert compose({"env": "gym", "teacher": "human"}).values["teacher"]["instructions"] == "Which is better?"
+
+
+def test_a_person_teaches_environments_that_step_in_workers(start):
+    process, link = start(f"{CORRIDOR} steps=2048 labels=6 env.workers=2 teacher.port=0")
+    teach(link, rightwards)
+    assert process.wait() == 0
+    for own in Archive(ARCHIVE):  # The clips showed the very steps that were stored.
+        first, second = (side.observations["place"][1:].mean() for side in own.query.open())
+        assert (
+            own.query.first.terminated
+            or own.query.second.terminated
+            or own.p_first == (1 + np.sign(first - second)) / 2
+        )
