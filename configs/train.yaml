@@ -32,7 +32,7 @@ columns:  # of a file of text whose layout is not a common one
 queries_from: null  # a file of episodes to cut fragments from, in place of the agent's play
 demos: null  # a file of demonstrated episodes
 demo:
-  share: 0.25  # of the fragments that the teacher is shown
+  share: 0.25  # of the fragments that queries are chosen from
   preferred: 0  # further comparisons that a demonstration wins over the first play, without asking
   clone_updates: 1_000  # of behaviour cloning, before anything else
 fragment_length: null  # steps, or [shortest, longest]; null is 50, or less where episodes are short

@@ -23,6 +23,7 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
     request, settings = job.plan.request, job.settings.as_dict()
     if not request.open_keys:
         return
+    num_envs = 1 if job.given("agent") is not None else task.num_envs  # A model from Python brings its own number.
     facts = Facts(
         **_of_spaces(task.signature),
         longest=episodes.longest,
@@ -31,8 +32,8 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
         step_seconds=episodes.step_seconds,
         started=start is not None,
         masks=task.has_masks,
-        num_envs=task.num_envs,
-        cpus=min(settings["threads"] or job.cpus or available_cpus(), task.num_envs),
+        num_envs=num_envs,
+        cpus=min(settings["threads"] or job.cpus or available_cpus(), num_envs),
     )
     options = dict(request.choices)
     if job.given("agent") is not None or request.typed("agent._target_"):

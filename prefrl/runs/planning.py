@@ -113,7 +113,9 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
         _refuse(directory, f"it comes from prefrl {command_of(saved)}")
     # What the run has derived is not derived again, since another machine or budget could change it.
     before, agent = leaves(plain(saved)), origin.choices.get("agent")
-    request = replace(request.with_derived(agent if agent in options("agent") else None, before), open_keys=frozenset())
+    agent = agent if agent in options("agent") else None
+    derived = {key: value for key, value in before.items() if key not in origin.typed}
+    request = replace(request.with_derived(agent, derived), open_keys=frozenset())
     today = leaves(settings_of(_with_objects(request.values, request), request.command).as_dict())
     untyped = [key for key in differing(before, plain(today)) if not request.typed(key) and key in before]
     _require_same_choices(request, directory, origin, differing(before, plain(today)))

@@ -55,7 +55,7 @@ class Ladder(gym.Env):
 
 @pytest.mark.slow
 def test_an_agent_seeks_new_states_by_itself_while_all_pairs_tie(train):
-    config = {"env.num_envs": 8, "agent.gradient_steps": 8, "reward.updates_per_label": 0.2, "warmup_steps": 512}
+    config = {"env.num_envs": 8, "reward.updates_per_label": 0.2, "warmup_steps": 512}
     result = train(Ladder, config, agent="qlambda", steps=16_000, labels=100)
     assert result.metrics[1]["learned_reward"] is None and result.metrics[-1]["learned_reward"] is not None
     assert result.summary["true_return"] > 5

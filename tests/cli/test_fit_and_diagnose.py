@@ -57,12 +57,12 @@ def test_diagnose_measures_epic_to_a_run_a_function_and_the_truth(source, cli):
 
 
 @pytest.mark.parametrize(
-    ("env", "status"),
-    [("cartpole", 0), ("pendulum env.horizon=99 env.wrappers=[gymnasium.wrappers.NormalizeReward]", 2)],
+    ("env", "known"),
+    [("cartpole", True), ("pendulum env.horizon=99 env.wrappers=[gymnasium.wrappers.NormalizeReward]", False)],
 )
-def test_a_formula_counts_as_true_only_if_it_gives_the_recorded_rewards(env, status, cli):
+def test_a_formula_counts_as_true_only_if_it_gives_the_recorded_rewards(env, known, cli):
     cli(f"train env={env} steps=512 labels=8 run_dir=run", tiny=True)
-    assert cli("diagnose run --against true")[0] == status
+    assert ("EPIC distance to true" if known else "EPIC needs the true reward") in cli("diagnose run --against true")[1]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
+import onnx
 import pytest
 from gymnasium import spaces
+from onnx.reference import ReferenceEvaluator
 
 import prefrl
 from prefrl.core import to_columns
@@ -46,7 +47,9 @@ def stock_actions(algorithm, seen):
 
 
 def run_graph(path, **inputs):
-    return onnxruntime.InferenceSession(path).run(None, inputs)[0]
+    """ONNX's own evaluator, since onnxruntime sends telemetry once it is imported."""
+    onnx.checker.check_model(path, full_check=True)
+    return ReferenceEvaluator(path).run(None, inputs)[0]
 
 
 def rows(observations, which):

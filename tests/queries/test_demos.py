@@ -34,7 +34,7 @@ def test_a_fixed_file_can_be_the_only_source_of_queries(train):
 
 @pytest.mark.slow
 def test_demonstrations_are_a_share_of_the_candidates(train):
-    config = {"demos": save(), "demo.clone_updates": 0, "reward.updates_per_label": 0.01}
+    config = {"demos": save(), "demo.clone_updates": 0, "reward.updates_per_label": 0.01, "queries": "uniform"}
     assert np.mean(sides(train(toys.Match, config, labels=200))) == pytest.approx(0.25, abs=0.07)
 
 

@@ -154,7 +154,7 @@ def test_a_models_replies_stand_beside_its_frames_and_every_label_is_counted(tra
         odd = {1: "Hard <to> say.", 2: "Hard <to> say.", 3: "Answer: unsure"}
         return odd.get(len(server.requests)) or judging(lambda frames: np.mean(toys.places(frames)))(request)
 
-    config = {"env.horizon": 30, "fragment_length": 4}
+    config = {"env.horizon": 30, "env.on_end": "reset", "fragment_length": 4}  # A banner would hide the places.
     config |= {"labels_from": train(toys.Corridor, config, labels=5).run_dir, "teacher.concurrency": 1}
     with endpoint(reply) as server:
         config |= {"teacher.base_url": server.url, "teacher.model": "judge"}
@@ -223,6 +223,7 @@ def test_the_report_stands_alone_and_its_clips_play(train, cli):
             "The agent before and after",
             "Best by the reward model",
             "Worst by the reward model",
+            "What the reward depends on",
             "Labels that the reward model finds least likely",
         ]
         returns = [float(x.split()[-1]) for x in page.locator(".three figcaption").all_inner_texts()]

@@ -78,8 +78,13 @@ def test_scores_are_normalised_and_scoring_moves_no_statistics():
 @pytest.mark.parametrize(("basis", "doubt"), [(False, 0.1), (True, 0.3)])
 def test_one_pair_is_enough_to_fit(basis, doubt):
     """Draws from a posterior keep some doubt after one answer that may be wrong."""
-    reward, (only,) = fitted(1, updates_per_label=30, basis=basis), toys.comparisons(1)
-    assert reward.prefer([only.query.open()]).mean() == pytest.approx(only.p_first, abs=doubt)
+    doubts = []
+    for only in toys.comparisons(6):
+        reward, dataset = toys.trainer(updates_per_label=30, basis=basis), Dataset(1, 1 << 20)
+        dataset.extend([only])
+        reward.fit(dataset)
+        doubts.append(abs(reward.prefer([only.query.open()]).mean() - only.p_first))
+    assert np.mean(doubts) < doubt and max(doubts) < 0.5
 
 
 def test_nan_in_the_weights_is_named():

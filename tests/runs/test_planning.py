@@ -78,7 +78,7 @@ def test_resume_needs_no_other_argument_wherever_it_is_called_from(train, cli, m
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("resume run agent.gamma=0.1", "agent.gamma was 0.95 and is now 0.1"),
+        ("resume run agent.gamma=0.1", "agent.gamma was 0.98 and is now 0.1"),
         ("resume run teacher=mistake", "cannot take teacher=mistake"),
         ("resume run stpes=5", "Did you mean 'steps'"),
         ("resume nowhere", "not a run directory"),
@@ -119,8 +119,9 @@ def test_a_run_that_asked_nothing_may_be_given_labels_to_ask(train):
 @pytest.mark.slow
 @pytest.mark.parametrize("finished", [False, True])
 def test_a_budget_that_was_mistyped_is_corrected(finished, train, cli):
-    earlier = train("pendulum", run_dir="run").summary if finished else None
-    stop(train, "pendulum", {"round_steps": 2048, "checkpoint.seconds": 0}, rounds=1, steps=10**9)
+    config = {"round_steps": 2048, "warmup_steps": 10_000, "checkpoint.seconds": 0}
+    earlier = train("pendulum", config, run_dir="run").summary if finished else None
+    stop(train, "pendulum", config, rounds=1, steps=10**9)
     assert cli("resume run steps=12288")[0] == 0
     assert (summary()["steps"], summary()["labels"], read_settings(Path("run")).steps) == (12288, 12, 12288)
     assert not finished or json.loads(Path("run/summary-256.json").read_text()) == earlier

@@ -69,8 +69,9 @@ def test_the_real_error_rate_is_logged(train):
     config = {"reward.updates_per_label": 0.01, "queries": "uniform"}
     for name, least, most in (("oracle", 0, 0), ("stochastic", 0, 0.2), ("mistake", 0.01, 0.2)):
         result = train("pendulum", config, teacher=name, labels=100)
-        decided = [c for c in open_comparisons(result.run_dir) if c.p_first != 0.5]
-        wrong = [(c.query.first.true_rewards.sum() > c.query.second.true_rewards.sum()) != c.p_first for c in decided]
+        stored = list(open_comparisons(result.run_dir))
+        gaps = [c.query.first.true_rewards.sum() - c.query.second.true_rewards.sum() for c in stored]
+        wrong = [(gap > 0) != c.p_first for gap, c in zip(gaps, stored, strict=True) if gap]
         assert least <= result.metrics[-1]["teacher_error"] == sum(wrong) / len(wrong) <= most
 
 
