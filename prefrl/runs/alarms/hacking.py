@@ -70,9 +70,10 @@ class HackingAlarm(Stateful):
         state_bytes = sum(column[0].nbytes for column in latest.played[0].states.values())
         sample = min(_SAMPLE_STEPS, max(_SAMPLE_BYTES / state_bytes, _SAMPLE_STEPS / 4))
         share = sample / max(self._length, sum(map(len, latest.played)))
+        # Neighbours make up the parts behind the standard error, so these must be episodes and not phases of them.
         self._stage.play += [
             Fragment.copy_of(replace(x, render_states=None))
-            for x in latest.played
+            for x in sorted(latest.played, key=lambda piece: piece.episode)
             if not x.void and self._rng.random() < share
         ]
         if latest.steps - self._began < self._length or not self._stage.play:
