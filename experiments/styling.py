@@ -24,9 +24,8 @@ from experiments.record import write
 TASK, ZIP = "HalfCheetah-v5", Path("runs/experiments/stock/cheetah.zip")
 SEEDS, EPISODES = range(3), 8
 COMMON = f"env=gym env.id={TASK} labels=100 teacher._target_=experiments.styling.level eval.episodes={EPISODES}"
-# The weight was chosen on the seed 100, where 1 left two thirds of the tilt, and 0.3 cost a fifth of the return.
 SETTINGS = {
-    "with the task's reward": f"{COMMON} agent.init={ZIP} reward.task_weight=0.4",
+    **{f"task_weight={x}": f"{COMMON} agent.init={ZIP} reward.task_weight={x}" for x in (0.3, 0.4)},
     "without it": f"{COMMON} agent.init={ZIP}",
     "from nothing": f"{COMMON} agent=ppo reward.task_weight=0.4",
 }
