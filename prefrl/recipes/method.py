@@ -28,6 +28,7 @@ from prefrl.rewards.context import RewardContext, TrainingParts
 from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.roles import WarmStarting
 from prefrl.rewards.sampling import Bootstrap
+from prefrl.rewards.true import TrueReward
 from prefrl.runs.parts import Labelling
 
 logger = logging.getLogger(__name__)
@@ -119,7 +120,7 @@ def with_method(
         agent = Curious(agent, method.bonus)
     if objective:
         agent = Pursuing(agent, objective)
-        if isinstance(plain, OffPolicyAgent) and objective.task_weight:
+        if isinstance(plain, OffPolicyAgent) and (objective.task_weight or isinstance(reward, TrueReward)):
             plain.keep_true_rewards()
     if method.explore:
         if not isinstance(model, BaseAlgorithm):

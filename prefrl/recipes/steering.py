@@ -1,5 +1,6 @@
 """The steps for a run that changes an agent which works: where it starts, and what it keeps pursuing."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -14,7 +15,6 @@ from prefrl.config.sections import TrainSettings
 from prefrl.core import RewardModel
 from prefrl.envs.task import Task
 from prefrl.errors import UsageError
-from prefrl.formats.storage import AGENT_FILE
 from prefrl.recipes.job import Job, rule_out
 
 
@@ -28,10 +28,10 @@ def read_start(job: Job[TrainSettings], task: Task) -> Start | None:
     rule_out(
         "agent.init keeps a policy as it is", others | {"cloning demos": settings.demos and settings.demo.clone_updates}
     )
-    path, resumed = Path(own.init).expanduser(), any(job.plan.directory.glob("checkpoints/*.safetensors"))
-    if resumed and (job.plan.directory / AGENT_FILE).exists() and not path.exists():
-        path = job.plan.directory
-    elif not path.exists():
+    if any(job.plan.directory.glob("checkpoints/*.safetensors")):
+        with suppress(UsageError):  # A class from a zip may have no import path, and is then read from there again.
+            return Start.of(load_policy(job.plan.directory, CPU)[0].model, own.init)
+    if not (path := Path(own.init).expanduser()).exists():
         hint = f" Did you mean {path}.zip?" if Path(f"{path}.zip").exists() else ""
         raise UsageError(f"agent.init={own.init} is neither a run's directory nor a file.{hint}")
     if path.is_file() and path.suffix != ".safetensors":
@@ -42,8 +42,7 @@ def read_start(job: Job[TrainSettings], task: Task) -> Start | None:
             raise UsageError(f"agent.init takes an agent of stable-baselines3, and that of {path} is one of your own.")
         task.signature.require(signature, f"The agent of {path}")
         start = Start.of(policy.model, str(path))
-        if not resumed and path.is_dir():
-            task.statistics.load(path)
+        task.statistics.load(path if path.is_dir() else path.parent)
     start.require_spaces(task.signature)
     return start
 

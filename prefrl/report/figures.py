@@ -138,5 +138,6 @@ def blank(title: str, x_label: str, y_label: str, size: tuple[float, float] = (3
     axes.spines["bottom"].set_color("#c5c9d1")
     axes.tick_params(length=0, labelsize=9, labelcolor="#3d434e")
     axes.grid(axis="y", color="#e6e8ec")
+    axes.set_axisbelow(True)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     return figure, axes

@@ -122,7 +122,8 @@ def _shape(model: Ensemble, own: Input, labelled: Steps, played: Steps | None) -
     reached = played.values(own)[:, -1] if played else None
     seen, values = np.r_[known.ravel(), () if reached is None else reached], some.values(own)
     is_choice = values.dtype.kind != "f"
-    points = np.unique(seen) if is_choice else np.linspace(seen.min(), seen.max(), _POINTS)
+    ends = np.percentile(known, [1, 99]), np.percentile(seen if reached is None else reached, [1, 99])
+    points = np.unique(seen) if is_choice else np.linspace(np.min(ends), np.max(ends), _POINTS)
     points = points[:: math.ceil(len(points) / (2 * _POINTS))]
     changes = 0 if is_choice else values - values[:, -1:]
     rewards = [some.with_values(own, point + changes).scored_by(model).mean(axis=1) for point in points]

@@ -83,6 +83,13 @@ def test_a_run_is_a_start_too_and_the_anchor_holds_its_agent_near(train):
     assert 3 * moved(10) < moved(0)
 
 
+def test_the_baseline_starts_from_an_agent_with_replay_too():
+    stock(SAC, "Pendulum-v1")
+    config = {"agent.init": "zoo/agent.zip", "env.num_envs": 2, "eval.episodes": 0}
+    rounds = prefrl.train("pendulum", reward="true", steps=512, config=config).metrics
+    assert [line["reward_correlation"] for line in rounds] == pytest.approx([1] * len(rounds))
+
+
 def pushes(first, second):
     return first.actions.sum() > second.actions.sum()
 

@@ -17,7 +17,14 @@ from prefrl.config.compose import compose
 from prefrl.report.exhibits import exhibit
 from prefrl.report.figures import encoded, styles, task_figures
 from prefrl.report.groups import grouped
-from prefrl.report.statistics import aggregates, curves, interquartile_mean, mean_with_interval, not_normalised
+from prefrl.report.statistics import (
+    aggregates,
+    curves,
+    improvement,
+    interquartile_mean,
+    mean_with_interval,
+    not_normalised,
+)
 from prefrl.report.stored import read_runs
 from prefrl.runs.directory import RUN_FORMAT, Origin, write_config, write_summary
 from prefrl.runs.planning import plan
@@ -312,3 +319,20 @@ def test_a_name_that_looks_like_a_formula_stays_text(cli):
 def test_a_job_does_not_inherit_the_peak_memory_of_the_last(train):
     greedy = train(toys.Match, callbacks=[lambda run: {"sum": np.ones(300_000_000, np.uint8).sum()}])
     assert train(toys.Match).summary["peak_rss_bytes"] < greedy.summary["peak_rss_bytes"] - 200_000_000
+
+
+def test_a_papers_tables_have_each_result_and_the_chance_of_improving(sweep, cli):
+    stored(1, env="cartpole", teacher="mistake", seed=2, settings={"labels_from": "=50%_of_$x"})
+    assert cli("report sweep --clips 0 --figures paper")[0] == 0
+    results, chances = (
+        list(csv.DictReader(Path(f"paper/{x}.csv").read_text().splitlines())) for x in ("results", "improvement")
+    )
+    own = next(x for x in results if x["task"] == "Pendulum-v1" and x["setting"] == "teacher.mistake=0.0")
+    assert [float(own[key]) for key in ("seeds", "true_return", "low", "high")] == [2, -150, -1100, 800]
+    over = {(x["setting"], x["over"]): float(x["probability"]) for x in chances}
+    assert (over["teacher.mistake=0.0", "reward=true"], over["reward=true", "teacher.mistake=0.0"]) == (0.5, 0.5)
+    assert r"=50\%\_of\_\$x" in Path("paper/results.tex").read_text()
+
+
+def test_the_chance_of_improving_counts_ties_half_and_weighs_tasks_alike():
+    assert improvement([([1, 3], [1, 2]), ([5], [0, 0, 0])])[0] == (2.5 / 4 + 1) / 2

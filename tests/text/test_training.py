@@ -163,3 +163,12 @@ def test_a_real_model_continues_as_generate_does():
     turns = executor.reply([root.fork(), root.fork()], 6, samplers=[prefrl.text.TopP(0)])
     expected = module.generate(torch.tensor([tokens]), max_new_tokens=6, do_sample=False)[0, len(tokens) :].tolist()
     assert [turn.response for turn in turns] == [expected, expected]
+
+
+@pytest.mark.slow
+def test_the_tasks_own_score_teaches_beside_labels_that_say_nothing(settings):
+    settings |= {"agent.layers": None, "agent.kl_target": None, "agent.kl_penalty": 0.01, "reward.task_weight": 5}
+    own = prefrl.train(
+        "prompts", teacher=lambda a, b: 0.5, labels=4, steps=6_000, config=settings | {"warmup_steps": 0}
+    )
+    assert own.summary["true_return"] > 0.4  # Random bytes earn 0.2.
