@@ -14,7 +14,7 @@ _BARS = 8
 
 def reward_figures(own: Explanation) -> dict[str, Figure]:
     """Returns the figures by name."""
-    figures = {"inputs": _shares(own.inputs)} if len(own.inputs) > 1 else {}
+    figures = {"inputs": _shares(own.inputs)} if own.shapes else {}
     figures |= {f"shape_{place}": _shape(shape) for place, shape in enumerate(own.shapes, 1)}
     return figures | {f"gaze_{place}": _gaze(gaze) for place, gaze in enumerate(own.gazes, 1)}
 
