@@ -15,7 +15,6 @@ eval:
 tuned:
   agent=qlambda:
     agent.gamma: 0.98
-    agent.trace_decay: 0.65
     agent.encoder:
       convs: [[32, 6, 4], [64, 4, 2]]
     agent.policy_kwargs.net_arch: [256]
