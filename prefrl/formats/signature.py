@@ -81,10 +81,13 @@ def column_spaces(space: Space) -> dict[str, Any]:
     return to_columns(space.spaces if isinstance(space, spaces.Dict) else space)
 
 
+def observation_bytes(space: Space) -> int:
+    return sum(math.prod(part.shape) * part.dtype.itemsize for part in column_spaces(space).values())
+
+
 def steps_within(size: int, signature: Signature) -> int:
     """Returns how many observations fit in `size` bytes."""
-    parts = column_spaces(signature.observation_space).values()
-    return size // sum(math.prod(part.shape) * part.dtype.itemsize for part in parts)
+    return size // observation_bytes(signature.observation_space)
 
 
 def is_image(space: Space) -> bool:

@@ -1,6 +1,5 @@
 """Gathers the facts of a task, and gives a new run the defaults that follow from them."""
 
-import math
 from typing import Any
 
 from prefrl.agents.sb3.starting import Start
@@ -10,7 +9,7 @@ from prefrl.config.defaults import Facts, derive
 from prefrl.config.sections import FitSettings, TrainSettings
 from prefrl.envs.probe import Findings
 from prefrl.envs.task import Task
-from prefrl.formats.signature import Signature, column_spaces
+from prefrl.formats.signature import Signature, column_spaces, observation_bytes
 from prefrl.recipes.job import Job
 from prefrl.recipes.labelling import is_baseline
 
@@ -57,7 +56,7 @@ def _of_spaces(signature: Signature) -> dict[str, Any]:
     return {
         "actions": signature.action_space,
         "observations": signature.observation_space,
-        "observation_bytes": sum(math.prod(part.shape) * part.dtype.itemsize for part in parts),
+        "observation_bytes": observation_bytes(signature.observation_space),
         "pictures": any(is_picture(part, _SMALLEST_PICTURE) for part in parts),
         "game": "game" in signature.preprocessing,
         "dark": bool(signature.preprocessing.get("subtract_background")),

@@ -1,7 +1,6 @@
 """stable-baselines3 models from settings, or from the user's hands."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,7 +27,7 @@ from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import Sb3Extras, Sb3Settings
 from prefrl.errors import UsageError, suggestion
-from prefrl.formats.signature import column_spaces, has_image, is_image
+from prefrl.formats.signature import has_image, is_image, observation_bytes
 from prefrl.formats.storage import check_finite
 from prefrl.targets import call, locate, parameters
 
@@ -122,8 +121,7 @@ def _require_room(algorithm: type[BaseAlgorithm], settings: Mapping[str, Any], e
     """Refuses a rollout that cannot fit into memory. A replay buffer may be larger, since a run need not fill it."""
     if issubclass(algorithm, OffPolicyAlgorithm) or not (n_steps := settings.get("n_steps")):
         return
-    parts = column_spaces(env.observation_space).values()
-    step_bytes = _BYTES_PER_STEP + 2 * sum(math.prod(part.shape) * part.dtype.itemsize for part in parts)
+    step_bytes = _BYTES_PER_STEP + 2 * observation_bytes(env.observation_space)
     if (needed := n_steps * env.num_envs * step_bytes) > (memory := psutil.virtual_memory().total):
         raise UsageError(
             f"A rollout of agent.n_steps={n_steps} in env.num_envs={env.num_envs} needs about {needed / 1e9:,.0f} GB, "
