@@ -3,6 +3,7 @@ defaults:
   - reward: mlp
   - derived: null
   - learner: robust
+  - feedback: pairs  # labels carry their kind, so this matters only for a kind of your own
   - agent: null  # this and the next two have no effect, and are here for the tasks that choose them
   - teacher: null
   - queries: null

@@ -8,6 +8,7 @@ defaults:
   - derived: null
   - learner: robust
   - teacher: oracle
+  - feedback: pairs
   - queries: auto
   - rollouts: local
   - env: ???
@@ -16,7 +17,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 steps: 200_000  # agent steps over all environments, rounded up to whole rollouts
-labels: 500  # queries to ask; ties and skips count
+labels: 500  # answers to ask for, of any kind; ties and skips count
 labels_from: null  # a run directory, an exported file or a file of text, whose comparisons are added to those
 overflow: error  # for rows of that file that are too long for the model; or skip, or truncate to keep the end
 bad_rows: error  # for those that cannot be read; or skip. Either is counted
@@ -47,7 +48,7 @@ schedule:
   until: 0.7  # share of the run by which all are asked
   shape: constant  # the rate in between: also hyperbolic, steep_hyperbolic, inverse_quadratic, or a function's import path
 
-dataset:  # the oldest pairs leave once either limit is reached
+dataset:  # the oldest answers leave once either limit is reached
   max_pairs: 5_000
   max_bytes: 500_000_000  # compressed
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from prefrl.api import load_agent, load_reward, make_env, train
     from prefrl.core import Comparison, Fragment, Query, Trajectory
     from prefrl.errors import TrainingError, UsageError
+    from prefrl.feedback.kinds.kind import Kind
     from prefrl.rewards.diagnostics import epic_distance
     from prefrl.rewards.wrapper import LearnedReward
     from prefrl.runs.callbacks import RunView
@@ -23,6 +24,7 @@ if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
 __all__ = [
     "Comparison",
     "Fragment",
+    "Kind",
     "LearnedReward",
     "Query",
     "RunView",
@@ -35,7 +37,7 @@ __all__ = [
     "make_env",
     "train",
 ]
-_HOMES = ("errors", "core", "rewards.diagnostics", "rewards.wrapper", "runs.callbacks", "api")
+_HOMES = ("errors", "core", "feedback.kinds.kind", "rewards.diagnostics", "rewards.wrapper", "runs.callbacks", "api")
 
 
 def __getattr__(name: str) -> Any:

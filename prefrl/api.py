@@ -17,9 +17,10 @@ from prefrl.config.compose import compose, options, preset_of, unknown_option
 from prefrl.config.keys import GROUPS
 from prefrl.config.request import Request
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Fragment, RewardModel, Teacher
+from prefrl.core import RewardModel, Teacher
 from prefrl.envs.task import build_task
 from prefrl.errors import UsageError, suggestion
+from prefrl.feedback.kinds import Kind
 from prefrl.formats.state import Checkpointed
 from prefrl.formats.storage import load_weights
 from prefrl.recipes import launch
@@ -35,7 +36,7 @@ from prefrl.runs.opening import restore_parts
 from prefrl.runs.planning import Plan, plan
 from prefrl.text.loading import POLICY_FOLDER, load
 
-_ROLES = ("agent", "reward", "teacher")
+_ROLES = ("agent", "reward", "teacher", "feedback")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def train(
     *,
     agent: str | BaseAlgorithm | CustomAgent | None = None,
     reward: str | nn.Module | None = None,
-    teacher: str | Teacher | Callable[[Fragment, Fragment], Any] | None = None,
+    teacher: str | Teacher | Callable[..., Any] | None = None,
+    feedback: str | Kind | type[Kind] | None = None,
     steps: int | None = None,
     labels: int | None = None,
     seed: int | None = None,
@@ -80,7 +82,9 @@ def train(
             object with `n_steps`, `act`, `learn`, `state_dict` and `load_state_dict`.
         reward: An option of the `reward` group, or a module with `forward(obs, action, next_obs)`.
         teacher: An option of the `teacher` group, an object with `ask` and `answers`, or a function
-            of two fragments that returns 1 (the first), 0, 0.5 (a tie) or None (skip).
+            of two fragments that returns 1 (the first), 0, 0.5 (a tie) or None (skip). For other kinds of answer it
+            takes each fragment of the query, and returns a number for each.
+        feedback: An option of the `feedback` group, such as "ranking", or a kind of answer of your own.
         on_round: A function that is called with each round's metrics.
         callbacks: Functions that are called with a `RunView` after each round. They may return further metrics, and
             may stop the run.
@@ -91,7 +95,7 @@ def train(
         UsageError: A setting cannot work.
         TrainingError: The run cannot go on.
     """
-    named: dict[str, Any] = {"agent": agent, "reward": reward, "teacher": teacher}
+    named: dict[str, Any] = {"agent": agent, "reward": reward, "teacher": teacher, "feedback": feedback}
     named |= {"steps": steps, "labels": labels, "seed": seed, "run_dir": run_dir}
     request = _request(env, {**(config or {}), **{k: v for k, v in named.items() if v is not None}}, config_dir)
     if not isinstance(callbacks, Sequence) or isinstance(callbacks, str):

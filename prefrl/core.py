@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -17,6 +18,9 @@ from prefrl.sequences import join
 Columns = Mapping[str, np.ndarray]
 Messages = list[dict[str, Any]]
 """A conversation. Each message has a `role` and a `content`, and may have `tool_calls`."""
+Marks = tuple[float, ...]
+PLACES = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
+"""The names under which a query's fragments are stored. It has no more than these."""
 OBS = "obs"
 """The observation's column. The parts of a Dict observation are named `obs.KEY`."""
 PER_STEP = ("action", "true_reward", "terminated")
@@ -187,6 +191,11 @@ class Fragment:
         """Returns the observations and actions, without anything privileged."""
         return Trajectory.from_arrays(codec.decode(self.public))
 
+    def whole(self) -> Trajectory:
+        """Returns the steps with all that only teachers and evaluation may read."""
+        privileged = codec.decode(self.privileged) if self.privileged else {}
+        return replace(self.open(), privileged=privileged, render_states=self.render_states)
+
     @property
     def observations(self) -> Any:
         return self.open().observations
@@ -217,23 +226,73 @@ class Fragment:
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """The fragments that a teacher is shown at once. Most queries are a pair, and `of` takes any number."""
+
     first: Fragment
-    second: Fragment
+    second: Fragment | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    further: tuple[Fragment, ...] = ()
 
-    def open(self) -> Pair:
-        return self.first.open(), self.second.open()
+    @staticmethod
+    def of(fragments: Iterable[Fragment], id: str | None = None) -> Query:
+        first, *rest = fragments
+        return Query(first, rest[0] if rest else None, uuid.uuid4().hex if id is None else id, tuple(rest[1:]))
+
+    @property
+    def fragments(self) -> tuple[Fragment, ...]:
+        return (self.first,) if self.second is None else (self.first, self.second, *self.further)
+
+    def open(self) -> tuple[Trajectory, ...]:
+        return tuple(fragment.open() for fragment in self.fragments)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Comparison:
-    query: Query
-    p_first: float | None
-    """The label: 1 if the first fragment is better, 0 if the second is, 0.5 for a tie, and None for a skip."""
+    """A query with its answer. For a pair, `p_first` may stand for the marks `(p_first, 1 - p_first)`."""
 
-    def __post_init__(self) -> None:
-        if self.p_first is not None and not 0 <= self.p_first <= 1:
-            raise UsageError(f"p_first must lie between 0 and 1, or be None to skip; got {self.p_first!r}.")
+    query: Query
+    marks: Marks | None
+    """A number for each fragment, which is higher for a better one, or None for a skip."""
+    kind: str
+    """The name of the kind of answer, which says what else the numbers mean."""
+    authors: tuple[str, ...]
+    """Who gave it, where that is known."""
+
+    def __init__(
+        self, query: Query, marks: Any = None, kind: str = "pairs", authors: Sequence[str] = (), *, p_first: Any = None
+    ) -> None:
+        marks = to_marks(marks if p_first is None else p_first, len(query.fragments))
+        for name, value in {"query": query, "marks": marks, "kind": kind, "authors": tuple(authors)}.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def p_first(self) -> float | None:
+        """1 if the first fragment is better than the second, 0 if it is worse, 0.5 for a tie, and None if unsaid."""
+        if self.marks is None or len(self.marks) == 1:
+            return None
+        return self.marks[0] if is_share(self.marks) else float(1 + np.sign(self.marks[0] - self.marks[1])) / 2
+
+
+def is_share(marks: Marks) -> bool:
+    """Returns whether these are the marks of a pair that `p_first` stands for."""
+    return len(marks) == 2 and min(marks) >= 0 and abs(sum(marks) - 1) < 1e-12
+
+
+def to_marks(answer: Any, fragments: int) -> Marks | None:
+    """Returns an answer about so many fragments as marks, or refuses it."""
+    if answer is None:
+        return None
+    try:
+        marks = tuple(map(float, answer)) if np.ndim(answer) else (float(answer),)
+    except (TypeError, ValueError):
+        marks = ()
+    if fragments == 2 and len(marks) < 2:
+        if not (marks and 0 <= marks[0] <= 1):
+            raise UsageError(f"p_first must lie between 0 and 1, or be None to skip; got {answer!r:.80}.")
+        return marks[0], 1 - marks[0]
+    if len(marks) != fragments or not all(map(math.isfinite, marks)):
+        raise UsageError(f"An answer needs a finite number for each fragment, here {fragments}; got {answer!r:.80}.")
+    return marks
 
 
 Pair = tuple[Trajectory, Trajectory]
@@ -263,7 +322,7 @@ class RewardModel(Protocol):
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         """Returns the rewards of all the trajectories, end to end, as (members, steps)."""
 
-    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+    def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
         """Returns the probability that the first of each pair is better, as (members, pairs)."""
 
 

@@ -78,6 +78,12 @@ def takes_any_keyword(function: Callable[..., Any]) -> bool:
     return any(x.kind is x.VAR_KEYWORD for x in inspect.signature(function).parameters.values())
 
 
+def takes_any_number(function: Callable[..., Any]) -> bool:
+    """Returns whether it has `*args`, and is not just a wrapper that hands on whatever it gets."""
+    kinds = {x.kind for x in inspect.signature(function).parameters.values()}
+    return inspect.Parameter.VAR_POSITIONAL in kinds and inspect.Parameter.VAR_KEYWORD not in kinds
+
+
 def arguments(
     function: Callable[..., Any], key: str, given: Mapping[str, Any], /, *args: Any, **offered: Any
 ) -> dict[str, Any]:
@@ -121,7 +127,7 @@ def build_callable(config: Mapping[str, Any] | Part, key: str, inputs: int, /, *
     target = target_of(config, key)
     given = _given(config, target)
     needed = [x for x in parameters(target).values() if x.default is x.empty and x.name not in {*given, *offered}]
-    if not (inspect.isfunction(target) and len(needed) >= inputs):
+    if not (inspect.isfunction(target) and (len(needed) >= inputs or takes_any_number(target))):
         return call(target, key, given, **offered)
     keywords = arguments(target, key, given, *[None] * inputs, **offered)
     return lambda *args: target(*args, **keywords)

@@ -8,7 +8,6 @@ import argparse
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -17,12 +16,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from experiments.bench.labels import NOISES, STAGES, answers, door, recording, true_gaps
+from experiments.bench.labels import NOISES, STAGES, Recording, answers, door, recording, true_gaps
 from experiments.bench.play import FOLDER, TASKS
 from experiments.record import parsed, write
 from prefrl.compute.hardware import CPU
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Fragment, Pair, Trajectory
+from prefrl.core import Pair
+from prefrl.feedback.building import build_kind
 from prefrl.feedback.dataset import Dataset
 from prefrl.formats.signature import Signature
 from prefrl.recipes.method import training_parts
@@ -37,7 +37,15 @@ recorded = cache(recording)
 
 def untrained(settings: TrainSettings, signature: Signature, seed: int) -> Any:
     parts = training_parts(settings, None, seed)
-    run = RewardContext(signature=signature, hardware=CPU, seed=seed, context=50, centre=True, parts=parts)
+    run = RewardContext(
+        signature=signature,
+        hardware=CPU,
+        seed=seed,
+        context=50,
+        centre=True,
+        feedback=build_kind(settings.feedback),
+        parts=parts,
+    )
     return build_reward(settings.reward, run)
 
 
@@ -57,9 +65,13 @@ def on_play(task: str, learner: str, labels: int, noise: str, seed: int) -> dict
     dataset, (choosing, erring) = Dataset(labels, 1 << 40), np.random.default_rng(seed).spawn(2)
     for stage in play.stages:
         queries = selector.select(stage, labels // STAGES, reward, dataset, choosing)
-        pairs = [(_whole(query.first), _whole(query.second)) for query in queries]
+        pairs = [(query.first.whole(), query.fragments[1].whole()) for query in queries]
         dataset.extend(answers(pairs, noise, float(true_gaps(stage.pairs(200, erring)).std()), erring))
         reward.fit(dataset)
+    return on_later_play(reward, play)
+
+
+def on_later_play(reward: Any, play: Recording) -> dict[str, float | None]:
     fragments = [side for pair in play.later for side in pair]
     true = np.concatenate([fragment.privileged["true_reward"] for fragment in fragments])
     correlation = float(np.corrcoef(reward.score(fragments).mean(axis=0), true)[0, 1])
@@ -74,10 +86,6 @@ def on_door(folder: Path, learner: str, labels: int, seed: int) -> dict[str, flo
     reward.fit_all(dataset)
     scores = judged(reward, [c.query.open() for c in held_out], np.array([c.p_first for c in held_out]))
     return {**scores, "taught": len(dataset), "held_out": len(held_out)}
-
-
-def _whole(fragment: Fragment) -> Trajectory:
-    return replace(fragment.open(), privileged={"true_reward": np.asarray(fragment.true_rewards)})
 
 
 def main() -> None:

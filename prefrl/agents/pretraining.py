@@ -14,6 +14,7 @@ from prefrl.compute.encoders import Encoder, Standardised, observe, one_hot
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
 from prefrl.core import Comparisons, RewardModel, Trajectory, from_columns
+from prefrl.feedback.orders import count_decided
 from prefrl.formats.state import Stateful
 from prefrl.sequences import join
 
@@ -158,5 +159,5 @@ class Pretraining(Stateful):
         """An agent that has mastered its task makes pairs tie too, so this counts from the start of the run."""
         if (answers := self._answers) is None or not _ENOUGH <= answers.added == len(answers):
             return False
-        decided = sum(answer.p_first != 0.5 for answer in answers)
+        decided = count_decided(answers)
         return decided < _DECIDED and decided <= _DECIDED_SHARE * len(answers)

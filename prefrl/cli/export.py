@@ -76,4 +76,6 @@ def _comparisons(run_dir: Path, file: Path) -> str:
         raise UsageError(f"JSONL is for text, which {run_dir} does not hold. Name the file {file.stem}.npz.")
     counts = write_pairs(file, source)
     left = f"\nLeft out {counts['ties']:,} ties and {counts['skips']:,} skips, which only NPZ can hold"
-    return f"Wrote {counts['written']:,} comparisons to {file}{left * bool(counts['ties'] or counts['skips'])}"
+    left *= bool(counts["ties"] or counts["skips"])
+    left += f"\nLeft out {counts['alone']:,} ratings that have no other for their prompt" * bool(counts["alone"])
+    return f"Wrote {counts['written']:,} comparisons to {file}{left}"

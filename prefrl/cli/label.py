@@ -14,7 +14,6 @@ from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.runs.directory import read_settings, read_summary
 from prefrl.runs.lock import locked
 from prefrl.teachers.human.address import PAGE_FILE, Address
-from prefrl.teachers.slow.query_queue import QueryQueue
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -34,13 +33,16 @@ def main(arguments: Sequence[str]) -> None:
     status = {"instructions": teacher.instructions, "state": state, "budget": settings.labels}
     advice = f"While it trains, it serves the page itself: the link is in {PAGE_FILE} there."
     with locked(args.run_dir, advice), closing(Address(args.run_dir, host, args.port, "--port")) as address:
+        from prefrl.feedback.building import build_kind
         from prefrl.teachers.human.server import serving
+        from prefrl.teachers.slow.query_queue import QueryQueue
 
         archive = Archive(args.run_dir / ARCHIVE_FILE)
-        queue, before = QueryQueue(archive, teacher.overlap, teacher.lease_seconds, teacher.repeat), archive.labels()
+        kind, before = build_kind(settings.feedback), archive.labels()
+        queue = QueryQueue(archive, kind, teacher.overlap, teacher.lease_seconds, teacher.repeat)
         with _until_signalled() as signalled, serving(queue, address, lambda closing: status):
             count = queue.figures()["open"]
-            print(f"The run is {state}, and {count} pairs are open. Ctrl-C stops serving.")
+            print(f"The run is {state}, and {count} queries are open. Ctrl-C stops serving.")
             print(f"Teach at {address.link}", flush=True)
             while not signalled:
                 time.sleep(0.1)

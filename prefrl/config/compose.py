@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_REPLACEABLE = ("agent", "teacher", "queries", "reward", "reward.network")
+_REPLACEABLE = ("agent", "teacher", "feedback", "queries", "reward", "reward.network")
 _BLANK_OPTIONS = (None, "auto", "custom")
 _OPEN = "<derived>"
 _OF_ANY_AGENT = (

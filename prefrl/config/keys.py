@@ -5,7 +5,7 @@ from typing import Any
 
 from prefrl.errors import UsageError, suggestion
 
-GROUPS = ("agent", "reward", "learner", "teacher", "queries", "rollouts", "env", "method")
+GROUPS = ("agent", "reward", "learner", "teacher", "feedback", "queries", "rollouts", "env", "method")
 INPUT_KEYS = ("data", "episodes", "demos", "labels_from", "queries_from", "env.prompts", "reward.path", "agent.init")
 """The keys that name the files that a run reads."""
 TEXT_KEYS = (

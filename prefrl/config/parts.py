@@ -245,7 +245,21 @@ class FrozenSettings(FixedRewardSettings):
     task_weight: f.NotNegative
 
 
+class PairSettings(Part):
+    clips: Literal[2]
+    keep: bool
+
+
+class RankingSettings(Part):
+    clips: Annotated[f.Whole, Field(ge=2, le=8)]
+
+
+class RatingSettings(Part):
+    clips: Literal[1]
+
+
 class SimulatedSettings(Part):
+    noise: f.NotNegative = 0.0
     beta: f.NotNegative | None
     mistake: f.Share
     discount: f.Share
@@ -312,6 +326,10 @@ SECTIONS: dict[str, type[Part]] = {
     "prefrl.rewards.networks.Cnn": CnnSettings,
     "prefrl.rewards.transformer.Transformer": TransformerSettings,
     "prefrl.text.network.TokenReward": TokenRewardSettings,
+    "prefrl.feedback.kinds.Pairs": PairSettings,
+    "prefrl.feedback.kinds.Strength": PairSettings,
+    "prefrl.feedback.kinds.Ranking": RankingSettings,
+    "prefrl.feedback.kinds.Rating": RatingSettings,
     "prefrl.teachers.simulated.Simulated": SimulatedSettings,
     "prefrl.teachers.human.Human": HumanSettings,
     "prefrl.teachers.model.Model": ModelSettings,

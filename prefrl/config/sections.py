@@ -115,6 +115,7 @@ class RunSettings(Section):
     threads: f.Few | None
     run_dir: f.Location | None
     reward: AnyPart
+    feedback: Annotated[AnyPart, LEARNING]
 
 
 class TrainSettings(RunSettings):

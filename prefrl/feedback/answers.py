@@ -2,28 +2,15 @@
 
 import sqlite3
 import time
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass
 from statistics import fmean
 
-from prefrl.core import Query
-from prefrl.feedback.archive import SIDES, Archive, query_from, row_of
+from prefrl.core import Marks, Query
+from prefrl.feedback.archive import Archive
+from prefrl.feedback.schema import from_cells, get_query, put_query, to_cells
 
-_OPINIONS = """(
-    number INTEGER PRIMARY KEY,
-    id TEXT NOT NULL,
-    author TEXT NOT NULL,
-    p_first REAL,
-    first_on_left INTEGER NOT NULL,
-    answered_at REAL NOT NULL,
-    UNIQUE (id, author)
-)"""
 _TABLES = ("answers", "repeats")
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS open_queries (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, {SIDES});
-CREATE TABLE IF NOT EXISTS answers {_OPINIONS};
-CREATE TABLE IF NOT EXISTS repeats {_OPINIONS};
-CREATE TABLE IF NOT EXISTS people (author TEXT PRIMARY KEY, name TEXT NOT NULL);
-"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +18,12 @@ class Answer:
     id: str
     author: str
     """Who gave it. People may also have a name, which is only what they are called on the page and in reports."""
-    p_first: float | None
+    marks: Marks | None
     first_on_left: bool
+    """Whether the fragments were shown in their order, and not in reverse."""
     answered_at: float
+    seconds: float | None = None
+    """How long it was on its author's screen, if that is known."""
     repeat: bool = False
     """Whether its author was shown the query for the second time."""
 
@@ -41,78 +31,99 @@ class Answer:
 class AnswerBook:
     """Each change is one transaction, after which a query is either open or a comparison, never both."""
 
-    def __init__(self, archive: Archive) -> None:
-        self._archive = archive
-        with archive.writing() as database:
-            database.executescript(_SCHEMA)
+    def __init__(self, archive: Archive, kind: str) -> None:
+        self._archive, self._kind = archive, kind
 
     def post(self, query: Query) -> None:
         with self._archive.writing() as database:
-            database.execute("INSERT INTO open_queries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (query.id, *row_of(query)))
+            database.execute("INSERT INTO open_queries VALUES (NULL, ?)", [query.id])
+            put_query(database, query)
 
     def withdraw(self, query_id: str) -> None:
         with self._archive.writing() as database:
-            database.execute("DELETE FROM open_queries WHERE id = ?", [query_id])
+            if database.execute("DELETE FROM open_queries WHERE id = ?", [query_id]).rowcount:
+                database.execute("DELETE FROM fragments WHERE id = ?", [query_id])
 
     def open_queries(self) -> list[Query]:
-        with self._archive.reading() as database:
-            rows = database.execute(f"SELECT id, {SIDES} FROM open_queries ORDER BY number").fetchall()
-        return [query_from(*row) for row in rows]
+        return read_open_queries(self._archive)
 
     def query(self, query_id: str) -> Query:
-        select = f"SELECT id, {SIDES} FROM {{}} WHERE id = :id"
-        either = f"{select.format('open_queries')} UNION ALL {select.format('comparisons')}"
         with self._archive.reading() as database:
-            return query_from(*database.execute(either, {"id": query_id}).fetchone())
+            return get_query(database, query_id)
 
     def add(self, answer: Answer) -> None:
+        row = (
+            answer.id,
+            answer.author,
+            *to_cells(answer.marks),
+            answer.first_on_left,
+            answer.answered_at,
+            answer.seconds,
+        )
         with self._archive.writing() as database:
-            database.execute(f"INSERT INTO {_TABLES[answer.repeat]} VALUES (NULL, ?, ?, ?, ?, ?)", astuple(answer)[:-1])
-            _settle(database, answer.id)
+            database.execute(f"INSERT INTO {_TABLES[answer.repeat]} VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+            self._settle(database, answer.id)
 
     def remove(self, answer: Answer) -> None:
         with self._archive.writing() as database:
             table = _TABLES[answer.repeat]
             database.execute(f"DELETE FROM {table} WHERE id = ? AND author = ?", (answer.id, answer.author))
-            _settle(database, answer.id)
+            self._settle(database, answer.id)
 
     def rename(self, author: str, name: str) -> None:
         with self._archive.writing() as database:
             database.execute("INSERT OR REPLACE INTO people VALUES (?, ?)", (author, name))
 
+    def _settle(self, database: sqlite3.Connection, query_id: str) -> None:
+        select = " UNION ALL ".join(f"SELECT author, p_first, marks FROM {x} WHERE id = :id" for x in _TABLES)
+        opinions = [(author, from_cells(*cells)) for author, *cells in database.execute(select, {"id": query_id})]
+        if not opinions:
+            database.execute("INSERT INTO open_queries VALUES (NULL, ?)", [query_id])
+            database.execute("DELETE FROM comparisons WHERE id = ?", [query_id])
+            return
+        marks, authors = verdict(opinions)
+        row = *to_cells(marks), "\n".join(authors), query_id
+        if database.execute("DELETE FROM open_queries WHERE id = ?", [query_id]).rowcount:
+            columns = "p_first, marks, authors, id, kind, origin, stored_at"
+            insert = f"INSERT INTO comparisons ({columns}) VALUES (?, ?, ?, ?, ?, 'teacher', ?)"
+            database.execute(insert, (*row, self._kind, time.time()))
+        else:
+            database.execute("UPDATE comparisons SET p_first = ?, marks = ?, authors = ? WHERE id = ?", row)
+
+
+def read_open_queries(archive: Archive) -> list[Query]:
+    with archive.reading() as database:
+        rows = database.execute("SELECT id FROM open_queries ORDER BY number").fetchall()
+        return [get_query(database, *row) for row in rows]
+
 
 def read_answers(archive: Archive) -> list[Answer]:
     """Returns the answers, oldest first. There are none unless a slow teacher taught."""
-    answers = [Answer(*row[1:], repeat=x == "repeats") for x in _TABLES for row in archive.rows(x)]  # type: ignore[misc]
+    answers = [
+        Answer(query_id, author, from_cells(p_first, marks), bool(on_left), at, seconds, table == "repeats")
+        for table in _TABLES
+        for _, query_id, author, p_first, marks, on_left, at, seconds in archive.rows(table)
+    ]
     return sorted(answers, key=lambda answer: answer.answered_at)
 
 
 def read_names(archive: Archive) -> dict[str, str]:
     """Returns the names that authors have given themselves."""
-    return dict(archive.rows("people"))
+    return dict(archive.rows("people", order="author"))
 
 
-def verdict(labels: list[float | None]) -> float | None:
-    """Returns the mean of the opinions on one query, or a skip if all of them are skips."""
-    given = [label for label in labels if label is not None]
-    return fmean(given) if given else None
+def verdict(opinions: Iterable[tuple[str, Marks | None]]) -> tuple[Marks | None, list[str]]:
+    """Returns the mean of the authors' marks for one query and who gave them, or a skip if all of them are skips."""
+    given = [(author, marks) for author, marks in opinions if marks is not None]
+    means = tuple(map(fmean, zip(*(marks for _, marks in given), strict=True)))
+    return means or None, sorted({author for author, _ in given})
 
 
-def _settle(database: sqlite3.Connection, query_id: str) -> None:
-    select = " UNION ALL ".join(f"SELECT p_first FROM {table} WHERE id = :id" for table in _TABLES)
-    labels = [row[0] for row in database.execute(select, {"id": query_id})]
-    values = {"id": query_id, "p": verdict(labels), "now": time.time()}
-    statements = (
-        (
-            f"INSERT INTO comparisons SELECT NULL, id, :p, 'teacher', :now, {SIDES} FROM open_queries WHERE id = :id",
-            "DELETE FROM open_queries WHERE id = :id",
-            "UPDATE comparisons SET p_first = :p WHERE id = :id",
-        )
-        if labels
-        else (
-            f"INSERT INTO open_queries SELECT NULL, id, {SIDES} FROM comparisons WHERE id = :id",
-            "DELETE FROM comparisons WHERE id = :id",
-        )
-    )
-    for statement in statements:
-        database.execute(statement, values)
+def clips_shown(archive: Archive, keeps: bool) -> int:
+    """Counts the clips that the teacher had to watch. With `keeps`, one that the query before it had is not new."""
+    sizes, asked, answers = archive.sizes(), archive.ids("teacher"), read_answers(archive)
+    shown = sum(sizes[x] for x in [*(answer.id for answer in answers), *asked - {answer.id for answer in answers}])
+    before: set[bytes] = set()
+    for own in ({x.public for x in c.query.fragments} for c in (archive if keeps else ()) if c.query.id in asked):
+        shown, before = shown - bool(own & before), own
+    return shown

@@ -1,10 +1,10 @@
 """The window of comparisons that the reward model trains on."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from prefrl.core import Comparison, Query
+from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import UsageError
 
 
@@ -15,10 +15,12 @@ class Dataset:
         self.max_pairs = max_pairs
         self.max_bytes = max_bytes
         self.nbytes = 0
-        """The size of the compressed fragments."""
+        """The size of the compressed fragments. One that serves several answers is held, and counted, once."""
         self.added = 0
         self.evicted = 0
         self._comparisons: deque[Comparison] = deque()
+        self._fragments: dict[bytes, Fragment] = {}
+        self._uses: Counter[bytes] = Counter()
 
     def __len__(self) -> int:
         return len(self._comparisons)
@@ -31,28 +33,35 @@ class Dataset:
 
     def extend(self, comparisons: Iterable[Comparison]) -> None:
         for comparison in comparisons:
-            if comparison.p_first is None:
+            if comparison.marks is None:
                 continue
             query = comparison.query
-            size = _size(query)
-            if size > self.max_bytes:
+            if (size := sum(len(x.public) for x in query.fragments)) > self.max_bytes:
                 raise UsageError(
-                    f"One pair of fragments takes {size:,} bytes compressed, more than dataset.max_bytes="
+                    f"The fragments of one query take {size:,} bytes compressed, more than dataset.max_bytes="
                     f"{self.max_bytes}. Raise that, or lower fragment_length."
                 )
-            while len(self) >= self.max_pairs or self.nbytes + size > self.max_bytes:
-                self.nbytes -= _size(self._comparisons.popleft().query)
-                self.evicted += 1
-            first, second = (replace(side, privileged=None, render_states=None) for side in (query.first, query.second))
-            self._comparisons.append(Comparison(Query(first, second, query.id), comparison.p_first))
-            self.nbytes += size
+            self._comparisons.append(replace(comparison, query=Query.of(map(self._hold, query.fragments), query.id)))
             self.added += 1
+            while len(self) > self.max_pairs or self.nbytes > self.max_bytes:
+                self._release(self._comparisons.popleft())
+                self.evicted += 1
 
     def remove(self, query_id: str) -> None:
         for comparison in [c for c in self._comparisons if c.query.id == query_id]:
             self._comparisons.remove(comparison)
-            self.nbytes -= _size(comparison.query)
+            self._release(comparison)
 
+    def _hold(self, fragment: Fragment) -> Fragment:
+        if fragment.public not in self._fragments:
+            self._fragments[fragment.public] = Fragment(fragment.steps, fragment.public)
+            self.nbytes += len(fragment.public)
+        self._uses[fragment.public] += 1
+        return self._fragments[fragment.public]
 
-def _size(query: Query) -> int:
-    return len(query.first.public) + len(query.second.public)
+    def _release(self, comparison: Comparison) -> None:
+        for public in (fragment.public for fragment in comparison.query.fragments):
+            self._uses[public] -= 1
+            if not self._uses[public]:
+                del self._uses[public], self._fragments[public]
+                self.nbytes -= len(public)

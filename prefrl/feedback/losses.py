@@ -18,21 +18,11 @@ class Loss(Protocol):
         """Returns a loss per pair. All three arguments and the result have the shape (pairs,)."""
 
 
-def fragment_returns(rewards: Tensor, lengths: list[int], discount: float) -> tuple[Tensor, Tensor]:
-    """Returns the (pairs,) returns of the first and the second fragments.
-
-    `rewards` has the shape (steps,), and holds the fragments in the order first, second, first, second, ...
-    """
+def fragment_returns(rewards: Tensor, lengths: list[int], discount: float) -> Tensor:
+    """Returns the (fragments,) returns of (steps,) rewards, which hold the fragments end to end."""
     if discount != 1:
         rewards = rewards * torch.as_tensor(discount ** position_ids(lengths)).to(rewards)
-    returns = segment_sum(rewards, lengths)
-    return returns[0::2], returns[1::2]
-
-
-def preference_logits(rewards: Tensor, lengths: list[int], discount: float) -> Tensor:
-    """Returns the (pairs,) differences between the first fragments' returns and the second's."""
-    first, second = fragment_returns(rewards, lengths, discount)
-    return first - second
+    return segment_sum(rewards, lengths)
 
 
 def preference_loss(logits: Tensor, p_first: Tensor, teacher_error: float) -> Tensor:

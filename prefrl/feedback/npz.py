@@ -7,36 +7,44 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from prefrl.core import Comparison, Fragment, Query, Trajectory
+from prefrl.core import PLACES, Comparison, Fragment, Marks, Query, Trajectory, is_share
 from prefrl.errors import UsageError
 from prefrl.formats import codec
 from prefrl.formats.signature import Signature
 from prefrl.formats.storage import check_format, replacing
 
-_VERSION = 2
+_VERSION = 3
+_OPTIONAL: dict[str, Any] = {"p_first": math.nan, "marks": math.nan, "kind": "pairs", "authors": ""}
+"""The arrays with a row for each comparison, and what stands in for one that is missing."""
 
 
 def write_comparisons(path: Path, signature: Signature, comparisons: Iterable[Comparison]) -> int:
     """Streams them out, one fragment in memory at a time, and returns how many there were."""
     header = {"format": "prefrl-comparisons", "version": _VERSION, "signature": signature.to_json()}
     ids: list[str] = []
-    labels: list[float] = []
+    answers: list[tuple[Marks, str, str]] = []
     with new_npz(path) as file:
         for number, comparison in enumerate(comparisons):
             ids.append(comparison.query.id)
-            labels.append(math.nan if comparison.p_first is None else comparison.p_first)
-            for side, fragment in (("first", comparison.query.first), ("second", comparison.query.second)):
+            answers.append((comparison.marks or (), comparison.kind, "\n".join(comparison.authors)))
+            for side, fragment in zip(PLACES, comparison.query.fragments, strict=False):
                 for blob in filter(None, (fragment.public, fragment.privileged)):
                     for name, column in sorted(codec.decode(blob).items()):
                         file.put(f"{number}/{side}/{name}", column)
         file.put("header", np.array(json.dumps(header)))
         file.put("id", np.array(ids, str))
-        file.put("p_first", np.array(labels, np.float64))
+        file.put("p_first", np.array([own[0] if is_share(own) else math.nan for own, _, _ in answers], np.float64))
+        others = [() if is_share(own) else own for own, _, _ in answers]
+        if width := max(map(len, others), default=0):
+            file.put("marks", np.array([[*own, *[math.nan] * (width - len(own))] for own in others], np.float64))
+        file.put("kind", np.array([kind for _, kind, _ in answers], str))
+        file.put("authors", np.array([authors for _, _, authors in answers], str))
     return len(ids)
 
 
@@ -50,10 +58,15 @@ class ComparisonFile:
             header = json.loads(str(read_array(file, "header"))) if "header.npy" in names else None
             check_format(path, header, "comparisons", _VERSION)
             self.signature = Signature.from_json(header["signature"])  # type: ignore[index]
-            self._labels = read_array(file, "p_first").astype(float)
             self._ids = read_array(file, "id").astype(str)
-        if self._labels.ndim != 1 or self._labels.shape != self._ids.shape:
-            raise UsageError(f"{path} has ids of shape {self._ids.shape}, but p_first {self._labels.shape}.")
+            if not {"p_first.npy", "marks.npy"} & set(names):
+                raise UsageError(f"{path} has neither the array 'p_first' nor 'marks'.")
+            self._answers: dict[str, np.ndarray] = {}
+            for name, usual in _OPTIONAL.items():
+                own = read_array(file, name) if f"{name}.npy" in names else np.array([usual] * self._ids.size)
+                self._answers[name] = own.astype(str if isinstance(usual, str) else float)
+                if self._ids.ndim != 1 or own.shape[:1] != self._ids.shape or own.ndim > 1 + (name == "marks"):
+                    raise UsageError(f"{path} has ids of shape {self._ids.shape}, but {name} {own.shape}.")
         for query_id, count in Counter(self._ids.tolist()).most_common(1):
             if count > 1:
                 raise UsageError(f"{path} has the id {query_id!r} {count} times. Ids must be unique.")
@@ -62,15 +75,25 @@ class ComparisonFile:
             if name.count("/") >= 2:
                 number, side, column = name.removesuffix(".npy").split("/", 2)
                 self._columns[f"{number}/{side}"].append(column)
-        if len(self._columns) != 2 * len(self._ids):
+        self._sides = [
+            [*takewhile(self._columns.__contains__, (f"{number}/{side}" for side in PLACES))]
+            for number in range(len(self._ids))
+        ]
+        if not all(self._sides) or sum(map(len, self._sides)) != len(self._columns):
             raise UsageError(f"{path} has {len(self._ids)} labels but {len(self._columns)} fragments.")
 
     def __iter__(self) -> Iterator[Comparison]:
+        rows = zip(self._ids.tolist(), self._sides, *(own.tolist() for own in self._answers.values()), strict=True)
         with open_npz(self.path) as file:
-            for number, (query_id, label) in enumerate(zip(self._ids, self._labels.tolist(), strict=True)):
+            for number, (query_id, sides, p_first, marks, kind, authors) in enumerate(rows):
                 try:
-                    first, second = (self._fragment(file, f"{number}/{side}") for side in ("first", "second"))
-                    yield Comparison(Query(first, second, str(query_id)), None if math.isnan(label) else label)
+                    given = [x for x in np.ravel(marks).tolist() if not math.isnan(x)]
+                    if not math.isnan(p_first) and (given or len(sides) != 2):
+                        raise UsageError(f"'p_first' is for two fragments and no 'marks'; here are {len(sides)}.")
+                    query = Query.of((self._fragment(file, side) for side in sides), query_id)
+                    yield Comparison(
+                        query, (given or None) if math.isnan(p_first) else p_first, kind, authors.splitlines()
+                    )
                 except UsageError as error:
                     raise UsageError(f"{self.path}, comparison {number}: {error}") from None
 

@@ -5,17 +5,6 @@ from dataclasses import astuple, dataclass
 from prefrl.feedback.archive import Archive
 
 _TABLES = ("replies", "follow_ups")
-_COLUMNS = """(
-    id TEXT NOT NULL,
-    first_on_left INTEGER NOT NULL,
-    repeat INTEGER NOT NULL,
-    model TEXT NOT NULL,
-    text TEXT NOT NULL,
-    readable INTEGER NOT NULL,
-    prompt_tokens INTEGER NOT NULL,
-    completion_tokens INTEGER NOT NULL,
-    PRIMARY KEY (id, first_on_left, repeat)
-)"""
 
 
 @dataclass(frozen=True)
@@ -36,9 +25,6 @@ class Reply:
 class ReplyBook:
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
-        with archive.writing() as database:
-            for table in _TABLES:
-                database.execute(f"CREATE TABLE IF NOT EXISTS {table} {_COLUMNS}")
 
     def add(self, reply: Reply) -> None:
         insert = f"INSERT OR REPLACE INTO {_TABLES[reply.follow_up]} VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
@@ -55,7 +41,7 @@ class ReplyBook:
 
 def read_replies(archive: Archive) -> list[Reply]:
     """Returns the replies, oldest first, each followed by its follow-up. There are none unless a model taught."""
-    first, later = ([Reply(*row, follow_up=x == "follow_ups") for row in archive.rows(x)] for x in _TABLES)  # type: ignore[misc]
+    first, later = ([Reply(*row) for row in archive.rows(x, f"*, {x == 'follow_ups':d}", "rowid")] for x in _TABLES)
     follow_ups = {(x.id, x.first_on_left, x.repeat): x for x in later}
     return [own for x in first for own in (x, follow_ups.get((x.id, x.first_on_left, x.repeat))) if own]
 

@@ -1,15 +1,18 @@
 """Stored comparisons, wherever they are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from prefrl.core import Comparison
+from prefrl.core import PLACES, Comparison
 from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.feedback.npz import ComparisonFile
 from prefrl.formats.shards import shards_in
 from prefrl.formats.signature import Signature, is_text
+
+if TYPE_CHECKING:  # It imports torch, for which the command line does not wait before it refuses a setting.
+    from prefrl.feedback.kinds import Kind
 
 
 class Source(Protocol):
@@ -46,19 +49,29 @@ def head_of(path: Path) -> bytes:
         raise UsageError(f"Cannot read {path} ({error.strerror}).") from None
 
 
-def check_pair(signature: Signature, comparison: Comparison) -> None:
-    first, second = comparison.query.open()
-    signature.check(first)
-    signature.check(second)
-    if len(first) != len(second) and not is_text(signature):
-        raise UsageError(f"Its fragments have {len(first)} and {len(second)} steps; they must be equal.")
+def check_comparison(signature: Signature, comparison: Comparison, kinds: Mapping[str, "Kind"] | None) -> None:
+    """`kinds` are those that may be learned from, if anything is to be."""
+    sides = comparison.query.open()
+    for side in sides:
+        signature.check(side)
+    if len(sides) > len(PLACES):
+        raise UsageError(f"It has {len(sides)} fragments, over the limit of {len(PLACES)}.")
+    if len(set(map(len, sides))) > 1 and not is_text(signature):
+        raise UsageError(f"Its fragments have {' and '.join(str(len(x)) for x in sides)} steps; they must be equal.")
+    if kinds and comparison.marks:
+        if comparison.kind not in kinds:
+            raise UsageError(
+                f"Its answer is of the kind {comparison.kind!r:.40}, and not one of {', '.join(kinds)}. Name the class "
+                "of that kind with feedback._target_=my_module.MyKind."
+            )
+        kinds[comparison.kind].checked(comparison.marks)
 
 
-def checked(source: Source) -> Iterator[Comparison]:
+def checked(source: Source, kinds: Mapping[str, "Kind"] | None = None) -> Iterator[Comparison]:
     """Yields the comparisons of `source`, and refuses the first that training would trip over later."""
     for number, comparison in enumerate(source):
         try:
-            check_pair(source.signature, comparison)
+            check_comparison(source.signature, comparison, kinds)
         except UsageError as error:
             raise UsageError(f"{source.path}, comparison {number}: {error}") from None
         yield comparison

@@ -124,6 +124,15 @@ def run_from_2(config: Mapping[str, Any]) -> dict[str, Any]:
     return run
 
 
+def run_from_3(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the content of a `config.yaml` of version 3 as that of version 4."""
+    run = {**config, "feedback": {"_target_": "prefrl.feedback.kinds.Pairs", "clips": 2, "keep": False}}
+    run["origin"]["choices"]["feedback"] = "pairs"
+    if (run.get("teacher") or {}).get("_target_") == "prefrl.teachers.simulated.Simulated":
+        run["teacher"]["noise"] = 0.0
+    return run
+
+
 def _has_our_settings(section: Mapping[str, Any]) -> bool:
     """The keys of a user's own class go to its constructor, and so must stay as they are."""
     marks = {"has_reward", "policy_kwargs", "lease_seconds"}
@@ -213,6 +222,19 @@ def checkpoint_from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return checkpoint
 
 
+def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint of version 3 as one of version 4."""
+    parts = checkpoint["parts"]
+    reward, teacher = parts.get("reward"), parts.get("teacher")
+    if isinstance(reward, dict) and "ensemble" in reward and reward.get("basis"):
+        reward["basis"]["forecasts"] = {query_id: [gap] for query_id, gap in reward["basis"]["forecasts"].items()}
+    if own := parts.get("synchroniser"):
+        own["labels"] = {query_id: (p_first, 1 - p_first) for query_id, p_first in own["labels"].items()}
+    if isinstance(teacher, dict) and teacher.keys() == {"rng"}:  # It was a simulated one.
+        teacher |= {"returns": [], "seen": [], "last": (b"", 0.0)}
+    return checkpoint
+
+
 def _part(state: Any) -> Any:
     if not isinstance(state, dict):
         return state
@@ -230,3 +252,26 @@ def _part(state: Any) -> Any:
     if "columns" in state and len(state.get("scores", ())) == 3:
         state["scores"] = (*state["scores"], deque())
     return state
+
+
+def archive_from_2(tables: set[str]) -> dict[str, str]:
+    """Returns, by table, what selects its rows from an archive of version 1 or 2 that has these tables."""
+    holders, opinions = (
+        [f"main.{name}" for name in own if name in tables]
+        for own in (("comparisons", "open_queries"), ("answers", "repeats"))
+    )
+    sides = [
+        f"SELECT id, {place} AS place, {x}_steps AS steps, {x} AS public, {x}_privileged AS privileged FROM {table}"
+        for table in holders
+        for place, x in enumerate(("first", "second"))
+    ]
+    given = "SELECT author FROM main.answers WHERE id = own.id AND p_first IS NOT NULL ORDER BY author"
+    authors = f"coalesce((SELECT group_concat(author, char(10)) FROM ({given})), '')" if opinions else "''"
+    selects = {
+        "fragments": " UNION ALL ".join(sides),
+        "comparisons": f"SELECT number, id, p_first, NULL AS marks, 'pairs' AS kind, {authors} AS authors, origin, "
+        "stored_at FROM main.comparisons AS own",
+    }
+    columns = "number, id, author, p_first, NULL AS marks, first_on_left, answered_at, NULL AS seconds"
+    selects |= {table.removeprefix("main."): f"SELECT {columns} FROM {table}" for table in opinions}
+    return selects | ({"open_queries": "SELECT number, id FROM main.open_queries"} if "open_queries" in tables else {})

@@ -11,7 +11,6 @@ import torch
 
 from prefrl.core import Fragment, Query, Trajectory
 from prefrl.errors import UsageError
-from prefrl.formats import codec
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": deque}
 _RECORDS: dict[str, Any] = {"Fragment": Fragment, "Query": Query}
@@ -70,7 +69,6 @@ def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return torch.from_numpy(_rebuild(content, arrays))
         case "Trajectory":
             fragment, episode, start, *void = _rebuild(content, arrays)
-            privileged = codec.decode(fragment.privileged) if fragment.privileged else {}
-            return replace(fragment.open(), privileged=privileged, episode=episode, start=start, void=bool(void))
+            return replace(fragment.whole(), episode=episode, start=start, void=bool(void))
     items = [_rebuild(item, arrays) for item in content]
     return _RECORDS[kind](*items) if kind in _RECORDS else _SEQUENCES[kind](items)

@@ -1,4 +1,4 @@
-"""Keeps a pair from being put twice to a teacher whose answers cost time or money."""
+"""Keeps a query from being put twice to a teacher whose answers cost time or money."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _DRAWS = 6
 
 
 class Unasked:
-    """Chooses again in the place of pairs that the run has asked already, in either order.
+    """Chooses again in the place of queries that the run has asked already, in any order.
 
     A killed run plays the same steps again, and a text task has only a few pairs for each prompt.
     """
@@ -34,4 +34,4 @@ class Unasked:
 
 
 def _digest(query: Query) -> bytes:
-    return hashlib.sha256(b"".join(sorted((query.first.public, query.second.public)))).digest()
+    return hashlib.sha256(b"".join(sorted(x.public for x in query.fragments))).digest()

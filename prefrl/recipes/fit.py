@@ -12,6 +12,7 @@ import numpy as np
 from prefrl.compute.hardware import choose_hardware
 from prefrl.config.compose import defaults_of
 from prefrl.config.fields import noting_reads
+from prefrl.config.keys import within
 from prefrl.config.parts import TextSettings, TokenRewardSettings, TrainerSettings
 from prefrl.config.sections import FitSettings
 from prefrl.config.unused import warn_of_unused
@@ -23,6 +24,8 @@ from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.holdout import at_random, by_episode
+from prefrl.feedback.kinds import known_kinds
+from prefrl.feedback.orders import implied_pairs
 from prefrl.feedback.sources import Source, checked, is_table
 from prefrl.formats.signature import has_image, is_text
 from prefrl.recipes.deriving import derive_for_recordings
@@ -32,7 +35,7 @@ from prefrl.rewards.building import build_reward
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.rewards.roles import FitsAtOnce, Measured, Saveable
 from prefrl.runs.alarms.failing import diagnosis
-from prefrl.runs.directory import CONFIG_FILE, claimed, read_settings, write_config, write_summary
+from prefrl.runs.directory import CONFIG_FILE, claimed, read_run, read_settings, write_config, write_summary
 from prefrl.runs.planning import Plan
 from prefrl.runs.provenance import commit, forget_peak, peak_rss, versions
 from prefrl.text.pairs import TextPairs
@@ -46,13 +49,13 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
     """Writes the model to the plan's directory, and returns the summary."""
     started = time.monotonic()
     forget_peak()
-    settings, model = _with_language_model(plan.settings)
+    settings, model = _with_language_model(_with_kind(plan))
     with ExitStack() as stack:
         job = Job(replace(plan, settings=settings), choose_hardware(settings.device, settings.precision), stack, cpus)
         with noting_reads() as reads:
             source = _open(job, model)
-            stored = list(checked(source))
-            if not (answered := [c for c in stored if c.p_first is not None]):
+            stored = list(checked(source, known_kinds(job.kind)))
+            if not (answered := [c for c in stored if c.marks]):
                 raise UsageError(f"{source.path} has no answered comparisons.")
             derive_for_recordings(job, source.signature)
             settings = job.settings
@@ -96,6 +99,19 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
         return write_summary(plan.directory, summary)
 
 
+def _with_kind(plan: Plan[FitSettings]) -> FitSettings:
+    """Unless the user names a kind of answer, takes that of the data's run, which may be one of their own."""
+    data = Path(str(plan.settings.data)).expanduser()
+    if any(within(key, ["feedback"]) for key in plan.origin.typed) or not (data / CONFIG_FILE).is_file():
+        return plan.settings
+    settings, origin = read_run(data)
+    return (
+        plan.settings
+        if "feedback" in origin.objects
+        else plan.settings.model_copy(update={"feedback": settings.feedback})
+    )
+
+
 def _with_language_model(settings: FitSettings) -> tuple[FitSettings, str | None]:
     """Where the network needs a model and none is named, takes that of the data's run, or the text tasks' own."""
     reward, data = settings.reward, Path(str(settings.data)).expanduser()
@@ -128,9 +144,9 @@ def _open(job: Job[FitSettings], model: str | None) -> Source:
 
 def _build_reward(job: Job[FitSettings], source: Source, comparisons: list[Comparison], model: str | None) -> Any:
     settings, text = job.settings, is_text(source.signature)
-    longest = max(len(side) for c in comparisons for side in (c.query.first, c.query.second))
+    longest = max(len(side) for c in comparisons for side in c.query.fragments)
     longest = token_limit(model, settings) if text and model else longest
-    centre = not (text or any(c.query.first.terminated or c.query.second.terminated for c in comparisons))
+    centre = not (text or any(side.terminated for c in comparisons for side in c.query.fragments))
     context = reward_context(job, source.signature, None, longest=longest, centre=centre)
     reward = (build_text_reward if text else build_reward)(settings.reward, context)
     if reward.version or not isinstance(reward, Saveable):
@@ -146,6 +162,7 @@ def _fit_to(reward: RewardModel, comparisons: list[Comparison]) -> None:
 
 def _measure(reward: RewardModel, held_out: list[Comparison], teacher_error: float | None) -> dict[str, Any]:
     """Returns the model's figures on comparisons that it has not seen, and warns if they are poor."""
+    held_out = implied_pairs(held_out)
     batches = (held_out[first : first + 64] for first in range(0, len(held_out), 64))
     predicted = np.concatenate([[], *(reward.prefer([c.query.open() for c in x]).mean(axis=0) for x in batches)])
     labels = np.array([c.p_first for c in held_out], float)

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic
 
 from prefrl.compute.hardware import Hardware, choose_hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import FixedRewardSettings
 from prefrl.errors import UsageError
+from prefrl.feedback.building import build_kind
+from prefrl.feedback.kinds import Kind, Pairs
 from prefrl.runs.planning import Plan, Settings
 
 
@@ -29,6 +32,11 @@ class Job(Generic[Settings]):
     def learns(self) -> bool:
         """Whether the reward is learned in this run."""
         return not isinstance(self.settings.reward, FixedRewardSettings)
+
+    @cached_property
+    def kind(self) -> Kind:
+        """The kind of answer that the run asks for."""
+        return build_kind(self.settings.feedback, self.given("feedback")) if self.learns else Pairs()
 
     def given(self, role: str) -> Any:
         """Returns the object that a Python caller gave for this role, if any."""

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from prefrl.config.parts import TrueRewardSettings
+from prefrl.config.parts import HumanSettings, ModelSettings, TrueRewardSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates, RewardModel, Selector, Teacher
 from prefrl.envs.camera import Renderer
 from prefrl.errors import UsageError
 from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.kinds import Kind, known_kinds
 from prefrl.feedback.sources import Source, checked
 from prefrl.formats.signature import Signature
 from prefrl.loop import Budget
@@ -22,7 +23,7 @@ from prefrl.runs.parts import Labelling
 from prefrl.runs.store import has_imported
 from prefrl.targets import instantiate, require_role
 from prefrl.teachers.building import build_teacher, is_simulated
-from prefrl.teachers.function import FunctionTeacher
+from prefrl.teachers.function import Asking, FunctionTeacher
 from prefrl.teachers.roles import SlowTeacher
 
 WITHOUT_REWARD = (
@@ -39,10 +40,16 @@ def labels_to_ask(job: Job[TrainSettings]) -> int:
 def teacher_for(job: Job[TrainSettings], mean_reward: Callable[[], float]) -> Teacher | SlowTeacher:
     """`mean_reward` gives a simulated teacher the mean true reward per step of recent play."""
     if not labels_to_ask(job):
-        return FunctionTeacher(lambda first, second: None)
+        return FunctionTeacher(Asking(lambda *clips: None))
     teacher = build_teacher(
-        job.settings.teacher, job.given("teacher"), seed=job.seed("teacher"), mean_reward=mean_reward
+        job.settings.teacher, job.given("teacher"), job.kind, seed=job.seed("teacher"), mean_reward=mean_reward
     )
+    kind, chooses = job.kind, isinstance(job.settings.teacher, HumanSettings | ModelSettings)
+    if (chooses and not kind.explain(kind.clips)) or (is_simulated(teacher) and type(kind).judge is Kind.judge):
+        raise UsageError(
+            f"This teacher cannot give answers of the kind {kind.name}. Add `{'choices' if chooses else 'judge'}` to "
+            "its class, or name a function as teacher._target_."
+        )
     if isinstance(teacher, SlowTeacher) and not job.plan.summary:
         teacher.prepare(job.plan.directory, job.stack)
     return teacher
@@ -59,6 +66,8 @@ def needs_true_reward(job: Job[TrainSettings], teacher: object) -> bool:
 def fragment_lengths(job: Job[TrainSettings], usual: int) -> tuple[int, int]:
     """Returns the lengths of the shortest and the longest fragment. `usual` serves unless the settings give them."""
     setting = (job.settings.fragment_length or usual) if job.learns else 1
+    if job.kind.keep and not isinstance(setting, int) and setting[0] != setting[1]:
+        raise UsageError("feedback.keep sets one clip beside two others, so it needs a single fragment_length.")
     return (setting, setting) if isinstance(setting, int) else (setting[0], setting[1])
 
 
@@ -96,13 +105,14 @@ def labelling_for(
     count = 0
     if imported is not None:
         signature.require(imported.signature, imported.path)
-        for comparison in checked(imported):
+        for comparison in checked(imported, known_kinds(job.kind)):
             trial.extend([comparison])
             count += 1
     if job.learns and not (asks or resumed or count or (demos and demos.preferred)):
         raise UsageError("With labels=0 there is nothing to learn from. Give labels_from=RUN, or use reward=true.")
     return Labelling(
         signature=signature,
+        kind=job.kind,
         teacher=teacher,
         selector=_selector(settings, reward) if asks else Uniform(),
         candidates=candidates,

@@ -65,6 +65,7 @@ def reward_context(
         seed=job.seed("reward"),
         context=longest,
         centre=centre,
+        feedback=job.kind,
         parts=training_parts(job.settings, candidates, job.seed("bootstrap")),
         labels_at_once=labels_at_once,
         module=job.given("reward"),

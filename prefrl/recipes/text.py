@@ -3,7 +3,7 @@
 from functools import partial
 
 from prefrl.agents.objective import Pursuing
-from prefrl.config.parts import TextSettings
+from prefrl.config.parts import RlooSettings, TextSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
@@ -30,6 +30,11 @@ def build(job: Job[TrainSettings]) -> Parts:
     signature, candidates = player.chat.signature, Siblings(settings.window if job.learns else 1)
     budget = labelling.budget_for(job)
 
+    if isinstance(settings.agent, RlooSettings) and job.kind.clips > settings.agent.forks:
+        raise UsageError(
+            f"feedback.clips={job.kind.clips} compares the replies to one prompt, but agent.forks="
+            f"{settings.agent.forks} gives fewer. Raise that, or lower feedback.clips."
+        )
     teacher = labelling.teacher_for(job, agent.scoreboard.mean_reward)
     if labelling.needs_true_reward(job, teacher) and not player.has_reward:
         raise UsageError(labelling.WITHOUT_REWARD.format(cause="env.score=my_module.score gives one"))
@@ -68,6 +73,7 @@ def _refuse_what_text_lacks(job: Job[TrainSettings]) -> None:
     lacking = {
         "an agent from Python": job.given("agent") is not None,
         "fragment_length": settings.fragment_length,
+        "feedback.keep": job.kind.keep,
         "demos": settings.demos,
         "queries_from": settings.queries_from,
         "method.pretrain": settings.method.pretrain,

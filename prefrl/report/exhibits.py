@@ -1,6 +1,5 @@
 """What a run learned, as clips or conversations beside their learned reward."""
 
-import heapq
 import math
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -18,13 +17,14 @@ from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import TextSettings
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Comparison, Fragment, Trajectory
+from prefrl.core import PLACES, Comparison, Fragment, Trajectory
 from prefrl.envs.camera import Camera
 from prefrl.envs.ending import with_ending
 from prefrl.envs.task import build_task
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.archive import Origin
+from prefrl.feedback.orders import Side, sides_of
 from prefrl.formats.signature import column_spaces, is_image, is_text
 from prefrl.report.judgements import Judgement, Judgements
 from prefrl.report.reward_figures import reward_figures
@@ -34,7 +34,7 @@ from prefrl.rewards.explaining import in_words
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.evaluation import play, with_mode_of
 from prefrl.runs.explanation import explain_run
-from prefrl.teachers.slow.clips import SIDES, Clips, key_of
+from prefrl.teachers.slow.clips import Clips, key_of
 from prefrl.video import clip_rate, pictures, write_video
 
 _SHOWN = 3
@@ -66,6 +66,8 @@ class Dispute:
     label: float
     """How strongly the label prefers that side, from above 0.5 to 1."""
     source: str
+    within: str
+    """The answer that implies the pair, in words, unless it is one about the pair itself."""
     sides: Sequence[Exhibit]
     judgements: Sequence[Judgement]
 
@@ -77,7 +79,7 @@ class Exhibition:
     worst: list[Exhibit] = field(default_factory=list)
     disputes: list[Dispute] = field(default_factory=list)
     searched: int = 0
-    """The number of labels, ties and skips aside, among which the disputes were sought."""
+    """The number of pairs that the labels decide, among which the disputes were sought."""
     judgements: list[Judgement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     explanation: list[str] = field(default_factory=list)
@@ -94,9 +96,11 @@ def exhibit(run: StoredRun) -> Exhibition:
         folder = run.path if (run.path / REWARD_FILE).exists() else run.config["reward"].get("path")
         reward = load_ensemble(folder) if folder else None
         if reward and judgements:
-            _from_archive(shown, run, reward, judgements)
-            latest = islice(judgements.archive, max(len(judgements.archive) - _SCORED, 0), None)
-            fragments = [getattr(c.query, side) for c in latest if c.p_first is not None for side in SIDES]
+            latest = list(islice(judgements.archive, max(len(judgements.archive) - _SCORED, 0), None))
+            shown.searched, shown.disputes = _disputes(latest, run, reward, judgements)
+            fragments = [side for c in latest if c.marks for side in c.query.fragments]
+            if is_text(reward.signature):
+                _rank_conversations(shown, [side for c in latest for side in c.query.fragments], reward)
             if found := explain_run(run.path, run.typed, reward, fragments):
                 shown.explanation, shown.figures = in_words(found), reward_figures(found)
     except (UsageError, TrainingError) as error:
@@ -164,40 +168,43 @@ def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
         return replace(plain, fault=f"{type(error).__name__}: {error}")
 
 
-def _from_archive(shown: Exhibition, run: StoredRun, reward: Ensemble, judgements: Judgements) -> None:
-    archive = judgements.archive
-    newest = islice(archive, max(len(archive) - _SCORED, 0), None)
-    doubted: list[tuple[float, Comparison]] = []
-    fragments: list[tuple[float, Fragment]] = []
-    while batch := list(islice(newest, 64)):
-        decided = [c for c in batch if c.p_first not in (None, 0.5)]
-        agreed = [
-            (float(p if _first_won(c) else 1 - p), c) for p, c in zip(reward.predict(decided), decided, strict=True)
-        ]
-        shown.searched += len(decided)
-        doubted = heapq.nsmallest(_SHOWN, doubted + agreed, key=lambda x: x[0])
-        if is_text(reward.signature):
-            sides = [getattr(c.query, side) for c in batch for side in SIDES]
-            fragments += [(float(reward.score([x.open()]).mean(axis=0).sum()), x) for x in sides]
-    ranked = sorted({x.public: (score, x) for score, x in fragments}.values(), key=lambda x: x[0])
+def _rank_conversations(shown: Exhibition, fragments: Sequence[Fragment], reward: Ensemble) -> None:
+    scored = [
+        (float(reward.score([x.open()]).mean(axis=0).sum()), x) for x in {x.public: x for x in fragments}.values()
+    ]
+    ranked = sorted(scored, key=lambda x: x[0])
     for own, chosen in ((shown.best, ranked[::-1]), (shown.worst, ranked)):
         own += [Exhibit(f"Learned return {score:+.2f}", messages=x.messages) for score, x in chosen[:_SHOWN]]
-    sources = {x: words for origin, words in _SOURCES.items() for x in archive.ids(origin)}
-    for probability, comparison in doubted:
-        winner, loser = SIDES if _first_won(comparison) else SIDES[::-1]
-        pair = [_stored(x, comparison, side, run, reward) for x, side in (("Preferred", winner), ("Rejected", loser))]
-        label, query_id = 0.5 + abs((comparison.p_first or 0) - 0.5), comparison.query.id
-        source = sources.get(query_id, "The teacher")
-        shown.disputes.append(Dispute(probability, label, source, pair, judgements.of(query_id)))
 
 
-def _first_won(comparison: Comparison) -> bool:
-    return (comparison.p_first or 0) > 0.5
+def _disputes(
+    latest: Sequence[Comparison], run: StoredRun, reward: Ensemble, judgements: Judgements
+) -> tuple[int, list[Dispute]]:
+    """Returns how many pairs the answers decide, and those that the model finds least likely, one for each answer."""
+    decided = [(a, b, p) if p > 0.5 else (b, a, 1 - p) for a, b, p in sides_of(latest) if p != 0.5]
+    agreed = reward.prefer((a.fragment.open(), b.fragment.open()) for a, b, _ in decided).mean(axis=0)
+    sources = {x: words for origin, words in _SOURCES.items() for x in judgements.archive.ids(origin)}
+    disputes: dict[str, Dispute] = {}
+    for place in np.argsort(agreed, kind="stable").tolist():
+        winner, loser, label = decided[place]
+        if len(disputes) < _SHOWN and (query_id := winner.answer.query.id) not in disputes:
+            pair = [_stored("Preferred", winner, run, reward), _stored("Rejected", loser, run, reward)]
+            source, within = sources.get(query_id, "The teacher"), _within(winner, loser)
+            disputes[query_id] = Dispute(float(agreed[place]), label, source, within, pair, judgements.of(query_id))
+    return len(decided), list(disputes.values())
 
 
-def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, reward: Ensemble) -> Exhibit:
+def _within(winner: Side, loser: Side) -> str:
+    marks, others = winner.answer.marks or (), loser.answer.marks or ()
+    if len(marks) == 1:
+        return f"by the marks {marks[0]:.3g} and {others[0]:.3g}"
+    places = (1 + sum(mark > marks[side.place] for mark in marks) for side in (winner, loser))
+    return "in the places {} and {} of {}".format(*places, len(marks)) if len(marks) > 2 else ""
+
+
+def _stored(caption: str, side: Side, run: StoredRun, reward: Ensemble) -> Exhibit:
     """Returns the clip that people saw or, failing that, what the reward model saw."""
-    fragment: Fragment = getattr(comparison.query, side)
+    fragment = side.fragment
     steps = fragment.open()
     learned = reward.score([steps]).mean(axis=0)
     caption = f"{caption} · learned return {math.fsum(learned):+.2f}"
@@ -205,7 +212,7 @@ def _stored(caption: str, comparison: Comparison, side: str, run: StoredRun, rew
         return Exhibit(caption, messages=fragment.messages)
     caption += f" · ends after {len(steps.played())} of {len(steps)} steps" * steps.terminated
     plain = Exhibit(caption, learned=learned, true=fragment.true_rewards)
-    if (clip := Clips(run.path).find(key_of(comparison.query.id), side)) and clip.suffix == ".mp4":
+    if (clip := Clips(run.path).find(key_of(side.answer.query.id), PLACES[side.place])) and clip.suffix == ".mp4":
         return replace(plain, video=clip.read_bytes())
     for key, space in column_spaces(reward.signature.observation_space).items():
         if is_image(space):

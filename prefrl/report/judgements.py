@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prefrl.core import Messages
+from prefrl.core import PLACES, Marks, Messages, is_share
 from prefrl.feedback.archive import Archive
+from prefrl.feedback.kinds.kind import LETTERS
+from prefrl.feedback.orders import order_of
 from prefrl.feedback.replies import Reply, read_replies
-from prefrl.teachers.slow.clips import SIDES, Clips, key_of
+from prefrl.teachers.slow.clips import Clips, key_of
 
 _LABELLED, _OTHERS = 3, 2
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """One showing of a pair. `strips` and `conversations` have side A and side B, if they were kept."""
+    """One showing of a query. `strips` and `conversations` have its sides from A on, if they were kept."""
 
     replies: Sequence[Reply]
     """The reply and, if it had no verdict, the one that followed."""
@@ -43,20 +45,25 @@ class Judgements:
         return [self._judgement(replies) for replies in self._showings.get(query_id, {}).values()]
 
     def _judgement(self, replies: list[Reply]) -> Judgement:
-        query_id, a_is_first = replies[0].id, replies[0].first_on_left
-        sides = SIDES if a_is_first else SIDES[::-1]
-        strips = [self._clips.strip(key_of(query_id), side) for side in sides]
+        query_id, step = replies[0].id, 1 if replies[0].first_on_left else -1
+        strips = [self._clips.strip(key_of(query_id), side) for side in PLACES[::step]]
         query = self.archive.query(query_id)
-        conversations = [own for side in sides if query and (own := getattr(query, side).messages)]
-        label = self._labels.get(query_id)
-        b_won = label not in (None, 0.5) and (label < 0.5) == a_is_first
+        conversations = [said for side in (query.fragments[::step] if query else ()) if (said := side.messages)]
+        label = (own := self._labels.get(query_id)) and own[::step]
+        b_won = bool(label and len(label) == 2 and label[1] > label[0])
         if query_id not in self._labels:
             outcome = "It got no verdict, and spent no label."
         elif label is None:
             outcome = "It is a skip, which is not trained on."
         else:
-            outcome = f"Its label is {'a tie' if label == 0.5 else 'for B' if b_won else 'for A'}."
+            outcome = f"Its label is {_in_words(label)}."
         return Judgement(replies, [x.read_bytes() for x in strips if x.is_file()], conversations, outcome, b_won)
+
+
+def _in_words(marks: Marks) -> str:
+    if not is_share(marks):
+        return order_of(marks, LETTERS) if marks[1:] else f"the mark {marks[0]:.3g}"
+    return "a tie" if marks[0] == 0.5 else f"for {'AB'[marks[0] < 0.5]}{', by a little' * (0 not in marks)}"
 
 
 def _has_verdict(showings: dict[tuple[bool, bool], list[Reply]]) -> bool:

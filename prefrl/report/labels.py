@@ -1,6 +1,6 @@
 """Says in words how far a run has come, and where each of its labels is from."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from prefrl.feedback.answers import read_answers, read_names
 from prefrl.feedback.replies import read_replies, reply_totals
@@ -23,23 +23,30 @@ def describe_labels(run: StoredRun) -> str:
     """Counts the labels by origin, and says who gave them and how well they agree."""
     if (archive := run.archive) is None:
         return ""
-    with archive.reading() as database:
-        select = (
-            "SELECT origin, count(*), total(p_first = 0.5), total(p_first IS NULL) FROM comparisons GROUP BY origin"
-        )
-        counts = {origin: [int(x) for x in own] for origin, *own in database.execute(select)}
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    kinds: Counter[str] = Counter()
+    for marks, (origin, kind) in zip(
+        archive.labels().values(), archive.rows("comparisons", "origin, kind"), strict=False
+    ):
+        counts[origin].update(all=1, skip=not marks, tie=bool(marks and marks[1:] and len(set(marks)) == 1))
+        kinds[kind] += 1
     origins = {
         "teacher": "from the teacher",
         "labels_from": f"imported from {run.config.get('data') or run.config.get('labels_from')}",
         "demos": "in favour of a demonstration, without asking",
         "volunteered": "that the teacher built itself",
     }
-    kinds = [
-        f"{counts[origin][0]:,} {words} ({_counted(counts[origin][1], 'tie')}, {_counted(counts[origin][2], 'skip')})"
+    listed = [
+        f"{own['all']:,} {words} ({_counted(own['tie'], 'tie')}, {_counted(own['skip'], 'skip')})"
         for origin, words in origins.items()
-        if origin in counts
+        if (own := counts.get(origin))
     ]
-    sentences = [f"The labels of {run.path}: {'; '.join(kinds)}."] if kinds else []
+    sentences = [f"The labels of {run.path}: {'; '.join(listed)}."] if listed else []
+    if kinds.keys() - {"pairs"}:
+        sentences.append(f"By kind, they are {', '.join(f'{kind} ({count:,})' for kind, count in kinds.items())}.")
+    if shown := run.summary.get("clips_shown"):
+        took = f", which took {run.summary['minutes']:.1f} minutes" if "minutes" in run.summary else ""
+        sentences.append(f"The teacher was shown {shown:,} clips{took}.")
     figures, replies = Opinions(read_answers(archive)).figures(read_names(archive)), reply_totals(read_replies(archive))
     if authors := ", ".join(f"{name} ({count:,})" for name, count in Counter(figures["authors"]).most_common()):
         source = "are model-labelled, by" if replies["replies"] else "come from"

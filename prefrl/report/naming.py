@@ -10,9 +10,9 @@ from prefrl.config.keys import within
 from prefrl.report.stored import StoredRun
 
 BASELINE = "reward=true"
-_GROUPS = ("env", "method", "agent", "reward", "learner", "teacher", "queries", "rollouts")
+_GROUPS = ("env", "method", "agent", "reward", "learner", "teacher", "feedback", "queries", "rollouts")
 """Each may choose those after it."""
-_IN_ALL_TASKS = ("method", "teacher")
+_IN_ALL_TASKS = ("method", "teacher", "feedback")
 """Settings are pooled over tasks by their names. These keys, like the groups, mean the same in every task."""
 _CLASS = re.compile(r"^(\w+)(\.network)?\._target_$")
 _LONGEST_VALUE, _MOST_UNTYPED = 40, 3
@@ -51,7 +51,7 @@ def names(settings: Sequence[Setting]) -> list[str]:
 def _facts(run: StoredRun) -> dict[str, Any]:
     """Returns the option of each group, and then the keys. A class that was named stands in for its option."""
     options = {group: run.origin.choices.get(group) for group in _GROUPS}
-    for group in ("agent", "reward", "teacher", "queries"):
+    for group in ("agent", "reward", "teacher", "feedback", "queries"):
         named = [key for key in (f"{group}.network._target_", f"{group}._target_") if run.settings.get(key)]
         if named and (not options[group] or {*named} & {*run.origin.typed}):
             options[group] = str(run.settings[named[0]]).rpartition(".")[2].lower()

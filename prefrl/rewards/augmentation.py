@@ -7,35 +7,36 @@ import torch
 from torch import Tensor
 
 from prefrl.core import Candidates, Pair
+from prefrl.feedback.likelihood import Guess
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.sequences import position_ids, segment_sum
 
 
 @dataclass(frozen=True)
 class Crops:
-    """Trains on `count` windows of each pair (Hu et al. 2024, QPA), which keep at least `share` of its steps.
+    """Trains on `count` windows of each fragment (Hu et al. 2024, QPA), which keep at least `share` of its steps.
 
-    The two windows of a pair are equally long, and each comes from a place of its own.
+    The windows of a query's fragments are equally long, and each comes from a place of its own.
     """
 
     share: float
     count: int
 
     def returns(
-        self, rewards: Tensor, lengths: list[int], discount: float, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """Returns twice (count * pairs,). The windows are masks over one pass of the network over the whole pair.
+        self, rewards: Tensor, lengths: list[int], clips: list[int], discount: float, rng: np.random.Generator
+    ) -> Tensor:
+        """Returns (count, fragments). The windows are masks over one pass of the network over the whole fragments.
 
-        `rewards` has the shape (steps,), and holds the fragments in the order first, second, first, second, ...
+        `rewards` has the shape (steps,), and holds the fragments end to end. `clips` says how many each query has.
         """
-        steps = np.array(lengths[::2])
+        steps = np.array(lengths)[np.cumsum(clips) - clips]
         sizes = rng.integers(np.maximum(1, np.ceil(self.share * steps)), steps + 1, (self.count, len(steps)))
-        sizes = sizes.repeat(2, axis=1)
+        sizes = sizes.repeat(clips, axis=1)
         starts = rng.integers(np.array(lengths) - sizes + 1)
         inside = position_ids(lengths) - starts.repeat(lengths, axis=1)
         masks = np.where((inside >= 0) & (inside < sizes.repeat(lengths, axis=1)), discount ** inside.clip(min=0), 0)
         returns = segment_sum((torch.as_tensor(masks).to(rewards) * rewards).flatten(), lengths * self.count)
-        return returns[0::2], returns[1::2]
+        return returns.view(self.count, -1)
 
 
 @dataclass
@@ -46,7 +47,9 @@ class PseudoLabels:
     ratio: int
     confidence: float
 
-    def draw(self, count: int, ensemble: Ensemble, rng: np.random.Generator) -> list[tuple[Pair, float]]:
+    def draw(self, count: int, ensemble: Ensemble, rng: np.random.Generator) -> list[tuple[Pair, Guess]]:
         pairs = list(self.candidates.pairs(self.ratio * count, rng))
         guesses = zip(pairs, ensemble.prefer(pairs).mean(axis=0), strict=True)
-        return [(pair, float(p > 0.5)) for pair, p in guesses if max(p, 1 - p) > self.confidence]
+        return [
+            (pair, Guess((float(p > 0.5), float(p <= 0.5)))) for pair, p in guesses if max(p, 1 - p) > self.confidence
+        ]

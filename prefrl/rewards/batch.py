@@ -152,7 +152,7 @@ def absorbed_steps(trajectories: Sequence[Trajectory]) -> np.ndarray:
 
 
 def steps_of(comparison: Comparison) -> int:
-    return len(comparison.query.first) + len(comparison.query.second)
+    return sum(map(len, comparison.query.fragments))
 
 
 def _tensor(array: np.ndarray, device: torch.device) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from prefrl.compute.hardware import Hardware
+from prefrl.feedback.kinds import Kind, Pairs
 from prefrl.formats.signature import Signature
 from prefrl.rewards.augmentation import Crops, PseudoLabels
 from prefrl.rewards.filtering import NoiseFilter
@@ -30,6 +31,8 @@ class RewardContext:
     """The length of the longest fragment."""
     centre: bool
     """Whether the mean reward may be subtracted, which is safe only where no episode terminates."""
+    feedback: Kind = field(default_factory=Pairs)
+    """The kind of answer that the run asks for. Stored labels may be of our other kinds too."""
     parts: TrainingParts = field(default_factory=TrainingParts)
     labels_at_once: bool = False
     """Whether most labels come before the first fit, and not round by round."""

@@ -1,5 +1,6 @@
 """Gradient descent on an ensemble's networks."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import TrainerSettings
-from prefrl.core import Comparison, Pair, Trajectory
-from prefrl.errors import UsageError
+from prefrl.core import Comparison, Trajectory
+from prefrl.feedback.likelihood import Label, Likelihood
 from prefrl.feedback.losses import Loss, fragment_returns
+from prefrl.feedback.orders import implied_pairs
 from prefrl.formats.state import Stateful
 from prefrl.rewards.augmentation import PseudoLabels
 from prefrl.rewards.batch import micro_batches, steps_of
@@ -23,6 +25,8 @@ from prefrl.rewards.sampling import Priorities
 # The normalisation follows the last 20 or so batches, which is enough to be steady when rewards are sparse.
 _MOMENT_DECAY = 0.95
 _VALIDATED_PAIRS = 256
+_CALIBRATED, _CALIBRATE_EVERY = 256, 32
+"""The thresholds of a teacher's grades are learned from so many answers, and anew after so many updates."""
 _IMITATION_UPDATES, _IMITATION_PIECES = 30, 8
 
 
@@ -30,9 +34,16 @@ class Descent(Stateful):
     _STATE = ("_rng", "_dropout", "_optimizer", "_priorities", "_bootstrap")
 
     def __init__(
-        self, ensemble: Ensemble, loss: Loss, settings: TrainerSettings, parts: TrainingParts, seed: int
+        self,
+        ensemble: Ensemble,
+        loss: Loss,
+        likelihood: Likelihood,
+        settings: TrainerSettings,
+        parts: TrainingParts,
+        seed: int,
     ) -> None:
-        self._ensemble, self._loss, self._settings = ensemble, loss, settings
+        """`likelihood` is built on `loss`, whose own weights learn too if it has any."""
+        self._ensemble, self._likelihood, self._settings = ensemble, likelihood, settings
         self._crops, self._pseudo_labels, self._bootstrap = parts.crops, parts.pseudo_labels, parts.bootstrap
         self._rng, self._dropout = np.random.default_rng(seed), GlobalStream(seed, ensemble.device)
         self._priorities = Priorities(settings.priority) if settings.priority else None
@@ -56,9 +67,13 @@ class Descent(Stateful):
         if self._bootstrap:
             self._bootstrap.keep_only(pool)
         total = torch.zeros((), device=self._ensemble.device)
+        self._likelihood.prepare(pool, ties_are_grades=False)
+        graded = [own for form, own in self._likelihood.by_form(pool).items() if self._likelihood.learns(form)]
         self._ensemble.networks.train()
         with self._dropout.active():
-            for _ in range(updates):
+            for update in range(updates):
+                for own in graded if update % _CALIBRATE_EVERY == 0 else ():
+                    self._calibrate(own[:: math.ceil(len(own) / _CALIBRATED)])
                 batch = self._draw(pool)
                 self._optimizer.zero_grad()
                 total += self.backward(batch)
@@ -67,8 +82,8 @@ class Descent(Stateful):
                 self._optimizer.step()
         self._ensemble.networks.eval()
         if self._bootstrap:
-            group, latest = self._optimizer.param_groups[0], pool[-_VALIDATED_PAIRS:]
-            predicted = np.concatenate([self._ensemble.prefer([c.query.open()]) for c in latest], axis=1)
+            group, latest = self._optimizer.param_groups[0], implied_pairs(pool[-_VALIDATED_PAIRS:])
+            predicted = self._ensemble.prefer(c.query.open() for c in latest)
             group["weight_decay"] = self._bootstrap.adapted(group["weight_decay"], latest, predicted)
         return total
 
@@ -102,9 +117,13 @@ class Descent(Stateful):
         total = torch.zeros((), device=self._ensemble.device)
         self._ensemble.moments *= _MOMENT_DECAY
         for group in micro_batches(comparisons, steps_of, self._ensemble.micro_batch_steps):
-            examples = [(c.query.open(), c.p_first) for c in group]
+            examples = [(c.query.open(), c) for c in group]
             total += self._accumulate(examples, 1 / len(comparisons), per_step, group)
         return total
+
+    def _calibrate(self, answers: Sequence[Comparison]) -> None:
+        returns = self._ensemble.returns(c.query.open() for c in answers)
+        self._likelihood.calibrate(answers, returns.unflatten(1, (len(answers), -1)))
 
     def _draw(self, pool: Sequence[Comparison]) -> list[Comparison]:
         if self._priorities:
@@ -120,8 +139,8 @@ class Descent(Stateful):
 
     def _accumulate(
         self,
-        examples: Sequence[tuple[Pair, float | None]],
-        per_pair: float,
+        examples: Sequence[tuple[Sequence[Trajectory], Label]],
+        per_answer: float,
         per_step: float,
         stored: Sequence[Comparison],
     ) -> Tensor:
@@ -130,37 +149,26 @@ class Descent(Stateful):
         `stored` are the comparisons behind the examples. Pseudo-labels have none.
         """
         ensemble, crops = self._ensemble, self._crops
-        batch, copies = ensemble.batch([side for pair, _ in examples for side in pair]), crops.count if crops else 1
-        p_first = torch.tensor([label for _, label in examples], dtype=torch.float32, device=ensemble.device)
-        counts = p_first.new_tensor(self._bootstrap.counts(stored)) if self._bootstrap and stored else None
-        total, slopes = torch.zeros((), device=ensemble.device), torch.zeros_like(p_first)
+        batch, clips = ensemble.batch([x for sides, _ in examples for x in sides]), [len(x) for x, _ in examples]
+        losses_of, slopes = self._likelihood.of_batch([label for _, label in examples]), []
+        total = torch.zeros((), device=ensemble.device)
+        counts = total.new_tensor(self._bootstrap.counts(stored)) if self._bootstrap and stored else None
         for member, (rewards, terms) in enumerate(ensemble.run(batch)):
             rewards = batch.played(rewards)
             if crops:
-                first, second = crops.returns(terms, batch.lengths, ensemble.discount, self._rng)
+                returns = crops.returns(terms, batch.lengths, clips, ensemble.discount, self._rng)
             else:
-                first, second = fragment_returns(terms, batch.lengths, ensemble.discount)
-            losses = self._losses(first, second, p_first.repeat(copies))
+                returns = fragment_returns(terms, batch.lengths, ensemble.discount)[None]
+            losses = losses_of(returns).mean(dim=0)
             if self._priorities:
-                slope = torch.autograd.grad(losses.sum(), first, retain_graph=True)[0]
-                slopes += slope.abs().view(copies, -1).mean(dim=0) / ensemble.members
-            losses = losses.view(copies, -1).mean(dim=0)
-            loss = per_pair * (losses if counts is None else counts[member] * losses).sum()
+                slopes.append(torch.autograd.grad(losses.sum(), returns, retain_graph=True)[0].abs().sum(dim=0))
+            loss = per_answer * (losses if counts is None else counts[member] * losses).sum()
             origin = ensemble.absorbing[member] if ensemble.knows_endings else 0.0
             (loss + per_step * (rewards - origin).abs().sum() if per_step else loss).backward()
             total += loss.detach()
             seen = rewards.detach().double()
             ensemble.moments[member] += torch.stack([seen.new_tensor(len(seen)), seen.sum(), seen.square().sum()])
         if self._priorities and stored:
-            self._priorities.note(stored, slopes.tolist())
+            means = torch.stack(slopes).mean(dim=0).numpy(force=True)
+            self._priorities.note(stored, np.maximum.reduceat(means, np.cumsum(clips) - clips).tolist())
         return total
-
-    def _losses(self, first: Tensor, second: Tensor, p_first: Tensor) -> Tensor:
-        losses = self._loss(first, second, p_first)
-        if not (isinstance(losses, Tensor) and losses.shape == p_first.shape and losses.requires_grad):
-            found = f"the shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
-            raise UsageError(
-                f"reward.loss must return a differentiable tensor with a loss per pair, here of shape "
-                f"{tuple(p_first.shape)}; it returned {found}."
-            )
-        return losses

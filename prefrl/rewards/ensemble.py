@@ -1,7 +1,7 @@
 """Reward networks with the statistics that normalise them."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
 from pathlib import Path
@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from prefrl.compute.encoders import place
 from prefrl.compute.hardware import Hardware
-from prefrl.core import Comparison, Comparisons, Pair, Trajectory, to_columns
+from prefrl.core import Comparison, Comparisons, Trajectory, to_columns
 from prefrl.envs.frames import require_prepared
 from prefrl.errors import TrainingError, UsageError
-from prefrl.feedback.losses import preference_logits
+from prefrl.feedback.losses import fragment_returns
 from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
-from prefrl.rewards.batch import Batch, micro_batches, reads_conversations, reads_sequences, steps_of
+from prefrl.rewards.batch import Batch, micro_batches, reads_conversations, reads_sequences
 from prefrl.rewards.module import RewardModule
 from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
@@ -137,18 +137,22 @@ class Ensemble:
         return torch.cat(outputs, dim=1)
 
     @torch.no_grad()
-    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+    def returns(self, queries: Iterable[Sequence[Trajectory]]) -> Tensor:
+        """Returns the (members, fragments) returns of the queries' fragments, end to end, in units of log-odds."""
+        returns = [torch.empty(len(self.networks), 0, device=self.device)]
+        for group in micro_batches(queries, lambda sides: sum(map(len, sides)), self.micro_batch_steps):
+            batch = self.batch([side for sides in group for side in sides])
+            returns.append(torch.stack([fragment_returns(x, batch.lengths, self.discount) for _, x in self.run(batch)]))
+        return torch.cat(returns, dim=1)
+
+    def prefer(self, pairs: Iterable[Sequence[Trajectory]]) -> np.ndarray:
         """Returns the probability that the first of each pair is better, as (members, pairs)."""
-        logits = [torch.empty(len(self.networks), 0, device=self.device)]
-        for group in micro_batches(pairs, lambda pair: sum(map(len, pair)), self.micro_batch_steps):
-            batch = self.batch([side for pair in group for side in pair])
-            logits.append(torch.stack([preference_logits(x, batch.lengths, self.discount) for _, x in self.run(batch)]))
-        return torch.cat(logits, dim=1).double().sigmoid().cpu().numpy()
+        returns = self.returns(pairs)
+        return (returns[:, ::2] - returns[:, 1::2]).double().sigmoid().cpu().numpy()
 
     def predict(self, comparisons: Sequence[Comparison]) -> np.ndarray:
         """Returns the members' mean probability that the first of each pair is better, as (pairs,)."""
-        groups = micro_batches(comparisons, steps_of, self.micro_batch_steps)
-        return np.concatenate([[], *(self.prefer([c.query.open() for c in group]).mean(axis=0) for group in groups)])
+        return self.prefer(c.query.open() for c in comparisons).mean(axis=0)
 
     def __call__(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
         """Returns the (steps,) rewards that the agent would get for a batch of unrelated transitions.

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from prefrl.core import Comparison
+from prefrl.core import Comparison, is_share
+from prefrl.feedback.orders import implied_pairs
 from prefrl.formats.state import Stateful
 from prefrl.rewards.ensemble import Ensemble
 
@@ -23,10 +25,15 @@ class NoiseFilter(Stateful):
         self._trusted: set[str] = set()
 
     def __call__(self, dataset: Sequence[Comparison], ensemble: Ensemble) -> Sequence[Comparison]:
-        """Returns the trusted comparisons, and those that are surely wrong with their labels flipped."""
-        comparisons = list(dataset)
-        labels = np.array([c.p_first for c in comparisons], float)
-        divergence = _divergence(labels, ensemble.predict(comparisons))
+        """Returns the trusted comparisons, and the pairs that are surely wrong with their labels flipped.
+
+        Other answers are judged by the mean over the pairs that they imply.
+        """
+        comparisons, pairs = list(dataset), implied_pairs(dataset)
+        places = {c.query.id: place for place, c in enumerate(comparisons)}
+        owners = np.array([places[pair.query.id] for pair in pairs], int)
+        each = _divergence(np.array([pair.p_first for pair in pairs], float), ensemble.predict(pairs))
+        divergence = np.bincount(owners, each, len(places)) / np.bincount(owners, None, len(places)).clip(min=1)
         known = [c.query.id in self._trusted for c in comparisons]
         limit = math.inf
         if any(known):
@@ -34,9 +41,10 @@ class NoiseFilter(Stateful):
             beta = max(_BETA_MIN, _BETA_MAX - _BETA_DECAY * ensemble.version)
             limit = min(-math.log(worst) + _ALPHA * worst + beta * divergence.std(), _FLIP_ABOVE)
         trusted = [comparisons[index] for index in np.flatnonzero(divergence <= limit)]
-        wrong = np.flatnonzero(divergence > max(limit, _FLIP_ABOVE))
+        wrong = [comparisons[index] for index in np.flatnonzero(divergence > max(limit, _FLIP_ABOVE))]
         self._trusted = {c.query.id for c in trusted}
-        return [*trusted, *(Comparison(comparisons[i].query, 1 - labels[i]) for i in wrong)] or comparisons
+        flipped = [replace(c, marks=c.marks[::-1]) for c in wrong if c.marks and is_share(c.marks)]
+        return [*trusted, *flipped] or comparisons
 
 
 def _divergence(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:

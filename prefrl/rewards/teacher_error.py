@@ -56,6 +56,6 @@ class TeacherEstimate(Stateful):
         known = np.array(self._agreement)
         self.flip_rate = flip_rate((1 + np.tanh(_SHARPNESSES[:, None] * np.log(known / (1 - known)) / 2)) / 2)
 
-    def judge_by(self, forecasts: np.ndarray, labels: np.ndarray) -> None:
-        """Takes calibrated forecasts for all answers, each made from the other answers alone."""
-        self.flip_rate = flip_rate(agreement(forecasts, labels)[None])
+    def judge_by(self, agreements: np.ndarray) -> None:
+        """Takes the calibrated probability of each answer given all the others, where chance is a half."""
+        self.flip_rate = flip_rate(agreements[None])

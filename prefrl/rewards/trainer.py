@@ -12,14 +12,16 @@ import torch
 from prefrl.compute.encoders import observe
 from prefrl.compute.randomness import GlobalStream, derive_seed
 from prefrl.config.parts import MlpSettings, NetworkSettings, TrainerSettings
-from prefrl.core import Comparison, Comparisons, Pair, Trajectory
+from prefrl.core import Comparison, Comparisons, Trajectory
 from prefrl.errors import UsageError
-from prefrl.feedback.losses import Loss, TeacherModel
+from prefrl.feedback.likelihood import Likelihood
+from prefrl.feedback.losses import BradleyTerry, Loss, TeacherModel
+from prefrl.feedback.orders import implied_pairs
 from prefrl.formats.signature import has_image, is_text
 from prefrl.formats.state import Checkpointed, Stateful
 from prefrl.formats.storage import check_finite
-from prefrl.rewards.basis.inference import Sites
 from prefrl.rewards.basis.model import BasisFit, Blend, suits
+from prefrl.rewards.basis.sites import Sites
 from prefrl.rewards.batch import micro_batches, steps_of
 from prefrl.rewards.context import RewardContext
 from prefrl.rewards.descent import Descent
@@ -52,15 +54,19 @@ class Trainer(Stateful):
         with GlobalStream(run.seed, run.hardware.device).active():
             self.ensemble = self._build_ensemble()
             self.criterion = self._build_loss()
-        self._told_error = settings.teacher_error if isinstance(self.criterion, TeacherModel) else None
+        models_errors = isinstance(self.criterion, TeacherModel | BradleyTerry)
+        self._told_error = settings.teacher_error if models_errors else None
+        self._likelihood = Likelihood(run.feedback, self.criterion, (self._told_error or 0.0) / 2)
         self.context, self.members = self.ensemble.context, self.ensemble.members
         self.loss: float | None = None
         """The networks' mean loss in the last fit."""
         self.noise_filter = run.parts.noise_filter
         self.teacher = TeacherEstimate()
-        self.descent = Descent(self.ensemble, self.criterion, settings, run.parts, derive_seed(run.seed, "batches"))
+        self.descent = Descent(
+            self.ensemble, self.criterion, self._likelihood, settings, run.parts, derive_seed(run.seed, "batches")
+        )
         blended = isinstance(self.ensemble.networks[0], Blend)
-        self._basis = BasisFit(self.ensemble, derive_seed(run.seed, "basis")) if blended else None
+        self._basis = BasisFit(self.ensemble, self._likelihood, derive_seed(run.seed, "basis")) if blended else None
         self._learned_loss = self.criterion if isinstance(self.criterion, Checkpointed) else None
         self._labels, self.may_lag = 0, False
         first = self.ensemble.networks[0]
@@ -113,7 +119,7 @@ class Trainer(Stateful):
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         return self.ensemble.score(trajectories)
 
-    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+    def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
         return self.ensemble.prefer(pairs)
 
     def scorer(self) -> Ensemble:
@@ -160,10 +166,11 @@ class Trainer(Stateful):
     def _meet(self, new: Sequence[Comparison]) -> None:
         """Learns what can be learned from comparisons only before they are trained on."""
         latest = new[-REMEMBERED:]
-        self.teacher.note_labels([c.p_first for c in latest])
+        pairs = implied_pairs(latest)[-REMEMBERED:]
+        self.teacher.note_labels([c.p_first for c in pairs])
         if self.version and self._basis:
             self._basis.foresee(new)
-        elif self.version and (decided := [c for c in latest if c.p_first != 0.5]):
+        elif self.version and (decided := [c for c in pairs if c.p_first != 0.5]):
             self.teacher.note_forecasts(self.ensemble.predict(decided), np.array([c.p_first for c in decided], float))
         self._inform_loss()
         for group in micro_batches(new if self._standardisers() else (), steps_of, self.ensemble.micro_batch_steps):
@@ -177,7 +184,7 @@ class Trainer(Stateful):
         """Takes `ceil(updates_per_label * labels)` gradient steps, and returns the comparisons that it trusted."""
         updates = max(1, math.ceil(self.settings.updates_per_label * labels))
         if self._cache:
-            self._cache.make_room(2 * len(pool))
+            self._cache.make_room(sum(len(c.query.fragments) for c in pool))
         stint = math.ceil(len(pool) / self.settings.batch_pairs) if self.noise_filter else updates  # An epoch.
         total = torch.zeros((), device=self.ensemble.device)
         for done in range(0, updates, stint):
@@ -190,19 +197,18 @@ class Trainer(Stateful):
     def _conclude(self, pool: Sequence[Comparison], added: int) -> None:
         if self._basis:
             if not self.may_lag or self._basis.due(added):
-                self._basis.fit(pool, added, self.criterion, self._judge_teacher)
+                self._basis.fit(pool, added, self._judge_teacher)
             self.ensemble.normalise_by([side for c in pool[::-1][:_SCALING_PAIRS:2] for side in c.query.open()])
         self.ensemble.version += 1
         self._labels = added
 
     def _judge_teacher(self, sites: Sites) -> None:
-        self.teacher.judge_by(sites.forecasts.numpy(force=True), sites.p_first.numpy(force=True))
+        self.teacher.judge_by(sites.agreement().numpy(force=True))
         self._inform_loss()
 
     def _inform_loss(self) -> None:
-        if isinstance(self.criterion, TeacherModel):
-            told = self._told_error
-            self.criterion.assume(self.teacher.flip_rate if told is None else told / 2, self.teacher.tie_share)
+        told = self._told_error
+        self._likelihood.assume(self.teacher.flip_rate if told is None else told / 2, self.teacher.tie_share)
 
     def _standardisers(self) -> list[StepFeatures]:
         return [x for x in self.ensemble.networks.modules() if isinstance(x, StepFeatures) and x.standardises]

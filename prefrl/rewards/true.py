@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from prefrl.config.parts import FixedRewardSettings, TrueRewardSettings
-from prefrl.core import Comparisons, Pair, Trajectory
+from prefrl.core import Comparisons, Trajectory
 from prefrl.sequences import join
 
 
@@ -25,7 +25,7 @@ class TrueReward:
         rewards = join([trajectory.privileged["true_reward"] for trajectory in trajectories])
         return (self._gain * (rewards.clip(-self._clip, self._clip) - self._centre))[None].astype(np.float32)
 
-    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+    def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
         gaps = [self.score([first]).sum() - self.score([second]).sum() for first, second in pairs]
         return (np.sign([gaps]) + 1) / 2
 
@@ -43,5 +43,5 @@ class ConstantReward:
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         return np.ones((1, sum(map(len, trajectories))), np.float32)
 
-    def prefer(self, pairs: Sequence[Pair]) -> np.ndarray:
+    def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
         return np.full((1, len(pairs)), 0.5)

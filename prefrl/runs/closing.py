@@ -27,9 +27,14 @@ def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def describe_teacher(figures: Mapping[str, Any]) -> list[str]:
-    """`figures` are the summary's `teacher`, which only a slow teacher has."""
+def describe_teacher(summary: Mapping[str, Any]) -> list[str]:
+    """Only a slow teacher has anything to say."""
+    figures = summary.get("teacher", {})
     lines = describe_agreement(figures) if figures else []
+    if "minutes" in summary:
+        lines.insert(
+            0, f"People watched {summary['clips_shown']:,} clips, which took {summary['minutes']:.1f} minutes."
+        )
     if "replies" in figures:
         lines.insert(
             0,

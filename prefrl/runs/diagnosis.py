@@ -9,6 +9,7 @@ from prefrl.config.sections import FitSettings
 from prefrl.core import Fragment
 from prefrl.envs.formulas import FORMULAS
 from prefrl.errors import UsageError
+from prefrl.feedback.orders import implied_pairs
 from prefrl.feedback.sources import checked
 from prefrl.rewards.diagnostics import RewardFunction, accuracy, calibration_error, epic_distance, reliability
 from prefrl.rewards.ensemble import Ensemble
@@ -30,16 +31,17 @@ def diagnose(
     own = settings.data if isinstance(settings, FitSettings) and not settings.episodes else None
     source = open_labels(data or own or run_dir, (model.network_config or {}).get("model"), settings)
     model.signature.require(source.signature, source.path)
-    answered = [c for c in checked(source) if c.p_first is not None]
+    answered = [c for c in checked(source) if c.marks]
     if not answered:
         raise UsageError(f"{source.path} has no answered comparisons. Name others with --data.")
-    guesses = model.predict(answered), np.array([c.p_first for c in answered], float)
+    pairs = implied_pairs(answered)
+    guesses = model.predict(pairs), np.array([c.p_first for c in pairs], float)
     result: dict[str, Any] = {
         "accuracy": accuracy(*guesses),
         "calibration_error": calibration_error(*guesses),
         "reliability": reliability(*guesses),
     }
-    fragments = [side for c in answered for side in (c.query.first, c.query.second)]
+    fragments = [side for c in answered for side in c.query.fragments]
     result |= _beside_true_rewards(model, fragments)
     found = explain_run(run_dir, settings, model, fragments)
     result |= {key: getattr(found, key, None) for key in ("inputs", "ending", "beyond")}

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -32,8 +31,7 @@ def labelled_steps(model: Ensemble, fragments: Sequence[Fragment]) -> Steps:
     """Returns the steps of all the fragments or, if those take too much memory, of some."""
     count = max(steps_within(_BYTES, model.signature) // max(map(len, fragments)), 1)
     chosen = [fragments[place] for place in np.random.default_rng(0).permutation(len(fragments))[:count]]
-    known = ({} if x.true_rewards is None else {"true_reward": x.true_rewards} for x in chosen)
-    return Steps.of([replace(x.open(), privileged=own).played() for x, own in zip(chosen, known, strict=True)])
+    return Steps.of([x.whole().played() for x in chosen])
 
 
 def explain_run(

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import psutil
 
-from prefrl.core import Comparison, RewardModel, Trajectory
+from prefrl.core import Comparison, Query, RewardModel, Trajectory
 from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.orders import sides_of
 from prefrl.formats.state import Stateful
 from prefrl.loop import Round
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.rewards.roles import Measured
 
 _RECENT = 100
-"""The number of answers over which shares are taken, since those of one round are too few to read."""
+"""The number of pairs over which shares are taken, since those of one round are too few to read."""
 
 
 class Meter(Stateful):
@@ -86,14 +87,15 @@ class Meter(Stateful):
 
     def note(self, answers: Sequence[Comparison]) -> None:
         """Adds answers that the reward has not been fitted to yet."""
-        self._skipped.extend(answer.p_first is None for answer in answers)
-        self._tied.extend(answer.p_first == 0.5 for answer in answers if answer.p_first is not None)
-        decided = [(a.query, a.p_first > 0.5) for a in answers if a.p_first is not None and a.p_first != 0.5]
+        self._skipped.extend(answer.marks is None for answer in answers)
+        pairs = list(sides_of(answers))
+        self._tied.extend(p_first == 0.5 for _, _, p_first in pairs)
+        decided = [(Query(a.fragment, b.fragment), p_first > 0.5) for a, b, p_first in pairs if p_first != 0.5]
         for query, first_won in decided[-_RECENT:]:
             if self._reward.version:
                 self._guesses.append((self._reward.prefer([query.open()]).mean(), float(first_won)))
                 self.foreseen = self.foreseen[0] + int((self._guesses[-1][0] > 0.5) == first_won), self.foreseen[1] + 1
-            first, second = query.first.true_rewards, query.second.true_rewards
+            first, second = (fragment.true_rewards for fragment in query.fragments)
             if first is not None and second is not None and (gap := math.fsum(first) - math.fsum(second)):
                 self._mistaken.append((gap > 0) != first_won)
 

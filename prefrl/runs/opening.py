@@ -13,6 +13,7 @@ from prefrl.core import Candidates
 from prefrl.errors import UsageError
 from prefrl.formats.state import has_state, restore
 from prefrl.loop import Progress
+from prefrl.queries.arranging import Arranging
 from prefrl.queries.demos import WithDemos
 from prefrl.queries.selectors import Entropy
 from prefrl.runs.alarms.eviction import EvictionAlarm
@@ -50,8 +51,10 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     )
     always = {"agent": parts.agent, "reward": parts.reward, "play": labelling.candidates, "rng": rng}
     always |= {"progress": progress, "meter": meter, **alarms}
+    kind = labelling.kind
+    arranging = Arranging(selector, kind.clips, kind.keep)
     # A resumed run may be given labels to ask, or callbacks, that it did not have before.
-    optional: dict[str, Any] = {"teacher": teacher, "selector": selector}
+    optional: dict[str, Any] = {"teacher": teacher, "selector": selector, "arranging": arranging}
     optional |= {"synchroniser": synchroniser} if isinstance(teacher, SlowTeacher) else {}
     optional |= {f"callback {place} {plain(own)}": own for place, own in enumerate(around.callbacks)}
     stateful = {name: part for name, part in (always | optional).items() if has_state(part)}
@@ -71,14 +74,17 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
 
     teaching: QuickTeaching | SlowTeaching
     if isinstance(teacher, SlowTeacher):
-        teaching = SlowTeaching(teacher, selector, TeacherContext(store.archive, labelling.camera, synchroniser), stack)
+        teaching = SlowTeaching(
+            teacher, arranging, TeacherContext(store.archive, kind, labelling.camera, synchroniser), stack
+        )
     else:
-        teaching = QuickTeaching(teacher, selector, store, progress, around.signals)
+        teaching = QuickTeaching(teacher, kind, arranging, store, progress, around.signals)
     return Run(
         directory=directory,
         parts=parts,
         around=replace(around, facts={"imported_labels": store.imported, **around.facts}),
         teaching=teaching,
+        archive=store.archive,
         candidates=_with_demos(labelling, store),
         progress=progress,
         rng=rng,

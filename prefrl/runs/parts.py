@@ -8,6 +8,7 @@ from typing import Any
 from prefrl.core import Agent, Candidates, RewardModel, Selector, Teacher
 from prefrl.envs.camera import Renderer
 from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.kinds import Kind
 from prefrl.feedback.sources import Source
 from prefrl.formats.signature import Signature
 from prefrl.loop import Budget
@@ -21,6 +22,7 @@ class Labelling:
     """Where a run's comparisons come from."""
 
     signature: Signature
+    kind: Kind
     teacher: Teacher | SlowTeacher
     selector: Selector
     candidates: Candidates

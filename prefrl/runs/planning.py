@@ -47,7 +47,7 @@ INCIDENTAL = (
 INSTRUCTIONS = ("env.instructions", "teacher.instructions")
 _MEASURING = ("eval", "wandb", "callbacks", "env.success", "env.names", "rollouts.timeout", "teacher.both_ways")
 _BUDGETS = ("steps", "labels")
-_ROLES = {"agent", "teacher", "reward"}
+_ROLES = {"agent", "teacher", "reward", "feedback"}
 """Those that an object from Python may take."""
 _BESIDE_A_FUNCTION = {f"teacher.{name}" for name in WorkerSettings.model_fields if name != "target_"}
 

@@ -14,6 +14,8 @@ import torch
 
 from prefrl.core import Candidates, Comparison
 from prefrl.errors import TrainingError
+from prefrl.feedback.answers import clips_shown
+from prefrl.feedback.archive import Archive
 from prefrl.formats.state import capture
 from prefrl.loop import Progress, Round, exchange, fit_to_news, rounds
 from prefrl.rewards.building import warn_if_blind_to_endings
@@ -55,6 +57,7 @@ class Run:
     parts: Parts
     around: Surroundings
     teaching: QuickTeaching | SlowTeaching
+    archive: Archive
     candidates: Candidates
     progress: Progress
     rng: np.random.Generator
@@ -101,6 +104,7 @@ class Run:
         summary = {
             "steps": progress.steps,
             "labels": progress.labels,
+            "clips_shown": clips_shown(self.archive, self.parts.labelling.kind.keep),
             "open_queries": len(progress.pending),
             "wall_s": time.monotonic() - self.meter.started,
             "true_return": _mean_return(evaluation),
@@ -116,7 +120,7 @@ class Run:
             **origin,
         }
         summary = write_summary(self.directory, summary)
-        for line in [*describe_teacher(summary.get("teacher", {})), *describe_evaluation(summary)]:
+        for line in [*describe_teacher(summary), *describe_evaluation(summary)]:
             display.say(line)
         display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
         return summary
@@ -160,7 +164,7 @@ class Run:
             self.around.signals.stop()
 
     def _await_answers(self) -> None:
-        """Waits while answers keep coming or a pair is on a screen, and fits the reward to all that are stored."""
+        """Waits while answers keep coming or a query is on a screen, and fits the reward to all that are stored."""
         progress, patience, say = self.progress, self.parts.labelling.wait_seconds, self.around.display.say
         before, deadline = (progress.labels, self._dataset.added), time.monotonic() + patience
         if progress.pending and patience:
@@ -174,7 +178,7 @@ class Run:
                     self._exchange(0)
                     break
                 if not said:
-                    say("Waiting for the answer to a pair that is on somebody's screen.")
+                    say("Waiting for the answer to a query that is on somebody's screen.")
                 said = True
             self._stop_if_signalled()
             time.sleep(_POLL_SECONDS)

@@ -9,7 +9,8 @@ import numpy as np
 from prefrl.core import Comparison
 from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
-from prefrl.feedback.sources import check_pair
+from prefrl.feedback.kinds import known_kinds
+from prefrl.feedback.sources import check_comparison
 from prefrl.loop import Progress
 from prefrl.runs.parts import Labelling
 from prefrl.teachers.roles import SlowTeacher
@@ -26,6 +27,7 @@ class Store:
     def __init__(self, directory: Path, labelling: Labelling, progress: Progress, repeatable: int) -> None:
         """`repeatable` is the number of labels that the run will ask of a simulated teacher."""
         path, self._signature, self._dataset = directory / ARCHIVE_FILE, labelling.signature, labelling.dataset
+        self._kinds = known_kinds(labelling.kind)
         exists, undoable = path.exists(), isinstance(labelling.teacher, SlowTeacher)
         stored = len(Archive(path).ids("teacher")) if exists else 0
         if (stored < progress.labels and not undoable) or (not exists and (progress.labels or progress.fitted)):
@@ -53,7 +55,7 @@ class Store:
         """Keeps comparisons that the teacher built itself. They do not count towards `labels`."""
         for comparison in comparisons:
             try:
-                check_pair(self._signature, comparison)
+                check_comparison(self._signature, comparison, self._kinds)
             except UsageError as error:
                 raise UsageError(f"The teacher built a comparison that does not fit this task. {error}") from None
         self.archive.record(comparisons, "volunteered")

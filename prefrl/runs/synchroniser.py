@@ -36,7 +36,7 @@ class Synchroniser:
         if self._saved is None:
             return
         known = self._saved["labels"]
-        news = [c for c in dataset if known.get(c.query.id) != c.p_first]
+        news = [c for c in dataset if known.get(c.query.id) != c.marks]
         for revised in [c for c in news if c.query.id in known]:
             dataset.remove(revised.query.id)
             dataset.extend([revised])
@@ -63,7 +63,7 @@ class Synchroniser:
         return read_summary(self.directory) is not None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"added": self.dataset.added, "labels": {c.query.id: c.p_first for c in self.dataset}}
+        return {"added": self.dataset.added, "labels": {c.query.id: c.marks for c in self.dataset}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._saved = state

@@ -6,7 +6,8 @@ from itertools import chain
 from typing import Any
 
 from prefrl.core import Comparison, Query, Selector, Teacher
-from prefrl.feedback.answers import AnswerBook
+from prefrl.feedback.answers import read_open_queries
+from prefrl.feedback.kinds import Kind
 from prefrl.loop import Progress
 from prefrl.queries.repeating import Repeating
 from prefrl.queries.unasked import Unasked
@@ -20,10 +21,10 @@ class QuickTeaching:
     """A teacher whose answers pass through the loop. Those from after a killed run's checkpoint are used again."""
 
     def __init__(
-        self, teacher: Teacher, selector: Selector, store: Store, progress: Progress, signals: Signals
+        self, teacher: Teacher, kind: Kind, selector: Selector, store: Store, progress: Progress, signals: Signals
     ) -> None:
         known = store.archive.ids() - store.ahead.keys()
-        self._teacher = Volunteering(teacher, progress.pending, store.add_volunteered, known)
+        self._teacher = Volunteering(teacher, kind, progress.pending, store.add_volunteered, known)
         self._store, self._signals = store, signals
         self.selector: Selector = Repeating(selector, store.ahead)
 
@@ -45,10 +46,10 @@ class QuickTeaching:
 
 
 class SlowTeaching:
-    """A teacher who answers beside the training, and is never asked the same pair twice."""
+    """A teacher who answers beside the training, and is never asked the same query twice."""
 
     def __init__(self, teacher: SlowTeacher, selector: Selector, context: TeacherContext, stack: ExitStack) -> None:
-        asked = chain((c.query for c in context.archive), AnswerBook(context.archive).open_queries())
+        asked = chain((c.query for c in context.archive), read_open_queries(context.archive))
         self.selector: Selector = Unasked(selector, asked)
         started = teacher.start(context, stack)
         self.ask, self.answers = started.ask, started.answers

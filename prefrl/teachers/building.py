@@ -1,7 +1,7 @@
 """Builds the teacher that the settings name, or adapts the one that was given in Python."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from prefrl.config.compose import defaults_of
@@ -11,24 +11,39 @@ from prefrl.config.parts import SlowSettings, WorkerSettings
 from prefrl.config.sections import validated
 from prefrl.core import Teacher
 from prefrl.errors import UsageError
-from prefrl.targets import build_callable, parameters, plain, require_role, section_of, takes_any_keyword, target_of
-from prefrl.teachers.function import FunctionTeacher, SlowFunction
+from prefrl.feedback.kinds import Kind
+from prefrl.targets import (
+    build_callable,
+    parameters,
+    plain,
+    require_role,
+    section_of,
+    takes_any_keyword,
+    takes_any_number,
+    target_of,
+)
+from prefrl.teachers.function import Asking, FunctionTeacher, SlowFunction
 from prefrl.teachers.roles import SlowTeacher
 from prefrl.teachers.simulated import Simulated
 
 
-def build_teacher(settings: Part, given: Any, **offered: Any) -> Teacher | SlowTeacher:
-    """A teacher that is built gets those of `offered` that its constructor names."""
+def build_teacher(settings: Part, given: Any, kind: Kind, **offered: Any) -> Teacher | SlowTeacher:
+    """A teacher that is built gets `kind` as `feedback`, and those of `offered`, if its constructor names them."""
     own, target = settings.as_dict(), target_of(settings, "teacher") if given is None else given
     slow = _settings_for_workers(own, target, is_built=given is not None)
-    teacher = build_callable(without(own, slow), "teacher", 2, **offered) if given is None else given
+    offered, teacher = offered | {"feedback": kind}, given
+    if given is None:
+        inputs = _inputs(target, kind, {*own, *offered}) if inspect.isfunction(target) else kind.clips
+        teacher = build_callable(without(own, slow), "teacher", inputs, **offered)
     if callable(teacher) and not hasattr(teacher, "ask"):
+        inputs = inputs if given is None and inspect.isfunction(target) else _inputs(teacher, kind)
+        asking = Asking(teacher, kind, by_pairs=inputs < kind.clips)
         if not (slow or any(map(inspect.iscoroutinefunction, (target, teacher, type(teacher).__call__)))):
-            return FunctionTeacher(teacher)
+            return FunctionTeacher(asking)
         defaults = defaults_of({"env": "gym", "teacher": "function"})[0]["teacher"]
         # A function that is not `async` may not be safe in threads, so only the user can ask for several.
         defaults |= {} if inspect.iscoroutinefunction(target) else {"concurrency": 1}
-        return SlowFunction(teacher, plain(target), validated(WorkerSettings, defaults | slow, "teacher"))
+        return SlowFunction(asking, plain(target), validated(WorkerSettings, defaults | slow, "teacher"))
     for name in slow:
         raise UsageError(f"teacher.{name} is for a function. A teacher with `ask` and `answers` sets its own pace.")
     if not isinstance(teacher, SlowTeacher):
@@ -44,6 +59,22 @@ def is_simulated(teacher: object) -> bool:
 def filming_for(teacher: object) -> SlowSettings | None:
     """Returns how the play is to be filmed, or None if this teacher does not look at it."""
     return teacher.settings if isinstance(teacher, SlowTeacher) and teacher.looks else None
+
+
+def _inputs(function: Any, kind: Kind, bound: Collection[str] = ()) -> int:
+    """Returns how many fragments a function gets: those of a query, or two at a time if it is written for pairs."""
+    own = parameters(function).values()
+    needed = sum(x.default is x.empty and x.kind is not x.KEYWORD_ONLY and x.name not in bound for x in own)
+    if needed == 2 < kind.clips and kind.name == "ranking":
+        return 2
+    if needed > kind.clips == 1 or (
+        0 < needed < kind.clips and len(own) < kind.clips and not takes_any_number(function)
+    ):
+        raise UsageError(
+            f"The teacher {plain(function)} takes {needed} fragment{'s' * (needed > 1)}, but feedback={kind.name} "
+            f"gives it {kind.clips}, each as an argument of its own. A function with `*clips` takes any number."
+        )
+    return kind.clips
 
 
 def _settings_for_workers(given: Mapping[str, Any], target: Any, is_built: bool) -> dict[str, Any]:

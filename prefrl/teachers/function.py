@@ -1,4 +1,4 @@
-"""A plain function of two fragments as the teacher."""
+"""A plain function of fragments as the teacher."""
 
 import asyncio
 import inspect
@@ -6,26 +6,61 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from prefrl.config.parts import WorkerSettings
-from prefrl.core import Comparison, Fragment, Query, Teacher
+from prefrl.core import Comparison, Fragment, Marks, Query, Teacher, to_marks
 from prefrl.errors import UsageError
+from prefrl.feedback.kinds import Kind, Pairs
 from prefrl.teachers.roles import TeacherContext
 from prefrl.teachers.slow.query_queue import Ticket
 from prefrl.teachers.slow.workers import Workers
 
-Prefer = Callable[[Fragment, Fragment], Any]
-"""Returns `p_first`. True and False count as 1 and 0."""
+
+@dataclass(frozen=True)
+class Asking:
+    """Gets an answer of the run's kind from a function that takes each fragment as an argument."""
+
+    function: Callable[..., Any]
+    kind: Kind = field(default_factory=Pairs)
+    by_pairs: bool = False
+    """Whether the function takes two fragments. It then ranks more by how often each wins."""
+
+    def __call__(self, fragments: Sequence[Fragment], wait: Callable[[Any], Any] = lambda x: x) -> Marks | None:
+        """`wait` turns what the function returns into its result."""
+        if not self.by_pairs:
+            return self._marks(wait(self.function(*fragments)), len(fragments))
+        leads, said = np.zeros(len(fragments)), False
+        for first, second in combinations(range(len(fragments)), 2):
+            if own := self._marks(wait(self.function(fragments[first], fragments[second])), 2):
+                leads[[first, second]] += own[0] - own[1], own[1] - own[0]
+                said = True
+        return self._marks(leads, len(fragments)) if said else None
+
+    def _marks(self, answer: Any, clips: int) -> Marks | None:
+        if inspect.iscoroutine(answer):
+            raise UsageError(
+                "The teacher returned a coroutine. Define it with `async def`, or add +teacher.concurrency=N."
+            )
+        try:
+            return None if (marks := to_marks(answer, clips)) is None else self.kind.checked(marks)
+        except UsageError as error:
+            advice = "1 for the first fragment, 0 for the second, 0.5 for a tie" if clips == 2 else "higher for better"
+            raise UsageError(
+                f"The teacher returned {answer!r:.80}. {error} Return {advice}, or None to skip."
+            ) from None
 
 
 class FunctionTeacher:
     """Calls the function while training waits, so that a seed repeats exactly."""
 
-    def __init__(self, prefer: Prefer) -> None:
-        self._prefer = prefer
+    def __init__(self, asking: Asking) -> None:
+        self._asking = asking
         self._queries: deque[Query] = deque()
 
     def ask(self, queries: Sequence[Query]) -> None:
@@ -36,14 +71,14 @@ class FunctionTeacher:
         if not self._queries:
             return []
         query = self._queries.popleft()
-        return [_comparison(query, self._prefer(query.first, query.second))]
+        return [Comparison(query, self._asking(query.fragments))]
 
 
 @dataclass
 class SlowFunction:
     """Calls the function beside the training. The settings are documented in `configs/teacher/function.yaml`."""
 
-    prefer: Prefer
+    asking: Asking
     name: str
     settings: WorkerSettings
 
@@ -76,21 +111,13 @@ class SlowFunction:
             self._events.run_until_complete(asyncio.wait(unfinished))
         self._events.close()
 
-    def _judge(self, query: Query, ticket: Ticket) -> float | None:
-        """Swaps the sides of a repeated query, which shows up a function that favours one of them."""
-        answer = self.prefer(query.second, query.first) if ticket.repeat else self.prefer(query.first, query.second)
-        if inspect.iscoroutine(answer):
-            answer = asyncio.run_coroutine_threadsafe(answer, self._events).result()
-        label = _comparison(query, answer).p_first
-        return 1 - label if ticket.repeat and label is not None else label
+    def _judge(self, query: Query, ticket: Ticket) -> Marks | None:
+        """Reverses the fragments of a repeated query, which shows up a function that favours one place."""
+        step = -1 if ticket.repeat else 1
+        marks = self.asking(query.fragments[::step], self._result)
+        return marks and marks[::step]
 
-
-def _comparison(query: Query, answer: Any) -> Comparison:
-    try:
-        return Comparison(query, None if answer is None else float(answer))
-    except (TypeError, ValueError):
-        advice = " Define it with `async def`, or add +teacher.concurrency=N." if inspect.iscoroutine(answer) else ""
-        raise UsageError(
-            f"The teacher returned {answer!r}. Return 1 for the first fragment, 0 for the second, "
-            f"0.5 for a tie or None to skip.{advice}"
-        ) from None
+    def _result(self, answer: Any) -> Any:
+        return (
+            asyncio.run_coroutine_threadsafe(answer, self._events).result() if inspect.iscoroutine(answer) else answer
+        )

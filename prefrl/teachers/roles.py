@@ -10,6 +10,7 @@ from prefrl.config.parts import SlowSettings
 from prefrl.core import Query, Teacher
 from prefrl.envs.camera import Renderer
 from prefrl.feedback.archive import Archive
+from prefrl.feedback.kinds import Kind
 
 
 class Training(Protocol):
@@ -39,6 +40,7 @@ class TeacherContext:
     """What a slow teacher gets from its run."""
 
     archive: Archive
+    kind: Kind
     camera: Renderer | None
     """It is None for text, and for a teacher who does not look."""
     training: Training

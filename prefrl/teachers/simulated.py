@@ -1,58 +1,84 @@
 """A teacher that judges by the true reward, with the flaws of B-Pref (Lee et al. 2021)."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+from statistics import fmean, pstdev
+from typing import Any
 
 import numpy as np
 
 from prefrl.config.parts import SimulatedSettings
 from prefrl.core import Comparison, Fragment, Query
 from prefrl.errors import UsageError
+from prefrl.feedback.kinds import Kind, Pairs
 from prefrl.formats.state import Stateful
+
+_REMEMBERED = 100
+"""The teacher's sense of what is usual comes from so many of the latest clips."""
 
 
 @dataclass(kw_only=True)
 class Simulated(Stateful):
-    """The settings are documented in `configs/teacher/oracle.yaml`."""
+    """Sees a return for each clip, and answers any kind from that. `configs/teacher/oracle.yaml` has the settings."""
 
-    _STATE = ("_rng",)
+    _STATE = ("_rng", "_returns", "_seen", "_last")
 
     settings: SimulatedSettings
     seed: int
     mean_reward: Callable[[], float]
     """Returns the mean true reward per step, over the agent's recent episodes."""
+    feedback: Kind = field(default_factory=Pairs)
 
     def __post_init__(self) -> None:
         self._rng = np.random.default_rng(self.seed)
+        self._returns: deque[float] = deque(maxlen=_REMEMBERED)
+        self._seen: deque[float] = deque(maxlen=_REMEMBERED)
+        self._last: tuple[bytes, float] = b"", 0.0
+        """The clip that it has just seen, and what it saw in it."""
         self._answers: list[Comparison] = []
 
     def ask(self, queries: Sequence[Query]) -> None:
-        self._answers += [Comparison(query, self._judge(query)) for query in queries]
+        # Exact sums, so that the same rewards in another order still tie.
+        returns = [[math.fsum(self._weighted(x)) for x in query.fragments] for query in queries]
+        self._returns.extend(chain(*returns))
+        seen = [self._see(query, own) for query, own in zip(queries, returns, strict=True)]
+        self._seen.extend(float(x) for x in chain(*seen))
+        self._answers += [Comparison(query, self._judge(query, own)) for query, own in zip(queries, seen, strict=True)]
 
     def answers(self) -> list[Comparison]:
         answers, self._answers = self._answers, []
         return answers
 
-    def _judge(self, query: Query) -> float | None:
-        first, second = _true_rewards(query.first), _true_rewards(query.second)
-        usual = self.mean_reward() * len(first)
-        # Exact sums, so that the same rewards in another order still tie.
-        returns = math.fsum(first), math.fsum(second)
+    def _weighted(self, fragment: Fragment) -> np.ndarray:
+        return self.settings.discount ** np.arange(len(fragment))[::-1] * _true_rewards(fragment)
+
+    def _see(self, query: Query, returns: list[float]) -> np.ndarray:
+        seen, own = np.array(returns), self.settings
+        if own.noise:
+            seen += own.noise * pstdev(self._returns) * self._rng.standard_normal(len(seen))
+        if own.beta is not None:
+            seen = own.beta * seen + self._rng.gumbel(size=len(seen))  # Each wins with the Bradley-Terry probability.
+        if self.feedback.keep:
+            seen[0] = self._last[1] if query.first.public == self._last[0] else seen[0]
+            self._last = query.fragments[-1].public, float(seen[-1])
+        return seen
+
+    def _judge(self, query: Query, seen: np.ndarray) -> Any:
+        returns, own = [math.fsum(_true_rewards(x)) for x in query.fragments], self.settings
+        usual = self.mean_reward() * len(query.first)
         # B-Pref's bar, skip * usual, lies this far below a positive mean. A negative one gets the same gap.
-        if self.settings.skip is not None and max(returns) <= usual * (
-            self.settings.skip if usual >= 0 else 2 - self.settings.skip
-        ):
+        if own.skip is not None and max(returns) <= usual * (own.skip if usual >= 0 else 2 - own.skip):
             return None
-        if abs(returns[0] - returns[1]) < self.settings.equal * abs(usual):
-            return 0.5
-        weighted = [math.fsum(self.settings.discount ** np.arange(len(x))[::-1] * x) for x in (first, second)]
-        gap = weighted[0] - weighted[1]
-        if self.settings.beta is not None:
-            gap = self.settings.beta * gap + self._rng.logistic()  # Positive with the Bradley-Terry probability.
-        if self._rng.random() < self.settings.mistake:
-            gap = -gap
-        return 0.5 if gap == 0 else float(gap > 0)
+        for lower, higher in pairwise(np.argsort(returns)):
+            seen[higher] = seen[lower] if returns[higher] - returns[lower] < own.equal * abs(usual) else seen[higher]
+        if len(seen) == 2:
+            seen = seen[::-1] if self._rng.random() < own.mistake else seen
+        elif self._rng.random() < 2 * own.mistake:  # An answer about other clips has half of its pairs wrong.
+            seen = self._rng.choice(self._seen, len(seen), replace=False)
+        return self.feedback.judge((seen - fmean(self._seen)) / (float(np.std(self._seen)) or 1.0))
 
 
 def _true_rewards(fragment: Fragment) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from prefrl.core import Comparison, Query, Teacher
 from prefrl.errors import UsageError
+from prefrl.feedback.kinds import Kind
 
 logger = logging.getLogger(__name__)
 
@@ -14,10 +15,11 @@ logger = logging.getLogger(__name__)
 class Volunteering:
     """Sorts a teacher's comparisons into answers to the open queries, and others, which go to `store`.
 
-    A comparison of an open query's two fragments answers it, whatever its id and its order.
+    A comparison of an open query's fragments answers it, whatever its id and its order. It is of the run's `kind`.
     """
 
     teacher: Teacher
+    kind: Kind
     pending: Mapping[str, Query]
     store: Callable[[Sequence[Comparison]], None]
     known: set[str]
@@ -41,7 +43,7 @@ class Volunteering:
                 answers[answer.query.id] = answer
                 self.known |= {given.query.id, answer.query.id}
             else:
-                volunteered.append(given)
+                volunteered.append(self._of_kind(given) if len(given.query.fragments) == self.kind.clips else given)
                 self.known.add(given.query.id)
         if volunteered:
             self.store(volunteered)
@@ -49,11 +51,15 @@ class Volunteering:
 
     def _as_answer(self, given: Comparison) -> Comparison | None:
         if given.query.id in self.pending:
-            return given
-        sides, label = (given.query.first.public, given.query.second.public), given.p_first
+            return self._of_kind(given)
+        sides = [fragment.public for fragment in given.query.fragments]
         for query in (x for x in self.pending.values() if x.id not in self.known):
-            if sides == (query.first.public, query.second.public):
-                return Comparison(query, label)
-            if sides == (query.second.public, query.first.public):
-                return Comparison(query, None if label is None else 1 - label)
+            if sorted(sides) == sorted(asked := [fragment.public for fragment in query.fragments]):
+                marks = (
+                    given.marks if sides == asked or not given.marks else [given.marks[sides.index(x)] for x in asked]
+                )
+                return self._of_kind(replace(given, query=query, marks=marks))  # type: ignore[arg-type]
         return None
+
+    def _of_kind(self, given: Comparison) -> Comparison:
+        return replace(given, marks=given.marks and self.kind.checked(given.marks), kind=self.kind.name)

@@ -6,7 +6,7 @@ from itertools import combinations, groupby
 
 import numpy as np
 
-from prefrl.core import Pair, Trajectory
+from prefrl.core import Fragment, Pair, Query, Trajectory
 from prefrl.formats.state import Stateful
 
 
@@ -30,3 +30,12 @@ class Siblings(Stateful):
         """Draws pairs, none of them twice in one call, and none whose sides say the same."""
         pairs = [(a, b) for forks in self._groups for a, b in combinations(forks, 2) if a.messages != b.messages]
         return [pairs[place] for place in rng.permutation(len(pairs))[: max(count, 0)]]
+
+    def beside(self, query: Query) -> list[Fragment]:
+        """Returns the query's conversations, and then the other forks of their prompt. No two say the same."""
+        fragments, said = list(query.fragments), [x.messages for x in query.fragments]
+        for fork in next((forks for forks in self._groups if any(x.messages == said[0] for x in forks)), ()):
+            if fork.messages not in said:
+                fragments.append(Fragment.copy_of(fork))
+                said.append(fork.messages)
+        return fragments

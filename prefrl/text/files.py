@@ -2,14 +2,16 @@
 
 import json
 import logging
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from prefrl.config.sections import ColumnSettings
 from prefrl.core import Comparison, Messages
 from prefrl.errors import UsageError
+from prefrl.feedback.orders import Side, sides_of
 from prefrl.formats.shards import read_shards
 from prefrl.formats.storage import replacing
 from prefrl.formats.tables import read_text
@@ -45,16 +47,34 @@ def warn_of_unread(path: Path, reader: RowReader) -> None:
 
 
 def write_pairs(path: Path, comparisons: Iterable[Comparison]) -> Counter[str]:
-    """Writes JSONL with an explicit prompt, as TRL takes it. Ties and skips have no place there, and are counted."""
+    """Writes the pairs that the answers imply as JSONL with an explicit prompt, as TRL takes it.
+
+    An answer about a single reply is set beside its author's others for that prompt. Ties, skips and such answers
+    that stand `alone` have no place there, and are counted.
+    """
     counts: Counter[str] = Counter()
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+    singles: dict[str, list[Comparison]] = defaultdict(list)
+
+    def pairs() -> Iterator[tuple[Side, Side, float]]:
         for comparison in comparisons:
-            kind = {None: "skips", 0.5: "ties"}.get(comparison.p_first, "written")
-            counts[kind] += 1
-            if kind == "written":
-                sides = [x.messages or [] for x in (comparison.query.first, comparison.query.second)]
-                file.write(json.dumps(_row(*sides if (comparison.p_first or 0) > 0.5 else sides[::-1])) + "\n")
-    return counts
+            counts["skips"] += comparison.marks is None
+            if len(comparison.marks or ()) == 1:
+                said = comparison.query.first.messages or []
+                prompt = list(takewhile(lambda x: x["role"] not in ("assistant", "completion"), said))
+                singles[json.dumps([prompt, comparison.kind, comparison.authors])].append(comparison)
+            else:
+                yield from sides_of([comparison])
+        for own in singles.values():
+            counts["alone"] += len(own) == 1
+            yield from sides_of(own, reach=None)
+
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        for first, second, p_first in pairs():
+            sides = [side.fragment.messages or [] for side in (first, second)]
+            counts[fate := "ties" if p_first == 0.5 or sides[0] == sides[1] else "written"] += 1
+            if fate == "written":
+                file.write(json.dumps(_row(*sides if p_first > 0.5 else sides[::-1])) + "\n")
+    return +counts
 
 
 def _row(chosen: Messages, rejected: Messages) -> dict[str, Any]:

@@ -11,24 +11,25 @@ from torch import Tensor, nn
 
 from prefrl.compute.encoders import flat, is_picture
 from prefrl.core import Comparison
-from prefrl.feedback.losses import Loss
+from prefrl.feedback.likelihood import Likelihood
 from prefrl.formats.signature import Signature, column_spaces
 from prefrl.formats.state import Stateful
-from prefrl.rewards.basis.features import Inputs, Sample, batches
+from prefrl.rewards.basis.features import Inputs, Sample
 from prefrl.rewards.basis.functions import Basis
-from prefrl.rewards.basis.inference import Sites, fit_weights
+from prefrl.rewards.basis.inference import fit_weights
 from prefrl.rewards.basis.search import ENDING, Search, Structure
-from prefrl.rewards.batch import once, steps_of
+from prefrl.rewards.basis.sites import Sites
+from prefrl.rewards.batch import once
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.networks import Mlp, bounded
 
 MAX_INPUTS = 512
 """With more numbers than this in an observation and an action, the network learns alone."""
-MAX_PAIRS = 4_096
-"""The weights are fitted to at most this many comparisons. The network sees them all."""
+MAX_ROWS = 4_096
+"""The weights are fitted to at most this many rows, of which a pair has one. The network sees all comparisons."""
 _MAX_ENTRIES = 3_000_000
-"""The most pairs times functions. Beyond that, the weakest groups are left to the network."""
-_SEARCHED_PAIRS, _SEARCHED_INPUTS, _SURFACES = 320, 24, 6
+"""The most rows times functions. Beyond that, the weakest groups are left to the network."""
+_SEARCHED_ROWS, _SEARCHED_INPUTS, _SURFACES = 320, 24, 6
 _FIRST_STEPS, _LATER_STEPS = 60, 20
 _GROWTH = 0.1
 """While labels stream in, the weights are fitted again once they have grown by this share, which bounds the time."""
@@ -80,25 +81,26 @@ class BasisFit(Stateful):
 
     _STATE = ("_structure", "_forecasts", "_fitted", "_rng")
 
-    def __init__(self, ensemble: Ensemble, seed: int) -> None:
+    def __init__(self, ensemble: Ensemble, likelihood: Likelihood, seed: int) -> None:
+        self._likelihood = likelihood
         self._ensemble, self._members = ensemble, [x for x in ensemble.networks if isinstance(x, Blend)]
         self._basis = self._members[0].basis
         self._structure, self._rng = Structure(), np.random.default_rng(seed)
-        self._forecasts: dict[str, float] = {}
-        """By query, the gap that the networks predicted before they were trained on its answer."""
-        self._fitted, self._inputs = 0, Inputs(ensemble, self._members[0].basis_inputs, self._basis)
+        self._forecasts: dict[str, list[float]] = {}
+        """By query, the rows that the networks predicted before they were trained on its answer."""
+        self._fitted, self._inputs = 0, Inputs(ensemble, likelihood, self._members[0].basis_inputs, self._basis)
 
     @torch.no_grad()
     def foresee(self, comparisons: Sequence[Comparison]) -> None:
         """Notes the networks' predictions for new comparisons. Only these can show what share the networks deserve."""
-        for group, inputs, weights in batches(self._ensemble, comparisons):
+        for group, inputs, weights in self._inputs.batches(comparisons):
             rewards = torch.stack([member.network(*inputs[:3]) for member in self._members]).mean(dim=0)
             rewards, ensemble = rewards.view_as(weights), self._ensemble
             origin = ensemble.absorbing.mean() if ensemble.knows_endings else rewards[weights > 0].mean()
-            returns = ((rewards - origin) * weights).sum(dim=1)
-            self._forecasts |= dict(
-                zip((c.query.id for c in group), (returns[::2] - returns[1::2]).tolist(), strict=True)
-            )
+            form = self._likelihood.form_of(group[0])
+            rows = form.to_rows(((rewards - origin) * weights).sum(dim=1)).view(len(group), -1)
+            rows = rows - rows.mean() if form.absolute else rows  # The networks' level is not that of the basis.
+            self._forecasts |= dict(zip((c.query.id for c in group), rows.tolist(), strict=True))
 
     def start_over(self) -> None:
         """Makes the next fit due, and as thorough as the first."""
@@ -108,56 +110,54 @@ class BasisFit(Stateful):
         return added >= self._fitted * (1 + _GROWTH)
 
     @torch.no_grad()
-    def fit(self, pool: Sequence[Comparison], added: int, loss: Loss, judge: Callable[[Sites], None]) -> None:
+    def fit(self, pool: Sequence[Comparison], added: int, judge: Callable[[Sites], None]) -> None:
         """`judge` is shown what the other answers say of each, and may then change the loss."""
         self._forecasts = {c.query.id: self._forecasts[c.query.id] for c in pool if c.query.id in self._forecasts}
-        chosen = self._sample(pool, MAX_PAIRS)
-        chosen, rows = sorted(chosen, key=steps_of), self._sample(range(len(chosen)), _SEARCHED_PAIRS)
-        labels = torch.tensor([c.p_first for c in chosen], dtype=torch.float64, device=self._ensemble.device)
-        gaps = labels.new_tensor([self._forecasts.get(c.query.id, 0.0) for c in chosen])
+        self._likelihood.prepare(pool, ties_are_grades=True)
+        chosen, device = sorted(self._sample(pool, MAX_ROWS), key=self._inputs.shape_of), self._ensemble.device
         self._inputs.keep_only(chosen)
-        self._basis.standardise_by(inputs[weights > 0] for inputs, weights in self._inputs.blocks(chosen))
+        self._basis.standardise_by(block.inputs[block.weights > 0] for block in self._inputs.blocks(chosen))
 
-        searched, pairs = [chosen[row] for row in rows], self._candidate_pairs()
+        searched, pairs = self._sample(chosen, _SEARCHED_ROWS), self._candidate_pairs()
         sample = Sample(self._basis, self._inputs.blocks(searched), pairs, self._ensemble.knows_endings)
         search = Search(
             self._structure,
             sample.features(),
             sample.groups,
             levels=self._basis.levels,
-            network_gaps=gaps[rows],
-            sites=Sites(loss, labels[rows]),
+            network_gaps=self._foreseen(searched),
+            sites=Sites(self._likelihood, searched, device),
             rng=self._rng,
         )
         search.run(_LATER_STEPS if self._fitted else _FIRST_STEPS, judge)
 
-        strengths, sites = self._structure.strengths, Sites(loss, labels)
+        strengths, sites = self._structure.strengths, Sites(self._likelihood, chosen, device)
         found = sorted((group for group in strengths if group[0] == "surface"), key=strengths.__getitem__, reverse=True)
         sample.take_surfaces(
             [*(own for _, own in found), *[(0, 0)] * _SURFACES][:_SURFACES], self._inputs.blocks(searched)
         )
-        self._fit_weights(sample, chosen, rows, self._structure.mean_share * gaps, sites)
+        self._fit_weights(sample, chosen, searched, sites)
         judge(sites)
         self._fitted = added
 
-    def _fit_weights(
-        self, sample: Sample, chosen: list[Comparison], rows: list[int], offset: Tensor, sites: Sites
-    ) -> None:
-        """`rows` are the places in `chosen` of the pairs that `sample` has already."""
+    def _fit_weights(self, sample: Sample, chosen: list[Comparison], searched: list[Comparison], sites: Sites) -> None:
+        """`searched` are those of `chosen` that `sample` has already."""
+        offset = self._structure.mean_share * self._foreseen(chosen)
         strengths = self._structure.average_prior(sample.groups, self._basis.levels)
         prior = {name: x.to(offset.device)[:, None] * sample.deviations[name] for name, x in strengths.items()}
-        used = _strongest(strengths, {name: x.shape[1] for name, x in prior.items()}, _MAX_ENTRIES // len(chosen))
+        used = _strongest(strengths, {name: x.shape[1] for name, x in prior.items()}, _MAX_ENTRIES // len(offset))
 
         def columns(differences: dict[str, Tensor]) -> Tensor:
             return torch.cat(
                 [(differences[k][:, used[k]] * prior[k][used[k]]).flatten(1) for k in prior], dim=1
             ).double()
 
-        known, rest = columns(sample.differences), sorted(set(range(len(chosen))) - set(rows))
-        matrix = known.new_empty(len(chosen), known.shape[1])
-        matrix[rows] = known
-        for block in self._inputs.blocks([chosen[row] for row in rest]):
-            own = columns(sample.differences_of(*block))
+        known, ids = columns(sample.differences), {c.query.id for c in searched}
+        is_known = np.repeat([c.query.id in ids for c in chosen], [self._rows(c) for c in chosen])
+        matrix, rest = known.new_empty(len(offset), known.shape[1]), np.flatnonzero(~is_known).tolist()
+        matrix[np.flatnonzero(is_known).tolist()] = known
+        for block in self._inputs.blocks([c for c in chosen if c.query.id not in ids]):
+            own = columns(sample.differences_of(block))
             matrix[rest[: len(own)]], rest = own, rest[len(own) :]
         noise = matrix.new_tensor(self._rng.standard_normal((matrix.shape[1], len(self._members))))
         mean, draws = fit_weights(matrix, offset, sites, noise, sweeps=7)
@@ -185,8 +185,18 @@ class BasisFit(Stateful):
             keys[list(inputs)] = np.inf
         return list(combinations(sorted(np.argsort(-keys[: self._basis.levels])[:_SEARCHED_INPUTS].tolist()), 2))
 
-    def _sample(self, items: Sequence[Any], count: int) -> list[Any]:
-        return [items[place] for place in sorted(self._rng.permutation(len(items))[:count].tolist())]
+    def _rows(self, comparison: Comparison) -> int:
+        return self._likelihood.form_of(comparison).rows
+
+    def _foreseen(self, comparisons: Sequence[Comparison]) -> Tensor:
+        rows = [x for c in comparisons for x in self._forecasts.get(c.query.id) or [0.0] * self._rows(c)]
+        return torch.tensor(rows, dtype=torch.float64, device=self._ensemble.device)
+
+    def _sample(self, comparisons: Sequence[Comparison], rows: int) -> list[Comparison]:
+        """Returns some of the comparisons, in their order, which have at most so many rows."""
+        places = self._rng.permutation(len(comparisons))
+        places = places[np.cumsum([self._rows(comparisons[place]) for place in places]) <= rows]
+        return [comparisons[place] for place in sorted(places.tolist())]
 
 
 def _strongest(strengths: dict[str, Tensor], sizes: dict[str, int], room: int) -> dict[str, list[int]]:

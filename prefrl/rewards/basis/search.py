@@ -15,7 +15,8 @@ from torch import Tensor
 
 from prefrl.formats.state import Stateful
 from prefrl.rewards.basis.functions import SURFACE_WAVES
-from prefrl.rewards.basis.inference import Posterior, Sites
+from prefrl.rewards.basis.inference import Posterior
+from prefrl.rewards.basis.sites import Sites
 
 SLOTS = 5
 _AMPLITUDE = 6.0
@@ -108,7 +109,7 @@ def _blanket(name: str, count: int, levels: int) -> Tensor:
 
 
 class Search:
-    """`features` holds, by family, the (pairs, groups, functions) differences, scaled by their prior deviations."""
+    """`features` holds, by family, the (rows, groups, functions) differences, scaled by their prior deviations."""
 
     def __init__(
         self,
@@ -137,8 +138,7 @@ class Search:
         """Samples for so many steps, and leaves the averages over the last three quarters of them in the structure."""
         earlier = steps // 2 if self._structure.mean_blankets else 0  # The last fit's averages count as so many steps.
         for step in range(-3, steps):
-            posterior = self._posterior(self._kernel)
-            self._sites.refine(posterior.mean, posterior.variance())
+            self._posterior(self._kernel).refine_sites()
             if step < 0:  # The sites start flat, and need a few sweeps before they can judge a group.
                 continue
             if step % 4 == 0:
@@ -188,7 +188,7 @@ class Search:
 
 
 def _gains(posterior: Posterior, features: Tensor, strengths: Tensor) -> Tensor:
-    """Returns the (strengths, groups) log-evidence that adding each of (pairs, groups, functions) groups would gain."""
+    """Returns the (strengths, groups) log-evidence that adding each of (rows, groups, functions) groups would gain."""
     whitened = posterior.whiten(features.flatten(1)).view_as(features).transpose(0, 1)
     scale = strengths[:, None, None, None]
     identity = torch.eye(features.shape[2], device=features.device)

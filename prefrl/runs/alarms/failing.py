@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.orders import count_decided
 from prefrl.formats.state import Stateful
 from prefrl.loop import Round
 from prefrl.runs.metrics import Meter
@@ -63,7 +64,7 @@ class FailureAlarm(Stateful):
 
     def _undecided(self, asked: int) -> str | None:
         """It counts the whole run, since an agent that has mastered its task also makes most pairs tie."""
-        decided, labels = sum(c.p_first != 0.5 for c in self.dataset), max(asked, len(self.dataset))
+        decided, labels = count_decided(self.dataset), max(asked, len(self.dataset))
         if self.dataset.evicted or labels < _FIRST_LABELS or decided > _FEW_DECIDED * labels:
             return None
         return (

@@ -22,6 +22,7 @@ from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Respon
 from starlette.routing import Route
 
 from prefrl.errors import TrainingError, UsageError
+from prefrl.feedback.kinds.kind import LETTERS
 from prefrl.teachers.human.address import Address
 from prefrl.teachers.human.guard import Guard, refuse
 from prefrl.teachers.slow.clips import MEDIA_TYPES
@@ -30,13 +31,11 @@ from prefrl.teachers.slow.query_queue import QueryQueue, Refusal, Ticket
 logger = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 4096
-CHOICES = {"left": 1.0, "right": 0.0, "tie": 0.5, "skip": None}
-"""The probability that the left clip is better."""
+_SKIP = "skip"
 Status = Callable[[bool], Mapping[str, Any]]
 """Returns what the run adds to the queue's figures. It is told whether the server is about to close."""
 _FAREWELL_SECONDS = 1.5
 """An open page asks for the status every second."""
-_PLACES = ("left", "right")
 _HEADERS = [("cache-control", "no-store"), ("referrer-policy", "same-origin"), ("x-content-type-options", "nosniff")]
 _NAME = ("1 to 64 printable characters", lambda x: isinstance(x, str) and _is_name(_tidy(x)))
 _IDS = ("a list of ids", lambda x: isinstance(x, list) and all(isinstance(item, str) for item in x))
@@ -44,7 +43,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "author": _NAME,
     "name": _NAME,
     "id": ("a string", lambda x: isinstance(x, str)),
-    "choice": (f"one of {', '.join(CHOICES)}", lambda x: isinstance(x, str) and x in CHOICES),
+    "choice": ("a string or a whole number", lambda x: type(x) in (str, int)),
     "holding": _IDS,
     "showing": _IDS,
 }
@@ -85,7 +84,8 @@ class _Api:
     def __init__(self, queue: QueryQueue, token: str, status: Status) -> None:
         self._queue, self._token, self._run = queue, token, status
         self.closing, self.last_request = False, -math.inf
-        page = _page()
+        kind, page = queue.kind, _page()
+        self._feedback = {"kind": kind.name, "choices": [[name, own.caption] for name, own in kind.choices.items()]}
         self.app = Starlette(
             routes=[
                 Route("/", lambda _: page),
@@ -113,11 +113,13 @@ class _Api:
     def _status(self) -> dict[str, Any]:
         self.last_request = time.monotonic()
         figures = {**self._queue.figures(), "on_screens": self._queue.watched()}
-        return {**self._run(self.closing), **figures, "closing": self.closing}
+        return {**self._run(self.closing), **figures, "feedback": self._feedback, "closing": self.closing}
 
     def _next(self, author: str, holding: Sequence[str] = (), showing: list[str] | None = None) -> dict[str, Any]:
-        while (ticket := self._queue.lease(author, holding, showing)) and not self._queue.clips.are_whole(ticket.key):
-            logger.warning("A clip of the pair %s is missing or damaged, so that pair is passed over.", ticket.key)
+        while ticket := self._queue.lease(author, holding, showing):
+            if self._queue.clips.are_whole(ticket.key, self._queue.sides(ticket)):
+                break
+            logger.warning("A clip of the query %s is missing or damaged, so that query is passed over.", ticket.key)
             self._queue.pass_over(ticket)
         return {"pair": ticket and self._pair(ticket), **self._hold(author, holding, showing)}
 
@@ -128,25 +130,34 @@ class _Api:
         self._queue.rename(author, name)
         return {"name": name}
 
-    def _answer(self, author: str, id: str, choice: str) -> dict[str, Any]:
-        ticket = self._queue.ticket(id)
-        return {"repeated": not self._queue.answer(ticket, author, ticket.turned(CHOICES[choice]))}
+    def _answer(self, author: str, id: str, choice: str | int) -> dict[str, Any]:
+        ticket, kind = self._queue.ticket(id), self._queue.kind
+        clips = len(self._queue.sides(ticket))
+        if not (marks := kind.read(str(choice), clips)) and choice != _SKIP:
+            raise Refusal(400, f"'choice' must be {_SKIP}, or {kind.explain(clips)}; got {choice!r:.80}.")
+        return {"repeated": not self._queue.answer(ticket, author, marks and ticket.turned(marks))}
 
     def _undo(self, author: str, id: str | None = None) -> dict[str, Any]:
-        ticket, p_first = self._queue.undo(author, None if id is None else self._queue.ticket(id))
-        choice = next(name for name, label in CHOICES.items() if label == ticket.turned(p_first))
-        return {"pair": self._pair(ticket), "choice": choice}
+        ticket, marks = self._queue.undo(author, None if id is None else self._queue.ticket(id))
+        return {"pair": self._pair(ticket), "choice": self._queue.kind.write(ticket.turned(marks)) if marks else _SKIP}
 
-    def _pair(self, ticket: Ticket) -> dict[str, str]:
-        return {"id": str(ticket), **{x: f"/api/clips/{ticket}/{x}?token={self._token}" for x in _PLACES}}
+    def _pair(self, ticket: Ticket) -> dict[str, Any]:
+        places = _places(len(self._queue.sides(ticket)))
+        clips = [f"/api/clips/{ticket}/{place}?token={self._token}" for place in places]
+        return {"id": str(ticket), "clips": clips, **dict(zip(places, clips, strict=True))}
 
     def _clip(self, request: Request) -> Response:
-        if request.path_params["place"] not in _PLACES:
-            raise Refusal(404, "A pair has a left and a right clip.")
-        ticket = self._queue.ticket(request.path_params["id"])
-        if not (path := self._queue.clips.find(ticket.key, ticket.side(request.path_params["place"]))):
-            raise Refusal(404, "The clip is missing from clips/ in the run directory, so its pair is passed over.")
+        ticket, place = self._queue.ticket(request.path_params["id"]), request.path_params["place"]
+        sides = self._queue.sides(ticket)
+        if place not in (places := _places(len(sides))):
+            raise Refusal(404, f"This query has the clips {' and '.join(places)}.")
+        if not (path := self._queue.clips.find(ticket.key, sides[places.index(place)])):
+            raise Refusal(404, "The clip is missing from clips/ in the run directory, so its query is passed over.")
         return FileResponse(path, media_type=MEDIA_TYPES[path.suffix])
+
+
+def _places(clips: int) -> list[str]:
+    return ["left", "right"] if clips == 2 else [*LETTERS[:clips]]
 
 
 async def _fields(request: Request, needed: set[str], optional: set[str]) -> dict[str, Any]:
@@ -173,7 +184,9 @@ async def _fields(request: Request, needed: set[str], optional: set[str]) -> dic
 
 def _page() -> HTMLResponse:
     """Returns the page as one response, so that only it needs the token. Nothing else may run in it, or frame it."""
-    html, style, script = (Path(__file__).with_name(f"page.{x}").read_text("utf-8") for x in ("html", "css", "js"))
+    names = "page.html", "page.css", "answering.js", "page.js"
+    html, style, *scripts = (Path(__file__).with_name(name).read_text("utf-8") for name in names)
+    script = "".join(scripts)
     style_hash, script_hash = (base64.b64encode(hashlib.sha256(x.encode()).digest()).decode() for x in (style, script))
     policy = (
         f"default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'; "

@@ -7,6 +7,7 @@ from typing import Any
 
 from prefrl.config.parts import HumanSettings
 from prefrl.core import Teacher
+from prefrl.feedback.answers import read_answers
 from prefrl.teachers.human.address import PAGE_FILE, Address
 from prefrl.teachers.roles import TeacherContext
 from prefrl.teachers.slow.clips import Transcripts, Videos
@@ -31,7 +32,8 @@ class Human:
         from prefrl.teachers.human.server import serving
 
         own, training, link = self.settings, context.training, self._address.link
-        self._queue = QueryQueue(context.archive, own.overlap, own.lease_seconds, own.repeat)
+        self._archive = context.archive
+        self._queue = QueryQueue(context.archive, context.kind, own.overlap, own.lease_seconds, own.repeat)
         illustrator = Videos(context.camera) if context.camera else Transcripts()
         # The link is printed once, before a tracker begins to copy the output, since its token is a secret.
         reminder = (
@@ -53,4 +55,5 @@ class Human:
         return self._queue.dismiss()
 
     def summary(self) -> dict[str, Any]:
-        return {"teacher": {"labelled_by": "people", **self._queue.figures()}}
+        minutes = sum(answer.seconds or 0 for answer in read_answers(self._archive)) / 60
+        return {"minutes": minutes, "teacher": {"labelled_by": "people", **self._queue.figures()}}

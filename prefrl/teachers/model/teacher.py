@@ -1,20 +1,21 @@
-"""Asks a model to compare two fragments."""
+"""Asks a model to judge the fragments of a query."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from prefrl.config.parts import ModelSettings
-from prefrl.core import Query, Teacher
+from prefrl.core import PLACES, Marks, Query, Teacher
 from prefrl.errors import UsageError, missing_extra
 from prefrl.feedback.replies import Reply, ReplyBook, read_replies, reply_totals
 from prefrl.teachers.model.prompt import follow_up, messages
 from prefrl.teachers.model.soundness import Soundness
-from prefrl.teachers.model.verdicts import P_A, read_verdict
+from prefrl.teachers.model.verdicts import UNSURE, is_pairs, marks_of, verdict_of
 from prefrl.teachers.roles import TeacherContext
-from prefrl.teachers.slow.clips import SIDES, Clips
+from prefrl.teachers.slow.clips import Clips
 from prefrl.teachers.slow.query_queue import Ticket
 from prefrl.teachers.slow.workers import Unjudged, Workers
 
@@ -42,9 +43,11 @@ class Model:
         self._endpoint.check()
 
     def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
-        own, self._archive = self.settings, context.archive
+        own, self._archive, self._kind = self.settings, context.archive, context.kind
         self._replies, self._clips = ReplyBook(context.archive), Clips(context.archive.path.parent)
-        earlier = [(x.id, verdict) for x in read_replies(context.archive) if (verdict := _verdict(x))]
+        earlier = [
+            (x.id, self._favourite(verdict)) for x in read_replies(context.archive) if (verdict := self._verdict(x))
+        ]
         self._soundness = Soundness(str(own.model), own.both_ways, earlier)
         self._frame_size = own.frame_size if context.camera else 0
         self._workers = Workers(self._judge, str(own.model), own, context, stack)
@@ -57,23 +60,24 @@ class Model:
         totals = {**reply_totals(read_replies(self._archive)), "doubt": self._soundness.doubt()}
         return {"teacher": {"labelled_by": "model", **self._workers.figures(), **totals}}
 
-    def _judge(self, query: Query, ticket: Ticket) -> float | None:
-        for side in SIDES:
-            if (frames := getattr(query, side).frames) is not None:
-                self._clips.write_strip(ticket.key, side, frames)
-        label = self._label(query, ticket)
-        if label is None or not self.settings.both_ways:
-            return label
-        other = self._label(query, replace(ticket, first_on_left=not ticket.first_on_left))
-        return other if other in (None, label) else 0.5
+    def _judge(self, query: Query, ticket: Ticket) -> Marks | None:
+        for side, fragment in zip(PLACES, query.fragments, strict=False):
+            if fragment.frames is not None:
+                self._clips.write_strip(ticket.key, side, fragment.frames)
+        marks = self._marks(query, ticket)
+        if marks is None or not self.settings.both_ways or len(marks) == 1:
+            return marks
+        other = self._marks(query, replace(ticket, first_on_left=not ticket.first_on_left))
+        if other in (None, marks):
+            return other
+        return (0.5, 0.5) if is_pairs(self._kind) else tuple(map(fmean, zip(marks, other or (), strict=True)))
 
-    def _label(self, query: Query, ticket: Ticket) -> float | None:
-        """Returns `p_first`. A reply without a verdict is followed by one request for the verdict alone."""
+    def _marks(self, query: Query, ticket: Ticket) -> Marks | None:
+        """A reply without a verdict is followed by one request for the verdict alone."""
         from prefrl.teachers.model.endpoint import Declined
 
-        own = self.settings
-        left, right = (getattr(query, ticket.side(place)) for place in ("left", "right"))
-        said, cause = messages(own.instructions, left, right, self._frame_size), ""
+        own, kind, clips = self.settings, self._kind, len(query.fragments)
+        said, cause = messages(own.instructions, ticket.turned(query.fragments), kind, self._frame_size), ""
         for again in (False, True):
             if not (reply := self._replies.find(query.id, ticket.first_on_left, ticket.repeat, again)):
                 try:
@@ -82,19 +86,23 @@ class Model:
                     self._soundness.unjudged(f"The service refused it: {error}", declined=True)
                     raise Unjudged from None
                 asked = query.id, ticket.first_on_left, ticket.repeat, str(own.model)
-                readable = not got.cut_by and bool(read_verdict(got.text))
+                verdict = None if got.cut_by else verdict_of(got.text, kind)
+                readable = verdict == UNSURE or bool(verdict and marks_of(verdict, kind, clips))
                 reply = Reply(*asked, got.text, readable, got.prompt_tokens, got.completion_tokens, again)
                 self._replies.add(reply)
                 cause = f"The last reply ends in {got.text[-200:]!r}."
                 cause += f" It was cut off, with the finish_reason {got.cut_by!r}." if got.cut_by else ""
-            if verdict := _verdict(reply):
-                self._soundness.judged(query.id, verdict)
-                return ticket.turned(P_A[verdict])
-            said = [*said, *follow_up(reply.text)]
+            if verdict := self._verdict(reply):
+                self._soundness.judged(query.id, self._favourite(verdict))
+                return (marks := marks_of(verdict, kind, clips)) and ticket.turned(marks)
+            said = [*said, *follow_up(reply.text, kind, clips)]
         if cause:  # Otherwise the replies are from before the run was resumed, perhaps with other settings.
             self._soundness.unjudged(cause, declined=False)
         raise Unjudged
 
+    def _verdict(self, reply: Reply) -> str | None:
+        return verdict_of(reply.text, self._kind) if reply.readable else None
 
-def _verdict(reply: Reply) -> str | None:
-    return read_verdict(reply.text) if reply.readable else None
+    def _favourite(self, verdict: str) -> str:
+        """Returns the place that a verdict puts first. One that prefers no place, as a rating does, counts as a tie."""
+        return verdict if is_pairs(self._kind) or verdict == UNSURE else verdict[0] if ">" in verdict else "tie"

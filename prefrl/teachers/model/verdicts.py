@@ -2,8 +2,11 @@
 
 import re
 
-P_A = {"a": 1.0, "b": 0.0, "tie": 0.5, "unsure": None}
-"""By verdict, the probability that A is better."""
+from prefrl.core import Marks
+from prefrl.feedback.kinds import Kind
+
+UNSURE = "unsure"
+_SIDES = {"a": "left", "b": "right", "tie": "tie"}
 
 _WORD = r"(?:(?:clip|conversation|option) )?(a|b|tie|unsure)(?: is (?:the )?better(?: one| clip| conversation)?)?"
 _STATED = rf"\b(?:answer|verdict|choice|winner)(?: is ?:?| ?[:=])\s*(?:a (?=tie))?{_WORD}"
@@ -13,17 +16,54 @@ _MARKED = re.compile(
 _LINE = re.compile(rf"^(?:final )?{_STATED}[ .!]*$", re.MULTILINE)
 _CLOSING = re.compile(rf"{_STATED}[\s.!]*\Z")
 _SENTENCE = re.compile(r"(?:\A|[\n.] ?)(?:(?:so|therefore|overall),? )?(?:clip |conversation )?(a|b) is better[.!]*\Z")
+_ANY_LINE = re.compile(r"\b(?:answer|verdict|ranking|rating) ?: ?([^:]+)$")
 _ALONE = re.compile(rf"{_WORD}[.!]*")
 _DECORATION = re.compile(r"```\w*|[*_`\"'#$(){}]")
 _ENDS = 2_000
 """Of a longer reply, only so many characters at each end are read."""
 
 
-def read_verdict(reply: str) -> str | None:
-    """Returns the explicit verdict of a finished reply, as a key of `P_A`."""
+def is_pairs(kind: Kind) -> bool:
+    """A plain pair has its own wording, and a reader that knows the many ways in which models name a side."""
+    return kind.choices.keys() == {*_SIDES.values()}
+
+
+def verdict_of(reply: str, kind: Kind) -> str | None:
+    """Returns the explicit verdict of a finished reply. Whether it fits the query is for `marks_of` to say."""
+    if is_pairs(kind):
+        return read_verdict(reply)
+    lines = _cleaned(reply)[1]
+    stated = [found[1] for found in map(_ANY_LINE.search, lines[-2:]) if found]
+    if len(lines) == 1 and not stated:
+        stated = lines
+    elif len(set(stated)) != 1 or not _ANY_LINE.search(lines[-1]):
+        return None
+    said = _squeezed(stated[0])
+    for name, choice in kind.choices.items():
+        if said in map(_squeezed, (name, name + choice.caption, f"{name}/{len(kind.choices)}")):
+            return name
+    return said if said == UNSURE else said.upper()
+
+
+def marks_of(verdict: str, kind: Kind, clips: int) -> Marks | None:
+    """Returns None if the verdict is no answer of this kind, as `UNSURE` is not."""
+    return kind.read(_SIDES.get(verdict, "") if is_pairs(kind) else verdict, clips)
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\b(?:clip|conversation) |[\s\[\]]|[.!]+$", "", text.lower())
+
+
+def _cleaned(reply: str) -> tuple[str, list[str]]:
+    """Returns the reply without the model's thoughts, and its lines without their decoration."""
     text = reply.lower().rpartition("</think>")[2].partition("<think>")[0]
     text = text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]} ... {text[-_ENDS:]}"
-    lines = list(filter(None, (" ".join(line.split()) for line in _DECORATION.sub("", text).splitlines())))
+    return text, list(filter(None, (" ".join(line.split()) for line in _DECORATION.sub("", text).splitlines())))
+
+
+def read_verdict(reply: str) -> str | None:
+    """Returns the explicit verdict of a finished reply about a plain pair: a, b, tie or unsure."""
+    text, lines = _cleaned(reply)
     plain = "\n".join(lines)
     if len({found[1] for found in map(_LINE.match, lines[-2:]) if found}) > 1:  # It repeats the lines to choose from.
         return None

@@ -3,21 +3,21 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
-from prefrl.core import Fragment, Trajectory
+from prefrl.core import PLACES, Fragment
 from prefrl.envs.camera import Renderer
 from prefrl.envs.ending import with_ending
 from prefrl.formats import codec
 from prefrl.formats.storage import replacing, write_text
 from prefrl.video import clip_rate, is_playable, write_video
 
-SIDES = ("first", "second")
 MEDIA_TYPES = {".mp4": "video/mp4", ".json": "application/json"}
 KEY_LENGTH = 24
 _FRAMES, _STRIP = ".frames", ".jpg"
@@ -41,7 +41,7 @@ class Videos:
     camera: Renderer
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
-        frames = with_ending(self.camera, _filmed(fragment))
+        frames = with_ending(self.camera, fragment.whole())
         write_video(stem.with_suffix(".mp4"), frames, clip_rate(len(fragment), self.camera.fps))
 
     def close(self) -> None:
@@ -56,7 +56,7 @@ class Stills:
     count: int
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
-        frames = np.stack(list(with_ending(self.camera, _filmed(fragment), self._spaced(len(fragment)))))
+        frames = np.stack(list(with_ending(self.camera, fragment.whole(), self._spaced(len(fragment)))))
         with replacing(stem.with_suffix(_FRAMES)) as partial:
             partial.write_bytes(codec.encode({"frames": frames}))
 
@@ -70,10 +70,6 @@ class Stills:
 
     def close(self) -> None:
         self.camera.close()
-
-
-def _filmed(fragment: Fragment) -> Trajectory:
-    return replace(fragment.open(), render_states=fragment.render_states)
 
 
 class Transcripts:
@@ -95,9 +91,9 @@ class Clips:
     def find(self, key: str, side: str) -> Path | None:
         return next(filter(Path.is_file, map(self.stem(key, side).with_suffix, (*MEDIA_TYPES, _FRAMES))), None)
 
-    def are_whole(self, key: str) -> bool:
-        """Returns whether a person can be shown both sides of a pair to their ends."""
-        return all((path := self.find(key, side)) and _is_whole(path) for side in SIDES)
+    def are_whole(self, key: str, sides: Sequence[str]) -> bool:
+        """Returns whether a person can be shown these clips of a query to their ends."""
+        return all((path := self.find(key, side)) and _is_whole(path) for side in sides)
 
     def write_strip(self, key: str, side: str, frames: np.ndarray) -> None:
         """Keeps the frames that a model judges, small and side by side, for the report."""
@@ -110,14 +106,14 @@ class Clips:
         return self.stem(key, side).with_suffix(_STRIP)
 
     def remove(self, key: str) -> None:
-        for path in filter(None, (self.find(key, side) for side in SIDES)):
+        for path in filter(None, (self.find(key, side) for side in PLACES)):
             path.unlink()
 
     def keep_only(self, keys: set[str]) -> None:
         """Removes what a killed run had drawn but not yet posted."""
         self.folder.mkdir(exist_ok=True)
         for path in self.folder.iterdir():
-            ours = re.fullmatch(r"(?:\.partial-\w{8}\.)?[0-9a-f]{24}-(?:first|second)\.\w+", path.name)
+            ours = re.fullmatch(rf"(?:\.partial-\w{{8}}\.)?[0-9a-f]{{24}}-(?:{'|'.join(PLACES)})\.\w+", path.name)
             if ours and path.name.partition("-")[0] not in keys and (path.suffix != _STRIP or path.name[0] == "."):
                 path.unlink()
 

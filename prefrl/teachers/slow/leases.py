@@ -13,6 +13,7 @@ class _Lease:
     author: str
     until: float
     watched_until: float
+    shown_at: float | None
 
 
 class Leases:
@@ -37,7 +38,13 @@ class Leases:
             watched_until = now + (min(self._seconds, _POLL_SECONDS) if polled else self._seconds)
         else:  # It may be on show in another tab of theirs.
             watched_until = before.watched_until if before and before.author == author else 0
-        self._leases[key] = _Lease(author, now + self._seconds, watched_until)
+        shown_at = before.shown_at if before and before.author == author and before.watched_until > now else None
+        self._leases[key] = _Lease(author, now + self._seconds, watched_until, shown_at or (now if seen else None))
+
+    def seconds_shown(self, key: str, author: str) -> float | None:
+        """Returns how long a query has been on its author's screen without a break, if it is there."""
+        lease = self._leases.get(key)
+        return time.monotonic() - lease.shown_at if lease and lease.author == author and lease.shown_at else None
 
     def move_on(self, key: str, author: str) -> None:
         """Ends the lease of an answered query. The one that the author's page has loaded ahead is now on show."""

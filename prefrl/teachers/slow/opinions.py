@@ -93,15 +93,15 @@ def describe_agreement(figures: Mapping[str, Any]) -> list[str]:
     """Returns a sentence for each kind of agreement that `Opinions.figures` has measured."""
     lines = []
     if pairs := figures["repeated"]:
-        lines.append(f"The teacher agreed with itself on {figures['self_agreement']:.0%} of {pairs} repeated pairs.")
+        lines.append(f"The teacher agreed with itself on {figures['self_agreement']:.0%} of {pairs} repeated queries.")
     if pairs := figures["answered_twice"]:
-        lines.append(f"Two people agreed on {figures['agreement']:.0%} of the {pairs} pairs that both answered.")
+        lines.append(f"Two people agreed on {figures['agreement']:.0%} of the {pairs} queries that both answered.")
     return lines
 
 
 def _agreement(answers: list[Answer]) -> dict[str, int]:
     """Returns what the answers to one query add to the counts. Skips are left out."""
-    first, again = ({x.author: x.p_first for x in answers if x.p_first is not None and x.repeat == r} for r in (0, 1))
+    first, again = ({x.author: x.marks for x in answers if x.marks is not None and x.repeat == r} for r in (0, 1))
     repeated = [first[author] == again[author] for author in first.keys() & again.keys()]
     twice = len(first) > 1
     agreed = twice and len(set(first.values())) == 1

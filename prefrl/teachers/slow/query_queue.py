@@ -6,14 +6,17 @@ import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
-from prefrl.core import Comparison, Query
+from prefrl.core import PLACES, Comparison, Marks, Query, to_marks
 from prefrl.feedback.answers import Answer, AnswerBook, read_answers, read_names, verdict
 from prefrl.feedback.archive import Archive
-from prefrl.teachers.slow.clips import KEY_LENGTH, SIDES, Clips, key_of
+from prefrl.feedback.kinds import Kind
+from prefrl.teachers.slow.clips import KEY_LENGTH, Clips, key_of
 from prefrl.teachers.slow.leases import Leases
 from prefrl.teachers.slow.opinions import Opinions
+
+Item = TypeVar("Item")
 
 
 class Refusal(Exception):
@@ -33,12 +36,9 @@ class Ticket:
     def __str__(self) -> str:
         return self.key + "r" * self.repeat + "ba"[self.first_on_left]
 
-    def side(self, place: str) -> str:
-        return SIDES[(place == "left") != self.first_on_left]
-
-    def turned(self, label: float | None) -> float | None:
-        """Turns the probability that the left is better into `p_first`, or the other way round."""
-        return label if label is None or self.first_on_left else 1 - label
+    def turned(self, items: tuple[Item, ...]) -> tuple[Item, ...]:
+        """Puts what belongs to a query's fragments into the order in which they are shown, or back again."""
+        return items if self.first_on_left else items[::-1]
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,16 @@ class QueryQueue:
     """A query is leased to one author at a time. `illustrated` says whether it has files in `clips/`."""
 
     def __init__(
-        self, archive: Archive, overlap: float, lease_seconds: float, repeat: float = 0.0, illustrated: bool = True
+        self,
+        archive: Archive,
+        kind: Kind,
+        overlap: float,
+        lease_seconds: float,
+        repeat: float = 0.0,
+        illustrated: bool = True,
     ) -> None:
-        self.book, self.clips = AnswerBook(archive), Clips(archive.path.parent)
+        self.kind, self.book, self.clips = kind, AnswerBook(archive, kind.name), Clips(archive.path.parent)
+        self._sizes = {key_of(query_id): size for query_id, size in archive.sizes().items()}
         self._lock, self._leases = threading.Condition(), Leases(lease_seconds)
         self._opinions, self._names = Opinions(read_answers(archive), overlap, repeat), read_names(archive)
         self._open = {key_of(query.id): query.id for query in self.book.open_queries()}
@@ -70,18 +77,22 @@ class QueryQueue:
         """Opens a query, whose clips must have been written."""
         with self._lock:
             self.book.post(query)
-            self._open[key_of(query.id)] = query.id
+            self._open[key_of(query.id)], self._sizes[key_of(query.id)] = query.id, len(query.fragments)
             self._lock.notify_all()
 
     def ticket(self, text: str) -> Ticket:
         key, ending = text[:KEY_LENGTH], text[KEY_LENGTH:]
         if self._id(key) is None or ending not in ("a", "b", "ra", "rb"):
-            raise Refusal(404, f"There is no pair with the id {text[:40]!r} in this run.")
+            raise Refusal(404, f"There is no query with the id {text[:40]!r} in this run.")
         return Ticket(key, ending[-1] == "a", ending[0] == "r")
 
     def query(self, ticket: Ticket) -> Query:
         with self._lock:
             return self.book.query(str(self._id(ticket.key)))
+
+    def sides(self, ticket: Ticket) -> tuple[str, ...]:
+        """Returns the names of a query's clips, in the order in which they are shown."""
+        return ticket.turned(PLACES[: self._sizes[ticket.key]])
 
     def lease(self, author: str, holding: Collection[str], screen: Collection[str] | None = None) -> Ticket | None:
         """Returns the next query for `author`, other than the tickets in `holding`, whose leases are renewed.
@@ -106,15 +117,17 @@ class QueryQueue:
                 self._leases.grant(text[:KEY_LENGTH], author, screen is None or text in screen, screen is not None)
             return kept
 
-    def answer(self, ticket: Ticket, author: str, p_first: float | None) -> bool:
+    def answer(self, ticket: Ticket, author: str, given: Any) -> bool:
         """Stores an answer on disk, even a late one. Returns False if it is one that was stored already."""
+        marks = to_marks(given, self._sizes[ticket.key])
         with self._lock:
             if own := self._opinions.of(author).get((ticket.key, ticket.repeat)):
-                if own.p_first == p_first:
+                if own.marks == marks:
                     return False
-                raise Refusal(409, "You have already answered this pair otherwise. To change that, undo it by its id.")
+                raise Refusal(409, "You have already answered this query otherwise. To change that, undo it by its id.")
             query_id, before = str(self._id(ticket.key)), self._verdict(ticket.key)
-            answer = Answer(query_id, author, p_first, ticket.first_on_left, time.time(), ticket.repeat)
+            seconds = self._leases.seconds_shown(ticket.key, author)
+            answer = Answer(query_id, author, marks, ticket.first_on_left, time.time(), seconds, ticket.repeat)
             self.book.add(answer)
             self._opinions.add(answer)
             self._open.pop(ticket.key, None)
@@ -122,8 +135,8 @@ class QueryQueue:
             self._note(query_id, before)
             return True
 
-    def undo(self, author: str, ticket: Ticket | None) -> tuple[Ticket, float | None]:
-        """Takes back an answer, by default the author's last. Returns its query, leased to them again, and label."""
+    def undo(self, author: str, ticket: Ticket | None) -> tuple[Ticket, Marks | None]:
+        """Takes back an answer, by default the author's last. Returns its query, leased to them again, and marks."""
         with self._lock:
             own = self._opinions.of(author)
             answer = own.get((ticket.key, ticket.repeat)) if ticket else next(reversed(own.values()), None)
@@ -137,7 +150,7 @@ class QueryQueue:
                 self._open[key] = answer.id
             self._leases.grant(key, author, seen=True, polled=False)
             self._note(answer.id, before)
-            return _ticket_of(answer), answer.p_first
+            return _ticket_of(answer), answer.marks
 
     def last_answered(self, author: str) -> Ticket | None:
         with self._lock:
@@ -157,10 +170,10 @@ class QueryQueue:
             self._opinions.give_up(ticket.key)
             if query_id := self._open.pop(ticket.key, None):
                 self.book.withdraw(query_id)
-                self._note(query_id, [None])
+                self._note(query_id, (None, []))
 
     def dismiss(self) -> bool:
-        """Hands out nothing more, unless a pair is on somebody's screen. Returns whether that is done."""
+        """Hands out nothing more, unless a query is on somebody's screen. Returns whether that is done."""
         with self._lock:
             self._dismissed = self._dismissed or not self._leases.watched()
             return self._dismissed
@@ -197,7 +210,7 @@ class QueryQueue:
             return {"labels": len(self._opinions.by_key), "open": len(self._open), **own}
 
     def _offers(self, author: str, idle: bool) -> Iterator[Ticket]:
-        """Yields what `author` may be shown. Their own lease comes first, so that asking twice gives the same pair."""
+        """Yields what `author` may be shown. Their own lease comes first, so that asking twice gives the same one."""
         own, leases = self._opinions.of(author), self._leases
         wanted = chain(self._opinions.repeats(author), self._opinions.second_opinions(author), self._open)
         spare = (key for key in leases.unwatched() if key in self._open) if idle else ()
@@ -219,13 +232,13 @@ class QueryQueue:
         given = self._opinions.by_key.get(key)
         return given[0].id if given else self._open.get(key)
 
-    def _verdict(self, key: str) -> list[float | None]:
-        """Returns the query's label in a list, which is empty if it has no answer."""
+    def _verdict(self, key: str) -> tuple[Marks | None, list[str]] | None:
+        """Returns the query's marks and their authors, or None if it has no answer."""
         given = self._opinions.by_key.get(key)
-        return [verdict([answer.p_first for answer in given])] if given else []
+        return verdict((answer.author, answer.marks) for answer in given) if given else None
 
-    def _note(self, query_id: str, before: list[float | None]) -> None:
-        if self._verdict(key_of(query_id)) != before:
+    def _note(self, query_id: str, before: tuple[Marks | None, list[str]] | None) -> None:
+        if (self._verdict(key_of(query_id)) or ())[:1] != (before or ())[:1]:
             self._changed[query_id] = None
             self._lock.notify_all()
 
@@ -233,8 +246,8 @@ class QueryQueue:
         if self._id(key_of(query_id)) is None:
             return Withdrawn(query_id)
         query, label = self.book.query(query_id), self._verdict(key_of(query_id))
-        return Comparison(query, *label) if label else query
+        return Comparison(query, label[0], self.kind.name, label[1]) if label else query
 
 
 def _ticket_of(answer: Answer) -> Ticket:
-    return Ticket(key_of(answer.id), bool(answer.first_on_left), answer.repeat)
+    return Ticket(key_of(answer.id), answer.first_on_left, answer.repeat)

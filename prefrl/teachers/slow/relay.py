@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from prefrl.core import Comparison, Query
+from prefrl.core import PLACES, Comparison, Query
 from prefrl.teachers.roles import Training
-from prefrl.teachers.slow.clips import SIDES, Illustrator, key_of
+from prefrl.teachers.slow.clips import Illustrator, key_of
 from prefrl.teachers.slow.query_queue import QueryQueue, Withdrawn
 
 GRACE_SECONDS = 5
@@ -19,7 +19,7 @@ _REMIND_SECONDS = 600
 class Relay:
     """Draws queries and posts them to the queue, and brings its answers back to the loop.
 
-    Drawing slows training, so while that runs, only `ahead` pairs are drawn before anyone asks for them.
+    Drawing slows training, so while that runs, only `ahead` queries are drawn before anyone asks for them.
     """
 
     def __init__(
@@ -77,6 +77,6 @@ class Relay:
         while self._queue.unclaimed() >= self._ahead and not (self._training.must_wait() or self._closing.wait(0.05)):
             pass
         if self._illustrator:
-            for side in SIDES:
-                self._illustrator.draw(getattr(query, side), self._queue.clips.stem(key_of(query.id), side))
+            for side, fragment in zip(PLACES, query.fragments, strict=False):
+                self._illustrator.draw(fragment, self._queue.clips.stem(key_of(query.id), side))
         self._queue.post(query)

@@ -10,15 +10,15 @@ from functools import partial
 from typing import Any
 
 from prefrl.config.parts import WorkerSettings
-from prefrl.core import Query
+from prefrl.core import PLACES, Marks, Query
 from prefrl.errors import UsageError
 from prefrl.teachers.roles import TeacherContext
-from prefrl.teachers.slow.clips import SIDES, Stills
+from prefrl.teachers.slow.clips import Stills
 from prefrl.teachers.slow.query_queue import QueryQueue, Ticket
 from prefrl.teachers.slow.relay import GRACE_SECONDS, Relay
 
-Judge = Callable[[Query, Ticket], float | None]
-"""Returns `p_first` for a query. The ticket says on which side to show the first fragment."""
+Judge = Callable[[Query, Ticket], Marks | None]
+"""Returns the marks of a query. The ticket says in which order to show its fragments."""
 
 
 class Unjudged(Exception):
@@ -33,7 +33,9 @@ class Workers:
     ) -> None:
         self._judge, self._author = judge, author
         self._stills = Stills(context.camera, settings.frames) if context.camera else None
-        self._queue = QueryQueue(context.archive, 0.0, math.inf, settings.repeat, illustrated=bool(self._stills))
+        self._queue = QueryQueue(
+            context.archive, context.kind, 0.0, math.inf, settings.repeat, illustrated=bool(self._stills)
+        )
         reminder = f"Training waits for answers from {author}."
         relay = Relay(self._queue, self._stills, context.training, ahead=settings.concurrency, reminder=reminder)
         self.relay = stack.enter_context(closing(relay))
@@ -80,10 +82,13 @@ class Workers:
         if not self._stills:
             return query
         try:
-            first, second = (self._stills.read(self._queue.clips.stem(ticket.key, side)) for side in SIDES)
+            stems = (self._queue.clips.stem(ticket.key, side) for side in PLACES)
+            shown = [
+                replace(x, frames=self._stills.read(stem)) for x, stem in zip(query.fragments, stems, strict=False)
+            ]
         except (FileNotFoundError, UsageError):  # Its frames were deleted or damaged while it waited.
             raise Unjudged from None
-        return Query(replace(query.first, frames=first), replace(query.second, frames=second), query.id)
+        return Query.of(shown, query.id)
 
     def _close(self) -> None:
         self._stopping, deadline = True, time.monotonic() + GRACE_SECONDS

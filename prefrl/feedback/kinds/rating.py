@@ -1,0 +1,55 @@
+"""A mark for one clip. Each author has thresholds of their own, as one person's 3 is another's 4."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from prefrl.core import Marks
+from prefrl.feedback.kinds.kind import Authors, Choice, Kind, require_clips
+from prefrl.feedback.kinds.scale import NO_SCALE, Scale, band_loss
+
+_THRESHOLDS = (-0.84, -0.25, 0.25, 0.84)
+"""In deviations from the usual return. A simulated teacher then gives each mark to a fifth of normal returns."""
+
+
+@dataclass
+class Rating(Kind):
+    clips: int = 1
+    absolute = learns = True
+    choices: ClassVar[Mapping[str, Choice]] = {
+        str(mark): Choice((float(mark),), caption)
+        for mark, caption in enumerate(("very poor", "poor", "fair", "good", "very good"), 1)
+    }
+    _scales: dict[tuple[str, ...], Scale] = field(default_factory=dict, init=False)
+
+    def calibrate(self, marks: np.ndarray, authors: Authors, returns: np.ndarray) -> None:
+        self._scales = {own: Scale(marks[rows, 0], returns[:, rows]) for own, rows in _by_author(authors).items()}
+
+    def terms(self, marks: np.ndarray, authors: Authors) -> np.ndarray:
+        bands = np.empty((len(marks), 3))
+        for own, rows in _by_author(authors).items():
+            bands[rows] = self._scales.get(own, NO_SCALE).bands(marks[rows, 0])
+        return bands
+
+    def loss(self, returns: Tensor, terms: Tensor) -> Tensor:
+        return band_loss(returns[..., 0], terms[:, 0], terms[:, 1])
+
+    def chance(self, returns: Tensor, terms: Tensor) -> Tensor:
+        return terms[:, 2]
+
+    def checked(self, marks: Marks) -> Marks:
+        return require_clips(self, marks)
+
+    def judge(self, seen: np.ndarray) -> int:
+        return 1 + int(np.searchsorted(_THRESHOLDS, seen[0]))
+
+
+def _by_author(authors: Authors) -> dict[tuple[str, ...], list[int]]:
+    rows = defaultdict(list)
+    for row, own in enumerate(authors):
+        rows[own].append(row)
+    return rows

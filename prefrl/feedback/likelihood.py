@@ -1,0 +1,134 @@
+"""The probability of answers of any kinds, given their fragments' returns. A learner needs nothing else of them."""
+
+import copy
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prefrl.core import Comparison, Marks
+from prefrl.errors import UsageError
+from prefrl.feedback.kinds import Kind, Pairs, Strength, known_kinds
+from prefrl.feedback.kinds.pairs import ByPairs
+from prefrl.feedback.losses import BradleyTerry, Loss, RaoKupper, TeacherModel
+
+
+class Guess(NamedTuple):
+    """An answer that the model gives itself."""
+
+    marks: Marks
+    kind: str = Pairs().name
+    authors: tuple[str, ...] = ()
+
+
+Label = Comparison | Guess
+AnyLabel = TypeVar("AnyLabel", bound=Label)
+
+
+class Form(NamedTuple):
+    """What answers must share to be weighed in one tensor. Each has a *row* for every number that it bears on."""
+
+    kind: str
+    clips: int
+    absolute: bool
+
+    @property
+    def rows(self) -> int:
+        return self.clips - (not self.absolute)
+
+    def to_rows(self, values: Tensor) -> Tensor:
+        """Turns (answers * clips, ...) values into (answers * rows, ...): themselves, or their gaps to the last."""
+        own = values.unflatten(0, (-1, self.clips))
+        return values if self.absolute else (own[:, :-1] - own[:, -1:]).flatten(0, 1)
+
+    def to_returns(self, rows: Tensor) -> Tensor:
+        """Returns (..., clips) returns that have these (..., rows)."""
+        if self.absolute:
+            return rows
+        returns = torch.nn.functional.pad(rows, (0, 1))
+        return returns - returns.mean(dim=-1, keepdim=True)
+
+
+class Likelihood:
+    """`criterion` is the loss for pairs. One of the user's own also serves graded answers and rankings."""
+
+    def __init__(self, asked: Kind, criterion: Loss, flip_rate: float) -> None:
+        self._kinds, self._criterion, self._flip_rate = known_kinds(asked), criterion, flip_rate
+        self._is_ours = type(criterion) in (BradleyTerry, RaoKupper)
+        self._models: dict[Form, Kind] = {}
+        if not self._is_ours and asked.name not in ("pairs", "strength", "ranking"):
+            raise UsageError(f"reward.loss is for pairs, and feedback={asked.name} has its own. Leave one of them out.")
+
+    def assume(self, flip_rate: float, tie_share: float) -> None:
+        """Takes what has been estimated about the teacher, unless the loss for pairs has no use for that."""
+        if isinstance(self._criterion, TeacherModel):
+            self._criterion.assume(flip_rate, tie_share)
+            self._flip_rate = flip_rate
+
+    def form_of(self, label: Label) -> Form:
+        return Form(label.kind, len(label.marks or ()), self._kinds[label.kind].absolute)
+
+    def by_form(self, labels: Iterable[AnyLabel]) -> dict[Form, list[AnyLabel]]:
+        groups = defaultdict(list)
+        for label in labels:
+            groups[self.form_of(label)].append(label)
+        return groups
+
+    def prepare(self, pool: Sequence[Comparison], ties_are_grades: bool) -> None:
+        """Precedes a fit. Pairs count as strengths if any of them is graded, as the mean of two opinions may be."""
+        plain = (0, 1) if ties_are_grades and os.environ.get("TIES") else (0, 0.5, 1)
+        self._models = {}
+        for form, own in self.by_form(pool).items():
+            if self._is_ours and form.kind == "pairs" and any(c.p_first not in plain for c in own):
+                self._models[form] = Strength()
+
+    def learns(self, form: Form) -> bool:
+        return self._model(form).learns
+
+    def calibrate(self, labels: Sequence[Label], returns: Tensor) -> None:
+        """Learns the thresholds of labels of one form, from (draws, labels, clips) predictions."""
+        self._model(self.form_of(labels[0])).calibrate(*_columns(labels), returns.double().numpy(force=True))
+
+    def losses(self, labels: Sequence[Label], returns: Tensor) -> Tensor:
+        """Returns the (draws, labels) losses of labels of one form, given (draws, labels, clips) returns."""
+        model, terms = self._terms(labels, returns)
+        return model.mistaken_loss(returns, terms, self._flip_rate)
+
+    def agreement(self, labels: Sequence[Label], returns: Tensor) -> Tensor:
+        """Returns their (draws, labels) probability from a teacher who makes no mistakes, where chance is a half."""
+        model, terms = self._terms(labels, returns)
+        return model.agreement(returns, terms)
+
+    def of_batch(self, labels: Sequence[Label]) -> Callable[[Tensor], Tensor]:
+        """Returns a function from the (draws, fragments) returns of any labels to their (draws, labels) losses."""
+        forms = [self.form_of(label) for label in labels]
+        starts = np.cumsum([0, *(form.clips for form in forms)])
+        groups = {form: [place for place, own in enumerate(forms) if own == form] for form in dict.fromkeys(forms)}
+        order = np.argsort(np.concatenate([*groups.values()])).tolist()
+
+        def losses(returns: Tensor) -> Tensor:
+            parts = []
+            for form, places in groups.items():
+                own = returns[:, (starts[places, None] + np.arange(form.clips)).ravel().tolist()]
+                parts.append(self.losses([labels[place] for place in places], own.unflatten(1, (-1, form.clips))))
+            return torch.cat(parts, dim=1)[:, order]
+
+        return losses
+
+    def _model(self, form: Form) -> Kind:
+        if form not in self._models:
+            by_pairs = form.kind in (("pairs",) if self._is_ours else ("pairs", "strength", "ranking"))
+            self._models[form] = ByPairs(self._criterion) if by_pairs else copy.copy(self._kinds[form.kind])
+        return self._models[form]
+
+    def _terms(self, labels: Sequence[Label], like: Tensor) -> tuple[Kind, Tensor]:
+        model = self._model(self.form_of(labels[0]))
+        return model, like.new_tensor(model.terms(*_columns(labels)))
+
+
+def _columns(labels: Sequence[Label]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    return np.array([label.marks for label in labels]), [label.authors for label in labels]
