@@ -163,10 +163,14 @@ _DARK_ENCODER: dict[str, Any] = {
     "agent.encoder.blur": 1.0,
     "agent.policy_kwargs.net_arch": [],
 }
+AT_ONCE: dict[str, Any] = {"learning_starts": 0, "exploration_initial_eps": 0.1}
+"""With these, an agent that has been trained plays from the first step, and not at random."""
+_PLAYING = {f"agent.{key}": value for key, value in AT_ONCE.items()}
 _GENTLE: dict[str, dict[str, Any]] = {
     "ppo": {"agent.learning_rate": 3e-4},
-    "sac": {"agent.learning_rate": 5e-4, "agent.ent_coef": "auto_0.01"},
-    "qlambda": {"agent.learning_rate": 5e-4},
+    "sac": {"agent.learning_rate": 5e-4, "agent.ent_coef": "auto_0.01", "agent.learning_starts": 0},
+    "qlambda": {"agent.learning_rate": 5e-4, **_PLAYING},
+    "dqn": _PLAYING,
 }
 _GAME_SCHEDULE: dict[str, Any] = {"window": 4_096, "schedule.initial": 0.08, "schedule.until": 0.9}
 _GAME_AGENTS: dict[str, dict[str, Any]] = {
@@ -188,6 +192,7 @@ DERIVED = frozenset(("steps", "fragment_length", "warmup_steps", "round_steps", 
     _RARE_POINTS,
     _DARK_ENCODER,
     _GAME_SCHEDULE,
+    _PLAYING,
     *_GAME_AGENTS.values(),
 )
 """Every key that a run may derive."""

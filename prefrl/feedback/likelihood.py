@@ -1,9 +1,8 @@
 """The probability of answers of any kinds, given their fragments' returns. A learner needs nothing else of them."""
 
 import copy
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -16,13 +15,15 @@ from prefrl.feedback.kinds import Kind, Pairs, Strength, known_kinds
 from prefrl.feedback.kinds.pairs import ByPairs
 from prefrl.feedback.losses import BradleyTerry, Loss, RaoKupper, TeacherModel
 
+_SITTING, _SITTINGS = 24, 12
+"""An author's answers are cut into sittings of about so many, and into at most so many sittings."""
+
 
 class Guess(NamedTuple):
     """An answer that the model gives itself."""
 
     marks: Marks
     kind: str = Pairs().name
-    authors: tuple[str, ...] = ()
 
 
 Label = Comparison | Guess
@@ -60,6 +61,7 @@ class Likelihood:
         self._kinds, self._criterion, self._flip_rate = known_kinds(asked), criterion, flip_rate
         self._is_ours = type(criterion) in (BradleyTerry, RaoKupper)
         self._models: dict[Form, Kind] = {}
+        self._sittings: dict[str, Hashable] = {}
         if not self._is_ours and asked.name not in ("pairs", "strength", "ranking"):
             raise UsageError(f"reward.loss is for pairs, and feedback={asked.name} has its own. Leave one of them out.")
 
@@ -79,9 +81,13 @@ class Likelihood:
         return groups
 
     def prepare(self, pool: Sequence[Comparison], ties_are_grades: bool) -> None:
-        """Precedes a fit. Pairs count as strengths if any of them is graded, as the mean of two opinions may be."""
-        plain = (0, 1) if ties_are_grades and os.environ.get("TIES") else (0, 0.5, 1)
-        self._models = {}
+        """Precedes a fit. Pairs count as strengths if any of them is graded, as the mean of two opinions may be.
+
+        With `ties_are_grades`, a tie suffices for that, and its margin is then learned. That needs a prior on the
+        returns' size: where equal clips tie, a network's margin would grow without bound.
+        """
+        plain = (0, 1) if ties_are_grades else (0, 0.5, 1)
+        self._models, self._sittings = {}, _sittings(pool)
         for form, own in self.by_form(pool).items():
             if self._is_ours and form.kind == "pairs" and any(c.p_first not in plain for c in own):
                 self._models[form] = Strength()
@@ -91,7 +97,7 @@ class Likelihood:
 
     def calibrate(self, labels: Sequence[Label], returns: Tensor) -> None:
         """Learns the thresholds of labels of one form, from (draws, labels, clips) predictions."""
-        self._model(self.form_of(labels[0])).calibrate(*_columns(labels), returns.double().numpy(force=True))
+        self._model(self.form_of(labels[0])).calibrate(*self._columns(labels), returns.double().numpy(force=True))
 
     def losses(self, labels: Sequence[Label], returns: Tensor) -> Tensor:
         """Returns the (draws, labels) losses of labels of one form, given (draws, labels, clips) returns."""
@@ -127,8 +133,20 @@ class Likelihood:
 
     def _terms(self, labels: Sequence[Label], like: Tensor) -> tuple[Kind, Tensor]:
         model = self._model(self.form_of(labels[0]))
-        return model, like.new_tensor(model.terms(*_columns(labels)))
+        return model, like.new_tensor(model.terms(*self._columns(labels)))
+
+    def _columns(self, labels: Sequence[Label]) -> tuple[np.ndarray, list[Hashable]]:
+        sittings = [self._sittings.get(x.query.id) if isinstance(x, Comparison) else None for x in labels]
+        return np.array([label.marks for label in labels]), sittings
 
 
-def _columns(labels: Sequence[Label]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
-    return np.array([label.marks for label in labels]), [label.authors for label in labels]
+def _sittings(pool: Sequence[Comparison]) -> dict[str, Hashable]:
+    """Returns the sitting of each answer by its query's id."""
+    by_author = defaultdict(list)
+    for answer in pool:
+        by_author[answer.kind, answer.authors].append(answer.query.id)
+    return {
+        query_id: (author, place * min(max(len(ids) // _SITTING, 1), _SITTINGS) // len(ids))
+        for author, ids in by_author.items()
+        for place, query_id in enumerate(ids)
+    }

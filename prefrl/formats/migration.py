@@ -130,6 +130,8 @@ def run_from_3(config: Mapping[str, Any]) -> dict[str, Any]:
     run["origin"]["choices"]["feedback"] = "pairs"
     if (run.get("teacher") or {}).get("_target_") == "prefrl.teachers.simulated.Simulated":
         run["teacher"]["noise"] = 0.0
+    if (agent := run.get("agent") or {}).get("init"):  # The start then took the place of these.
+        agent |= {key: x for key, x in (("learning_starts", 0), ("exploration_initial_eps", 0.1)) if key in agent}
     return run
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from prefrl.feedback.archive import Archive
+from prefrl.feedback.kinds import Pairs
 from prefrl.feedback.replies import read_replies
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.teachers.endpoint import endpoint
@@ -32,7 +33,7 @@ def test_a_run_of_the_page_keeps_its_authors_and_resumes(cli):
     assert (
         cli("report people --clips 0")[0] == 0 and "guest-1 (3), script (3)" in Path("people/report.html").read_text()
     )
-    queue = QueryQueue(Archive(Path("people/labels.sqlite")), 0, 60)
+    queue = QueryQueue(Archive(Path("people/labels.sqlite")), Pairs(), 0, 60)
     queue.rename("guest-1", "first")
     while ticket := queue.lease("guest-1", ()):
         assert queue.clips.are_whole(ticket.key)

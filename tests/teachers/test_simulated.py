@@ -3,13 +3,16 @@ import math
 import numpy as np
 import pytest
 
+from prefrl.feedback.kinds import Pairs
 from prefrl.feedback.sources import open_comparisons
 from prefrl.teachers.building import build_teacher
 from tests import toys
 
 
 def labels(option, first, second, mean_reward=1.0, times=1):
-    teacher = build_teacher(toys.settings(teacher=option).teacher, None, seed=0, mean_reward=lambda: mean_reward)
+    teacher = build_teacher(
+        toys.settings(teacher=option).teacher, None, Pairs(), seed=0, mean_reward=lambda: mean_reward
+    )
     teacher.ask([toys.query(first, second)] * times)
     answers = [answer.p_first for answer in teacher.answers()]
     assert teacher.answers() == []

@@ -56,7 +56,7 @@ def make_model(
     start: Start | None = None,
 ) -> BaseAlgorithm:
     """Builds the algorithm, with our encoder or the policy of `start`. Settings not our own go to its constructor."""
-    settings = own.keywords(without=tuple(Sb3Extras.model_fields))
+    settings = own.keywords(without=(*Sb3Extras.model_fields, *(("policy", "use_sde") if start else ())))
     memory = own.memory
     if memory > 1 and not (isinstance(env.observation_space, spaces.Box) and env.observation_space.shape):
         raise UsageError(
@@ -64,7 +64,9 @@ def make_model(
             "Try env.wrappers=[gymnasium.wrappers.FlattenObservation]."
         )
     seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
-    settings |= start.keywords(algorithm) if start else _new_policy(algorithm, own, settings.get("policy"), env)
+    settings |= (
+        start.keywords(algorithm, settings) if start else _new_policy(algorithm, own, settings.get("policy"), env)
+    )
     if issubclass(algorithm, internals.Persistent):
         settings["persistence"] = own.persistence
     if own.anneal:

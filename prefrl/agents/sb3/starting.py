@@ -18,6 +18,7 @@ from stable_baselines3.sac.policies import SACPolicy
 
 from prefrl.agents.sb3 import internals, portable
 from prefrl.agents.sb3.statistics import Statistics, read_statistics, statistics_beside
+from prefrl.config.defaults import AT_ONCE
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature, outline
 from prefrl.targets import parameters
@@ -63,8 +64,8 @@ class Start:
                     f"The {name.replace('_', ' ')} of {self.source} is {theirs}, but this task's is {ours}."
                 )
 
-    def keywords(self, algorithm: type[BaseAlgorithm]) -> dict[str, Any]:
-        """Returns what the algorithm's constructor needs to build this policy, which then plays from the first step."""
+    def keywords(self, algorithm: type[BaseAlgorithm], given: Mapping[str, Any]) -> dict[str, Any]:
+        """Adds what the constructor needs to build this policy. Unless told otherwise, it plays from the first step."""
         usual = next(iter(algorithm.policy_aliases.values()))
         family = [kind for kind in usual.__mro__ if issubclass(kind, BasePolicy)][-2]
         if not issubclass(self.policy, family) or (not self.option and family in _OPTIONS.values()):
@@ -73,10 +74,9 @@ class Start:
                 f"{algorithm.__name__} cannot train the {self.policy.__name__} of {self.source}. Add {advice}."
             )
         kept = {key: x for key, x in self.policy_kwargs.items() if not key.startswith("optimizer_")}
-        own = {"use_sde": self.use_sde, "learning_starts": 0, "exploration_initial_eps": 0.1}
-        return {"policy": self.policy, "policy_kwargs": kept} | {
-            k: x for k, x in own.items() if k in parameters(algorithm)
-        }
+        own = {"use_sde": self.use_sde, **AT_ONCE}
+        taken = {key: x for key, x in own.items() if key in parameters(algorithm)}
+        return taken | dict(given) | {"policy": self.policy, "policy_kwargs": kept}
 
 
 def read_zip(path: Path, statistics: str | bool | None) -> Start:

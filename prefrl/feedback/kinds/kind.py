@@ -1,6 +1,6 @@
 """The base of all kinds of answer. One of your own needs only `clips` and `loss`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ from prefrl.errors import UsageError
 
 LETTERS = "ABCDEFGH"
 """The names of a query's clips, in the order in which they are shown. A query has no more than these."""
-Authors = Sequence[tuple[str, ...]]
+Sittings = Sequence[Hashable]
+"""For each answer, a key that it shares with those that its author gave at about the same time."""
 
 
 class Choice(NamedTuple):
@@ -44,11 +45,11 @@ class Kind:
         """
         raise NotImplementedError
 
-    def terms(self, marks: np.ndarray, authors: Authors) -> np.ndarray:
+    def terms(self, marks: np.ndarray, sittings: Sittings) -> np.ndarray:
         """Returns what `loss` is told of each answer. By default that is its (answers, clips) marks."""
         return marks
 
-    def calibrate(self, marks: np.ndarray, authors: Authors, returns: np.ndarray) -> None:
+    def calibrate(self, marks: np.ndarray, sittings: Sittings, returns: np.ndarray) -> None:
         """Learns how the teacher uses its scale, from (draws, answers, clips) predictions. It precedes each fit."""
 
     def chance(self, returns: Tensor, terms: Tensor) -> Tensor:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from prefrl.core import Marks, is_share
 from prefrl.errors import UsageError
-from prefrl.feedback.kinds.kind import Authors, Choice, Kind, require_clips
+from prefrl.feedback.kinds.kind import Choice, Kind, Sittings, require_clips
 from prefrl.feedback.losses import BradleyTerry, Loss
 
 
@@ -39,7 +38,7 @@ class ByPairs(Kind):
 
     criterion: Loss = field(default_factory=BradleyTerry)
 
-    def terms(self, marks: np.ndarray, authors: Authors) -> np.ndarray:
+    def terms(self, marks: np.ndarray, sittings: Sittings) -> np.ndarray:
         first, second = np.triu_indices(marks.shape[1], 1)
         return marks[:, :1] if len(first) == 1 else (1 + np.sign(marks[:, first] - marks[:, second])) / 2
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from prefrl.core import Marks
 from prefrl.errors import UsageError
-from prefrl.feedback.kinds.kind import LETTERS, Authors, Kind
+from prefrl.feedback.kinds.kind import LETTERS, Kind, Sittings
 from prefrl.feedback.kinds.scale import NO_SCALE, band_loss, mirrored
 from prefrl.feedback.orders import order_of
 
@@ -26,12 +26,12 @@ class Ranking(Kind):
     learns = True
     _scale = NO_SCALE
 
-    def calibrate(self, marks: np.ndarray, authors: Authors, returns: np.ndarray) -> None:
+    def calibrate(self, marks: np.ndarray, sittings: Sittings, returns: np.ndarray) -> None:
         first, second = np.triu_indices(marks.shape[1], 1)
         signs = np.sign(marks[:, first] - marks[:, second]).ravel()
         self._scale = mirrored(signs, returns[..., first] - returns[..., second])
 
-    def terms(self, marks: np.ndarray, authors: Authors) -> np.ndarray:
+    def terms(self, marks: np.ndarray, sittings: Sittings) -> np.ndarray:
         """Returns how many clips lie below each, and then the band of a tie."""
         return np.c_[_below(marks), self._scale.bands(np.zeros(len(marks)))]
 

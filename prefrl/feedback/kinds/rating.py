@@ -1,7 +1,11 @@
-"""A mark for one clip. Each author has thresholds of their own, as one person's 3 is another's 4."""
+"""A mark for one clip.
+
+Each author has thresholds of their own, as one person's 3 is another's 4. They are learned anew for each sitting, since
+a teacher grows stricter as the agent improves.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -9,7 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from prefrl.core import Marks
-from prefrl.feedback.kinds.kind import Authors, Choice, Kind, require_clips
+from prefrl.feedback.kinds.kind import Choice, Kind, Sittings, require_clips
 from prefrl.feedback.kinds.scale import NO_SCALE, Scale, band_loss
 
 _THRESHOLDS = (-0.84, -0.25, 0.25, 0.84)
@@ -24,14 +28,14 @@ class Rating(Kind):
         str(mark): Choice((float(mark),), caption)
         for mark, caption in enumerate(("very poor", "poor", "fair", "good", "very good"), 1)
     }
-    _scales: dict[tuple[str, ...], Scale] = field(default_factory=dict, init=False)
+    _scales: dict[Hashable, Scale] = field(default_factory=dict, init=False)
 
-    def calibrate(self, marks: np.ndarray, authors: Authors, returns: np.ndarray) -> None:
-        self._scales = {own: Scale(marks[rows, 0], returns[:, rows]) for own, rows in _by_author(authors).items()}
+    def calibrate(self, marks: np.ndarray, sittings: Sittings, returns: np.ndarray) -> None:
+        self._scales = {own: Scale(marks[rows, 0], returns[:, rows]) for own, rows in _rows(sittings).items()}
 
-    def terms(self, marks: np.ndarray, authors: Authors) -> np.ndarray:
+    def terms(self, marks: np.ndarray, sittings: Sittings) -> np.ndarray:
         bands = np.empty((len(marks), 3))
-        for own, rows in _by_author(authors).items():
+        for own, rows in _rows(sittings).items():
             bands[rows] = self._scales.get(own, NO_SCALE).bands(marks[rows, 0])
         return bands
 
@@ -48,8 +52,8 @@ class Rating(Kind):
         return 1 + int(np.searchsorted(_THRESHOLDS, seen[0]))
 
 
-def _by_author(authors: Authors) -> dict[tuple[str, ...], list[int]]:
+def _rows(sittings: Sittings) -> dict[Hashable, list[int]]:
     rows = defaultdict(list)
-    for row, own in enumerate(authors):
+    for row, own in enumerate(sittings):
         rows[own].append(row)
     return rows

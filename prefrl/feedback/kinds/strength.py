@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from prefrl.feedback.kinds.kind import Authors, Choice
+from prefrl.feedback.kinds.kind import Choice, Sittings
 from prefrl.feedback.kinds.pairs import Pairs
 from prefrl.feedback.kinds.scale import NO_SCALE, band_loss, mirrored
 
@@ -31,10 +31,10 @@ class Strength(Pairs):
     }
     _scale = NO_SCALE
 
-    def calibrate(self, marks: np.ndarray, authors: Authors, returns: np.ndarray) -> None:
+    def calibrate(self, marks: np.ndarray, sittings: Sittings, returns: np.ndarray) -> None:
         self._scale = mirrored(_grades(marks), returns[..., 0] - returns[..., 1])
 
-    def terms(self, marks: np.ndarray, authors: Authors) -> np.ndarray:
+    def terms(self, marks: np.ndarray, sittings: Sittings) -> np.ndarray:
         return self._scale.bands(_grades(marks))
 
     def loss(self, returns: Tensor, terms: Tensor) -> Tensor:

@@ -1,0 +1,124 @@
+"use strict";
+// How each kind of answer is given. A form lays out a query's clips, and turns keys and buttons into a `choice`.
+const $ = (id) => document.getElementById(id);
+const LETTERS = "ABCDEFGH";
+const ORDINALS = ["1st", "2nd", "3rd", "4th", "5th", "6th", "7th", "8th"];
+
+function element(tag, properties, ...children) {
+  const own = Object.assign(document.createElement(tag), properties);
+  own.append(...children);
+  return own;
+}
+
+function answerButton(action, key, caption) {
+  const button = element("button", { className: "choose answer" }, element("kbd", {}, key), element("span", {}, caption));
+  button.dataset.action = action;
+  return button;
+}
+
+function panels(clips, names, below = () => []) {
+  $("pair").className = "many";
+  $("pair").replaceChildren(...clips.map((clip, place) => {
+    const box = element("div", { className: "clip" }, clip);
+    if (clips.length > 1) box.dataset.name = names[place];
+    return element("section", {}, box, ...below(place));
+  }));
+  arrange();
+}
+
+// Takes the number of columns at which videos are largest, or at which text is still easy to read.
+function arrange() {
+  const count = $("pair").children.length, video = $("pair").querySelector("video");
+  if (!count) return;
+  const width = Math.min(innerWidth, 1080) - 24, height = innerHeight - 230, button = $("pair").querySelector("button") ? 54 : 0;
+  const size = (columns) => Math.min((width / columns) * video.videoHeight / video.videoWidth, height / Math.ceil(count / columns) - button);
+  const options = Array.from({ length: count }, (_, index) => index + 1);
+  const most = video ? options.reduce((a, b) => (size(b) > size(a) ? b : a)) : Math.max(1, Math.min(count, Math.floor(width / 250)));
+  const columns = Math.ceil(count / Math.ceil(count / most));
+  $("pair").style.setProperty("--columns", columns);
+  $("pair").classList.toggle("list", columns === 1 && count > 1 && !video);
+}
+
+const pairForm = () => ({
+  noun: "pair",
+  keys: { arrowleft: "left", arrowright: "right", e: "tie" },
+  filmKeys: { arrowdown: "tie" },
+  show(clips) {
+    ["left", "right"].forEach((place, index) => $(place).replaceChildren(clips[index] ?? ""));
+    const [video] = clips;
+    if (video) $("pair").classList.toggle("wide", !video.videoWidth || video.videoWidth > 1.2 * video.videoHeight);
+  },
+  choose: (action) => action,
+  wording(choice) {
+    if (choice === "tie") return "equally good";
+    const stacked = getComputedStyle(document.querySelector(".stacked")).display !== "none";
+    return `${stacked ? { left: "top", right: "bottom" }[choice] : choice} is better`;
+  },
+});
+
+// Each choice has a button and a digit, as the grades of a strength or a rating have.
+function choiceForm(choices) {
+  const captions = new Map(choices), keys = Object.fromEntries(choices.map((_, index) => [index + 1, `choice ${index}`]));
+  const caption = (name) => (/^\d+$/.test(name) ? `${name}: ${captions.get(name)}` : captions.get(name));
+  $("choices").replaceChildren(...choices.map(([name], index) => answerButton(`choice ${index}`, index + 1, captions.get(name))));
+  $("tie").hidden = true;
+  return {
+    noun: "question",
+    keys,
+    show: (clips) => panels(clips, LETTERS),
+    choose: (action) => choices[action.split(" ")[1]]?.[0],
+    wording: caption,
+  };
+}
+
+// The clips are picked from the best down. The last one needs no pick.
+function rankingForm() {
+  let count = 0, picks = [], tying = false; // Each pick has its place, and whether it ties with the one before.
+  const spelled = (all) => all.map(({ place, tied }, index) => (index ? ">="[+tied] : "") + LETTERS[place]).join("");
+  const rest = (all) => [...Array(count).keys()].filter((place) => !all.some((pick) => pick.place === place));
+  function refresh() {
+    const ranks = [];
+    picks.forEach(({ tied }, index) => ranks.push(tied ? ranks[index - 1] : index));
+    const next = tying ? `Also ${ORDINALS[ranks.at(-1)]}` : picks.length ? "Next best" : "Best";
+    [...$("pair").children].forEach((section, place) => {
+      const index = picks.findIndex((pick) => pick.place === place);
+      section.classList.toggle("picked", index >= 0);
+      section.querySelector("button span").textContent = index < 0 ? next : ORDINALS[ranks[index]];
+    });
+    $("tie").querySelector("span").textContent = picks.length ? "The rest tie" : "All tie";
+    $("with").setAttribute("aria-pressed", tying);
+    $("with").disabled = !picks.length;
+  }
+  $("with").hidden = false;
+  return {
+    noun: "question",
+    keys: { ...Object.fromEntries([...LETTERS].map((_, place) => [place + 1, `pick ${place}`])), e: "tie", t: "with" },
+    filmKeys: { arrowdown: "tie" },
+    show(clips) {
+      [count, picks, tying] = [clips.length, [], false];
+      panels(clips, "12345678", (place) => [answerButton(`pick ${place}`, place + 1, "")]);
+      refresh();
+    },
+    choose(action) {
+      const place = Number(action.split(" ")[1]);
+      if (action === "tie") return spelled([...picks, ...rest(picks).map((place, index) => ({ place, tied: index > 0 || tying }))]);
+      if (action === "with") tying = picks.length > 0 && !tying;
+      if (rest(picks).includes(place)) {
+        const all = [...picks, { place, tied: tying }];
+        if (all.length === count - 1) return spelled([...all, { place: rest(all)[0], tied: false }]);
+        [picks, tying] = [all, false];
+      }
+      refresh();
+    },
+    // Takes back a pick, and returns whether there was one.
+    back() {
+      tying = false;
+      const pick = picks.pop();
+      if (pick) refresh();
+      return !!pick;
+    },
+    wording: (choice) => [...choice].map((sign) => LETTERS.indexOf(sign) + 1 || sign).join(" "),
+  };
+}
+
+const formOf = ({ choices }) => (!choices.length ? rankingForm() : choices[0][0] === "left" ? pairForm() : choiceForm(choices));

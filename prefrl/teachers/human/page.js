@@ -1,9 +1,7 @@
-"use strict";
-const $ = (id) => document.getElementById(id);
+// Fetches queries, shows them in the form of answering.js, and sends the answers.
 const token = new URLSearchParams(location.search).get("token");
-const PLACES = ["left", "right"];
-const KEYS = { arrowleft: "left", arrowright: "right", e: "tie", c: "skip", u: "undo", r: "replay", s: "speed" };
-const FILM_KEYS = { arrowdown: "tie", arrowup: "skip" }; // Beside text, these keys scroll.
+const KEYS = { c: "skip", u: "undo", r: "replay", s: "speed" };
+const SCROLLING = { arrowdown: 48, arrowup: -48 }; // Beside videos, these keys answer.
 const STATES = {
   training: "The agent is training.",
   paused: "Training waits for answers.",
@@ -26,9 +24,11 @@ if (!localStorage.getItem("prefrl-author")) {
 const author = localStorage.getItem("prefrl-author");
 let caption = localStorage.getItem("prefrl-name") ?? author;
 let pairs = []; // The one on show, then the one loaded ahead.
-let shown, status, last, restart, looking, active = Date.now(), speed = 0;
+let form, shown, status, last, restart, looking, active = Date.now(), speed = 0;
+let seen = []; // The checksums of the videos that were shown last.
 let offline = null; // The error of the latest poll, if the run did not take it.
 let busy = false, fetching = false, introduced = false, unplayable = 0;
+const addressed = new Map(); // Where the clips of each query are, by its id.
 const given = []; // The ids that this page has sent an answer for, so that an undo takes back what it seems to.
 
 // Only a refusal by the run itself has a `status`. A proxy's error page is no JSON, and so counts as no reply.
@@ -42,14 +42,17 @@ async function call(route, fields) {
   const options = { method: "POST", body: JSON.stringify({ author, ...fields }), headers: { authorization: `Bearer ${token}` } };
   const result = await (await request(`/api/${route}`, { ...options, signal: AbortSignal.timeout(REPLY_MS) })).json();
   ({ status, last } = result);
+  form ??= formOf(status.feedback);
   return result;
 }
 
-async function loadClip(id, place) {
-  const response = await request(`/api/clips/${id}/${place}?token=${token}`, { signal: AbortSignal.timeout(CLIP_MS) });
+async function loadClip(address) {
+  const response = await request(address, { signal: AbortSignal.timeout(CLIP_MS) });
   if (response.headers.get("content-type").includes("json")) return (await response.json()).messages;
   const video = Object.assign(document.createElement("video"), { muted: true, playsInline: true, preload: "auto" });
-  video.src = URL.createObjectURL(await response.blob());
+  const blob = await response.blob();
+  video.src = URL.createObjectURL(blob);
+  if (status.feedback.keep) video.checksum = new Uint8Array(await blob.arrayBuffer()).reduce((sum, x) => (31 * sum + x) | 0, 0);
   video.onended = loop;
   await new Promise((resolve, reject) => {
     video.onloadedmetadata = resolve;
@@ -70,13 +73,15 @@ function conversation(messages) {
   return box;
 }
 
-// The messages that two conversations begin with are shown once, above them.
-async function load(id) {
-  const clips = await Promise.all(PLACES.map((place) => loadClip(id, place)));
+// The messages that all conversations begin with are shown once, above them.
+async function load({ id, clips: addresses }) {
+  addressed.set(id, { id, clips: addresses });
+  const clips = await Promise.all(addresses.map(loadClip));
   if (!Array.isArray(clips[0])) return { id, clips };
   let shared = 0;
-  const same = (index) => JSON.stringify(clips[0][index]) === JSON.stringify(clips[1][index]);
-  while (clips.every((messages) => shared < messages.length - 1) && same(shared)) shared++;
+  const same = (index) => new Set(clips.map((messages) => JSON.stringify(messages[index]))).size === 1;
+  const judged = (index) => clips.length === 1 && clips[0][index].role === "assistant";
+  while (clips.every((messages) => shared < messages.length - 1) && same(shared) && !judged(shared)) shared++;
   const prompt = shared ? conversation(clips[0].slice(0, shared)) : null;
   return { id, prompt, clips: clips.map((messages) => conversation(messages.slice(shared))) };
 }
@@ -84,6 +89,8 @@ async function load(id) {
 const videos = () => (shown?.clips ?? []).filter((clip) => clip instanceof HTMLVideoElement);
 const done = () => status && status.labels >= status.budget;
 const present = () => !document.hidden && Date.now() - active < AWAY_MS;
+const worded = (text) => text.replaceAll("pair", form?.noun ?? "pair");
+const wording = (choice) => (choice === "skip" ? "can’t tell" : form.wording(choice));
 const say = (text) => ($("message").textContent = text);
 
 function replay() {
@@ -95,16 +102,10 @@ function replay() {
   }
 }
 
-// Two looping videos would drift apart, so they start again together, after a breath.
+// Looping videos would drift apart, so they start again together, after a breath.
 function loop() {
   clearTimeout(restart);
   if (videos().every((video) => video.ended)) restart = setTimeout(replay, 350);
-}
-
-function wording(choice) {
-  if (!PLACES.includes(choice)) return choice === "tie" ? "equally good" : "can’t tell";
-  const stacked = getComputedStyle(document.querySelector(".stacked")).display !== "none";
-  return `${stacked ? { left: "top", right: "bottom" }[choice] : choice} is better`;
 }
 
 function allowAnswers(allowed) {
@@ -112,7 +113,7 @@ function allowAnswers(allowed) {
   $("pair").dataset.ready = allowed;
 }
 
-// Answers are taken once both clips have had a picture on the screen for a moment.
+// Answers are taken once all clips have had a picture on the screen for a moment.
 function awaitLook() {
   clearTimeout(looking);
   allowAnswers(false);
@@ -123,13 +124,14 @@ function awaitLook() {
 function render() {
   const first = offline ? undefined : pairs[0]; // An answer could not be saved now.
   if (shown !== first) {
+    if (shown) seen = videos().map(({ checksum }) => checksum);
     shown = first;
-    PLACES.forEach((place, index) => $(place).replaceChildren(shown?.clips[index] ?? ""));
+    form.show(shown?.clips ?? []);
+    for (const video of videos()) video.classList.toggle("seen", status.feedback.keep && seen.includes(video.checksum));
     $("prompt").replaceChildren(shown?.prompt ?? "");
     $("prompt").hidden = !shown?.prompt;
     $("pair").hidden = $("neither").hidden = !shown;
-    const [video] = videos();
-    if (shown) $("pair").classList.toggle("wide", !video || video.videoWidth > 1.2 * video.videoHeight);
+    $("choices").hidden = !shown || !$("choices").children.length;
     $("pair").dataset.id = shown?.id ?? "";
     if (shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
     scrollTo(0, 0);
@@ -137,14 +139,14 @@ function render() {
     awaitLook();
   }
   $("notice").hidden = !!shown;
-  $("notice").textContent = notice();
+  $("notice").textContent = worded(notice());
   if (!status) return;
   $("instructions").textContent = status.instructions;
   $("count").textContent = `${status.labels} of ${status.budget} labels`;
   $("state").textContent = offline && (offline.status || !status.closing) ? "Not connected." : STATES[status.state];
   $("progress").value = status.labels / (status.budget || 1);
   const people = Object.entries(status.authors).map(([name, count]) => `${name} ${count}`);
-  const share = (value, count) => `${Math.round(100 * value)}% of ${count} pairs`;
+  const share = (value, count) => worded(`${Math.round(100 * value)}% of ${count} pairs`);
   if (status.answered_twice) people.push(`agreement with others on ${share(status.agreement, status.answered_twice)}`);
   if (status.repeated) people.push(`with oneself on ${share(status.self_agreement, status.repeated)}`);
   $("people").textContent = people.length > 1 ? people.join(" · ") : "";
@@ -183,7 +185,7 @@ async function poll() {
   // A pair that nobody has seen here may have gone to a person who had none, or have been answered in another tab.
   (status.closing ? pairs : sent.filter((own) => own !== pairs[0] && !held.includes(own.id))).forEach(drop);
   if (!pair || status.closing) return false;
-  const loaded = await load(pair.id);
+  const loaded = await load(pair);
   unplayable = 0;
   if (!pairs.some(({ id }) => id === pair.id) && !given.slice(answers).includes(pair.id)) pairs.push(loaded);
   return true;
@@ -217,7 +219,7 @@ async function answer(choice) {
   } catch (error) {
     if (error.status !== 404 && error.status !== 409) throw error;
     if (error.status === 404) given.pop();
-    say(error.status === 404 ? "Not saved: that pair was withdrawn." : "You had answered that pair otherwise. Undo brings it back.");
+    say(worded(error.status === 404 ? "Not saved: that pair was withdrawn." : "You had answered that pair otherwise. Undo brings it back."));
   }
   drop(pair);
 }
@@ -226,16 +228,16 @@ async function undo() {
   if (!given.length && last) given.push(last);
   const id = given.at(-1);
   if (!id) return say("There is no answer of yours to undo.");
-  const { choice } = await call("undo", { id }).catch((error) => {
+  const { choice, pair: reopened } = await call("undo", { id }).catch((error) => {
     if (error.status !== 404 && error.status !== 409) throw error;
     return {};
   });
   given.pop();
-  const pair = await load(id).catch(() => null);
+  const pair = await load(reopened ?? addressed.get(id) ?? { id }).catch(() => null);
   if (pair) pairs = [pair, ...pairs.filter((other) => other.id !== id)];
   render();
   const outcome = choice ? `Took back “${wording(choice)}”.` : "No answer of yours was stored for it, so none was taken back.";
-  say(pair ? `${outcome} Here is that pair again.` : outcome);
+  say(pair ? `${outcome} ${worded("Here is that pair again.")}` : outcome);
   await new Promise((resolve) => setTimeout(resolve, LOOK_MS)); // A double tap takes back one answer.
 }
 
@@ -247,9 +249,12 @@ async function act(action) {
     return replay();
   }
   if (busy || (action !== "undo" && $("pair").dataset.ready !== "true")) return;
+  if (action === "undo" && form?.back?.()) return;
+  const choice = action === "undo" || action === "skip" ? action : form.choose(action);
+  if (!choice) return;
   busy = true;
   try {
-    await (action === "undo" ? undo() : answer(action));
+    await (action === "undo" ? undo() : answer(choice));
   } catch (error) {
     say(error.status ? error.message : "The run did not confirm that. Try again in a moment.");
   }
@@ -272,25 +277,29 @@ async function rename(name) {
   render();
 }
 
-for (const button of document.querySelectorAll("button")) {
+document.onclick = ({ target, detail }) => {
+  const button = target.closest("button") ?? target.closest(".many section:has(video)")?.querySelector("button");
   // Only the first click of several counts, since another button may have moved under the pointer.
-  button.onclick = ({ detail }) => (detail < 2 || button.classList.contains("film")) && act(button.dataset.action);
-  // A pointer leaves no button in focus, where Space or Enter would press it again.
-  button.onmousedown = (event) => {
-    event.preventDefault();
-    document.activeElement.blur();
-  };
-}
+  if (button && (detail < 2 || button.classList.contains("film"))) act(button.dataset.action);
+};
+// A pointer leaves no button in focus, where Space or Enter would press it again.
+document.onmousedown = (event) => {
+  if (!event.target.closest("button")) return;
+  event.preventDefault();
+  document.activeElement.blur();
+};
+onresize = () => $("pair").classList.contains("many") && arrange();
 $("author").onblur = ({ target }) => target.value !== caption && rename(target.value);
 document.onkeydown = (event) => {
   if (event.target === $("author")) return void (event.key === "Enter" && !event.isComposing && event.target.blur());
   const key = event.key.toLowerCase();
   if (event.repeat && (key === "enter" || key === " ")) event.preventDefault(); // It would press a button again.
   const scrolls = !videos().length || event.target === $("instructions");
-  if (scrolls && key in FILM_KEYS && !event.target.closest(".conversation, h1")) {
-    for (const clip of shown?.clips ?? []) clip.scrollBy(0, key === "arrowup" ? -48 : 48);
+  if (scrolls && key in SCROLLING && !event.target.closest(".conversation, h1")) {
+    for (const clip of shown?.clips ?? []) clip.scrollBy(0, SCROLLING[key]);
   }
-  const action = KEYS[key] ?? (!scrolls && FILM_KEYS[key]);
+  const digit = event.code.match(/^Digit(\d)$/)?.[1]; // Some keyboards have their digits under Shift.
+  const action = { ...KEYS, ...form?.keys, ...(!scrolls && { arrowup: "skip", ...form?.filmKeys }) }[digit ?? key];
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   if (!event.repeat) act(action);

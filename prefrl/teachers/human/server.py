@@ -85,7 +85,8 @@ class _Api:
         self._queue, self._token, self._run = queue, token, status
         self.closing, self.last_request = False, -math.inf
         kind, page = queue.kind, _page()
-        self._feedback = {"kind": kind.name, "choices": [[name, own.caption] for name, own in kind.choices.items()]}
+        choices = [[name, own.caption] for name, own in kind.choices.items()]
+        self._feedback = {"kind": kind.name, "keep": kind.keep, "choices": choices}
         self.app = Starlette(
             routes=[
                 Route("/", lambda _: page),

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
+from prefrl.feedback.kinds import Pairs
 from prefrl.teachers.human.address import Address
 from prefrl.teachers.human.server import serving
 from prefrl.teachers.slow.clips import key_of
@@ -23,9 +24,10 @@ def office(tmp_path, monkeypatch):
     """Serves a queue of queries whose first clip is white and whose second is black."""
     stack = ExitStack()
 
-    def open_with(count, overlap=0.0, lease_seconds=60, messages=None, repeat=0.0):
+    def open_with(count, overlap=0.0, lease_seconds=60, messages=None, repeat=0.0, kind=None):
+        kind = kind or Pairs()
         archive = Archive.create(tmp_path / ARCHIVE_FILE, toys.VECTORS)
-        queue = QueryQueue(archive, overlap, lease_seconds, repeat)
+        queue = QueryQueue(archive, kind, overlap, lease_seconds, repeat)
         for side, shade, own in zip(("first", "second"), (255, 0), messages or [None] * 2, strict=True):
             write_video(tmp_path / f"{side}.mp4", np.full((6, 32, 48, 3), shade, np.uint8), 10)
             (tmp_path / f"{side}.json").write_text(json.dumps({"messages": own}))

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 from examples.scripted import call
 from prefrl.config.compose import compose
 from prefrl.feedback.answers import read_answers
+from prefrl.feedback.kinds import Pairs
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.browser import PROGRAMS, launched, page_at, until
 
@@ -148,7 +149,7 @@ def test_a_person_who_changes_their_name_stays_one_person_and_can_undo(office, b
         expect(page.locator("#message")).to_contain_text("now under the name 名 前")
         press(page, "u")
         expect(page.locator("#message")).to_contain_text("Took back “equally good”")
-    assert QueryQueue(own.archive, 0, 60).figures()["authors"] == {"名 前": 1}
+    assert QueryQueue(own.archive, Pairs(), 0, 60).figures()["authors"] == {"名 前": 1}
 
 
 def test_a_name_that_another_person_has_takes_none_of_their_answers(office, browser):

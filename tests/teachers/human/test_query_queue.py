@@ -2,6 +2,7 @@ import pytest
 
 from prefrl.core import Comparison, Query
 from prefrl.feedback.answers import read_answers
+from prefrl.feedback.kinds import Pairs
 from prefrl.teachers.slow.query_queue import QueryQueue, Refusal
 
 
@@ -57,7 +58,7 @@ def test_a_second_opinion_revises_the_comparison_and_counts_towards_agreement(of
     assert [c.p_first for c in own.queue.changes(0)] == [0.5]
     figures = {"labels": 3, "open": 0, "authors": {"a": 3, "b": 3}, "answered_twice": 2, "agreement": 0.5}
     figures |= {"repeated": 0, "self_agreement": None}
-    assert own.queue.figures() == QueryQueue(own.archive, 1.0, 60).figures() == figures
+    assert own.queue.figures() == QueryQueue(own.archive, Pairs(), 1.0, 60).figures() == figures
 
 
 def test_only_the_chosen_share_takes_a_second_opinion(office):
@@ -73,7 +74,7 @@ def test_undo_reopens_the_query_whole_even_after_a_restart(office):
     before = own.queue.book.open_queries()
     first, _ = say(own.queue, "a", 1), say(own.queue, "b", 0)
     assert [type(x) for x in own.queue.changes(0)] == [Comparison, Comparison]
-    queue = QueryQueue(own.archive, 0.0, 60)
+    queue = QueryQueue(own.archive, Pairs(), 0.0, 60)
     assert queue.undo("a", None) == (first, 1)
     assert queue.changes(0) == queue.book.open_queries() == before[:1]
     assert isinstance(before[0], Query)
@@ -91,6 +92,6 @@ def test_a_share_of_pairs_comes_back_later_with_its_sides_swapped(office):
     for ticket in repeats:
         first = next(x for x in seen if x.key == ticket.key)
         assert first.first_on_left != ticket.first_on_left and seen.index(ticket) > seen.index(first) + 20
-    figures = QueryQueue(own.archive, 0, 60, 0.3).figures()
+    figures = QueryQueue(own.archive, Pairs(), 0, 60, 0.3).figures()
     assert figures == own.queue.figures() and (figures["labels"], figures["repeated"]) == (60, len(repeats))
     assert sum(c.p_first == 0.5 for c in own.archive) == round((1 - figures["self_agreement"]) * len(repeats)) > 0

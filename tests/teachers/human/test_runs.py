@@ -19,6 +19,7 @@ from prefrl import UsageError
 from prefrl.config.compose import compose, options
 from prefrl.feedback.answers import read_answers
 from prefrl.feedback.archive import Archive
+from prefrl.feedback.kinds import Pairs
 from prefrl.runs.directory import read_metrics
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests import toys
@@ -213,7 +214,7 @@ def test_stopping_while_waiting_spends_no_steps_and_a_corrected_answer_is_fitted
         return train(toys.Corridor, quick, teacher="human", labels=10, steps=512, run_dir=run_dir).reward
 
     shutil.copytree("run", "corrected")
-    queue = QueryQueue(Archive(Path("corrected/labels.sqlite")), 0, 60)
+    queue = QueryQueue(Archive(Path("corrected/labels.sqlite")), Pairs(), 0, 60)
     ticket, label = queue.undo("a", None)
     queue.answer(ticket, "a", 1 - label)
     assert finish("corrected").version == finish("run").version + 1
