@@ -208,3 +208,11 @@ def test_offline_takes_the_tasks_reward_too(cli):
     assert cli(f"{line} reward.task_weight=1 agent.gamma=0.1")[0] == 0
     chances = prefrl.load_agent("run").policy.get_distribution(torch.zeros(1, 1)).distribution.probs
     assert chances.argmax() == 3
+
+
+def test_a_start_plays_at_once_unless_told_otherwise_and_says_what_it_cannot_take(caplog):
+    DQN("MlpPolicy", "CartPole-v1", buffer_size=8).save("start.zip")
+    config = {"agent.init": "start.zip", "agent.learning_starts": 7, "agent.policy": "MlpPolicy", "eval.episodes": 0}
+    agent = prefrl.train("CartPole-v1", agent="qlambda", steps=64, labels=2, config=config | {"progress": False}).agent
+    assert (agent.learning_starts, agent.exploration_initial_eps) == (7, 0.1)
+    assert "agent.policy has no effect" in caplog.text

@@ -3,17 +3,17 @@ import math
 import pytest
 import torch
 
-from prefrl.feedback.losses import preference_logits, preference_loss
+from prefrl.feedback.losses import fragment_returns, preference_loss
 
 
 def loss(logit, p_first, error=0.0):
     return preference_loss(torch.tensor([logit]), torch.tensor([p_first]), error).item()
 
 
-def test_logits_are_differences_of_discounted_returns():
+def test_returns_are_discounted_within_each_fragment():
     rewards = torch.tensor([1.0, 4, 0, 2, 5, 7])
-    assert preference_logits(rewards, [2, 2, 1, 1], 1.0).tolist() == [3, -2]
-    assert preference_logits(rewards, [2, 2, 1, 1], 0.5).tolist() == [2, -2]
+    assert fragment_returns(rewards, [2, 2, 1, 1], 1.0).tolist() == [5, 2, 5, 7]
+    assert fragment_returns(rewards, [2, 2, 1, 1], 0.5).tolist() == [3, 1, 5, 7]
 
 
 def test_the_loss_is_cross_entropy():

@@ -56,7 +56,7 @@ def test_numpy_alone_reads_an_export(given, tmp_path):
     with np.load(tmp_path / "x.npz", allow_pickle=False) as file:
         np.testing.assert_array_equal(file["p_first"][:5], [1, 0, 0.5, np.nan, 0.25])
         assert np.array_equal(file["3/second/obs"], given[3].query.second.observations)
-        assert json.loads(str(file["header"]))["version"] == 2
+        assert json.loads(str(file["header"]))["version"] == 3
 
 
 def test_an_array_that_claims_100_gb_is_refused_unread(given, tmp_path):

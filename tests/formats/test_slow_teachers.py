@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from prefrl.feedback.answers import read_answers, read_open_queries
 from prefrl.feedback.archive import Archive
 from prefrl.feedback.kinds import Pairs
 from prefrl.feedback.replies import read_replies
@@ -36,7 +37,24 @@ def test_a_run_of_the_page_keeps_its_authors_and_resumes(cli):
     queue = QueryQueue(Archive(Path("people/labels.sqlite")), Pairs(), 0, 60)
     queue.rename("guest-1", "first")
     while ticket := queue.lease("guest-1", ()):
-        assert queue.clips.are_whole(ticket.key)
+        assert queue.clips.are_whole(ticket.key, queue.sides(ticket))
         queue.answer(ticket, "guest-1", 0.5)
     assert queue.figures()["authors"] == {"first": 5, "script": 3}
     assert cli("resume people")[0] == 0 and Path("people/summary.json").exists()
+
+
+@pytest.mark.parametrize("run", ["model", "people"])
+def test_an_old_archive_is_read_without_a_change_and_keeps_all_when_it_is_first_written_to(run):
+    def content():
+        own = Archive(path)
+        return list(own), read_open_queries(own), read_answers(own), read_replies(own)
+
+    path = Path(run, "labels.sqlite")
+    stored, before = path.read_bytes(), content()
+    assert path.read_bytes() == stored and [len(own) for own in before[:3]] == [6, 2, 6]
+    assert [c.authors for c in before[0]] == [(x.author,) * bool(x.marks) for x in before[2]]
+    with pytest.raises(KeyboardInterrupt), Archive(path).writing():
+        raise KeyboardInterrupt
+    assert content() == before
+    Archive(path).record([])
+    assert path.read_bytes() != stored and content() == before

@@ -18,7 +18,8 @@ from tests import toys
 def test_only_confident_guesses_become_labels():
     candidates = SimpleNamespace(pairs=lambda count, rng: list(range(count)))
     ensemble = SimpleNamespace(prefer=lambda pairs: np.array([[0.999, 0.6, 0.001, 0.98]]))
-    assert PseudoLabels(candidates, 2, 0.99).draw(2, ensemble, None) == [(0, 1), (2, 0)]
+    guesses = PseudoLabels(candidates, 2, 0.99).draw(2, ensemble, None)
+    assert [(pair, guess.marks) for pair, guess in guesses] == [(0, (1, 0)), (2, (0, 1))]
 
 
 @pytest.mark.slow
@@ -48,7 +49,7 @@ def test_the_filter_drops_doubtful_labels_and_flips_absurd_ones():
 
 
 def test_crops_are_equally_long_windows_from_places_of_their_own():
-    first, second = Crops(0.5, 200).returns(2.0 ** torch.arange(8), [4, 4], 1.0, np.random.default_rng(0))
+    first, second = Crops(0.5, 200).returns(2.0 ** torch.arange(8), [4, 4], [2], 1.0, np.random.default_rng(0)).T
     assert not first.equal(second / 16)
     assert set(first.tolist()) == set((second / 16).tolist()) == {3, 6, 12, 7, 14, 15}
     assert [int(x).bit_count() for x in first] == [int(x).bit_count() for x in second]

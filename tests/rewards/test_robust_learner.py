@@ -9,11 +9,14 @@ from gymnasium import spaces
 
 from prefrl.core import Comparison
 from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.kinds import Pairs
+from prefrl.feedback.likelihood import Guess, Likelihood
 from prefrl.feedback.losses import BradleyTerry
 from prefrl.formats.signature import Signature
 from prefrl.queries.selectors import to_queries
 from prefrl.rewards.basis.functions import Basis
-from prefrl.rewards.basis.inference import Sites, fit_weights
+from prefrl.rewards.basis.inference import fit_weights
+from prefrl.rewards.basis.sites import Sites
 from prefrl.rewards.saved import load_ensemble
 from prefrl.rewards.teacher_error import flip_rate
 from tests import toys
@@ -101,7 +104,8 @@ def test_expectation_propagation_matches_the_exact_posterior_of_one_weight():
     features, labels = torch.tensor([[2.0], [1.0], [-3.0], [0.5]]).double(), torch.tensor([1.0, 1, 0, 0]).double()
     grid = torch.linspace(-6, 6, 2001).double()
     exact = (-(grid**2) / 2 + (features * grid * (2 * labels[:, None] - 1)).sigmoid().log().sum(dim=0)).softmax(dim=0)
-    mean, draw = fit_weights(features, 0 * labels, Sites(BradleyTerry(), labels), torch.ones(1, 1).double(), 20)
+    sites = Sites(Likelihood(Pairs(), BradleyTerry(), 0), [Guess((x, 1 - x)) for x in labels.tolist()], "cpu")
+    mean, draw = fit_weights(features, 0 * labels, sites, torch.ones(1, 1).double(), 20)
     assert mean.item() == pytest.approx((exact @ grid).item(), abs=0.01)
     assert draw.item() == pytest.approx((exact @ (grid - exact @ grid) ** 2).sqrt().item(), abs=0.02)
 

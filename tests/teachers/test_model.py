@@ -11,7 +11,9 @@ import pytest
 
 from prefrl import TrainingError, UsageError
 from prefrl.feedback.archive import Archive
-from prefrl.teachers.model.verdicts import read_verdict
+from prefrl.feedback.kinds import Ranking, Rating, Strength
+from prefrl.feedback.orders import order_of
+from prefrl.teachers.model.verdicts import read_verdict, verdict_of
 from tests import tiny, toys
 from tests.teachers.endpoint import clips, endpoint, judging, said
 
@@ -353,3 +355,46 @@ def test_conversations_are_sent_as_data_apart_from_the_instructions(train):
 )
 def test_only_an_explicit_verdict_counts(reply, verdict):
     assert read_verdict(reply) == verdict
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "verdict"),
+    [
+        (Ranking(), "B moves most.\n**Answer: B > A = C > D.**", "B>A=C>D"),
+        (Ranking(), "clip b > clip a > clip d > clip c", "B>A>D>C"),
+        (Ranking(), "Answer: B > A > C > D\nOr perhaps not.", None),
+        (Strength(), "<think>Answer: A>B</think>Final answer: [[B >> A]]", "B>>A"),
+        (Strength(), "Answer: A>B (A is a little better)", "A>B"),
+        (Strength(), "Answer: A>B\nAnswer: B>A", None),
+        (Rating(), "It is near. Rating: 4/5", "4"),
+        (Rating(), "Answer: unsure", "unsure"),
+    ],
+)
+def test_verdicts_of_other_kinds_are_read(kind, reply, verdict):
+    assert verdict_of(reply, kind) == verdict
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["strength", "ranking", "rating"])
+def test_a_model_gives_every_kind_and_is_asked_again_for_one_that_does_not_fit(kind, taught, cli):
+    def reply(request):
+        scores = [np.mean(toys.places(frames)) for frames in clips(request)]
+        if len(request["messages"]) == 2:
+            return "Answer: 6"
+        order = order_of(scores, "ABCD")
+        return (
+            str(1 + int(scores[0] // 4))
+            if kind == "rating"
+            else order.replace(">", ">>")
+            if len(scores) == 2
+            else order
+        )
+
+    with endpoint(reply) as server:
+        taught(server, {"feedback": kind, "teacher.both_ways": True, "reward.members": 1}, labels=6, steps=128)
+    for c in labels():
+        places = [((x.observations["place"][1:] + 1) * 8).mean() for x in c.query.open()]
+        assert order_of(c.marks, "ABCD") == order_of(places, "ABCD") and (c.kind, c.authors) == (kind, ("judge",))
+        assert kind != "rating" or c.marks == (1 + places[0] // 4,)
+    assert len(labels()) == 6 and cli("report run")[0] == 0
+    assert "Its label is" in Path("run/report.html").read_text()

@@ -172,3 +172,24 @@ def test_the_tasks_own_score_teaches_beside_labels_that_say_nothing(settings):
         "prompts", teacher=lambda a, b: 0.5, labels=4, steps=6_000, config=settings | {"warmup_steps": 0}
     )
     assert own.summary["true_return"] > 0.4  # Random bytes earn 0.2.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ranking", "rating"])
+def test_a_prompts_forks_are_ranked_or_rated_and_exported_as_the_pairs_that_they_imply(kind, settings, cli):
+    result = prefrl.train("prompts", feedback=kind, steps=600, labels=12, config=settings, run_dir="run")
+    answers = list(open_comparisons("run"))
+    assert result.reward.version and {len(c.marks) for c in answers} == {4 if kind == "ranking" else 1}
+    assert all(len({x.messages[0]["content"] for x in c.query.fragments}) == 1 for c in answers)
+    assert cli("export run pairs.jsonl")[0] == 0
+    rows = [json.loads(line) for line in Path("pairs.jsonl").read_text().splitlines()]
+    scores = [
+        [tiny.letters([{"role": "completion", "content": x[side]}]) for side in ("chosen", "rejected")] for x in rows
+    ]
+    assert rows and all(chosen > rejected for chosen, rejected in scores)
+    assert kind == "rating" or len(rows) == sum(a > b for c in answers for a in c.marks for b in c.marks)
+
+
+def test_a_ranking_needs_as_many_forks(settings):
+    with pytest.raises(UsageError, match=r"agent\.forks=4 gives fewer"):
+        prefrl.train("prompts", feedback="ranking", config={**settings, "feedback.clips": 5})

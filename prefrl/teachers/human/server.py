@@ -43,7 +43,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "author": _NAME,
     "name": _NAME,
     "id": ("a string", lambda x: isinstance(x, str)),
-    "choice": ("a string or a whole number", lambda x: type(x) in (str, int)),
+    "choice": ("one that the kind of answer reads", lambda x: True),
     "holding": _IDS,
     "showing": _IDS,
 }
@@ -135,7 +135,8 @@ class _Api:
         ticket, kind = self._queue.ticket(id), self._queue.kind
         clips = len(self._queue.sides(ticket))
         if not (marks := kind.read(str(choice), clips)) and choice != _SKIP:
-            raise Refusal(400, f"'choice' must be {_SKIP}, or {kind.explain(clips)}; got {choice!r:.80}.")
+            known = f"one of {', '.join(kind.choices)}," if kind.choices else f"{kind.explain(clips)}, or"
+            raise Refusal(400, f"'choice' must be {known} {_SKIP}; got {choice!r:.80}.")
         return {"repeated": not self._queue.answer(ticket, author, marks and ticket.turned(marks))}
 
     def _undo(self, author: str, id: str | None = None) -> dict[str, Any]:

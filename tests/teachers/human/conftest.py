@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from prefrl.core import PLACES, Query
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.feedback.kinds import Pairs
 from prefrl.teachers.human.address import Address
@@ -21,21 +22,22 @@ from tests import toys
 
 @pytest.fixture
 def office(tmp_path, monkeypatch):
-    """Serves a queue of queries whose first clip is white and whose second is black."""
+    """Serves a queue of queries whose clips go from white, the first, to black."""
     stack = ExitStack()
 
     def open_with(count, overlap=0.0, lease_seconds=60, messages=None, repeat=0.0, kind=None):
         kind = kind or Pairs()
         archive = Archive.create(tmp_path / ARCHIVE_FILE, toys.VECTORS)
         queue = QueryQueue(archive, kind, overlap, lease_seconds, repeat)
-        for side, shade, own in zip(("first", "second"), (255, 0), messages or [None] * 2, strict=True):
+        sides = PLACES[: kind.clips]
+        for side, shade, own in zip(sides, np.linspace(255, 0, kind.clips), messages or [None] * 8, strict=False):
             write_video(tmp_path / f"{side}.mp4", np.full((6, 32, 48, 3), shade, np.uint8), 10)
             (tmp_path / f"{side}.json").write_text(json.dumps({"messages": own}))
 
         def post(number):
-            query = toys.comparisons(1, seed=number)[0].query
-            query = type(query)(query.first, query.second, f"query {number}")
-            for side in ("first", "second"):
+            fragments = [side for c in toys.comparisons(4, seed=number) for side in c.query.fragments]
+            query = Query.of(fragments[: kind.clips], f"query {number}")
+            for side in sides:
                 source = tmp_path / f"{side}.{'json' if messages else 'mp4'}"
                 os.link(source, queue.clips.stem(key_of(query.id), side).with_suffix(source.suffix))
             queue.post(query)

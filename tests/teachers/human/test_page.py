@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from examples.scripted import call
 from prefrl.config.compose import compose
 from prefrl.feedback.answers import read_answers
-from prefrl.feedback.kinds import Pairs
+from prefrl.feedback.kinds import Pairs, Ranking, Rating, Strength
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.browser import PROGRAMS, launched, page_at, until
 
@@ -312,3 +312,41 @@ def test_a_long_prompt_is_shown_once_and_scrolling_answers_nothing(office, brows
         press(page, "e")
         assert page.evaluate("$('left').firstChild.scrollTop") == 0
     assert [c.p_first for c in own.archive] == [0.5]
+
+
+def places_by_shade(page):
+    """The places on the screen of a query's first fragment, its second, and so on."""
+    until(page, f"{VIDEOS}.length && {VIDEOS}.every((video) => video.currentTime > 0.1)")
+    shades = page.evaluate(SHADES)
+    return sorted(range(len(shades)), key=lambda place: -shades[place])
+
+
+def test_a_ranking_takes_three_keys_or_clicks_with_ties_and_undo(office, browser):
+    own = office(4, kind=Ranking())
+    with page_at(browser, own.link, viewport={"width": 360, "height": 640}) as page:
+        ready(page)
+        assert page.evaluate(IN_VIEW.replace(".answer,", ".answer:not([hidden]), video,"))
+        first, second, third, fourth = (str(place + 1) for place in places_by_shade(page))
+        for key in (first, "u", third, third, "t", second):
+            page.keyboard.press(key)
+        press(page, fourth)
+        assert list(own.archive)[-1].marks == pytest.approx((0, 5 / 6, 5 / 6, 1 / 3))
+        press(page, "u")
+        assert not len(own.archive)
+        ready(page)
+        page.locator("#pair section").nth(int(second) - 1).locator("video").click()
+        page.click("#tie")
+        expect(page.locator("#count")).to_have_text("1 of 99 labels")
+        assert list(own.archive)[-1].marks == pytest.approx((1 / 3, 1, 1 / 3, 1 / 3))
+
+
+@pytest.mark.parametrize(("kind", "if_first_on_left", "otherwise"), [(Strength(), 0.75, 0.25), (Rating(), 2, 2)])
+def test_a_grade_takes_one_key_or_click(kind, if_first_on_left, otherwise, office, browser):
+    own = office(3, kind=kind)
+    with page_at(browser, own.link) as page:
+        expected = otherwise if places_by_shade(page)[0] else if_first_on_left
+        press(page, "2")
+        ready(page)
+        page.locator("#choices button").nth(2).click()
+        expect(page.locator("#count")).to_have_text("2 of 99 labels")
+    assert [c.marks[0] for c in own.archive] == [expected, 0.5 if kind.clips == 2 else 3]

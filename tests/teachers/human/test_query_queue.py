@@ -75,7 +75,7 @@ def test_undo_reopens_the_query_whole_even_after_a_restart(office):
     first, _ = say(own.queue, "a", 1), say(own.queue, "b", 0)
     assert [type(x) for x in own.queue.changes(0)] == [Comparison, Comparison]
     queue = QueryQueue(own.archive, Pairs(), 0.0, 60)
-    assert queue.undo("a", None) == (first, 1)
+    assert queue.undo("a", None) == (first, (1, 0))
     assert queue.changes(0) == queue.book.open_queries() == before[:1]
     assert isinstance(before[0], Query)
     assert [c.p_first for c in own.archive] == [x.p_first for x in read_answers(own.archive)] == [0]

@@ -51,8 +51,8 @@ def test_bad_requests_are_refused_with_their_cause_and_store_nothing(office):
         ({**good, "author": "x" * 65}, 400, "64 printable"),
         ({**good, "author": "\ud800"}, 400, "64 printable"),
         ({**good, "p_first": 1}, 400, "no field 'p_first'"),
-        ({**good, "id": ""}, 404, "no pair"),
-        ({**good, "id": "../../page.json"}, 404, "no pair"),
+        ({**good, "id": ""}, 404, "no query"),
+        ({**good, "id": "../../page.json"}, 404, "no query"),
     ]:
         status, text = ask(own, "/api/answer", body)
         assert (status, cause in json.loads(text)["error"]) == (expected, True), text
@@ -64,4 +64,4 @@ def test_an_answer_is_stored_once_with_its_author_however_often_it_is_sent(offic
     answer = {"author": "a", "id": call(own.link, "next", author="a")["pair"]["id"], "choice": "tie"}
     assert [call(own.link, "answer", **answer)["repeated"] for _ in range(2)] == [False, True]
     assert ask(own, "/api/answer", {**answer, "choice": "left"})[0] == 409
-    assert [(x.author, x.p_first, x.answered_at > 1e9) for x in read_answers(own.archive)] == [("a", 0.5, True)]
+    assert [(x.author, x.marks[0], x.answered_at > 1e9) for x in read_answers(own.archive)] == [("a", 0.5, True)]
