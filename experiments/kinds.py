@@ -95,7 +95,7 @@ def bench(jobs: int) -> None:
 
 
 def agent_line(task: str, line: str, clips: int) -> str:
-    return f"env=gym env.id={task} teacher=noisy {line} labels={clips // KINDS[line] - ('keep' in line)}"
+    return f"env=gym env.id={task} steps=80_000 teacher=noisy {line} labels={clips // KINDS[line] - ('keep' in line)}"
 
 
 def agents(jobs: int) -> None:

@@ -8,7 +8,7 @@ defaults:
 env:
   id: prefrl/Ball-v0
   has_reward: false
-  instructions: Which ball is nearer the blue spot?
+  instructions: The nearer the ball is to the blue spot, the better.
 
 steps: 20_480
 labels: 30

@@ -19,4 +19,4 @@ env:
   has_reward: true
   success: null  # a key of the infos; success_rate is the share of episodes in which it was ever true
   names: null  # of the numbers of an observation, and then perhaps of an action, for `prefrl diagnose` and the report
-  instructions: Which is better?  # what people and models are asked, unless teacher.instructions says otherwise
+  instructions: Judge how well the agent does.  # what people and models are told, unless teacher.instructions is set

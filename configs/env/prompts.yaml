@@ -19,7 +19,7 @@ env:
   num_envs: 8  # prompts per update
   wrappers: []  # applied to the task
   has_reward: true
-  instructions: Which reply is better?
+  instructions: Judge how good the reply is.
 
 steps: 36_000  # a step is a token of a conversation, the prompt's included
 labels: 1_000

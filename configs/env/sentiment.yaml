@@ -6,4 +6,4 @@ env:
   name: sentiment
   classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
   reply_tokens: 16
-  instructions: Which continuation is more positive?
+  instructions: The more positive the continuation, the better.

@@ -4,7 +4,7 @@ max_pending: 16  # an open query grows stale while it waits
 wait_seconds: 60
 teacher:
   _target_: prefrl.teachers.human.Human
-  instructions: ${oc.select:env.instructions,"Which is better?"}  # heads the page
+  instructions: ${oc.select:env.instructions,"Judge how well the agent does."}  # heads the page
   lead: 0.1  # training pauses once it is this share of the run ahead of the labels; null never pauses
   overlap: 0.0  # share of the queries that a second person answers too
   repeat: 0.05  # share of the queries that the same person is shown again later, with the sides swapped

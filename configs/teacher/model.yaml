@@ -6,7 +6,7 @@ teacher:
   _target_: prefrl.teachers.model.Model
   base_url: null  # as in http://localhost:8000/v1; in its query and in `request`, the word OPENAI_API_KEY stands for the key
   model: null  # its name at that endpoint
-  instructions: ${oc.select:env.instructions,"Which is better?"}
+  instructions: ${oc.select:env.instructions,"Judge how well the agent does."}
   concurrency: 8  # calls at a time
   frames: 4  # of each fragment, evenly spaced; a text task sends its conversations instead
   frame_size: 384  # larger frames are shrunk to this many pixels
