@@ -57,6 +57,7 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
             stored = list(checked(source, known_kinds(job.kind)))
             if not (answered := [c for c in stored if c.marks]):
                 raise UsageError(f"{source.path} has no answered comparisons.")
+            job.warn_of_idle_kind({c.kind for c in answered})
             derive_for_recordings(job, source.signature)
             settings = job.settings
             job.settle(heavy=is_text(source.signature) or has_image(source.signature.observation_space))

@@ -1,5 +1,6 @@
 """What a recipe is given."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,11 +9,14 @@ from typing import Any, Generic
 
 from prefrl.compute.hardware import Hardware, choose_hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
+from prefrl.config.keys import within
 from prefrl.config.parts import FixedRewardSettings
 from prefrl.errors import UsageError
 from prefrl.feedback.building import build_kind
 from prefrl.feedback.kinds import Kind, Pairs
 from prefrl.runs.planning import Plan, Settings
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -37,6 +41,12 @@ class Job(Generic[Settings]):
     def kind(self) -> Kind:
         """The kind of answer that the run asks for."""
         return build_kind(self.settings.feedback, self.given("feedback")) if self.learns else Pairs()
+
+    def warn_of_idle_kind(self, stored: set[str]) -> None:
+        """Is called where nothing is asked, with the kinds of the stored labels."""
+        if any(within(key, ["feedback"]) for key in self.plan.given) and self.kind.name not in stored:
+            names = " and ".join(sorted(stored))
+            logger.warning("feedback=%s has no effect: stored labels keep their kind, here %s.", self.kind.name, names)
 
     def given(self, role: str) -> Any:
         """Returns the object that a Python caller gave for this role, if any."""

@@ -102,12 +102,14 @@ def labelling_for(
     settings, asks, resumed = job.settings, labels_to_ask(job) > 0, has_imported(job.plan.directory)
     limits = settings.dataset.keywords() if job.learns else {"max_pairs": 1, "max_bytes": 2**62}
     imported, trial = open_stored() if job.learns and not resumed else None, Dataset(1, limits["max_bytes"])
-    count = 0
+    count, kinds = 0, set[str]()
     if imported is not None:
         signature.require(imported.signature, imported.path)
         for comparison in checked(imported, known_kinds(job.kind)):
             trial.extend([comparison])
-            count += 1
+            count, kinds = count + 1, kinds | {comparison.kind}
+    if count and not asks:
+        job.warn_of_idle_kind(kinds)
     if job.learns and not (asks or resumed or count or (demos and demos.preferred)):
         raise UsageError("With labels=0 there is nothing to learn from. Give labels_from=RUN, or use reward=true.")
     return Labelling(

@@ -64,7 +64,7 @@ def stop_in_round(number):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*KINDS, "kept", "own"])
-def test_a_kind_resumes_as_if_unbroken_and_is_exported_fitted_and_reported(name, train, cli):
+def test_a_kind_resumes_as_if_unbroken_and_is_exported_fitted_and_reported(name, train, cli, caplog):
     own = {"feedback": name, "teacher": "noisy", "reward.members": 1, "fragment_length": 4, "eval.episodes": 0}
     own |= {"feedback": "pairs", "feedback.keep": True} if name == "kept" else {}
     if name == "own":
@@ -81,6 +81,9 @@ def test_a_kind_resumes_as_if_unbroken_and_is_exported_fitted_and_reported(name,
         assert cli(line)[0] == 0
     assert list(open_comparisons("labels.npz")) == list(open_comparisons("run"))
     assert f"was shown {shown[name]} clips" in Path("run/report.html").read_text()
+    if name == "kept":
+        assert cli("fit data=labels.npz feedback=rating reward.members=1")[0] == 0
+        assert "stored labels keep their kind, here pairs" in caplog.text
     if name == "own":
         assert "feedback._target_=my_module" in cli("fit data=labels.npz")[2]
 

@@ -39,3 +39,9 @@ def test_version_2_keeps_its_endings():
     assert stored == list(open_comparisons(HERE / "runs_v2/endings")) and any(c.query.first.absorbed for c in stored)
     assert open_episodes(HERE / "runs_v2/episodes.npz").terminated.tolist() == [True, True]
     assert prefrl.load_reward(HERE / "runs_v2/endings").knows_endings
+
+
+def test_version_3_of_the_labels_keeps_its_kinds_and_authors():
+    stored = list(open_comparisons(HERE / "runs_v4/labels.npz"))
+    assert stored == list(open_comparisons(HERE / "runs_v4/ranking"))
+    assert {(c.kind, c.authors, max(c.marks)) for c in stored} == {("ranking", ("examples.best_of.calmest",), 1)}

@@ -224,7 +224,10 @@ def test_every_preset_has_instructions_of_its_own():
     presets = [name for name in options("env") if name not in ("gym", "atari", "prompts", "dmc", "metaworld")]
     said = {name: compose({"env": name, "teacher": "human"}).values["teacher"]["instructions"] for name in presets}
     assert "green paddle on the right" in said["pong"] and all(len(text) > 25 for text in said.values())
-    assert compose({"env": "gym", "teacher": "human"}).values["teacher"]["instructions"] == "Judge how well the agent does."
+    assert (
+        compose({"env": "gym", "teacher": "human"}).values["teacher"]["instructions"]
+        == "Judge how well the agent does."
+    )
 
 
 def test_a_person_teaches_environments_that_step_in_workers(start):
