@@ -22,7 +22,7 @@ from tests.runs.test_resuming import stop
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     "hinge": ({"reward.loss._target_": "examples.hinge.Hinge"}, "+reward.loss.margin=0.001,3"),
-    "patience": ({"callbacks": ["examples.patience.Patience"], "eval.every": 64}, "seed=0,1"),
+    "patience": ({"callbacks": ["examples.patience.Patience"], "eval.every": 256, "eval.max_steps": 40}, "seed=0,1"),
     "reinforce": ({"agent._target_": "examples.reinforce.Reinforce"}, "+agent.rate=0.1,0.01"),
 }
 

@@ -114,7 +114,7 @@ class Sb3Settings(Sb3Extras):
     """The further keys go to the constructor of the algorithm. These are checked if they are given."""
 
     policy: Annotated[Any, _NEW_POLICY] = None
-    use_sde: Annotated[bool | None, _NEW_POLICY] = None
+    use_sde: Annotated[Any, _NEW_POLICY] = None
     n_steps: f.Length | None = None
     n_epochs: Annotated[f.Whole, Field(ge=1, le=10_000)] | None = None
     batch_size: Annotated[f.Length, Field(ge=2)] | None = None

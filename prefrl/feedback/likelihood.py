@@ -15,6 +15,7 @@ from prefrl.feedback.kinds import Kind, Pairs, Strength, known_kinds
 from prefrl.feedback.kinds.pairs import ByPairs
 from prefrl.feedback.losses import BradleyTerry, Loss, RaoKupper, TeacherModel
 
+_GRADED = 0.05
 _SITTING, _SITTINGS = 24, 12
 """An author's answers are cut into sittings of about so many, and into at most so many sittings."""
 
@@ -81,15 +82,15 @@ class Likelihood:
         return groups
 
     def prepare(self, pool: Sequence[Comparison], ties_are_grades: bool) -> None:
-        """Precedes a fit. Pairs count as strengths if any of them is graded, as the mean of two opinions may be.
+        """Precedes a fit. Pairs count as strengths if some are graded, as the mean of two opinions may be.
 
-        With `ties_are_grades`, a tie suffices for that, and its margin is then learned. That needs a prior on the
-        returns' size: where equal clips tie, a network's margin would grow without bound.
+        With `ties_are_grades`, any grade or tie suffices for that, and the margin of a tie is then learned. The
+        networks keep the criterion's margin until grades are common, as their settings for sparse rewards rest on it.
         """
-        plain = (0, 1) if ties_are_grades else (0, 0.5, 1)
+        plain, least = ((0, 1), 0.0) if ties_are_grades else ((0, 0.5, 1), _GRADED)
         self._models, self._sittings = {}, _sittings(pool)
         for form, own in self.by_form(pool).items():
-            if self._is_ours and form.kind == "pairs" and any(c.p_first not in plain for c in own):
+            if self._is_ours and form.kind == "pairs" and np.mean([c.p_first not in plain for c in own]) > least:
                 self._models[form] = Strength()
 
     def learns(self, form: Form) -> bool:

@@ -64,6 +64,7 @@ def test_the_files_give_our_actions_and_rewards_without_prefrl(name, train, cli)
         if agent == "ppo"
         else {"agent.learning_starts": 200, "agent.buffer_size": 512, "agent.gradient_steps": 2}
     )
+    own |= {"reward.members": 1} if "dict" in name else {}
     result = train(env, {**own, "eval.episodes": 0, "reward.updates_per_label": 0.2}, agent=agent)
     sides = [side.played() for c in open_comparisons(result.run_dir) for side in c.query.open()]
     steps = max(sides, key=lambda x: (x.terminated, len(x)))

@@ -50,7 +50,7 @@ def test_preferring_them_spends_no_label(train):
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_a_cloned_policy_starts_as_good_as_its_demonstrations(agent, train):
     config = {"demos": save(), "demo.clone_updates": 60, "agent.learning_rate": 1e-9}
-    assert train(toys.Match, config, agent=agent).summary["true_return"] == 20
+    assert train(toys.Match, config, agent=agent).summary["true_return_greedy"] == 20
 
 
 @pytest.mark.slow

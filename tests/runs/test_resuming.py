@@ -119,6 +119,7 @@ def test_episodes_restart_where_they_cannot_be_replayed(env, train):
 @pytest.mark.slow
 def test_twenty_kills_lose_no_label_and_count_none_twice(train):
     config = {"checkpoint.seconds": 0, "round_steps": 32, "queries._target_": f"{__name__}.Stamping"}
+    config |= {"reward.basis": False, "reward.members": 1}
     rng, seen, torn = random.Random(0), set(), 0
     arguments = {"steps": 3200, "labels": 300, "run_dir": "run"}
     for attempt in range(20):

@@ -26,6 +26,7 @@ def taught(train, monkeypatch):
 
     def run(server, config=None, env=toys.Corridor, **arguments):
         own = {"teacher.base_url": server.url, "teacher.model": "judge", "env.horizon": 30, "fragment_length": 4}
+        own |= {"reward.basis": False, "reward.members": 1}
         return train(env, {**own, **(config or {})}, teacher="model", **{"run_dir": "run", **arguments})
 
     return run

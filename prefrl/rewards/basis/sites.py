@@ -121,10 +121,12 @@ class Sites:
         return torch.cat([group.shift.flatten() for group in self._groups])
 
     def rooted(self, values: Tensor) -> Tensor:
-        """Multiplies (rows, ...) values by the symmetric square root of the sites' precision."""
-        parts = values.reshape(len(values), -1).split(self._sizes)
-        rooted = [group.rooted(own) for group, own in zip(self._groups, parts, strict=True)]
-        return (torch.cat(rooted) if rooted[1:] else rooted[0]).reshape(values.shape)
+        """Multiplies (rows,) or (rows, n) values by the symmetric square root of the sites' precision."""
+        if values.ndim == 1:
+            return self.rooted(values[:, None])[:, 0]
+        if len(self._groups) == 1:
+            return self._groups[0].rooted(values)
+        return torch.cat([x.rooted(own) for x, own in zip(self._groups, values.split(self._sizes), strict=True)])
 
     def refine(self, mean: Tensor, columns: Tensor, prior: Tensor | None = None, calibrate: bool = True) -> None:
         """Updates all sites at once. The rows' posterior covariance is C'C for these columns, or `prior` less that."""

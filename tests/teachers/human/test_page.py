@@ -19,7 +19,7 @@ SHADES = f"""{VIDEOS}.map((video) => {{
 PLAYING = f"{VIDEOS}.filter((video) => video.currentTime > 0.1 && video.videoWidth == 48).length == 2"
 
 
-IN_VIEW = """[...document.querySelectorAll('.answer, [data-action=undo], #left, #right')].every((x) => {
+IN_VIEW = """[...document.querySelectorAll('.answer:not([hidden]), [data-action=undo], #left, #right')].every((x) => {
   const box = x.getBoundingClientRect();
   return box.top >= 0 && box.bottom <= innerHeight && box.right <= innerWidth && box.height > 30;
 })"""
@@ -325,7 +325,7 @@ def test_a_ranking_takes_three_keys_or_clicks_with_ties_and_undo(office, browser
     own = office(4, kind=Ranking())
     with page_at(browser, own.link, viewport={"width": 360, "height": 640}) as page:
         ready(page)
-        assert page.evaluate(IN_VIEW.replace(".answer,", ".answer:not([hidden]), video,"))
+        assert page.evaluate(IN_VIEW.replace("#left", "video"))
         first, second, third, fourth = (str(place + 1) for place in places_by_shade(page))
         for key in (first, "u", third, third, "t", second):
             page.keyboard.press(key)

@@ -78,7 +78,7 @@ def test_undo_reopens_the_query_whole_even_after_a_restart(office):
     assert queue.undo("a", None) == (first, (1, 0))
     assert queue.changes(0) == queue.book.open_queries() == before[:1]
     assert isinstance(before[0], Query)
-    assert [c.p_first for c in own.archive] == [x.p_first for x in read_answers(own.archive)] == [0]
+    assert [c.p_first for c in own.archive] == [x.marks[0] for x in read_answers(own.archive)] == [0]
     with pytest.raises(Refusal, match="no answer of yours"):
         queue.undo("a", None)
 

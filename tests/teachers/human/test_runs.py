@@ -110,7 +110,7 @@ def test_eight_clients_and_a_kill_lose_and_double_nothing(start):
         finally:
             finished.set()
     assert [x.exception() for x in clients] == [None] * 8
-    assert sorted((x.author, x.p_first) for x in read_answers(Archive(ARCHIVE))) == sorted(acknowledged)
+    assert sorted((x.author, x.marks and x.marks[0]) for x in read_answers(Archive(ARCHIVE))) == sorted(acknowledged)
     assert len(acknowledged) > len(Archive(ARCHIVE)) == read_metrics(Path("run"))[-1]["labels"] == 90
 
 
@@ -216,7 +216,7 @@ def test_stopping_while_waiting_spends_no_steps_and_a_corrected_answer_is_fitted
     shutil.copytree("run", "corrected")
     queue = QueryQueue(Archive(Path("corrected/labels.sqlite")), Pairs(), 0, 60)
     ticket, label = queue.undo("a", None)
-    queue.answer(ticket, "a", 1 - label)
+    queue.answer(ticket, "a", label[::-1])
     assert finish("corrected").version == finish("run").version + 1
 
 
