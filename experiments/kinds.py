@@ -100,7 +100,7 @@ def agent_line(task: str, line: str, clips: int) -> str:
 
 def agents(jobs: int) -> None:
     """A score runs from 0, random play, to 1, the threshold that Gymnasium registers, as in `experiments.suite`."""
-    lines = [*((kind, 100) for kind in KINDS if "keep" not in kind), ("feedback=pairs", 200)]
+    lines = [*((kind, 100) for kind in KINDS if kind != "feedback=pairs feedback.keep=true"), ("feedback=pairs", 200)]
     run_all([(agent_line(task, *line), seed) for seed, task, line in product(range(3), AGENTS, lines)], jobs)
     ranges = {task: (random_return(f"env=gym env.id={task}"), gym.spec(task).reward_threshold) for task in AGENTS}
     results: dict[str, Any] = {}

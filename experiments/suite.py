@@ -1,8 +1,8 @@
-"""Tasks by their id, with no settings: python -m experiments.suite [suite | unseen] [--jobs N].
+"""Tasks by their id, with no settings: python -m experiments.suite [suite | packages | games] [--jobs N].
 
-The rules of `prefrl/config/defaults.py` were tuned on the suite, with seeds from 100 up, and never on the unseen tasks.
-Those need minigrid, gymnasium-robotics and the `dmc` extra. Runs stay under runs/experiments, so a second call
-resumes them.
+The rules of `prefrl/config/defaults.py` were tuned on the suite, with seeds from 100 up, and never on the tasks of the
+other two studies. `packages` needs minigrid, gymnasium-robotics and the `dmc` extra. Runs stay under runs/experiments,
+so a second call resumes them.
 """
 
 import argparse
@@ -25,8 +25,8 @@ _PACKAGED = (
     "shimmy:dm_control/finger-spin-v0",
 )
 UNSEEN = {
-    **{f"env=gym env.id={name}": "labels=500 teacher=mistake" for name in _PACKAGED},
-    **{f"env=atari env.game={game}": "labels=3000 teacher=mistake" for game in ("boxing", "freeway")},
+    "packages": {f"env=gym env.id={name}": "labels=500 teacher=mistake" for name in _PACKAGED},
+    "games": {f"env=atari env.game={game}": "labels=3000 teacher=mistake" for game in ("boxing", "freeway")},
 }
 
 
@@ -49,16 +49,19 @@ def suite(jobs: int) -> None:
     write("suite", {"mean_scores": means, "ranges": ranges, **results})
 
 
-def unseen(jobs: int) -> None:
-    lines = [f"{task} {own}" for task, teaching in UNSEEN.items() for own in (teaching, "reward=true")]
+def unseen(study: str, jobs: int) -> None:
+    lines = [f"{task} {own}" for task, teaching in UNSEEN[study].items() for own in (teaching, "reward=true")]
     run_all([(line, 0) for line in lines], jobs)
-    chance = {task: random_return(task) for task in UNSEEN}
-    write("unseen", {"random_return": chance, **{line: figures(line, range(1), jobs) for line in lines}})
+    chance = {task: random_return(task) for task in UNSEEN[study]}
+    write(study, {"random_return": chance, **{line: figures(line, range(1), jobs) for line in lines}})
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m experiments.suite", description=__doc__)
-    parser.add_argument("study", nargs="?", choices=["suite", "unseen"], default="suite")
+    parser.add_argument("study", nargs="?", choices=["suite", *UNSEEN], default="suite")
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
-    {"suite": suite, "unseen": unseen}[args.study](args.jobs)
+    if args.study in UNSEEN:
+        unseen(args.study, args.jobs)
+    else:
+        suite(args.jobs)
