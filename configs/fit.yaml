@@ -17,7 +17,7 @@ fragment_length: null  # the steps of each fragment of that table
 rows: null  # how it counts rows: all, or qlearning, without D4RL's timeout rows; null is all, unless it fits only the other way
 split: null  # of a folder or a dataset of the hub that has several; null is the one for training
 max_tokens: null  # of one side of a text pair; null is what the model can read
-overflow: error  # for longer ones, and fragments that run over an episode's end; or skip, truncate, or for fragments keep
+overflow: error  # for longer ones, and fragments that run over an episode's end; or skip, truncate, or for fragments pad or keep
 bad_rows: error  # or skip, which counts them and names the first
 columns:  # of a file of text whose layout is not a common one
   prompt: null

@@ -8,7 +8,7 @@ defaults:
 episodes: null  # a Minari dataset's id or folder, flat arrays in HDF5 or NPZ, imitation's NPZ or ours
 data: null  # labels: a table that points into the episodes, a run directory or an exported file
 rows: null  # how that table counts rows: all, or qlearning, as in fit.yaml
-overflow: error  # for a pair of that table that runs over an episode's end; or skip, truncate or keep. Each is counted
+overflow: error  # for a pair of that table that runs over an episode's end; or skip, truncate, pad or keep. Each is counted
 env: {}  # env=NAME is optional. It serves the evaluation, and draws clips for people or a model
 
 steps: 50_000  # gradient updates of the agent

@@ -36,7 +36,7 @@ demo:
   share: 0.25  # of the fragments that queries are chosen from
   preferred: 0  # further comparisons that a demonstration wins over the first play, without asking
   clone_updates: 1_000  # of behaviour cloning, before anything else
-fragment_length: null  # steps, or [shortest, longest]; null is 50, or less where episodes are short
+fragment_length: null  # steps, or [shortest, longest]; null follows from the episodes and the teacher
 
 warmup_steps: 10_000  # played untrained before the first queries; at most a quarter of the run
 round_steps: 2_048  # between batches of queries, and between lines of metrics

@@ -73,8 +73,8 @@ def train(
 ) -> Result:
     """Trains an agent from comparisons.
 
-    In a new run, whatever is left out comes from the environment's preset. If `run_dir` holds a run, it comes from
-    that run's own settings.
+    In a new run, whatever is left out is derived from the task, or comes from its preset. If `run_dir` holds a run, it
+    comes from that run's own settings.
 
     Args:
         env: A preset's name, a Gymnasium id, or a function that makes one environment or a batch of them.

@@ -161,13 +161,14 @@ def _help(command: str) -> str:
     settings = [block for block in blocks if not block.startswith("hydra:")]
     chosen = [group for group in GROUPS if f"- {group}:" in defaults or command != "fit"]
     groups = [f"  {group}: {', '.join(compose.options(group))}" for group in chosen]
+    derived = " A run derives its agent, steps, rounds and schedule, unless you set them." * (command == "train")
     return "\n\n".join(
         [
             f"Usage: prefrl {command} {_NEEDED[command]} [GROUP=OPTION ...] [key=value ...]",
             "-m sweeps over comma-separated values. --cfg job prints all settings as chosen, and stops.\n"
             "--config-dir DIR adds the options in your own folder to the groups.",
             "\n".join(["Groups:", *groups]),
-            "Settings, before a task changes them:",
+            f"Settings, before a task changes them.{derived}",
             *settings,
         ]
     )

@@ -35,13 +35,9 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 _REPLACEABLE = ("agent", "teacher", "feedback", "queries", "reward", "reward.network")
 _BLANK_OPTIONS = (None, "auto", "custom")
 _OPEN = "<derived>"
-_OF_ANY_AGENT = (
-    "agent.gamma",
-    "agent.standardise",
-    "agent.encoder",
-    "agent.init",
-    "agent.init_statistics",
-    "agent.anchor",
+_OF_ANY_AGENT = re.compile(
+    r"agent\.(gamma|learning_rate|batch_size|anneal|standardise|encoder(\..*)?|init|init_statistics|anchor"
+    r"|policy_kwargs\.(net_arch|activation_fn))"
 )
 """The agent's other keys are taken for PPO's, unless an option is named."""
 
@@ -91,16 +87,19 @@ def compose(
         if key not in literal and not _is_data(value):  # OmegaConf saw only the names of the objects.
             assign(values, key, value)
     open_keys -= {key for key in open_keys if within(key, [*given, *removed])}
+    of_ppo = []
     if "agent" in open_keys:
         usual = leaves(defaults_of({"env": "gym"})[0]["agent"], "agent.")
         changed = [*differing(usual, leaves(values.get("agent") or {}, "agent.")), *given]
-        open_keys -= {"agent" for key in changed if within(key, ["agent"]) and not within(key, _OF_ANY_AGENT)}
+        of_ppo = [key for key in changed if within(key, ["agent"]) and not _OF_ANY_AGENT.fullmatch(key)]
+        open_keys -= {"agent"} if of_ppo else set()
 
     def recompose(agent: str | None, found: Mapping[str, Any]) -> Request:
         named = {"agent": agent} if agent and agent != chosen["agent"] else {}
         return compose({**choices, **named}, overrides, command, config_dir, removed, found)
 
-    return Request(command, values, chosen, frozenset(choices), frozenset(given), {}, frozenset(open_keys), recompose)
+    typed, asking = (frozenset(choices), frozenset(given)), next((key for key in of_ppo if key in given), None)
+    return Request(command, values, chosen, *typed, {}, frozenset(open_keys), recompose, asking)
 
 
 def defaults_of(

@@ -73,11 +73,12 @@ def request_of(command: str, typed: Sequence[str], implied: Sequence[str], confi
         if key not in dotted_keys(defaults):
             if key == "preset":
                 raise UsageError("There is no preset= to choose, since a run derives those settings. Leave it out.")
-            if "agent" in open_keys and key.startswith("agent."):
-                having = [x for x in ("sac", "qlambda") if key in leaves(defaults_of({"env": "gym", "agent": x})[0])]
-                if named := " or ".join(f"agent={x}" for x in having):
-                    raise UsageError(f"Only some agents have the setting '{key}'. Add {named}.")
-            further = key.partition(".")[0] in GROUPS
+            group = key.partition(".")[0]
+            others = {"agent": ["sac", "qlambda"] * ("agent" in open_keys), "feedback": options("feedback")}
+            having = [x for x in others.get(group, ()) if key in leaves(defaults_of({"env": "gym", group: x})[0])]
+            if named := " or ".join(f"{group}={x}" for x in having):
+                raise UsageError(f"Only some options of {group} have the setting '{key}'. Add {named}.")
+            further = group in GROUPS
             raise unknown_key(key, defaults, f" To pass a further argument, write +{key}=VALUE." * further)
     request, ours = compose(choices, settings, command, config_dir, removed), set(map(key_of, implied))
     return replace(

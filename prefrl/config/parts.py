@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from prefrl.config import fields as f
 from prefrl.config.fields import Needs, Part, Section
@@ -247,8 +247,14 @@ class FrozenSettings(FixedRewardSettings):
     task_weight: f.NotNegative
 
 
+def _two(clips: int) -> int:
+    if clips != 2:
+        raise ValueError("Input should be 2, except with feedback=ranking")
+    return clips
+
+
 class PairSettings(Part):
-    clips: Literal[2]
+    clips: Annotated[f.Whole, AfterValidator(_two)]
     keep: bool
 
 

@@ -22,6 +22,8 @@ class Request:
     open_keys: frozenset[str] = frozenset()
     """The keys that nobody has set, and that follow from the task. `agent` stands for that group's option."""
     recompose: Callable[[str | None, Mapping[str, Any]], "Request"] | None = None
+    key_of_ppo: str | None = None
+    """A typed key that makes the agent PPO, where the task would otherwise have decided."""
 
     def with_derived(self, agent: str | None, derived: Mapping[str, Any]) -> "Request":
         """Returns it with these values for its open keys, and with this agent if that is open."""

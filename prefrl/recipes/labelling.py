@@ -50,6 +50,9 @@ def teacher_for(job: Job[TrainSettings], mean_reward: Callable[[], float]) -> Te
             f"This teacher cannot give answers of the kind {kind.name}. Add `{'choices' if chooses else 'judge'}` to "
             "its class, or name a function as teacher._target_."
         )
+    for key in ("equal", "both_ways") if kind.clips == 1 and (chooses or is_simulated(teacher)) else ():
+        if getattr(job.settings.teacher, key, None):
+            raise UsageError(f"teacher.{key} is about two clips or more, and feedback={kind.name} shows one.")
     if isinstance(teacher, SlowTeacher) and not job.plan.summary:
         teacher.prepare(job.plan.directory, job.stack)
     return teacher
@@ -66,8 +69,11 @@ def needs_true_reward(job: Job[TrainSettings], teacher: object) -> bool:
 def fragment_lengths(job: Job[TrainSettings], usual: int) -> tuple[int, int]:
     """Returns the lengths of the shortest and the longest fragment. `usual` serves unless the settings give them."""
     setting = (job.settings.fragment_length or usual) if job.learns else 1
-    if job.kind.keep and not isinstance(setting, int) and setting[0] != setting[1]:
-        raise UsageError("feedback.keep sets one clip beside two others, so it needs a single fragment_length.")
+    if not isinstance(setting, int) and setting[0] != setting[1]:
+        if job.kind.keep:
+            raise UsageError("feedback.keep sets one clip beside two others, so it needs a single fragment_length.")
+        if job.kind.absolute:
+            raise UsageError(f"feedback={job.kind.name} needs a single fragment_length, or marks would show lengths.")
     return (setting, setting) if isinstance(setting, int) else (setting[0], setting[1])
 
 

@@ -90,11 +90,12 @@ class Meter(Stateful):
         self._skipped.extend(answer.marks is None for answer in answers)
         pairs = list(sides_of(answers))
         self._tied.extend(p_first == 0.5 for _, _, p_first in pairs)
-        decided = [(Query(a.fragment, b.fragment), p_first > 0.5) for a, b, p_first in pairs if p_first != 0.5]
-        for query, first_won in decided[-_RECENT:]:
+        for a, b, p_first in [pair for pair in pairs if pair[2] != 0.5][-_RECENT:]:
+            query, first_won = Query(a.fragment, b.fragment), p_first > 0.5
             if self._reward.version:
-                self._guesses.append((self._reward.prefer([query.open()]).mean(), float(first_won)))
-                self.foreseen = self.foreseen[0] + int((self._guesses[-1][0] > 0.5) == first_won), self.foreseen[1] + 1
+                self._guesses.append((guess := self._reward.prefer([query.open()]).mean(), float(first_won)))
+                if b.place - a.place <= 1:  # The further pairs of a ranking are no independent evidence.
+                    self.foreseen = self.foreseen[0] + int((guess > 0.5) == first_won), self.foreseen[1] + 1
             first, second = (fragment.true_rewards for fragment in query.fragments)
             if first is not None and second is not None and (gap := math.fsum(first) - math.fsum(second)):
                 self._mistaken.append((gap > 0) != first_won)

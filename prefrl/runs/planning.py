@@ -70,6 +70,8 @@ class Plan(Generic[Settings]):
         settings: Any = settings_of(_with_objects(request.values, request), request.command)
         values = leaves(request.values) | {"agent": own.agent}
         reasons = [f"{key}={values[key]}: {x}" for key, x in own.reasons.items() if key in request.open_keys]
+        if request.key_of_ppo and not request.typed("agent._target_") and "agent" not in request.objects:
+            reasons.insert(0, f"agent=ppo: {request.key_of_ppo} is taken for PPO's, unless you name an agent")
         origin, request = replace(self.origin, choices=dict(request.choices)), replace(request, open_keys=frozenset())
         return replace(self, settings=settings, origin=origin, request=request, reasons=reasons)
 

@@ -1,6 +1,8 @@
 """A run's comparisons: the dataset, and the archive from which a resumed run rebuilds it."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +23,16 @@ def has_imported(directory: Path) -> bool:
     return (directory / ARCHIVE_FILE).exists() and bool(Archive(directory / ARCHIVE_FILE).ids("labels_from"))
 
 
+def _signed(imported: Iterable[Comparison]) -> Iterator[Comparison]:
+    """Gives ratings without an author one, since their scale need not be that of the run's own teacher."""
+    author = ""
+    for answer in imported:
+        if len(answer.query.fragments) == 1 and not answer.authors:
+            author = author or f"imported-{zlib.crc32(answer.query.first.public):08x}"
+            answer = replace(answer, authors=(author,))
+        yield answer
+
+
 class Store:
     """Opens or creates the archive, and fills the dataset from it as far as `progress` has come."""
 
@@ -38,7 +50,7 @@ class Store:
         self.archive = Archive(path) if exists else Archive.create(path, self._signature)
         self._signature.require(self.archive.signature, path)
         if labelling.imported is not None and not has_imported(directory):
-            self.archive.record(labelling.imported, "labels_from")
+            self.archive.record(_signed(labelling.imported), "labels_from")
         self.imported = len(self.archive.ids("labels_from"))
         comparisons, behind = iter(self.archive), len(self.archive)
         if stored <= repeatable and behind == stored + self.imported and not progress.pending:

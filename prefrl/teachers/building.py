@@ -33,11 +33,11 @@ def build_teacher(settings: Part, given: Any, kind: Kind, **offered: Any) -> Tea
     slow = _settings_for_workers(own, target, is_built=given is not None)
     offered, teacher = offered | {"feedback": kind}, given
     if given is None:
-        inputs = _inputs(target, kind, {*own, *offered}) if inspect.isfunction(target) else kind.clips
-        teacher = build_callable(without(own, slow), "teacher", inputs, **offered)
+        inputs = _inputs(target, kind, {*own, *offered}) if inspect.isfunction(target) else None
+        teacher = build_callable(without(own, slow), "teacher", inputs or kind.clips, **offered)
     if callable(teacher) and not hasattr(teacher, "ask"):
         inputs = inputs if given is None and inspect.isfunction(target) else _inputs(teacher, kind)
-        asking = Asking(teacher, kind, by_pairs=inputs < kind.clips)
+        asking = Asking(teacher, kind, inputs)
         if not (slow or any(map(inspect.iscoroutinefunction, (target, teacher, type(teacher).__call__)))):
             return FunctionTeacher(asking)
         defaults = defaults_of({"env": "gym", "teacher": "function"})[0]["teacher"]
@@ -61,18 +61,19 @@ def filming_for(teacher: object) -> SlowSettings | None:
     return teacher.settings if isinstance(teacher, SlowTeacher) and teacher.looks else None
 
 
-def _inputs(function: Any, kind: Kind, bound: Collection[str] = ()) -> int:
-    """Returns how many fragments a function gets: those of a query, or two at a time if it is written for pairs."""
+def _inputs(function: Any, kind: Kind, bound: Collection[str] = ()) -> int | None:
+    """Returns how many fragments a function gets, which is two if it is written for pairs, or None for any number."""
     own = parameters(function).values()
     needed = sum(x.default is x.empty and x.kind is not x.KEYWORD_ONLY and x.name not in bound for x in own)
+    if needed <= kind.clips and (not needed or takes_any_number(function)):
+        return None
     if needed == 2 < kind.clips and kind.name == "ranking":
         return 2
-    if needed > kind.clips == 1 or (
-        0 < needed < kind.clips and len(own) < kind.clips and not takes_any_number(function)
-    ):
+    if not needed <= kind.clips <= len(own) or (needed == 1 and kind.clips > 2):
         raise UsageError(
             f"The teacher {plain(function)} takes {needed} fragment{'s' * (needed > 1)}, but feedback={kind.name} "
-            f"gives it {kind.clips}, each as an argument of its own. A function with `*clips` takes any number."
+            f"gives it {kind.clips}, each as an argument of its own. A function with `*clips` takes any number"
+            + (f", and +teacher.{list(own)[kind.clips].name}=VALUE sets an argument." if needed > kind.clips else ".")
         )
     return kind.clips
 

@@ -21,6 +21,11 @@ from prefrl.teachers.roles import TeacherContext
 from prefrl.teachers.slow.query_queue import Ticket
 from prefrl.teachers.slow.workers import Workers
 
+_ADVICE = {
+    1: "a number, which is higher for a better fragment",
+    2: "1 for the first fragment, 0 for the second, 0.5 for a tie, a number between for a slight preference",
+}
+
 
 @dataclass(frozen=True)
 class Asking:
@@ -28,19 +33,21 @@ class Asking:
 
     function: Callable[..., Any]
     kind: Kind = field(default_factory=Pairs)
-    by_pairs: bool = False
-    """Whether the function takes two fragments. It then ranks more by how often each wins."""
+    inputs: int | None = None
+    """How many fragments it takes, unless any number will do. One that takes two ranks more by how often each wins."""
 
     def __call__(self, fragments: Sequence[Fragment], wait: Callable[[Any], Any] = lambda x: x) -> Marks | None:
         """`wait` turns what the function returns into its result."""
-        if not self.by_pairs:
-            return self._marks(wait(self.function(*fragments)), len(fragments))
-        leads, said = np.zeros(len(fragments)), False
-        for first, second in combinations(range(len(fragments)), 2):
-            if own := self._marks(wait(self.function(fragments[first], fragments[second])), 2):
-                leads[[first, second]] += own[0] - own[1], own[1] - own[0]
-                said = True
-        return self._marks(leads, len(fragments)) if said else None
+        clips = len(fragments)
+        if (inputs := self.inputs or clips) >= clips:  # A prompt may have too few forks that differ.
+            marks = self._marks(wait(self.function(*fragments, *[fragments[-1]] * (inputs - clips))), inputs)
+            return marks and self.kind.checked(marks[:clips])
+        leads = np.zeros(clips)
+        for first, second in combinations(range(clips), 2):
+            if not (own := self._marks(wait(self.function(fragments[first], fragments[second])), 2)):
+                return None  # A ranking speaks of every pair, and so would say what the function did not.
+            leads[[first, second]] += own[0] - own[1], own[1] - own[0]
+        return self._marks(leads, clips)
 
     def _marks(self, answer: Any, clips: int) -> Marks | None:
         if inspect.iscoroutine(answer):
@@ -50,7 +57,7 @@ class Asking:
         try:
             return None if (marks := to_marks(answer, clips)) is None else self.kind.checked(marks)
         except UsageError as error:
-            advice = "1 for the first fragment, 0 for the second, 0.5 for a tie" if clips == 2 else "higher for better"
+            advice = _ADVICE.get(clips, "a number for each fragment, which is higher for a better one")
             raise UsageError(
                 f"The teacher returned {answer!r:.80}. {error} Return {advice}, or None to skip."
             ) from None

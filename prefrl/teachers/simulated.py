@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -72,8 +72,10 @@ class Simulated(Stateful):
         # B-Pref's bar, skip * usual, lies this far below a positive mean. A negative one gets the same gap.
         if own.skip is not None and max(returns) <= usual * (own.skip if usual >= 0 else 2 - own.skip):
             return None
-        for lower, higher in pairwise(np.argsort(returns)):
-            seen[higher] = seen[lower] if returns[higher] - returns[lower] < own.equal * abs(usual) else seen[higher]
+        lowest, *others = np.argsort(returns)
+        for place in others:  # A clip ties with the worst of its group, so that no tie spans more than the margin.
+            lowest = lowest if returns[place] - returns[lowest] < own.equal * abs(usual) else place
+            seen[place] = seen[lowest]
         if len(seen) == 2:
             seen = seen[::-1] if self._rng.random() < own.mistake else seen
         elif self._rng.random() < 2 * own.mistake:  # An answer about other clips has half of its pairs wrong.

@@ -70,6 +70,8 @@ def test_every_derived_key_is_one_that_files_can_take_back():
         ({}, {"steps": 200_000}, {"steps"}),
         ({}, {"agent.gamma": 0.98}, {"agent.gamma"}),
         ({}, {"agent.n_steps": 128}, {"agent", "agent.n_steps"}),
+        ({}, {"agent.batch_size": 64, "agent.policy_kwargs.net_arch": [8]}, {"agent.policy_kwargs.net_arch"}),
+        ({}, {"agent.policy_kwargs.net_arch": {"pi": [8], "vf": [8]}}, {"agent"}),
         ({"agent": "ppo"}, {}, {"agent"}),
         ({"env": "pendulum"}, {}, {"steps"}),
         ({"method": "prefppo"}, {}, {"agent", "window", "reward.priority"}),
@@ -112,6 +114,12 @@ def test_the_true_reward_has_no_say_unless_it_is_the_baseline():
 
 def test_a_key_of_an_agent_that_may_be_derived_asks_for_its_name(cli):
     assert "Add agent=sac." in cli("train env=pendulum agent.tau=0.1")[2]
+    assert "Add feedback=pairs or feedback=strength." in cli("train env=pendulum feedback=rating feedback.keep=true")[2]
+
+
+@pytest.mark.parametrize(("key", "said"), [("batch_size", "agent=sac: "), ("n_steps", "agent=ppo: agent.n_steps is")])
+def test_only_a_key_of_ppo_changes_the_agent_and_the_run_says_so(key, said, cli):
+    assert said in cli(f"train env=pendulum steps=64 labels=2 env.num_envs=2 eval.episodes=0 agent.{key}=16")[1]
 
 
 def test_the_tasks_keep_few_tuned_values():

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ from examples.best_of import BestOf, calmest
 from prefrl import Comparison, Query, UsageError
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.kinds import Ranking, Rating, Strength
+from prefrl.feedback.orders import implied_pairs
 from prefrl.feedback.sources import open_comparisons
 from prefrl.teachers.building import build_teacher
+from prefrl.teachers.function import Asking
 from tests import toys
 
 KINDS = {"strength": 2, "ranking": 4, "rating": 1}
@@ -112,6 +115,31 @@ def test_rankings_work_with_methods_and_with_parts_that_were_written_for_pairs(t
     assert all(np.diff([total(c.query.fragments[x]) for x in np.argsort(c.marks)]).min() >= 0 for c in answers)
 
 
+def test_a_function_ranks_fewer_clips_than_it_takes_and_no_skip_becomes_a_preference():
+    clips, ranking = [own.query.first for own in toys.comparisons(3)], Ranking()
+    four = Asking(lambda a, b, c, d: [total(x) for x in (a, b, c, d)], ranking, 4)
+    assert four(clips) == ranking.checked(tuple(map(total, clips)))
+    assert Asking(lambda a, b: None if b is clips[2] else 1, ranking, 2)(clips) is None
+
+
+def test_a_tie_spans_no_more_than_the_margin():
+    settings = toys.settings({"teacher": {"equal": 0.1}}).teacher
+    teacher = build_teacher(settings, None, Ranking(8), seed=0, mean_reward=lambda: 2.0)
+    clips = [own.query.first for own in toys.comparisons(80)]
+    teacher.ask([Query.of(clips[start : start + 8]) for start in range(0, 80, 8)])
+    tied = [x.query.fragments for x in implied_pairs(teacher.answers()) if x.p_first == 0.5]
+    assert tied and all(abs(total(a) - total(b)) < 0.2 * len(a) for a, b in tied)
+
+
+@pytest.mark.slow
+def test_the_ratings_of_each_earlier_run_keep_a_scale_of_their_own(train):
+    earlier = None
+    for seed in range(3):
+        own = {"labels_from": earlier, "reward.members": 1, "eval.episodes": 0}
+        earlier = train("pendulum", own, feedback="rating", steps=64, labels=4, seed=seed).run_dir
+    assert list(Counter(c.authors for c in open_comparisons(earlier)).values()) == [4, 4, 4]
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
@@ -121,6 +149,10 @@ def test_rankings_work_with_methods_and_with_parts_that_were_written_for_pairs(t
         ({"feedback": "rating", "teacher._target_": "examples.calm.calmer"}, "takes 2 fragments"),
         ({"feedback": "rating", "reward.loss._target_": "examples.hinge.Hinge"}, "reward.loss is for pairs"),
         ({"feedback.keep": True, "fragment_length": [3, 6]}, "a single fragment_length"),
+        ({"feedback": "rating", "fragment_length": [3, 6]}, "marks would show lengths"),
+        ({"feedback": "rating", "teacher": "equal"}, "teacher.equal is about two clips"),
+        ({"feedback": "strength", "teacher": lambda a, b, c: 1}, "takes 3 fragments"),
+        ({"feedback": "ranking", "teacher": lambda a, b=1, c=2, d=3: 1}, "takes 1 fragment"),
         ({"feedback": BestOf}, "Add `judge`"),
         ({"feedback": BestOf(), "teacher": "human"}, "Add `choices`"),
         ({"feedback": BestOf(1), "teacher": calmest}, "from 2 to 8 clips"),

@@ -369,6 +369,9 @@ def test_only_an_explicit_verdict_counts(reply, verdict):
         (Strength(), "Answer: A>B\nAnswer: B>A", None),
         (Rating(), "It is near. Rating: 4/5", "4"),
         (Rating(), "Answer: unsure", "unsure"),
+        *((Strength(), f"My verdict is: {x}", y) for x, y in (("A<<B", "B>>A"), ("B = A", "A=B"), ("tie", "A=B"))),
+        *((Rating(), x, "4") for x in ("Answer:\n4 - good", "\\boxed{4}", "<answer>4.0</answer>", "4 out of 5")),
+        (Rating(), "Answer: 4/10", "4/10"),
     ],
 )
 def test_verdicts_of_other_kinds_are_read(kind, reply, verdict):

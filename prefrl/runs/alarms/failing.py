@@ -31,7 +31,7 @@ def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None,
     error = 0.5 / math.sqrt(answers)
     if accuracy < (0.5 - error if hard else min(_USEFUL - 2 * error, 0.5 + 2 * error)):
         return (
-            f"The reward model seems no better than chance: it foresaw {accuracy:.0%} of {answers} new answers. Check "
+            f"The reward model seems no better than chance: it foresaw {accuracy:.0%} of {answers} new pairs. Check "
             "that the observations show what the teacher judges, and that the teacher is consistent. Then try more "
             "labels, another fragment_length, or reward=transformer if the reward depends on history."
         )

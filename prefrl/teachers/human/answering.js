@@ -62,9 +62,11 @@ function choiceForm(choices) {
   const caption = (name) => (/^\d+$/.test(name) ? `${name}: ${captions.get(name)}` : captions.get(name));
   $("choices").replaceChildren(...choices.map(([name], index) => answerButton(`choice ${index}`, index + 1, captions.get(name))));
   $("tie").hidden = true;
+  const tie = choices.findIndex(([name]) => name === "A=B");
   return {
     noun: "question",
-    keys,
+    keys: tie < 0 ? keys : { ...keys, e: `choice ${tie}` },
+    filmKeys: tie < 0 ? {} : { arrowdown: `choice ${tie}` },
     show: (clips) => panels(clips, LETTERS),
     choose: (action) => choices[action.split(" ")[1]]?.[0],
     wording: caption,

@@ -16,7 +16,8 @@ _MARKED = re.compile(
 _LINE = re.compile(rf"^(?:final )?{_STATED}[ .!]*$", re.MULTILINE)
 _CLOSING = re.compile(rf"{_STATED}[\s.!]*\Z")
 _SENTENCE = re.compile(r"(?:\A|[\n.] ?)(?:(?:so|therefore|overall),? )?(?:clip |conversation )?(a|b) is better[.!]*\Z")
-_ANY_LINE = re.compile(r"\b(?:answer|verdict|ranking|rating) ?: ?([^:]+)$")
+_ANY_LINE = re.compile(r"\b(?:answer|verdict|ranking|rating)(?: is)? ?: ?([^:]+)$")
+_WRAPPING = re.compile(r"\\boxed|</?answer>|(?<=answer:)\s+", re.IGNORECASE)
 _ALONE = re.compile(rf"{_WORD}[.!]*")
 _DECORATION = re.compile(r"```\w*|[*_`\"'#$(){}]")
 _ENDS = 2_000
@@ -32,15 +33,18 @@ def verdict_of(reply: str, kind: Kind) -> str | None:
     """Returns the explicit verdict of a finished reply. Whether it fits the query is for `marks_of` to say."""
     if is_pairs(kind):
         return read_verdict(reply)
-    lines = _cleaned(reply)[1]
+    lines = _cleaned(_WRAPPING.sub(" ", reply))[1]
     stated = [found[1] for found in map(_ANY_LINE.search, lines[-2:]) if found]
     if len(lines) == 1 and not stated:
         stated = lines
     elif len(set(stated)) != 1 or not _ANY_LINE.search(lines[-1]):
         return None
-    said = _squeezed(stated[0])
+    said, top = _squeezed(stated[0]), len(kind.choices)
+    said = said[::-1].replace("<", ">") if "<" in said and ">" not in said else said
     for name, choice in kind.choices.items():
-        if said in map(_squeezed, (name, name + choice.caption, f"{name}/{len(kind.choices)}")):
+        endings = ("", choice.caption, f"-{choice.caption}", ".0", f"/{top}", f"out of {top}")
+        ties = (name[::-1], "tie") if name == "A=B" else ()
+        if said in map(_squeezed, (*(name + ending for ending in endings), *ties)):
             return name
     return said if said == UNSURE else said.upper()
 

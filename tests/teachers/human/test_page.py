@@ -349,4 +349,5 @@ def test_a_grade_takes_one_key_or_click(kind, if_first_on_left, otherwise, offic
         ready(page)
         page.locator("#choices button").nth(2).click()
         expect(page.locator("#count")).to_have_text("2 of 99 labels")
-    assert [c.marks[0] for c in own.archive] == [expected, 0.5 if kind.clips == 2 else 3]
+        press(page, "e" if kind.clips == 2 else "3")
+    assert [c.marks[0] for c in own.archive] == [expected, *[0.5 if kind.clips == 2 else 3] * 2]
