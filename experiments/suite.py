@@ -1,8 +1,8 @@
 """Tasks by their id, with no settings: python -m experiments.suite [suite | packages | games] [--jobs N].
 
 The rules of `prefrl/config/defaults.py` were tuned on the suite, with seeds from 100 up, and never on the tasks of the
-other two studies. `packages` needs minigrid, gymnasium-robotics and the `dmc` extra. Runs stay under runs/experiments,
-so a second call resumes them.
+other two studies. `suite` needs box2d and the `mujoco` extra, and `packages` needs minigrid, gymnasium-robotics and the
+`dmc` extra. Runs stay under runs/experiments, so a second call resumes them.
 """
 
 import argparse

@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 
 _SLOW_SECONDS, _PLAY_SECONDS, _FEWEST_STEPS = 2e-3, 400, 30_000
 """A simulator whose step takes longer than the first gets the steps that fit into the second, or else the third."""
-_ROUNDS = 40
+_ROUNDS, _EPISODES = 40, 400
 _WINDOW_BYTES = 100_000_000
 _FRAGMENT, _FEW_INPUTS = 25, 24
 _UPDATES = {"sac": 1, "qlambda": 2}
@@ -68,7 +68,7 @@ def derive(task: Facts, options: Mapping[str, str], steps: int | None, plays: bo
     if own.agent is None:
         own.agent, own.reasons["agent"] = _agent(task)
     usual, reason = _usual_steps(task, own.agent)
-    steps = steps or own.set("steps", *_affordable(task, usual, reason))
+    steps = steps or own.set("steps", *_affordable(task, *max((usual, reason), _steps_for_endings(task, own.agent))))
     if options.get("teacher") in ("human", "model") and not task.game:
         own.set("fragment_length", task.fragment_length, "a clip must be long enough to be watched")
     else:
@@ -101,6 +101,12 @@ def _usual_steps(task: Facts, agent: str | None) -> tuple[int, str]:
         return 200_000, "that is usual for this agent"
     per_root, most = (120_000, 320_000) if agent == "sac" else (100_000, 240_000)
     return min(int(round(per_root * math.sqrt(size), -4)), most), f"they grow with the number of actions, here {size}"
+
+
+def _steps_for_endings(task: Facts, agent: str | None) -> tuple[int, str]:
+    """An agent that has learned to survive sees few endings, and needs many to tell a good one. SAC gained nothing."""
+    longest = min(task.longest or 0, 1_000) if agent == "qlambda" and task.terminates and not task.pictures else 0
+    return _EPISODES * longest, f"endings grow rare as episodes lengthen, so it plays {_EPISODES} of {longest:,} steps"
 
 
 def _affordable(task: Facts, usual: int, reason: str) -> tuple[int, str]:

@@ -47,6 +47,12 @@ def test_the_discount_follows_from_the_episodes(facts, gamma):
     assert derive(replace(ARM, **facts), {}, None).values["agent.gamma"] == gamma
 
 
+@pytest.mark.parametrize(("longest", "steps"), [(None, 200_000), (100, 200_000), (800, 320_000), (10**6, 400_000)])
+def test_long_episodes_that_can_end_get_more_steps_of_choices(longest, steps):
+    task = replace(ARM, actions=spaces.Discrete(4), terminates=True, longest=longest)
+    assert derive(task, {}, None).values["steps"] == steps
+
+
 def test_a_slow_simulator_gets_fewer_steps_and_more_updates_unless_there_are_cores_for_it():
     fast, slow, shared = (
         derive(replace(ARM, step_seconds=seconds, cpus=cpus), {}, None).values
