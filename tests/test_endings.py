@@ -100,7 +100,7 @@ def test_the_agent_stays_or_leaves_as_the_teacher_wishes(agent, pay):
 def test_endings_survive_recording_exporting_and_relabelling_and_teach_an_offline_agent(pay, cli):
     task = f"env=gym env.factory=examples.room.Room +env.kwargs.pay={pay} env.success=left"
     for line in (
-        f"train {task} reward=constant steps=1 agent.learning_rate=1e-9 eval.episodes=0 run_dir=random",
+        f"train {task} reward=constant steps=1 agent=ppo agent.learning_rate=1e-9 eval.episodes=0 run_dir=random",
         "eval random --record play.npz --episodes 60 --no-deterministic",
         f"offline {task} episodes=play.npz labels=80 steps=600 agent.hidden=[32,32] eval.episodes=8 run_dir=run",
         "export run labels.npz",

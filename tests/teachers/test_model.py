@@ -395,7 +395,9 @@ def test_a_model_gives_every_kind_and_is_asked_again_for_one_that_does_not_fit(k
         )
 
     with endpoint(reply) as server:
-        taught(server, {"feedback": kind, "teacher.both_ways": True, "reward.members": 1}, labels=6, steps=128)
+        taught(
+            server, {"feedback": kind, "teacher.both_ways": kind != "rating", "reward.members": 1}, labels=6, steps=128
+        )
     for c in labels():
         places = [((x.observations["place"][1:] + 1) * 8).mean() for x in c.query.open()]
         assert order_of(c.marks, "ABCD") == order_of(places, "ABCD") and (c.kind, c.authors) == (kind, ("judge",))
