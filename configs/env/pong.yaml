@@ -12,7 +12,6 @@ schedule:  # the game shows nothing new after its first points
   until: 0.55
 eval:
   episodes: 10
-  deterministic: true
 
 tuned:
   agent=ppo:

@@ -11,6 +11,7 @@ env:
 
 eval:
   episodes: 20
+  deterministic: true
 
 tuned:
   agent=qlambda:
