@@ -87,19 +87,22 @@ def compose(
         if key not in literal and not _is_data(value):  # OmegaConf saw only the names of the objects.
             assign(values, key, value)
     open_keys -= {key for key in open_keys if within(key, [*given, *removed])}
-    of_ppo = []
+    key_of_ppo = None
     if "agent" in open_keys:
         usual = leaves(defaults_of({"env": "gym"})[0]["agent"], "agent.")
         changed = [*differing(usual, leaves(values.get("agent") or {}, "agent.")), *given]
         of_ppo = [key for key in changed if within(key, ["agent"]) and not _OF_ANY_AGENT.fullmatch(key)]
-        open_keys -= {"agent"} if of_ppo else set()
+        if of_ppo:
+            open_keys.remove("agent")
+            key_of_ppo = next((key for key in of_ppo if key in given), None)
 
     def recompose(agent: str | None, found: Mapping[str, Any]) -> Request:
         named = {"agent": agent} if agent and agent != chosen["agent"] else {}
         return compose({**choices, **named}, overrides, command, config_dir, removed, found)
 
-    typed, asking = (frozenset(choices), frozenset(given)), next((key for key in of_ppo if key in given), None)
-    return Request(command, values, chosen, *typed, {}, frozenset(open_keys), recompose, asking)
+    return Request(
+        command, values, chosen, frozenset(choices), frozenset(given), {}, frozenset(open_keys), recompose, key_of_ppo
+    )
 
 
 def defaults_of(

@@ -41,7 +41,7 @@ class Asking:
         clips = len(fragments)
         if (inputs := self.inputs or clips) >= clips:  # A prompt may have too few forks that differ.
             marks = self._marks(wait(self.function(*fragments, *[fragments[-1]] * (inputs - clips))), inputs)
-            return marks and self.kind.checked(marks[:clips])
+            return self.kind.checked(marks[:clips]) if marks and inputs > clips else marks
         leads = np.zeros(clips)
         for first, second in combinations(range(clips), 2):
             if not (own := self._marks(wait(self.function(fragments[first], fragments[second])), 2)):
