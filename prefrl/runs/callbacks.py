@@ -1,4 +1,4 @@
-"""Code of the user's own that sees each round of a run, adds metrics, and may stop the run."""
+"""A user's code that sees each round of a run, adds metrics, and may stop the run."""
 
 import inspect
 import math
@@ -44,12 +44,12 @@ class Callback(Protocol):
 def build_callbacks(specs: Sequence[Any]) -> list[Callback]:
     """Each may be given as itself, as an import path, or as a mapping with a `_target_`."""
     callbacks = []
-    for own in specs:
-        spec = {"_target_": own} if isinstance(own, str) else own
-        callback = build_callable(spec, "callbacks", 1) if isinstance(spec, Mapping) else own
+    for given in specs:
+        spec = {"_target_": given} if isinstance(given, str) else given
+        callback = build_callable(spec, "callbacks", 1) if isinstance(spec, Mapping) else given
         if inspect.isclass(callback) or not callable(callback):
             raise UsageError(
-                f"A callback must be a function or a callable instance that takes the run, not {plain(own)}."
+                f"A callback must be a function or a callable instance that takes the run, not {plain(given)}."
             )
         callbacks.append(callback)
     return callbacks

@@ -53,6 +53,8 @@ class Display:
             parts.append(f"labels {metrics['labels']:,}/{self._labels:,}")
         if metrics["true_return"] is not None:
             parts.append(f"true return {brief(metrics['true_return'])}")
+        if metrics.get("success_rate") is not None:
+            parts.append(f"success {metrics['success_rate']:.0%}")
         if metrics["reward_accuracy"] is not None:
             parts.append(f"accuracy {metrics['reward_accuracy']:.0%}")
         if (metrics["tie_share"] or 0) > 0.5:  # The accuracy then rests on few answers.

@@ -52,6 +52,8 @@ class Outcome:
     """Closes the environments of training."""
     terminates: bool = False
     """Whether some episodes are known to end by themselves."""
+    untrained_return: Callable[[], float] | None = None
+    """For a baseline, it measures the return that counts as 0 in a report. It is called after the final evaluation."""
 
 
 @dataclass(frozen=True, kw_only=True)

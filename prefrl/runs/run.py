@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from prefrl.core import Candidates, Comparison
-from prefrl.errors import TrainingError
+from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.answers import clips_shown
 from prefrl.feedback.archive import Archive
 from prefrl.formats.state import capture
@@ -88,6 +88,7 @@ class Run:
             stopped_early = self._train(on_round)
             self.parts.outcome.end_play()
             evaluation = self.parts.outcome.evaluate()
+            evaluation |= self._untrained_return() if evaluation["true_returns"] else {}
             self._await_answers()
         except BaseException as error:
             display.say(f"Stopped. To resume, run the same command, or: prefrl resume {self.directory}")
@@ -122,6 +123,8 @@ class Run:
         summary = write_summary(self.directory, summary)
         for line in [*describe_teacher(summary), *describe_evaluation(summary)]:
             display.say(line)
+        if stopped_early and progress.steps < budget.steps:
+            display.say(f"A callback stopped the run at {progress.steps:,} of {budget.steps:,} steps.")
         display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
         return summary
 
@@ -152,6 +155,15 @@ class Run:
                 self._stop_if_signalled(saved)
         self._checkpoint()
         return stopping
+
+    def _untrained_return(self) -> dict[str, float]:
+        if not (measure := self.parts.outcome.untrained_return):
+            return {}
+        try:
+            return {"untrained_return": measure()}
+        except UsageError as error:  # An agent that was handed over as an object cannot be built anew.
+            logger.warning("The untrained policy cannot be played, so no report can normalise by this run. %s", error)
+            return {}
 
     def _exchange(self, most: int) -> Sequence[Comparison]:
         """Takes answers outside of a round. New queries are asked only while fewer than `most` are open."""
