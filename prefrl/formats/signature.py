@@ -20,17 +20,21 @@ class Signature:
     observation_space: Space
     action_space: Space
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    native: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """How the task's own spaces differ from these, as `envs/native.py` notes it. Only exports read it."""
 
     def to_json(self) -> dict[str, Any]:
         return {
             "observation_space": _describe(self.observation_space),
             "action_space": _describe(self.action_space),
             "preprocessing": dict(self.preprocessing),
+            **({"native": dict(self.native)} if self.native else {}),
         }
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Signature":
-        return Signature(_restore(data["observation_space"]), _restore(data["action_space"]), data["preprocessing"])
+        observations, actions = _restore(data["observation_space"]), _restore(data["action_space"])
+        return Signature(observations, actions, data["preprocessing"], data.get("native", {}))
 
     def require(self, other: "Signature", source: object) -> None:
         """Refuses `source`, whose signature is `other`, unless that is the same as this one."""
