@@ -28,21 +28,24 @@ def main(arguments: Sequence[str]) -> None:
         raise UsageError(f"{args.run_dir} was not trained with teacher=human, so it has no clips to show.")
     if not 0 <= (args.port or 0) <= 65_535:
         raise UsageError(f"--port must lie between 0 and 65535; got {args.port}.")
-    host, finished = args.host or teacher.host, read_summary(args.run_dir) is not None
-    state = "finished" if finished else "stopped"
-    status = {"instructions": teacher.instructions, "state": state, "budget": settings.labels}
+    host = args.host or teacher.host
     advice = f"While it trains, it serves the page itself: the link is in {PAGE_FILE} there."
     with locked(args.run_dir, advice), closing(Address(args.run_dir, host, args.port, "--port")) as address:
         from prefrl.feedback.building import build_kind
         from prefrl.teachers.human.server import serving
         from prefrl.teachers.slow.query_queue import QueryQueue
 
+        finished = read_summary(args.run_dir) is not None
+        state = "finished" if finished else "stopped"
+        status = {"instructions": teacher.instructions, "state": state, "budget": settings.labels}
+        status |= {"trained": finished, "drawing": False}
         archive = Archive(args.run_dir / ARCHIVE_FILE)
         kind, before = build_kind(settings.feedback), archive.labels()
         queue = QueryQueue(archive, kind, teacher.overlap, teacher.lease_seconds, teacher.repeat)
         with _until_signalled() as signalled, serving(queue, address, lambda closing: status):
             count = queue.figures()["open"]
-            print(f"The run is {state}, and {count} queries are open. Ctrl-C stops serving.")
+            waiting = "1 query is" if count == 1 else f"{count} queries are"
+            print(f"The run is {state}, and {waiting} open. Ctrl-C stops serving.")
             print(f"Teach at {address.link}", flush=True)
             while not signalled:
                 time.sleep(0.1)

@@ -23,6 +23,8 @@ class Synchroniser:
     lead: float | None
     signals: Signals
     say: Callable[[str], None]
+    ended: bool = field(default=False, init=False)
+    """Whether the run has left its loop, which a callback can make it do before the steps are played."""
     _saved: Mapping[str, Any] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -52,6 +54,9 @@ class Synchroniser:
 
     def withdraw(self, query_id: str) -> None:
         self.progress.pending.pop(query_id, None)
+
+    def is_over(self) -> bool:
+        return self.ended or self.progress.steps >= self.budget.steps
 
     def must_wait(self) -> bool:
         progress, budget = self.progress, self.budget

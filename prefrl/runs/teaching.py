@@ -13,7 +13,7 @@ from prefrl.queries.repeating import Repeating
 from prefrl.queries.unasked import Unasked
 from prefrl.runs.signals import Signals
 from prefrl.runs.store import Store
-from prefrl.teachers.roles import SlowTeacher, TeacherContext
+from prefrl.teachers.roles import Attended, SlowTeacher, TeacherContext
 from prefrl.teachers.volunteering import Volunteering
 
 
@@ -38,7 +38,10 @@ class QuickTeaching:
         with self._signals.held():
             self._store.archive.record([x for x in answers if not self._store.ahead.pop(x.query.id, None)])
 
-    def dismiss(self) -> bool:
+    def end_training(self) -> None:
+        """Does nothing, since nobody watches this teacher's progress."""
+
+    def dismiss(self, at_once: bool = False) -> bool:
         return True
 
     def summary(self) -> dict[str, Any]:
@@ -52,8 +55,15 @@ class SlowTeaching:
         asked = chain((c.query for c in context.archive), read_open_queries(context.archive))
         self.selector: Selector = Unasked(selector, asked)
         started = teacher.start(context, stack)
-        self.ask, self.answers = started.ask, started.answers
-        self.dismiss, self.summary = teacher.dismiss, teacher.summary
+        self.ask, self.answers, self.summary = started.ask, started.answers, teacher.summary
+        self._teacher, self._training = teacher, context.training
 
     def record(self, answers: Sequence[Comparison]) -> None:
         """Does nothing, since this teacher archives its answers as they arrive."""
+
+    def end_training(self) -> None:
+        self._training.ended = True
+
+    def dismiss(self, at_once: bool = False) -> bool:
+        """Returns whether the run may end. With `at_once`, it waits only for an answer that was just taken back."""
+        return not isinstance(self._teacher, Attended) or self._teacher.stop_taking_answers(at_once)

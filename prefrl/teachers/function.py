@@ -44,9 +44,9 @@ class Asking:
             return self.kind.checked(marks[:clips]) if marks and inputs > clips else marks
         leads = np.zeros(clips)
         for first, second in combinations(range(clips), 2):
-            if not (own := self._marks(wait(self.function(fragments[first], fragments[second])), 2)):
+            if not (pair := self._marks(wait(self.function(fragments[first], fragments[second])), 2)):
                 return None  # A ranking speaks of every pair, and so would say what the function did not.
-            leads[[first, second]] += own[0] - own[1], own[1] - own[0]
+            leads[[first, second]] += pair[0] - pair[1], pair[1] - pair[0]
         return self._marks(leads, clips)
 
     def _marks(self, answer: Any, clips: int) -> Marks | None:
@@ -103,9 +103,6 @@ class SlowFunction:
         stack.callback(self._events.call_soon_threadsafe, self._events.stop)
         self._workers = Workers(self._judge, self.name, self.settings, context, stack)
         return self._workers.relay
-
-    def dismiss(self) -> bool:
-        return True
 
     def summary(self) -> dict[str, Any]:
         return {"teacher": {"labelled_by": "function", **self._workers.figures()}}

@@ -18,6 +18,11 @@ class Training(Protocol):
 
     labels: int
     """The number of labels that the run wants in all."""
+    ended: bool
+    """Whether the run has left its loop."""
+
+    def is_over(self) -> bool:
+        """Returns whether the agent has played its last round. The run may still evaluate it, and wait for answers."""
 
     def catch_up(self, open_queries: Sequence[Query]) -> None:
         """Takes note of what has changed in the archive since the last checkpoint."""
@@ -28,9 +33,11 @@ class Training(Protocol):
     def withdraw(self, query_id: str) -> None:
         """Stops waiting for the answer to a query."""
 
-    def must_wait(self) -> bool: ...
+    def must_wait(self) -> bool:
+        """Returns whether the run is too far ahead of its labels to go on."""
 
-    def has_finished(self) -> bool: ...
+    def has_finished(self) -> bool:
+        """Returns whether the run has written its summary."""
 
     def say(self, message: str) -> None: ...
 
@@ -63,8 +70,13 @@ class SlowTeacher(Protocol):
     def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
         """Begins to take queries, and returns the teacher for the loop."""
 
-    def dismiss(self) -> bool:
-        """Takes no further query, unless somebody is looking at one. Returns whether the run may end."""
-
     def summary(self) -> dict[str, Any]:
         """Returns the entries that it adds to the run's summary."""
+
+
+@runtime_checkable
+class Attended(Protocol):
+    """A slow teacher with people at their screens, who may be in the middle of an answer when the run would end."""
+
+    def stop_taking_answers(self, at_once: bool) -> bool:
+        """Returns False while the run must wait for somebody. Once it has returned True, no label changes."""

@@ -85,15 +85,18 @@ class _Api:
         self._queue, self._token, self._run = queue, token, status
         self.closing, self.last_request = False, -math.inf
         kind, page = queue.kind, _page()
-        choices = [[name, own.caption] for name, own in kind.choices.items()]
-        self._feedback = {"kind": kind.name, "keep": kind.keep, "choices": choices}
+        choices = [[name, choice.caption] for name, choice in kind.choices.items()]
+        ties = (name for name, (marks, _) in kind.choices.items() if len(set(marks)) == 1 < len(marks))
+        self._feedback = {"kind": kind.name, "keep": kind.keep, "choices": choices, "tie": next(ties, None)}
         self.app = Starlette(
             routes=[
                 Route("/", lambda _: page),
                 Route("/api/status", lambda _: JSONResponse(self._status())),
+                Route("/api/people", lambda _: JSONResponse({"people": queue.people()})),
                 Route("/api/clips/{id}/{place}", self._clip),
                 self._post("/api/next", self._next, {"author"}, {"holding", "showing"}),
                 self._post("/api/hold", self._hold, {"author", "holding"}, {"showing"}),
+                self._post("/api/leave", self._leave, {"author"}, set()),
                 self._post("/api/rename", self._rename, {"author", "name"}, set()),
                 self._post("/api/answer", self._answer, {"author", "id", "choice"}, set()),
                 self._post("/api/undo", self._undo, {"author"}, {"id"}),
@@ -113,7 +116,7 @@ class _Api:
 
     def _status(self) -> dict[str, Any]:
         self.last_request = time.monotonic()
-        figures = {**self._queue.figures(), "on_screens": self._queue.watched()}
+        figures = {**self._queue.figures(), "on_screens": self._queue.watched(), "ended": self._queue.dismissed}
         return {**self._run(self.closing), **figures, "feedback": self._feedback, "closing": self.closing}
 
     def _next(self, author: str, holding: Sequence[str] = (), showing: list[str] | None = None) -> dict[str, Any]:
@@ -126,6 +129,10 @@ class _Api:
 
     def _hold(self, author: str, holding: Sequence[str], showing: list[str] | None = None) -> dict[str, Any]:
         return {"held": self._queue.renew(author, holding, showing)}
+
+    def _leave(self, author: str) -> dict[str, Any]:
+        self._queue.leave(author)
+        return {}
 
     def _rename(self, author: str, name: str) -> dict[str, Any]:
         self._queue.rename(author, name)
@@ -140,6 +147,8 @@ class _Api:
         return {"repeated": not self._queue.answer(ticket, author, marks and ticket.turned(marks))}
 
     def _undo(self, author: str, id: str | None = None) -> dict[str, Any]:
+        if self.closing:
+            raise Refusal(410, "The run is closing and could not show that query again, so the answer stands.")
         ticket, marks = self._queue.undo(author, None if id is None else self._queue.ticket(id))
         return {"pair": self._pair(ticket), "choice": self._queue.kind.write(ticket.turned(marks)) if marks else _SKIP}
 

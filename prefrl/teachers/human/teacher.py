@@ -31,28 +31,35 @@ class Human:
     def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
         from prefrl.teachers.human.server import serving
 
-        own, training, link = self.settings, context.training, self._address.link
+        settings, training, link = self.settings, context.training, self._address.link
         self._archive = context.archive
-        self._queue = QueryQueue(context.archive, context.kind, own.overlap, own.lease_seconds, own.repeat)
+        self._queue = QueryQueue(
+            context.archive, context.kind, settings.overlap, settings.lease_seconds, settings.repeat
+        )
         illustrator = Videos(context.camera) if context.camera else Transcripts()
         # The link is printed once, before a tracker begins to copy the output, since its token is a secret.
-        reminder = (
-            f"Training waits for answers. The page's link is above, and in {context.archive.path.with_name(PAGE_FILE)}."
-        )
+        page_file = context.archive.path.with_name(PAGE_FILE)
+        reminder = f"The run waits for answers. The page's link is above, and in {page_file}."
         relay = Relay(self._queue, illustrator, training, ahead=2, reminder=reminder)
         stack.enter_context(closing(relay))
 
         def status(closing: bool) -> dict[str, Any]:
-            running = "paused" if training.must_wait() else "training"
+            running = "paused" if training.must_wait() or training.is_over() else "training"
             state = ("finished" if training.has_finished() else "stopped") if closing else running
-            return {"instructions": own.instructions, "state": state, "budget": training.labels}
+            return {
+                "instructions": settings.instructions,
+                "state": state,
+                "trained": training.is_over(),
+                "drawing": relay.is_drawing(),
+                "budget": training.labels,
+            }
 
         stack.enter_context(serving(self._queue, self._address, status))
         print(f"Teach at {link}", flush=True)
         return relay
 
-    def dismiss(self) -> bool:
-        return self._queue.dismiss()
+    def stop_taking_answers(self, at_once: bool) -> bool:
+        return self._queue.dismiss(at_once)
 
     def summary(self) -> dict[str, Any]:
         minutes = sum(answer.seconds or 0 for answer in read_answers(self._archive)) / 60

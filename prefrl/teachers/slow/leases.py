@@ -29,7 +29,9 @@ class Leases:
         return iter(self._leases)
 
     def of(self, author: str) -> list[str]:
-        return [key for key, lease in self._leases.items() if lease.author == author]
+        """Returns an author's queries. The one that was last on their screen is first, so a reload shows it again."""
+        keys = (key for key, lease in self._leases.items() if lease.author == author)
+        return sorted(keys, key=lambda key: -self._leases[key].watched_until)
 
     def grant(self, key: str, author: str, seen: bool, polled: bool) -> None:
         """Begins or renews a lease. `polled` says that its holder is a page, and so will soon be heard from again."""

@@ -59,15 +59,20 @@ class Opinions:
             self._seconds[answer.author].pop(key, None)
             self._repeats[answer.author].pop(key, None)
 
-    def figures(self, names: Mapping[str, str]) -> dict[str, Any]:
-        """Returns who gave how many answers, and how often they agree with others and with themselves."""
-        counts, authors = self._counts, dict[str, int]()
+    def captions(self, names: Mapping[str, str]) -> dict[str, str]:
+        """Returns what each author of an answer is called. People who share a name are numbered."""
+        captions: dict[str, str] = {}
         for author in filter(self.of, self.by_author):
             name = names.get(author, author)
-            numbered = chain([name], (f"{name} #{number}" for number in count(2)))  # Two people may share a name.
-            authors[next(x for x in numbered if x not in authors)] = len(self.of(author))
+            numbered = chain([name], (f"{name} #{number}" for number in count(2)))
+            captions[author] = next(x for x in numbered if x not in captions.values())
+        return captions
+
+    def figures(self, names: Mapping[str, str]) -> dict[str, Any]:
+        """Returns who gave how many answers, and how often they agree with others and with themselves."""
+        counts = self._counts
         return {
-            "authors": authors,
+            "authors": {caption: len(self.of(author)) for author, caption in self.captions(names).items()},
             "answered_twice": counts["twice"],
             "agreement": counts["agreed"] / counts["twice"] if counts["twice"] else None,
             "repeated": counts["repeated"],

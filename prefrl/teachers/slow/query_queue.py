@@ -18,6 +18,9 @@ from prefrl.teachers.slow.opinions import Opinions
 
 Item = TypeVar("Item")
 
+_AFTERTHOUGHT_SECONDS = 5
+"""A run does not end so soon after an answer at the page, which leaves the time to undo the last one."""
+
 
 class Refusal(Exception):
     def __init__(self, status: int, message: str) -> None:
@@ -66,7 +69,11 @@ class QueryQueue:
         self._opinions, self._names = Opinions(read_answers(archive), overlap, repeat), read_names(archive)
         self._open = {key_of(query.id): query.id for query in self.book.open_queries()}
         self._changed: dict[str, None] = {}
-        self._dismissed = False
+        self.dismissed = False
+        """Whether the run has counted its labels for the last time, so that none may change."""
+        self._at_pages: set[str] = set()
+        self._undone: set[str] = set()
+        self._stay_until = 0.0
         if illustrated:
             self.clips.keep_only({*self._open, *self._opinions.by_key})
 
@@ -103,7 +110,7 @@ class QueryQueue:
             self.renew(author, holding, screen)
             held, idle = {text[:KEY_LENGTH] for text in holding}, not (holding if screen is None else screen)
             ticket = next((x for x in self._offers(author, idle) if x.key not in held), None)
-            if self._dismissed or not ticket:
+            if self.dismissed or not ticket:
                 return None
             self._leases.grant(ticket.key, author, seen=screen is None or idle, polled=screen is not None)
             return ticket
@@ -112,42 +119,58 @@ class QueryQueue:
         """Returns the tickets of `holding` that are still the author's to answer."""
         with self._lock:
             self._leases.expire()
+            if screen is not None:
+                self._at_pages.add(author)
             kept = [x for x in holding if self._may_keep(author, x, x in (screen or ()))]
             for text in kept:
                 self._leases.grant(text[:KEY_LENGTH], author, screen is None or text in screen, screen is not None)
             return kept
 
+    def leave(self, author: str) -> None:
+        """Frees an author's queries for the next person at their screen, whom the run gives a moment to ask."""
+        with self._lock:
+            for key in self._leases.of(author):
+                self._leases.release(key)
+            self._stay_for(author)
+
     def answer(self, ticket: Ticket, author: str, given: Any) -> bool:
         """Stores an answer on disk, even a late one. Returns False if it is one that was stored already."""
         marks = to_marks(given, self._sizes[ticket.key])
         with self._lock:
-            if own := self._opinions.of(author).get((ticket.key, ticket.repeat)):
-                if own.marks == marks:
+            if earlier := self._opinions.of(author).get((ticket.key, ticket.repeat)):
+                if earlier.marks == marks:
                     return False
                 raise Refusal(409, "You have already answered this query otherwise. To change that, undo it by its id.")
+            if self.dismissed:
+                raise Refusal(410, "The run has ended, so that answer was not saved.")
             query_id, before = str(self._id(ticket.key)), self._verdict(ticket.key)
             seconds = self._leases.seconds_shown(ticket.key, author)
             answer = Answer(query_id, author, marks, ticket.first_on_left, time.time(), seconds, ticket.repeat)
             self.book.add(answer)
             self._opinions.add(answer)
             self._open.pop(ticket.key, None)
+            self._undone.discard(ticket.key)
             self._leases.move_on(ticket.key, author)
+            self._stay_for(author)
             self._note(query_id, before)
             return True
 
     def undo(self, author: str, ticket: Ticket | None) -> tuple[Ticket, Marks | None]:
         """Takes back an answer, by default the author's last. Returns its query, leased to them again, and marks."""
         with self._lock:
-            own = self._opinions.of(author)
-            answer = own.get((ticket.key, ticket.repeat)) if ticket else next(reversed(own.values()), None)
+            given = self._opinions.of(author)
+            answer = given.get((ticket.key, ticket.repeat)) if ticket else next(reversed(given.values()), None)
             if answer is None:
                 raise Refusal(409, "There is no answer of yours to undo.")
+            if self.dismissed:
+                raise Refusal(410, "The run has ended and has counted that answer, so it was not taken back.")
             key = key_of(answer.id)
             before = self._verdict(key)
             self.book.remove(answer)
             self._opinions.remove(answer)
             if key not in self._opinions.by_key:
                 self._open[key] = answer.id
+            self._undone.add(key)
             self._leases.grant(key, author, seen=True, polled=False)
             self._note(answer.id, before)
             return _ticket_of(answer), answer.marks
@@ -163,6 +186,15 @@ class QueryQueue:
                 self.book.rename(author, name)
                 self._names[author] = name
 
+    def people(self) -> list[dict[str, Any]]:
+        """Returns everybody who has answered, so that one of them can be recognised at another browser."""
+        with self._lock:
+            names, answers_of = self._names, self._opinions.of
+            return [
+                {"author": x, "name": names.get(x, x), "caption": caption, "answers": len(answers_of(x))}
+                for x, caption in self._opinions.captions(names).items()
+            ]
+
     def pass_over(self, ticket: Ticket) -> None:
         """Gives up a query that cannot be shown or judged. If it has no answer yet, another is asked in its place."""
         with self._lock:
@@ -172,11 +204,21 @@ class QueryQueue:
                 self.book.withdraw(query_id)
                 self._note(query_id, (None, []))
 
-    def dismiss(self) -> bool:
-        """Hands out nothing more, unless a query is on somebody's screen. Returns whether that is done."""
+    def dismiss(self, at_once: bool = False) -> bool:
+        """Closes the queue to answers and undos, unless a query is on somebody's screen. Returns whether it is closed.
+
+        It first waits out the seconds in which the last answer may be undone. With `at_once` it does not, and only a
+        query that an undo has brought back keeps it open.
+        """
+
+        def is_awaited() -> bool:
+            return any(key in self._undone or not at_once for key in self._leases.watched())
+
         with self._lock:
-            self._dismissed = self._dismissed or not self._leases.watched()
-            return self._dismissed
+            while not (at_once or is_awaited()) and (left := self._stay_until - time.monotonic()) > 0:
+                self._lock.wait(left)
+            self.dismissed = self.dismissed or not is_awaited()
+            return self.dismissed
 
     def watched(self) -> int:
         """Returns how many open queries are on a screen."""
@@ -206,16 +248,20 @@ class QueryQueue:
 
     def figures(self) -> dict[str, Any]:
         with self._lock:
-            own = self._opinions.figures(self._names)
-            return {"labels": len(self._opinions.by_key), "open": len(self._open), **own}
+            agreement = self._opinions.figures(self._names)
+            return {"labels": len(self._opinions.by_key), "open": len(self._open), **agreement}
+
+    def _stay_for(self, author: str) -> None:
+        if author in self._at_pages:
+            self._stay_until = time.monotonic() + _AFTERTHOUGHT_SECONDS
 
     def _offers(self, author: str, idle: bool) -> Iterator[Ticket]:
         """Yields what `author` may be shown. Their own lease comes first, so that asking twice gives the same one."""
-        own, leases = self._opinions.of(author), self._leases
+        given, leases = self._opinions.of(author), self._leases
         wanted = chain(self._opinions.repeats(author), self._opinions.second_opinions(author), self._open)
         spare = (key for key in leases.unwatched() if key in self._open) if idle else ()
         for key in chain(leases.of(author), (key for key in wanted if key not in leases), spare):
-            if earlier := own.get((key, False)):
+            if earlier := given.get((key, False)):
                 yield Ticket(key, not earlier.first_on_left, repeat=True)
             else:
                 yield Ticket(key, zlib.crc32(key_of(key + author).encode()) % 2 == 0)

@@ -48,18 +48,22 @@ class Relay:
                 self._drawing.popleft().result()
             if self._failure:
                 raise self._failure
-            answers, changes = [], self._queue.changes(0.2 if self._training.must_wait() else 0)
+            answers, changes = [], self._queue.changes(0.2 if self._must_wait() else 0)
             for change in changes:
                 if isinstance(change, Withdrawn):
                     self._training.withdraw(change.id)
                 else:
                     self._training.reopen(change.query if isinstance(change, Comparison) else change)
                     answers += [change] if isinstance(change, Comparison) else []
-            if answers or any(isinstance(x, Withdrawn) for x in changes) or not self._training.must_wait():
+            if answers or any(isinstance(x, Withdrawn) for x in changes) or not self._must_wait():
                 return answers
             if time.monotonic() >= self._remind_at:
                 self._remind_at = time.monotonic() + _REMIND_SECONDS
                 self._training.say(self._reminder)
+
+    def is_drawing(self) -> bool:
+        """Returns whether a query has been asked whose clips are not ready yet. Any thread may call it."""
+        return not all(future.done() for future in self._drawing.copy())
 
     def fail(self, error: BaseException) -> None:
         """Has the loop's next call of `answers` raise the first error that another thread has met."""
@@ -72,6 +76,9 @@ class Relay:
         if self._illustrator:
             self._thread.submit(self._illustrator.close)  # A graphics context belongs to its thread.
         self._thread.shutdown()
+
+    def _must_wait(self) -> bool:
+        return self._training.must_wait() and not self._queue.dismissed
 
     def _post(self, query: Query) -> None:
         while self._queue.unclaimed() >= self._ahead and not (self._training.must_wait() or self._closing.wait(0.05)):

@@ -36,7 +36,7 @@ class Workers:
         self._queue = QueryQueue(
             context.archive, context.kind, 0.0, math.inf, settings.repeat, illustrated=bool(self._stills)
         )
-        reminder = f"Training waits for answers from {author}."
+        reminder = f"The run waits for answers from {author}."
         relay = Relay(self._queue, self._stills, context.training, ahead=settings.concurrency, reminder=reminder)
         self.relay = stack.enter_context(closing(relay))
         self._holding: set[str] = set()
