@@ -14,7 +14,7 @@ from prefrl.agents.saved import load_policy
 from prefrl.agents.sb3 import portable
 from prefrl.agents.sb3.policies import Stretched
 from prefrl.agents.sb3.q_lambda import DuelingNetwork
-from prefrl.agents.sb3.starting import EMBEDDED
+from prefrl.agents.sb3.zips import EMBEDDED
 from prefrl.compute.encoders import Encoder, Pixels, Standardised
 from prefrl.compute.hardware import CPU
 from prefrl.errors import UsageError

@@ -5,7 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from prefrl.errors import UsageError
 from prefrl.rewards.batch import INPUTS, takes_endings
+
+
+def given_endings(terminated: Any, knows_endings: bool, otherwise: Any) -> Any:
+    """Returns the caller's `terminated`. Only for a model that knows of no endings may it be left out."""
+    if terminated is None and knows_endings:
+        raise UsageError(
+            "This reward model has learned what the end of an episode is worth, so it needs a fourth argument, "
+            "`terminated`, which says for each step whether the episode ends there by itself."
+        )
+    return otherwise if terminated is None else terminated
 
 
 class RewardModule(nn.Module):
@@ -14,8 +25,9 @@ class RewardModule(nn.Module):
     origins: Tensor
     gains: Tensor
 
-    def __init__(self, networks: nn.ModuleList, origins: Tensor, gains: Tensor) -> None:
+    def __init__(self, networks: nn.ModuleList, origins: Tensor, gains: Tensor, knows_endings: bool = False) -> None:
         super().__init__()
+        self.knows_endings = knows_endings
         self.networks = networks.requires_grad_(False).eval()
         self.register_buffer("origins", origins.float())
         self.register_buffer("gains", gains.float())
@@ -32,7 +44,8 @@ class RewardModule(nn.Module):
         first, ends = self.networks[0], action.new_zeros(action.shape[0], dtype=torch.int64)
         given = zip(INPUTS, (obs, action, next_obs), strict=True)
         inputs = [_usual(x) if name in getattr(first, "inputs", INPUTS) else None for name, x in given]
-        further = {"terminated": ends if terminated is None else ends + terminated} if takes_endings(first) else {}
+        terminated = given_endings(terminated, self.knows_endings, otherwise=0)
+        further = {"terminated": ends + terminated} if takes_endings(first) else {}
         outputs = [network(*inputs, **further) for network in self.networks]
         return (torch.stack([own.reshape(-1) for own in outputs]) - self.origins) * self.gains
 

@@ -99,7 +99,7 @@ def pushes(first, second):
     [
         (PPO, "CartPole-v1", {}, r"observation space of zoo/agent.zip is Box\(\[-1"),
         (PPO, "Pendulum-v1", {"agent": "sac"}, "Add agent=ppo"),
-        (TD3, "Pendulum-v1", {}, "agent._target_=ITS_ALGORITHM"),
+        (TD3, "Pendulum-v1", {"agent": "sac"}, "Add agent=custom agent._target_=stable_baselines3.TD3"),
         (PPO, "Pendulum-v1", {"agent.init": "zoo/agent/vecnormalize.pkl"}, "as a zip of stable-baselines3"),
         (PPO, "Pendulum-v1", {"agent.init": "zoo/other"}, "neither a run's directory nor a file"),
         (PPO, "Pendulum-v1", {"agent.init_statistics": "zoo/agent.zip"}, "not a file that VecNormalize.save wrote"),

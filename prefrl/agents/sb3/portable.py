@@ -71,18 +71,26 @@ class Features(BaseFeaturesExtractor):
 
 
 class Normalised(BaseFeaturesExtractor):
-    """Does what `VecNormalize` did, and then what the policy's own extractor does. The key "" is a whole Box."""
+    """Does what `VecNormalize` did, and then what the policy's own extractor does. The key "" is a whole Box.
 
-    def __init__(self, space: Any, keys: Sequence[str], clip: float, inner: Any, settings: Mapping[str, Any]) -> None:
+    With several `frames`, the observation is a stack that was made after normalising, so its padding stays zero.
+    """
+
+    def __init__(
+        self, space: Any, keys: Sequence[str], clip: float, inner: Any, settings: Mapping[str, Any], frames: int = 1
+    ) -> None:
         extractor = inner(space, **settings)
         super().__init__(space, extractor.features_dim)
-        self.keys, self.clip, self.inner = keys, clip, extractor
+        self.keys, self.clip, self.inner, self.frames = keys, clip, extractor, frames
         for place, key in enumerate(keys):
             self.register_buffer(f"moments_{place}", torch.ones(2, *(space[key] if key else space).shape))
 
     def forward(self, value: Any) -> Tensor:
         for place, key in enumerate(self.keys):
-            mean, deviation = self.get_buffer(f"moments_{place}").unbind()
-            own = (((value[key] if key else value) - mean) / deviation).clamp(-self.clip, self.clip)
-            value = {**value, key: own} if key else own
+            raw, (mean, deviation) = value[key] if key else value, self.get_buffer(f"moments_{place}").unbind()
+            scaled = ((raw - mean) / deviation).clamp(-self.clip, self.clip)
+            if self.frames > 1:
+                has_begun = raw.unflatten(1, (self.frames, -1)).abs().sum(2, keepdim=True).cumsum(1) > 0
+                scaled = (scaled.unflatten(1, (self.frames, -1)) * has_begun).flatten(1)
+            value = {**value, key: scaled} if key else scaled
         return self.inner(value)

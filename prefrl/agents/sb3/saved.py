@@ -33,16 +33,22 @@ class Sb3Policy:
     def play(self, recorder: Recorder, seed: int, deterministic: bool) -> Generator[None, None, None]:
         model, seen = self.model, with_memory(recorder, self.model.observation_space)
         exploration = capture(model.action_space.np_random)  # DQN draws its random actions from there.
+        policy: Any = model.policy
+        sde = vars(getattr(policy, "actor", policy).action_dist) if model.use_sde and not deterministic else {}
+        training_noise = dict(sde)
         try:
             with GlobalStream(seed, model.device).active():
                 observations: Any = seen.reset()
                 state, starts, masks = None, np.ones(recorder.num_envs, bool), masks_for(model, recorder)
                 while True:
                     yield
+                    if sde and starts.any():  # `predict` would keep one draw of gSDE's noise for all episodes.
+                        policy.reset_noise(recorder.num_envs)
                     actions, state = model.predict(observations, state, starts, deterministic, **masks())
                     observations, _, starts, _ = seen.step(actions)
         finally:
             restore(model.action_space.np_random, exploration)
+            sde.update(training_noise)
 
     def save(self, signature: Signature, directory: Path) -> None:
         """Saves the policy's weights and the numeric hyperparameters. Schedules keep their first value."""
@@ -76,6 +82,11 @@ def restore_policy(
     model = _untrained(header, hardware) if model is None else model
     if weights is not None:
         model.policy.load_state_dict(weights)
+    elif hasattr(model, "exploration_rate"):
+        model.exploration_rate = 1.0
+    if model.use_sde:  # Its noise was drawn with the untrained deviations, and before the policy moved to its device.
+        with GlobalStream(0, model.device).active():
+            model.policy.reset_noise()
     return Sb3Policy(model)
 
 
@@ -109,10 +120,12 @@ def _subclass(path: str, base: type) -> Any:
 def _encode(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _encode(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encode(item) for item in value]
     return {"_import_": plain(value)} if callable(value) else plain(value)
 
 
 def _decode(value: Any) -> Any:
     if not isinstance(value, Mapping):
-        return value
+        return [_decode(item) for item in value] if isinstance(value, list) else value
     return locate(value["_import_"]) if "_import_" in value else {k: _decode(v) for k, v in value.items()}

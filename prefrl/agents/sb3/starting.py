@@ -1,132 +1,124 @@
-"""Reads the agent that a run starts from: that of another run, or a zip of stable-baselines3."""
+"""The agent that a run starts from: which algorithm trains it, and whether it fits the task."""
 
-import inspect
-import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
+from gymnasium import Space, spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.save_util import load_from_zip_file
-from stable_baselines3.dqn.policies import DQNPolicy
-from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.common.policies import BasePolicy
 
-from prefrl.agents.sb3 import internals, portable
-from prefrl.agents.sb3.statistics import Statistics, read_statistics, statistics_beside
-from prefrl.config.defaults import AT_ONCE
 from prefrl.errors import UsageError
-from prefrl.formats.signature import Signature, outline
-from prefrl.targets import parameters
+from prefrl.formats.signature import Signature, has_image, is_image, outline
+from prefrl.targets import parameters, path_of
 
-logger = logging.getLogger(__name__)
+_ALGORITHMS = {
+    "ActorCriticPolicy": "stable_baselines3.PPO",
+    "SACPolicy": "stable_baselines3.SAC",
+    "DQNPolicy": "stable_baselines3.DQN",
+    "TD3Policy": "stable_baselines3.TD3",
+    "ARSPolicy": "sb3_contrib.ARS",
+    "CrossQPolicy": "sb3_contrib.CrossQ",
+    "MaskableActorCriticPolicy": "sb3_contrib.MaskablePPO",
+    "QRDQNPolicy": "sb3_contrib.QRDQN",
+    "RecurrentActorCriticPolicy": "sb3_contrib.RecurrentPPO",
+    "TQCPolicy": "sb3_contrib.TQC",
+}
+"""For each family of policies, the algorithm that loads and trains it."""
+_OPTIONS = {"stable_baselines3.PPO": "ppo", "stable_baselines3.SAC": "sac", "stable_baselines3.DQN": "qlambda"}
+_INHERITED = ("gamma", "use_sde", "sde_sample_freq", "top_quantiles_to_drop_per_net")
+"""A start keeps these hyperparameters, unless the run's settings have them."""
+_AT_ONCE = {"learning_starts": 0, "exploration_initial_eps": 0.1}
+"""With these, an agent that has been trained plays from the first step, and not at random."""
 
-EMBEDDED = "prefrl_agent"
-"""The name under which an exported zip holds the module `portable`."""
-_OPTIONS = {"ppo": ActorCriticPolicy, "sac": SACPolicy, "qlambda": DQNPolicy}
-_UNREAD = dict.fromkeys(("learning_rate", "lr_schedule", "clip_range", "clip_range_vf", "exploration_schedule"))
-"""Schedules may be code for another version of Python, and the run has its own."""
+
+def algorithm_of(policy: type) -> str | None:
+    """Returns the import path of the stock algorithm that trains such a policy, if there is one."""
+    return next((_ALGORITHMS[kind.__name__] for kind in policy.__mro__ if kind.__name__ in _ALGORITHMS), None)
 
 
 @dataclass(frozen=True)
 class Start:
     source: str
     signature: Signature
+    algorithm: type[BaseAlgorithm]
+    """An algorithm that can train the policy."""
     policy: type[BasePolicy]
     policy_kwargs: Mapping[str, Any]
     weights: Mapping[str, torch.Tensor]
-    use_sde: bool
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(model: BaseAlgorithm, source: str) -> "Start":
-        own = Signature(model.observation_space, model.action_space)
-        return Start(source, own, model.policy_class, model.policy_kwargs, model.policy.state_dict(), model.use_sde)
+        return Start(
+            source,
+            Signature(model.observation_space, model.action_space),
+            type(model),
+            model.policy_class,
+            {key: value for key, value in model.policy_kwargs.items() if not key.startswith("optimizer_")},
+            model.policy.state_dict(),
+            {name: getattr(model, name) for name in _INHERITED if hasattr(model, name)},
+        )
 
     @property
-    def option(self) -> str | None:
-        """The option of `agent` that trains such a policy, if there is one."""
-        known = (name for name, kind in _OPTIONS.items() if issubclass(self.policy, kind))
-        return None if self.policy.__module__.startswith("sb3_contrib") else next(known, None)
+    def option(self) -> str:
+        """The option of `agent` that trains the policy."""
+        return _OPTIONS.get(algorithm_of(self.policy) or "", "custom")
 
-    def require_spaces(self, task: Signature) -> None:
-        """Observations may have other bounds. Those of the actions give the policy's outputs their meaning."""
-        for name in ("observation_space", "action_space"):
-            theirs, ours = getattr(self.signature, name), getattr(task, name)
-            same = outline(theirs) == outline(ours)
-            if same and name == "action_space" and isinstance(ours, spaces.Box):
-                same = np.allclose([theirs.low, theirs.high], [ours.low, ours.high])
-            if not same:
-                raise UsageError(
-                    f"The {name.replace('_', ' ')} of {self.source} is {theirs}, but this task's is {ours}."
-                )
+    @property
+    def target(self) -> str | None:
+        """The value of `agent._target_` if that option is `custom`."""
+        return (algorithm_of(self.policy) or path_of(self.algorithm)) if self.option == "custom" else None
 
     def keywords(self, algorithm: type[BaseAlgorithm], given: Mapping[str, Any]) -> dict[str, Any]:
         """Adds what the constructor needs to build this policy. Unless told otherwise, it plays from the first step."""
-        usual = next(iter(algorithm.policy_aliases.values()))
-        family = [kind for kind in usual.__mro__ if issubclass(kind, BasePolicy)][-2]
-        if not issubclass(self.policy, family) or (not self.option and family in _OPTIONS.values()):
-            advice = f"agent={self.option}" if self.option else "agent=custom agent._target_=ITS_ALGORITHM"
+        families = {algorithm_of(policy) for policy in algorithm.policy_aliases.values()}
+        if algorithm is not self.algorithm and algorithm_of(self.policy) not in families:
+            advice = f"agent={self.option}" + (f" agent._target_={self.target}" if self.target else "")
             raise UsageError(
                 f"{algorithm.__name__} cannot train the {self.policy.__name__} of {self.source}. Add {advice}."
             )
-        kept = {key: x for key, x in self.policy_kwargs.items() if not key.startswith("optimizer_")}
-        own = {"use_sde": self.use_sde, **AT_ONCE}
-        taken = {key: x for key, x in own.items() if key in parameters(algorithm)}
-        return taken | dict(given) | {"policy": self.policy, "policy_kwargs": kept}
+        accepted = parameters(algorithm)
+        defaults = {key: value for key, value in {**self.hyperparameters, **_AT_ONCE}.items() if key in accepted}
+        return defaults | dict(given) | {"policy": self.policy, "policy_kwargs": dict(self.policy_kwargs)}
+
+    def new_policy(self) -> BasePolicy:
+        """Returns an untrained policy of this shape, and leaves torch's random stream alone."""
+        sde = {"use_sde": True} if self.hyperparameters.get("use_sde") else {}
+        observations, actions = self.signature.observation_space, self.signature.action_space
+        with torch.random.fork_rng(devices=[]):
+            return self.policy(observations, actions, lambda _: 0.0, **{**self.policy_kwargs, **sde})
+
+    def require_spaces(self, task: Signature) -> None:
+        """Observations may have other bounds. Those of the actions give the policy's outputs their meaning."""
+        known, shown = self.signature.observation_space, task.observation_space
+        if outline(known) != outline(shown):
+            raise UsageError(
+                f"The observation space of {self.source} is {known}, but this task's is {shown}.{_remedy(known, shown)}"
+            )
+        chosen, taken = self.signature.action_space, task.action_space
+        same = outline(chosen) == outline(taken)
+        if same and isinstance(chosen, spaces.Box) and isinstance(taken, spaces.Box):
+            same = np.allclose([chosen.low, chosen.high], [taken.low, taken.high])
+        if not same:
+            raise UsageError(f"The action space of {self.source} is {chosen}, but this task's is {taken}.")
 
 
-def read_zip(path: Path, statistics: str | bool | None) -> Start:
-    """`statistics` names the file of its `VecNormalize`. None looks for one, and False says that there is none."""
-    try:
-        data, weights, _ = cast(Any, load_from_zip_file(path, custom_objects=_UNREAD, device="cpu"))
-        own, policy = Signature(data["observation_space"], data["action_space"]), data["policy_class"]
-        kwargs = {key: _present(x) for key, x in data["policy_kwargs"].items()}
-        start = Start(str(path), own, policy, kwargs, weights["policy"], bool(data.get("use_sde")))
-    except Exception as error:  # A pickle may raise anything.
-        raise UsageError(f"Cannot read agent.init={path} as a zip of stable-baselines3: {error!r:.200}.") from None
-    was_normalised = internals.was_normalised(data)
-    if statistics is None and was_normalised is not False and (found := statistics_beside(path)):
-        logger.warning("%s is taken with the statistics in %s.", path, statistics := str(found))
-    if statistics is None and was_normalised:
-        raise UsageError(
-            f"{path} was trained with VecNormalize, but no file of its statistics lies beside it. Name it with "
-            "agent.init_statistics=FILE, or give false if only the rewards were normalised."
-        )
-    return _normalised(start, read_statistics(Path(str(statistics)).expanduser())) if statistics else start
-
-
-def _present(value: Any) -> Any:
-    return getattr(portable, value.__name__) if getattr(value, "__module__", None) == EMBEDDED else value
-
-
-def _normalised(start: Start, statistics: Statistics) -> Start:
-    """Puts the statistics inside the policy, so that it takes the task's own observations."""
-    if not (moments := statistics.moments):
-        return start
-    space: Any = start.signature.observation_space
-    shapes = {key: part.shape for key, part in space.items()} if isinstance(space, spaces.Dict) else {"": space.shape}
-    if any(shapes.get(key) != own.shape[1:] for key, own in moments.items()):
-        raise UsageError(
-            f"The statistics of VecNormalize were made for other observations than those of {start.source}."
-        )
-    usual = inspect.signature(start.policy).parameters["features_extractor_class"].default
-    inner = {
-        "inner": start.policy_kwargs.get("features_extractor_class", usual),
-        "settings": start.policy_kwargs.get("features_extractor_kwargs") or {},
-    }
-    own = {"keys": list(moments), "clip": float(statistics.clip), **inner}
-    kwargs = {**start.policy_kwargs, "features_extractor_class": portable.Normalised, "features_extractor_kwargs": own}
-    weights = {
-        key.replace("features_extractor.", "features_extractor.inner.", 1): x for key, x in start.weights.items()
-    }
-    sde = {"use_sde": True} if start.use_sde else {}
-    with torch.random.fork_rng(devices=[]):
-        policy = start.policy(space, start.signature.action_space, lambda _: 0.0, **kwargs | sde)
-    for name, part in policy.named_modules(remove_duplicate=False):
-        if isinstance(part, portable.Normalised):
-            weights |= {f"{name}.moments_{i}": torch.tensor(x).float() for i, x in enumerate(moments.values())}
-    return replace(start, policy_kwargs=kwargs, weights=weights)
+def _remedy(known: Space, shown: Space) -> str:
+    """Returns the advice for a policy that knows other observations than the task shows."""
+    if has_image(shown) and not has_image(known):
+        return " If it takes the images as they are, add env.find_images=false."
+    in_general = " If it was trained behind wrappers, such as a frame stack, give the same ones as env.wrappers."
+    if not (isinstance(known, spaces.Box) and isinstance(shown, spaces.Box) and known.shape and shown.shape):
+        return in_general
+    frames, rest = divmod(known.shape[0], shown.shape[0])
+    if frames > 1 and not rest and known.shape[1:] == shown.shape[1:] and (is_image(shown) or len(shown.shape) == 1):
+        stack = f"{{_target_:gymnasium.wrappers.FrameStackObservation,stack_size:{frames},padding_type:zero}}"
+        wrappers = stack if is_image(shown) else f"{stack},gymnasium.wrappers.FlattenObservation"
+        return f" If it was trained on a stack of {frames} frames, end the wrappers with: 'env.wrappers=[{wrappers}]'"
+    if known.shape == (shown.shape[0] + 1,):
+        wrapper = "sb3_contrib.common.wrappers.TimeFeatureWrapper"
+        return f" If its last input is the time that is left, end the wrappers with: 'env.wrappers=[{wrapper}]'"
+    return in_general
