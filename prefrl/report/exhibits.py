@@ -2,8 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -83,6 +83,8 @@ class Exhibition:
     judgements: list[Judgement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     explanation: list[str] = field(default_factory=list)
+    has_play: bool = False
+    """Whether the explanation includes the agent's play."""
     figures: dict[str, Figure] = field(default_factory=dict)
     """By name, the plots that explain the reward."""
 
@@ -90,35 +92,57 @@ class Exhibition:
 def exhibit(run: StoredRun) -> Exhibition:
     """Collects what there is to show of a run. A part that cannot be made leaves a note in its place."""
     shown, reward = Exhibition(), None
-    judgements = Judgements(run.archive) if run.archive is not None else None
-    shown.judgements = judgements.latest() if judgements else []
-    try:
-        folder = run.path if (run.path / REWARD_FILE).exists() else run.config["reward"].get("path")
-        reward = load_ensemble(folder) if folder else None
-        if reward and judgements:
+
+    @contextmanager
+    def part(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Environments and networks are the user's own code, and may fail in any way.
+            cause = error if isinstance(error, UsageError | TrainingError) else f"{type(error).__name__}: {error}"
+            shown.notes.append(f"{name} cannot be shown. {cause}")
+
+    with part("The reward model"):
+        if folder := run.path if (run.path / REWARD_FILE).exists() else run.config["reward"].get("path"):
+            reward = load_ensemble(folder)
+        elif "network" in run.config["reward"]:
+            raise UsageError("The run has not saved one, since no label had been fitted by its last checkpoint.")
+    with part("The agent"):
+        if isinstance(run.typed.env, TextSettings) and "agent" in run.config:
+            shown.agent = _samples(run)
+        elif "agent" in run.config:
+            _from_play(shown, run, reward)
+
+    judgements, latest = Judgements(run.archive) if run.archive is not None else None, list[Comparison]()
+    if judgements:
+        with part("The teaching model's replies"):
+            shown.judgements = judgements.latest()
+    if reward and judgements:
+        with part("The least likely labels"):
             latest = list(islice(judgements.archive, max(len(judgements.archive) - _SCORED, 0), None))
             shown.searched, shown.disputes = _disputes(latest, run, reward, judgements)
-            fragments = [side for c in latest if c.marks for side in c.query.fragments]
-            if is_text(reward.signature):
+        if is_text(reward.signature):
+            with part("The best and worst conversations"):
                 _rank_conversations(shown, [side for c in latest for side in c.query.fragments], reward)
-            if found := explain_run(run.path, run.typed, reward, fragments):
-                shown.explanation, shown.figures = in_words(found), reward_figures(found)
-    except (UsageError, TrainingError) as error:
-        shown.notes.append(f"The reward model cannot be shown. {error}")
-    try:
-        if isinstance(run.typed.env, TextSettings):
-            for sample in run.summary.get("samples", [])[:_SHOWN]:
-                captions = {"before": "Before: the starting model", "after": _stage(run)}
-                shown.agent += [Exhibit(caption, messages=sample[when]) for when, caption in captions.items()]
-        elif "agent" in run.config and run.config["env"].get("_target_"):
-            _from_play(shown, run, reward)
-    except Exception as error:  # The environment is the user's own code, and must not cost the rest of the report.
-        shown.notes.append(f"The agent cannot be shown. {error}")
+    if reward:
+        with part("What the reward depends on"):
+            found = explain_run(run.path, run.typed, reward, [x for c in latest if c.marks for x in c.query.fragments])
+            shown.explanation, shown.figures = in_words(found), reward_figures(found)
+            shown.has_play = found.beyond is not None
+            shown.notes += found.omissions
     return shown
+
+
+def _samples(run: StoredRun) -> list[Exhibit]:
+    if not (samples := run.summary.get("samples")):
+        raise UsageError("Its conversations come from the final evaluation, which this run has not had.")
+    captions = {"before": "Before: the starting model", "after": _stage(run)}
+    return [Exhibit(caption, messages=x[when]) for x in samples[:_SHOWN] for when, caption in captions.items()]
 
 
 def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> None:
     config, played = run.config, list[Trajectory]()
+    if not config["env"].get("_target_"):
+        raise UsageError("The run has no environment to play in.")
     with closing(build_task(run.typed.env, run_dir=run.path).camera(_ENVS, replay=True, trains=False)) as camera:
         for caption, trained in (("Before: an untrained policy", False), (_stage(run), True)):
             pieces = _play(run, camera, trained)
@@ -129,20 +153,33 @@ def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> No
         if not reward:
             return
         length = min(int(np.max(config["fragment_length"] or 50)), max(map(len, played)))
-        clips = [
-            replace(piece.cut(start, start + length), learned_rewards=piece.learned_rewards[start : start + length])  # type: ignore[index]
-            for piece in played
-            for start in range(0, len(piece) - length + 1, length)
-        ]
-        clips.sort(key=lambda clip: float(np.sum(clip.learned_rewards)))  # type: ignore[arg-type]
-        for own, chosen in ((shown.best, clips[::-1]), (shown.worst, clips)):
-            own += [_filmed(f"Learned return {np.sum(x.learned_rewards):+.2f}", x, camera) for x in chosen[:_SHOWN]]  # type: ignore[arg-type]
+        clips = sorted((clip for piece in played for clip in _clips(piece, length)), key=_learned_return)
+        for exhibits, chosen in ((shown.best, clips[::-1]), (shown.worst, clips)):
+            exhibits += [_filmed(_caption(x), x, camera) for x in chosen[:_SHOWN]]
+
+
+def _clips(piece: Trajectory, length: int) -> Iterator[Trajectory]:
+    """Cuts scored play into clips. An ending falls in the middle of its clip, whose rest would earn nothing."""
+    rewards = cast(np.ndarray, piece.learned_rewards)
+    spans = [(start, start + length) for start in range(0, len(piece) - length + 1 - piece.terminated, length)]
+    for start, stop in spans + [(max(len(piece) - math.ceil(length / 2), 0), len(piece))] * piece.terminated:
+        yield replace(piece.cut(start, stop), learned_rewards=rewards[start:stop])
+
+
+def _learned_return(clip: Trajectory) -> float:
+    return math.fsum(cast(np.ndarray, clip.learned_rewards))
+
+
+def _caption(clip: Trajectory) -> str:
+    return f"{'The episode ends · learned' if clip.terminated else 'Learned'} return {_learned_return(clip):+.2f}"
 
 
 def _stage(run: StoredRun) -> str:
     """Returns the caption of the saved agent."""
     if not any(line.get("reward_version") for line in run.metrics):
         return "The saved agent, which has not been trained on any reward"
+    if run.was_stopped:
+        return "After training, which a callback stopped early"
     return "After training" if run.summary else "At its last checkpoint: the run is unfinished"
 
 
@@ -173,8 +210,8 @@ def _rank_conversations(shown: Exhibition, fragments: Sequence[Fragment], reward
         (float(reward.score([x.open()]).mean(axis=0).sum()), x) for x in {x.public: x for x in fragments}.values()
     ]
     ranked = sorted(scored, key=lambda x: x[0])
-    for own, chosen in ((shown.best, ranked[::-1]), (shown.worst, ranked)):
-        own += [Exhibit(f"Learned return {score:+.2f}", messages=x.messages) for score, x in chosen[:_SHOWN]]
+    for exhibits, chosen in ((shown.best, ranked[::-1]), (shown.worst, ranked)):
+        exhibits += [Exhibit(f"Learned return {score:+.2f}", messages=x.messages) for score, x in chosen[:_SHOWN]]
 
 
 def _disputes(

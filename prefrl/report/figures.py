@@ -4,6 +4,7 @@ import io
 import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from statistics import fmean
 from typing import Any
 
 import matplotlib
@@ -15,6 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from prefrl.report.groups import Group
 from prefrl.report.naming import BASELINE
 from prefrl.report.statistics import Aggregate, curves, mean_with_interval
+from prefrl.runs.scores import SCORES
 
 PALETTE = ("#2559c7", "#e07b00", "#0a9160", "#c2418f", "#56a8e0", "#a3362b", "#7b55c7", "#8a8f1c")
 GREY = "#6b7280"
@@ -22,8 +24,9 @@ _DASHES = ("-", (0, (5, 1.5, 1, 1.5)), (0, (1, 1.2)), (0, (8, 2)), (0, (3, 1, 1,
 _MARKERS = "osD^vPX"
 _METRICS = {
     "true_return": ("True return", "Return per episode", 1.0),
-    "eval_return": ("True return in evaluation", "Return per episode", 1.0),
     "success_rate": ("Success rate", "Share of episodes (%)", 100.0),
+    "eval_return": ("True return in evaluation", "Return per episode", 1.0),
+    "eval_success_rate": ("Success rate in evaluation", "Share of episodes (%)", 100.0),
     "learned_reward": ("Learned reward", "Mean reward per step", 1.0),
     "reward_accuracy": ("Accuracy on new labels", "Share of labels (%)", 100.0),
     "teacher_error_estimate": ("Estimated wrong labels", "Share of labels (%)", 100.0),
@@ -32,6 +35,9 @@ _METRICS = {
     "rss_bytes": ("Memory", "Resident memory (MB)", 1e-6),
 }
 _NOT_FOR_BASELINES = ("learned_reward", "labels")
+_FINALS = {key: key for key in SCORES} | {"eval_return": "true_return", "eval_success_rate": "success_rate"}
+"""By metric, the key of the summary that is drawn at the end of its curve."""
+_LARGE_MARKS = " (large marks: the final evaluation)"
 Styles = Mapping[str, Mapping[str, Any]]
 
 
@@ -39,14 +45,15 @@ def styles(groups: Sequence[Group]) -> Styles:
     """Returns each label's colour, dashes and marker, so that a setting looks the same in every task and in grey."""
     labels = dict.fromkeys(x.label for x in groups if x.label != BASELINE)
     rows = zip(labels, cycle(PALETTE), cycle(_DASHES), cycle(_MARKERS))
-    own = {label: {"color": colour, "linestyle": dashes, "marker": marker} for label, colour, dashes, marker in rows}
-    return {BASELINE: {"color": GREY, "linestyle": "--", "marker": "x"}, **own}
+    looks = {label: {"color": colour, "linestyle": dashes, "marker": marker} for label, colour, dashes, marker in rows}
+    return {BASELINE: {"color": GREY, "linestyle": "--", "marker": "x"}, **looks}
 
 
 def task_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
     """Returns, by name, the figures that have anything to show."""
     figures = {metric: _over_steps(groups, metric, looks) for metric in _METRICS}
-    figures["return_against_labels"] = _over_labels(groups, looks)
+    figures["return_against_labels"] = _over_labels(groups, "true_return", looks)
+    figures["success_against_labels"] = _over_labels(groups, "success_rate", looks)
     return {name: figure for name, figure in figures.items() if figure.axes[0].lines}
 
 
@@ -82,28 +89,50 @@ def _over_steps(groups: Sequence[Group], metric: str, looks: Styles) -> Figure:
         steps, values = curves(group, metric)
         if values.size and not (group.is_baseline and metric in _NOT_FOR_BASELINES):
             _band(axes, steps, values * factor, group, looks)
+        if metric in _FINALS and (values.size or metric in SCORES):
+            _final(axes, "steps", _FINALS[metric], group, looks, named=not values.size)
     if metric in ("rss_bytes", "labels"):
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    last = max((run.latest.get("steps") or 1 for group in groups for run in group.runs), default=1)
+    axes.set_xlim(0, max(1.05 * last, axes.get_xlim()[1]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _keep_to_shares(axes, factor)
     return figure
 
 
-def _over_labels(groups: Sequence[Group], looks: Styles) -> Figure:
-    """Plots the return during training against the labels, with the final evaluation as a dot."""
-    figure, axes = blank(
-        "True return against labels", "Labels (large marks: the final evaluation)", "Return per episode"
-    )
+def _over_labels(groups: Sequence[Group], score: str, looks: Styles) -> Figure:
+    """Plots a score during training against the labels, with each baseline's final one as a level line."""
+    title, unit, factor = _METRICS[score]
+    figure, axes = blank(f"{title} against labels", "Labels", unit)
     for group in groups:
-        steps, values = curves(group, "true_return")
-        if values.size and not group.is_baseline:
-            _band(axes, np.nanmean(curves(group, "labels", steps)[1], axis=0), values, group, looks)
-            if final := group.final("true_return"):
-                labels = group.final("labels")
-                axes.plot(sum(labels) / len(labels), sum(final) / len(final), **looks[group.label], markersize=9)
+        steps, values = curves(group, score)
+        if not group.is_baseline and any(group.latest("labels")):
+            if values.size:
+                _band(axes, np.nanmean(curves(group, "labels", steps)[1], axis=0), values * factor, group, looks)
+            _final(axes, "labels", score, group, looks, named=not values.size)
     for group in groups if axes.lines else ():
-        if group.is_baseline and (final := group.final("true_return")):
-            axes.axhline(sum(final) / len(final), **_style(group, looks), markevery=[], markersize=4)
+        if group.is_baseline and (final := group.final(score)):
+            axes.axhline(factor * fmean(final), **_style(group, looks), markevery=[], markersize=4)
+    axes.set_xlim(left=0)
+    _keep_to_shares(axes, factor)
     return figure
+
+
+def _keep_to_shares(axes: Axes, factor: float) -> None:
+    """Gives percentages their whole range, so that a small change looks small."""
+    if factor == 100:
+        axes.set_ylim(-6, 106)
+
+
+def _final(axes: Axes, along: str, score: str, group: Group, looks: Styles, named: bool) -> None:
+    """Draws the final evaluation as a large mark with its interval. It is `named` in the legend if no curve is."""
+    if not (runs := [run.summary for run in group.runs if run.summary.get(score) is not None]):
+        return
+    mean, low, high = mean_with_interval([_METRICS[score][2] * summary[score] for summary in runs])
+    place, style = fmean(x[along] for x in runs), _style(group, looks) if named else looks[group.label]
+    axes.vlines(place, low, high, color=style["color"], alpha=0.35, linewidth=3)
+    axes.plot(place, mean, **{**style, "linestyle": "none"}, markersize=9, markeredgewidth=1.5, fillstyle="none")
+    axes.set_xlabel(along.capitalize() + _LARGE_MARKS)
 
 
 def _band(axes: Axes, x: Any, values: Any, group: Group, looks: Styles) -> None:

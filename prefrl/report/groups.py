@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from prefrl.config.keys import differing, within
 from prefrl.report.naming import names
@@ -27,6 +28,15 @@ class Group:
     def is_baseline(self) -> bool:
         return self.runs[0].is_baseline
 
+    @property
+    def summaries(self) -> list[dict[str, Any]]:
+        return [run.summary for run in self.runs]
+
+    @property
+    def exhibited(self) -> StoredRun:
+        """The run that stands for the setting: the first that is complete, or else the one that has come furthest."""
+        return next((x for x in self.runs if x.summary and not x.was_stopped), max(self.runs, key=lambda x: x.progress))
+
     def final(self, key: str) -> list[float]:
         """Returns the figure of each run that has finished and measured it."""
         return [run.summary[key] for run in self.runs if run.summary.get(key) is not None]
@@ -48,7 +58,7 @@ def grouped(runs: Sequence[StoredRun]) -> list[Group]:
 
 def _by_seed(runs: Sequence[StoredRun]) -> tuple[list[StoredRun], list[StoredRun]]:
     """Returns the run of each seed that has come furthest, and the others."""
-    furthest = sorted(runs, key=lambda run: (bool(run.summary), run.latest.get("steps", 0)))
+    furthest = sorted(runs, key=lambda run: run.progress)
     kept = {run.path for run in {run.config["seed"]: run for run in furthest}.values()}
     return [run for run in runs if run.path in kept], [run for run in runs if run.path not in kept]
 
@@ -67,8 +77,8 @@ def baseline_of(learned: Group, groups: Sequence[Group]) -> Group | str:
         return "its task has no finished run with reward=true"
     lacking = [[key for key in _differences(x, learned) if within(key, (*_TASK, *_AGENT))] for x in baselines]
     if all(lacking):
-        own, keys = learned.runs[0].settings, min(lacking, key=len)
-        wanted = ["kind of agent"] if "agent._target_" in keys else [f"{key}={own.get(key)}" for key in keys]
+        settings, keys = learned.runs[0].settings, min(lacking, key=len)
+        wanted = ["kind of agent"] if "agent._target_" in keys else [f"{key}={settings.get(key)}" for key in keys]
         return f"no finished run with reward=true has its {', '.join(wanted[:3])}{' and more' * (len(wanted) > 3)}"
     matching = [x for x, keys in zip(baselines, lacking, strict=True) if not keys]
     distances = [sum(not within(key, ["reward"]) for key in _differences(x, learned)) for x in matching]

@@ -24,6 +24,8 @@ class Judgement:
     conversations: Sequence[Messages]
     outcome: str
     b_won: bool
+    occasion: str
+    """Why the query was shown once more. It is empty for the first showing."""
 
 
 class Judgements:
@@ -38,18 +40,21 @@ class Judgements:
         """Returns the last few that became labels, the last skips, and the last that got no verdict."""
         decided = [x for x in self._showings if self._labels.get(x) is not None]
         skipped = [x for x in self._showings if self._labels.get(x, 0) is None]
-        others = [x for x, own in self._showings.items() if x not in self._labels and not _has_verdict(own)]
-        return [self.of(x)[0] for x in (*decided[-_LABELLED:], *skipped[-_OTHERS:], *others[-_OTHERS:])]
+        others = [x for x, showings in self._showings.items() if x not in self._labels and _lacks_verdict(showings)]
+        chosen = (*decided[-_LABELLED:], *skipped[-_OTHERS:], *others[-_OTHERS:])
+        return [judgement for query_id in chosen for judgement in self.of(query_id)]
 
     def of(self, query_id: str) -> list[Judgement]:
-        return [self._judgement(replies) for replies in self._showings.get(query_id, {}).values()]
+        """Returns each showing of a query. With `teacher.both_ways` it has two."""
+        showings = list(self._showings.get(query_id, {}).values())
+        return [self._judgement(replies, showings[0][0]) for replies in showings]
 
-    def _judgement(self, replies: list[Reply]) -> Judgement:
+    def _judgement(self, replies: list[Reply], first: Reply) -> Judgement:
         query_id, step = replies[0].id, 1 if replies[0].first_on_left else -1
         strips = [self._clips.strip(key_of(query_id), side) for side in PLACES[::step]]
         query = self.archive.query(query_id)
         conversations = [said for side in (query.fragments[::step] if query else ()) if (said := side.messages)]
-        label = (own := self._labels.get(query_id)) and own[::step]
+        label = (marks := self._labels.get(query_id)) and marks[::step]
         b_won = bool(label and len(label) == 2 and label[1] > label[0])
         if query_id not in self._labels:
             outcome = "It got no verdict, and spent no label."
@@ -57,7 +62,12 @@ class Judgements:
             outcome = "It is a skip, which is not trained on."
         else:
             outcome = f"Its label is {_in_words(label)}."
-        return Judgement(replies, [x.read_bytes() for x in strips if x.is_file()], conversations, outcome, b_won)
+        occasion = ""
+        if replies[0] is not first:
+            order = "the same" if replies[0].first_on_left == first.first_on_left else "reverse"
+            occasion = f"The query above was shown again{' later' * replies[0].repeat}, in {order} order."
+        kept = [x.read_bytes() for x in strips if x.is_file()]
+        return Judgement(replies, kept, conversations, outcome, b_won, occasion)
 
 
 def _in_words(marks: Marks) -> str:
@@ -66,5 +76,5 @@ def _in_words(marks: Marks) -> str:
     return "a tie" if marks[0] == 0.5 else f"for {'AB'[marks[0] < 0.5]}{', by a little' * (0 not in marks)}"
 
 
-def _has_verdict(showings: dict[tuple[bool, bool], list[Reply]]) -> bool:
-    return any(reply.readable for replies in showings.values() for reply in replies)
+def _lacks_verdict(showings: dict[tuple[bool, bool], list[Reply]]) -> bool:
+    return any(not replies[-1].readable for replies in showings.values())

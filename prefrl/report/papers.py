@@ -2,69 +2,134 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
 from itertools import permutations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
 from prefrl.formats.storage import replacing, write_text
 from prefrl.report.figures import encoded
 from prefrl.report.groups import Group
-from prefrl.report.statistics import improvement, mean_with_interval
+from prefrl.report.statistics import Aggregate, improvement, mean_with_interval
+from prefrl.runs.scores import SCORES, shared_score
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "…": r"\ldots{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"} | {"\n": " ", "\r": " "}
+_INTERVAL = r"95\% interval"
+_FOOTNOTES = {r"$^\dagger$": "A callback stopped a run early.", r"$^\ddagger$": "Evaluation cut an episode short."}
 
 
-def write_for_papers(folder: Path, figures: Mapping[str, Figure], groups: Sequence[Group]) -> None:
-    for name, figure in figures.items():
+class Subject(NamedTuple):
+    """What a figure shows. The setting is empty for a plot of a whole task, and the task for one of all tasks."""
+
+    task: str
+    setting: str
+    plot: str
+
+
+def write_for_papers(
+    folder: Path, figures: Mapping[Subject, Figure], groups: Sequence[Group], normalised: Sequence[Aggregate]
+) -> None:
+    names = _file_names(figures)
+    for subject, figure in figures.items():
         for kind in ("svg", "pdf"):
-            (folder / f"{name}.{kind}").write_bytes(encoded(figure, kind, legend=True))
+            (folder / f"{names[subject]}.{kind}").write_bytes(encoded(figure, kind, legend=True))
+    _write_csv(folder / "figures.csv", ["file", *Subject._fields], ([name, *x] for x, name in names.items()))
     columns = ["task", "setting", "seed", "run", "steps", "labels", "metric", "value"]
     _write_csv(folder / "metrics.csv", columns, _metrics(groups))
-
-    finished = [(own, values) for own in groups if (values := own.final("true_return"))]
-    results = [[x.task, x.label, len(values), *map(float, mean_with_interval(values))] for x, values in finished]
-    _write_table(folder / "results", ["task", "setting", "seeds", "true_return"], results)
-
-    returns: dict[str, dict[str, list[float]]] = {}
-    for own, values in finished:
-        returns.setdefault(own.label, {})[own.task] = values
-    rows = []
-    for one, other in permutations(returns, 2):
-        if shared := [
-            (values, returns[other][task]) for task, values in returns[one].items() if task in returns[other]
-        ]:
-            rows.append([one, other, len(shared), *improvement(shared)])
-    _write_table(folder / "improvement", ["setting", "over", "tasks", "probability"], rows)
+    _write_results(folder / "results", [x for x in groups if shared_score(x.summaries)])
+    _write_improvement(folder / "improvement", groups)
+    _write_csv(
+        folder / "scales.csv",
+        ["setting", "task", "baseline", "untrained_return", "baseline_return"],
+        ([row.label, *astuple(scale)] for row in normalised for scale in row.scales),
+    )
 
 
 def number(value: Any) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def _file_names(subjects: Collection[Subject]) -> dict[Subject, str]:
+    """Returns a name for each plot. Tasks and settings whose names would be spelled alike also get a hash."""
+
+    def spelled(task: str, setting: str) -> str:
+        words = re.sub(r"(?<![\w.])-(?=[\d.])", " minus ", f"{task} {setting}".strip())
+        return re.sub(r"[^a-z0-9]+", "-", words.lower())[:150]
+
+    stems = {x[:2]: spelled(*x[:2]) for x in subjects}
+    uses = Counter(stems.values())
+    stems |= {x: f"{stem}-{zlib.crc32(repr(x).encode()):08x}" for x, stem in stems.items() if uses[stem] > 1}
+    return {x: "-".join(filter(None, (stems[x[:2]], x.plot))) for x in subjects}
+
+
 def _metrics(groups: Sequence[Group]) -> Iterator[list[Any]]:
-    for own, run in ((x, y) for x in groups for y in x.runs):
+    for group, run in ((x, y) for x in groups for y in x.runs):
         final = {key: run.summary.get(key) for key in ("steps", "labels")}
-        for line in [*run.metrics, {**final, "final_true_return": run.summary.get("true_return")}]:
-            where = [own.task, own.label, run.config["seed"], str(run.path), line["steps"], line["labels"]]
+        for line in [*run.metrics, final | {f"final_{key}": run.summary.get(key) for key in SCORES}]:
+            where = [group.task, group.label, run.config["seed"], str(run.path), line["steps"], line["labels"]]
             yield from ([*where, key, value] for key, value in line.items() if value is not None and key not in final)
 
 
-def _write_table(path: Path, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """Each row has two names, a count, and a figure with the ends of its interval."""
-    _write_csv(path.with_suffix(".csv"), [*columns, "low", "high"], rows)
-    lines = [[*(name.replace("_", " ").capitalize() for name in columns), r"95\% interval"]]
-    for *names, count, mean, low, high in rows:
-        figures = ["$" + number(x).replace(",", "{,}") + "$" for x in (mean, low, high)]
-        interval = " to ".join(figures[1:]) if low < high else "--"
-        lines.append([*(name.translate(str.maketrans(_LATEX)) for name in names), str(count), figures[0], interval])
-    head, *body = (" & ".join(line) + r" \\" for line in lines)
-    text = [r"\begin{tabular}{llrrr}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
-    write_text(path.with_suffix(".tex"), "\n".join(text))
+def _write_results(path: Path, groups: Sequence[Group]) -> None:
+    """The CSV file has both scores, and the LaTeX table those that some setting has."""
+    shown = [key for key in SCORES if any(x.final(key) for x in groups)] or [SCORES[0]]
+    rows, lines, remarks = [], [], set[str]()
+    for group in groups:
+        scores = {key: [*map(float, mean_with_interval(x))] if (x := group.final(key)) else None for key in SCORES}
+        seeds = max(len(group.final(key)) for key in SCORES)
+        flaws = sum(run.was_stopped for run in group.runs), sum(group.final("cut_episodes"))
+        rows.append([group.task, group.label, seeds, *(x for key in SCORES for x in scores[key] or [None] * 3), *flaws])
+        signs = [sign for sign, count in zip(_FOOTNOTES, flaws, strict=True) if count]
+        cells = [cell for key in shown for cell in _latex_figure(scores[key])]
+        lines.append([_latex(group.task), _latex(group.label) + "".join(signs), str(seeds), *cells])
+        remarks |= {*signs}
+    columns = ["true_return", "low", "high", "success_rate", "success_low", "success_high"]
+    _write_csv(path.with_suffix(".csv"), ["task", "setting", "seeds", *columns, "stopped_seeds", "cut_episodes"], rows)
+    heads = ["Task", "Setting", "Seeds", *(x for key in shown for x in (key.replace("_", " ").capitalize(), _INTERVAL))]
+    _write_latex(path.with_suffix(".tex"), heads, lines, [f"{x} {_FOOTNOTES[x]}" for x in _FOOTNOTES if x in remarks])
+
+
+def _write_improvement(path: Path, groups: Sequence[Group]) -> None:
+    """On each task, two settings are compared by the score that both have."""
+    by_label: dict[str, dict[str, Group]] = defaultdict(dict)
+    for group in groups:
+        by_label[group.label][group.task] = group
+    rows: list[list[Any]] = []
+    for one, other in permutations(by_label, 2):
+        pairs = [(group, by_label[other][task]) for task, group in by_label[one].items() if task in by_label[other]]
+        shared = [(a.final(key), b.final(key)) for a, b in pairs if (key := shared_score(a.summaries, b.summaries))]
+        if shared:
+            rows.append([one, other, len(shared), *improvement(shared)])
+    _write_csv(path.with_suffix(".csv"), ["setting", "over", "tasks", "probability", "low", "high"], rows)
+    lines = [[_latex(one), _latex(other), str(tasks), *_latex_figure(chance)] for one, other, tasks, *chance in rows]
+    _write_latex(path.with_suffix(".tex"), ["Setting", "Over", "Tasks", "Probability", _INTERVAL], lines)
+
+
+def _latex(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
+
+
+def _latex_figure(figure: Sequence[float] | None) -> list[str]:
+    """Returns the cells of a mean and of its interval."""
+    if not figure:
+        return ["--", "--"]
+    mean, low, high = ("$" + number(x).replace(",", "{,}") + "$" for x in figure)
+    return [mean, f"{low} to {high}" if low != high else "--"]
+
+
+def _write_latex(path: Path, heads: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> None:
+    """The first two columns are names, and the others numbers."""
+    head, *body = (" & ".join(line) + r" \\" for line in [heads, *rows])
+    below = [rf"\multicolumn{{{len(heads)}}}{{l}}{{{note}}} \\" for note in notes]
+    opening = rf"\begin{{tabular}}{{ll{'r' * (len(heads) - 2)}}}"
+    write_text(path, "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", *below, r"\end{tabular}", ""]))
 
 
 def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,26 +1,44 @@
 """Means over seeds and tasks, with 95% bootstrap intervals (Agarwal et al. 2021)."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from prefrl.report.groups import Group, baseline_of, grouped, has_same_task
+from prefrl.report.stored import StoredRun
+from prefrl.runs.scores import SCORES
 
 _RESAMPLES = 10_000
 _POINTS = 200
+_RENEWED_BY = {"reward_accuracy": "labels", "teacher_error_estimate": "reward_version"}
+"""These metrics are measured anew only in a round in which the other one has moved."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The returns that count as 0 and as 1 for a setting on one task."""
+
+    task: str
+    baseline: str
+    untrained: float
+    trained: float
 
 
 @dataclass(frozen=True)
 class Aggregate:
     label: str
-    tasks: list[str]
+    scales: list[Scale]
     runs: int
     score: float
     low: float
     high: float
-    baselines: list[str]
+
+    @property
+    def tasks(self) -> list[str]:
+        return [scale.task for scale in self.scales]
 
 
 def mean_with_interval(values: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -59,12 +77,29 @@ def improvement(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> tup
     return float(np.mean(chances)), float(low), float(high)
 
 
+def measurements(run: StoredRun, metric: str) -> Iterator[tuple[int, float]]:
+    """Yields the step and the value of each measurement once, although every round logs the latest one again."""
+    for earlier, line in pairwise([{}, *run.metrics]):
+        if (value := line.get(metric)) is None:
+            continue
+        if value != earlier.get(metric):
+            is_new = True
+        elif metric in _RENEWED_BY:
+            is_new = line.get(_RENEWED_BY[metric]) != earlier.get(_RENEWED_BY[metric])
+        elif metric in SCORES:  # Where episodes were not counted, only a whole number is likely to be reached twice.
+            is_new = line.get("episodes_ended", float(value).is_integer())
+        else:
+            is_new = True
+        if is_new:
+            yield line["steps"], value
+
+
 def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Returns (points,) steps at which a seed was measured, and (seeds, points) values.
 
     A seed's values are NaN before its first measurement and after its last.
     """
-    known = [[(x["steps"], x[metric]) for x in run.metrics if x.get(metric) is not None] for run in group.runs]
+    known = [list(measurements(run, metric)) for run in group.runs]
     series = [np.array(points, float).T for points in known if points]
     if not series:
         return np.empty(0), np.empty((0, 0))
@@ -75,22 +110,18 @@ def curves(group: Group, metric: str, at: np.ndarray | None = None) -> tuple[np.
 
 
 def aggregates(groups: Sequence[Group]) -> list[Aggregate]:
-    """Returns a score per setting. It runs from 0, its baseline's first logged return, to 1, its final one."""
+    """Returns a score per setting. It runs from 0, the return of its baseline untrained, to 1, that of it trained."""
     # Named anew, so that a run with another budget does not rename its task's other settings.
     beside = [x for x in groups if any(other.is_baseline and has_same_task(x, other) for other in groups)]
     groups = grouped([run for group in beside for run in group.runs])
-    scores: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    baselines: dict[str, set[str]] = defaultdict(set)
+    scores: dict[str, dict[Scale, np.ndarray]] = defaultdict(dict)
     for group in groups:
         if not (group.is_baseline or isinstance(scale := _scale(group, groups), str)):
-            baseline, zero, one = scale
-            scores[group.label][group.task] = (np.array(group.final("true_return")) - zero) / (one - zero)
-            baselines[group.label].add(baseline)
+            gains = np.array(group.final("true_return")) - scale.untrained
+            scores[group.label][scale] = gains / (scale.trained - scale.untrained)
     return [
-        Aggregate(
-            label, list(own), sum(map(len, own.values())), *stratified_iqm([*own.values()]), sorted(baselines[label])
-        )
-        for label, own in scores.items()
+        Aggregate(label, list(by_task), sum(map(len, by_task.values())), *stratified_iqm([*by_task.values()]))
+        for label, by_task in scores.items()
     ]
 
 
@@ -101,17 +132,16 @@ def not_normalised(groups: Sequence[Group]) -> list[str]:
     return [f"“{x.label}” on {x.task} is not normalised: {scale}." for x, scale in scales if isinstance(scale, str)]
 
 
-def _scale(group: Group, groups: Sequence[Group]) -> tuple[str, float, float] | str:
-    """Returns the baseline's name and the returns that count as 0 and 1, or else the reason that there are none."""
+def _scale(group: Group, groups: Sequence[Group]) -> Scale | str:
+    """Returns the setting's scale, or else the reason that it has none."""
     if isinstance(baseline := baseline_of(group, groups), str):
         return baseline
     if not group.final("true_return"):
         return "none of its runs has a final true return"
-    finished = [run for run in baseline.runs if run.summary.get("true_return") is not None]
-    logged = [[x["true_return"] for x in run.metrics if x.get("true_return") is not None] for run in finished]
-    if not any(logged):
-        return f"{baseline.label} logged no return during training, which would count as 0"
-    zero, one = np.mean([own[0] for own in logged if own]), np.mean(baseline.final("true_return"))
-    if one <= zero:
-        return f"{baseline.label} did not improve on its first return, {zero:.4g}"
-    return baseline.label, float(zero), float(one)
+    starts = [run.untrained_return for run in baseline.runs if run.summary.get("true_return") is not None]
+    if not (known := [x for x in starts if not isinstance(x, str)]):
+        return str(starts[0])
+    untrained, trained = float(np.mean(known)), float(np.mean(baseline.final("true_return")))
+    if trained <= untrained:
+        return f"{baseline.label} earns {trained:.4g}, which is no more than the untrained policy's {untrained:.4g}"
+    return Scale(group.task, baseline.label, untrained, trained)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from prefrl.config.keys import leaves, within
 from prefrl.config.parts import TrueRewardSettings
@@ -15,6 +16,7 @@ from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.runs.directory import CONFIG_FILE, RUN_FORMAT, Origin, read_metrics, read_run, read_summary, task_name
 from prefrl.runs.planning import INCIDENTAL
+from prefrl.runs.scores import untrained_return
 
 _NOT_OF_THE_SETTING = (
     *INCIDENTAL,
@@ -50,6 +52,33 @@ class StoredRun:
         if self.summary or not self.metrics:
             return self.summary
         return {**self.metrics[-1], "peak_rss_bytes": max(x.get("rss_bytes") or 0 for x in self.metrics)}
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a callback ended it before its steps ran out."""
+        return bool(self.summary.get("stopped_by_callback")) and self.summary["steps"] < self.config["steps"]
+
+    @property
+    def progress(self) -> tuple[bool, bool, int]:
+        """A key that sorts unfinished runs first, then those that a callback stopped, and each kind by its steps."""
+        return bool(self.summary), not self.was_stopped, self.latest.get("steps", 0)
+
+    @cached_property
+    def untrained_return(self) -> float | str:
+        """The return of the policy before training, or else the reason that it is not known.
+
+        Unless the summary has it, the untrained policy is played now.
+        """
+        for key in ("untrained_return", "starting_return"):
+            if self.summary.get(key) is not None:
+                return self.summary[key]
+        from prefrl.envs.task import build_task
+
+        try:
+            with closing(build_task(self.typed.env, run_dir=self.path)) as task:
+                return untrained_return(task, self.path, cast(TrainSettings, self.typed))
+        except Exception as error:  # The environment is the user's own code, which may not be at hand.
+            return f"the untrained policy of {self.path} cannot be played here ({error})"
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Puts the report together, and writes the figures and the table beside it."""
 
 import base64
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,11 @@ from matplotlib.figure import Figure
 from prefrl.formats.storage import write_text
 from prefrl.report.figures import aggregate_figure, encoded, legend_key, styles, task_figures
 from prefrl.report.groups import grouped
-from prefrl.report.labels import describe_labels, describe_progress
-from prefrl.report.papers import number, write_for_papers
-from prefrl.report.statistics import aggregates, mean_with_interval, not_normalised
+from prefrl.report.papers import Subject, number, write_for_papers
+from prefrl.report.statistics import Aggregate, aggregates, mean_with_interval, not_normalised
 from prefrl.report.stored import StoredRun
+from prefrl.report.wording import caveats, describe_labels
+from prefrl.runs.scores import SCORES
 
 
 def write_report(
@@ -25,35 +25,45 @@ def write_report(
     """Writes the report, with clips of up to `clips` settings. `folder` gets the figures and tables."""
     groups = grouped(runs)
     looks, rows, missing = styles(groups), aggregates(groups), not_normalised(groups)
+    aggregate = aggregate_figure(rows) if rows else None
+    figures = {Subject("", "", "aggregate"): aggregate} if aggregate else {}
     tasks: dict[str, dict[str, Any]] = {x.task: {"groups": [], "shown": []} for x in groups}
-    figures: dict[str, Figure] = {"aggregate": aggregate_figure(rows)} if rows else {}
-    for own in groups:
-        tasks[own.task]["groups"].append(own)
+    for group in groups:
+        tasks[group.task]["groups"].append(group)
     for name, task in tasks.items():
         task["figures"] = task_figures(task["groups"], looks)
-        figures |= {f"{_slug(name)}-{key}": x for key, x in task["figures"].items()}
-    for own in sorted(groups, key=lambda x: x.is_baseline)[:clips]:
+        task["notes"] = [sentence for group in task["groups"] for sentence in caveats(group)]
+        task["scores"] = [key for key in SCORES if any(group.latest(key) for group in task["groups"])]
+        figures |= {Subject(name, "", plot): figure for plot, figure in task["figures"].items()}
+    said = [*_scales_in_words(rows), *missing, *(sentence for task in tasks.values() for sentence in task["notes"])]
+    for group in sorted(groups, key=lambda x: (not x.exhibited.summary, x.is_baseline))[:clips]:
         from prefrl.report.exhibits import exhibit
 
-        say(f"Filming {own.runs[0].path}")
-        tasks[own.task]["shown"].append((own, shown := exhibit(own.runs[0])))
-        figures |= {f"{_slug(f'{own.task} {own.label}')}-reward_{key}": x for key, x in shown.figures.items()}
+        say(f"Filming {group.exhibited.path}")
+        tasks[group.task]["shown"].append((group, shown := exhibit(group.exhibited)))
+        figures |= {Subject(group.task, group.label, f"reward_{plot}"): x for plot, x in shown.figures.items()}
+        said += [f"{group.exhibited.path}: {note}" for note in shown.notes]
 
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     templates.filters |= {"data": _data, "svg": _svg, "line": _line, "spread": _spread}
-    templates.filters |= {"labels": describe_labels, "progress": describe_progress}
+    templates.filters |= {"labels": describe_labels, "number": number}
     page = templates.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     keys = {label: legend_key(style) for label, style in looks.items()}
-    normalised = {"rows": rows, "aggregate": figures.get("aggregate"), "missing": missing}
-    write_text(path, page.render(tasks=tasks, runs=runs, keys=keys, **normalised))
-    for sentence in missing:
+    normalised = {"rows": rows, "aggregate": aggregate, "missing": missing}
+    write_text(path, page.render(tasks=tasks, runs=runs, groups=groups, keys=keys, **normalised))
+    for sentence in dict.fromkeys(said):
         say(sentence)
     if folder:
-        write_for_papers(folder, figures, groups)
+        write_for_papers(folder, figures, groups, rows)
 
 
-def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:150]
+def _scales_in_words(rows: Sequence[Aggregate]) -> list[str]:
+    return [
+        f"On {x.task}, the normalised score runs from {number(x.untrained)}, the untrained policy's return, to "
+        f"{number(x.trained)}, that of {x.baseline}."
+        for row in rows
+        for x in row.scales
+    ]
 
 
 def _data(content: bytes, media_type: str) -> str:

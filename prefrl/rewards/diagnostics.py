@@ -1,11 +1,13 @@
 """How good a reward model is: its distance to another, and its calibration."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from prefrl.errors import UsageError
+from prefrl.rewards.ensemble import Ensemble
 
 RewardFunction = Callable[[Any, Any, Any], np.ndarray]
 """A function from batches of obs, action and next_obs to (steps,) rewards."""
@@ -26,12 +28,14 @@ def epic_distance(
 
     It is 0 between rewards that differ by positive scaling and by potential shaping at `discount`,
     about 0.7 between unrelated ones, and 1 for a negated one. `samples` actions and states,
-    drawn independently from the transitions, estimate the expectations.
+    drawn independently from the transitions, estimate the expectations. A reward model is asked for steps that do
+    not end their episode.
     """
     count = len(action)
     draws = np.random.default_rng(seed).integers(count, size=(samples, 2))
 
     def canonical(reward: RewardFunction) -> np.ndarray:
+        reward = partial(reward, terminated=False) if isinstance(reward, Ensemble) else reward
         # The definition's third expectation is a constant, which correlation ignores.
         values = np.array(reward(obs, action, next_obs), float)
         if values.shape != (count,):
@@ -61,8 +65,8 @@ def reliability(predicted: np.ndarray, labels: np.ndarray) -> list[dict[str, flo
     confidence, right = np.maximum(predicted, 1 - predicted), np.where(predicted > 0.5, labels, 1 - labels)
     bins = np.minimum(confidence * 10, 9).astype(int)
     return [
-        {"pairs": int(own.sum()), "confidence": float(confidence[own].mean()), "right": float(right[own].mean())}
-        for own in (bins == number for number in np.unique(bins))
+        {"pairs": int(rows.sum()), "confidence": float(confidence[rows].mean()), "right": float(right[rows].mean())}
+        for rows in (bins == number for number in np.unique(bins))
     ]
 
 

@@ -28,8 +28,8 @@ def diagnose(
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the figures, and sentences that explain the reward."""
     model, settings = load_ensemble(run_dir), read_settings(run_dir)
-    own = settings.data if isinstance(settings, FitSettings) and not settings.episodes else None
-    source = open_labels(data or own or run_dir, (model.network_config or {}).get("model"), settings)
+    fitted_to = settings.data if isinstance(settings, FitSettings) and not settings.episodes else None
+    source = open_labels(data or fitted_to or run_dir, (model.network_config or {}).get("model"), settings)
     model.signature.require(source.signature, source.path)
     answered = [c for c in checked(source) if c.marks]
     if not answered:
@@ -44,23 +44,24 @@ def diagnose(
     fragments = [side for c in answered for side in c.query.fragments]
     result |= _beside_true_rewards(model, fragments)
     found = explain_run(run_dir, settings, model, fragments)
-    result |= {key: getattr(found, key, None) for key in ("inputs", "ending", "beyond")}
+    result |= {"inputs": found.inputs or None, "cancelling": found.cancelling if found.inputs else None}
+    result |= {"ending": found.ending, "beyond": found.beyond, "omissions": found.omissions}
     if against == "true" and all(x.true_rewards is None for x in fragments):
         raise UsageError(f"The comparisons of {source.path} hold no true rewards. Give --against my_module.reward.")
     if against:
         result["epic"] = _epic(model, labelled_steps(model, fragments).sample(_TRANSITIONS), against, discount)
-    return result, in_words(found) if found else []
+    return result, [*in_words(found), *found.omissions]
 
 
 def _beside_true_rewards(model: Ensemble, fragments: list[Fragment]) -> dict[str, float | None]:
     """Returns the correlations with the true rewards that the labels hold, over single steps and over fragments."""
     known = [x for x in fragments if x.privileged][-_COMPARED:]
     learned = [model.score([x.open().played()]).mean(axis=0) for x in known]
-    true = [np.asarray(x.true_rewards)[: len(own)] for x, own in zip(known, learned, strict=True)]
+    true = [np.asarray(x.true_rewards)[: len(rewards)] for x, rewards in zip(known, learned, strict=True)]
     steps, returns = [np.concatenate([[], *x]) for x in (learned, true)], [[*map(np.sum, x)] for x in (learned, true)]
     return {
-        name: float(np.corrcoef(own)[0, 1]) if known and np.ptp(own, axis=1).all() else None
-        for name, own in (("correlation", steps), ("return_correlation", returns))
+        name: float(np.corrcoef(both)[0, 1]) if known and np.ptp(both, axis=1).all() else None
+        for name, both in (("correlation", steps), ("return_correlation", returns))
     }
 
 

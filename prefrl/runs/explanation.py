@@ -1,8 +1,8 @@
 """Explains a run's reward model on its labelled steps, and on a little play of its final agent."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -22,8 +22,6 @@ from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.explaining import Explanation, Steps, explain
 from prefrl.runs.evaluation import play, with_mode_of
 
-logger = logging.getLogger(__name__)
-
 _BYTES, _PLAYED_STEPS, _ENVS = 1 << 26, 1_000, 4
 
 
@@ -31,22 +29,27 @@ def labelled_steps(model: Ensemble, fragments: Sequence[Fragment]) -> Steps:
     """Returns the steps of all the fragments or, if those take too much memory, of some."""
     count = max(steps_within(_BYTES, model.signature) // max(map(len, fragments)), 1)
     chosen = [fragments[place] for place in np.random.default_rng(0).permutation(len(fragments))[:count]]
-    return Steps.of([x.whole().played() for x in chosen])
+    return Steps.of([x.whole() for x in chosen])
 
 
 def explain_run(
     run_dir: Path, settings: TrainSettings | FitSettings, model: Ensemble, fragments: Sequence[Fragment]
-) -> Explanation | None:
-    """Returns None for a model that reads text or several steps at once."""
-    if model.context > 1 or is_text(model.signature) or not fragments:
-        return None
-    names, played = settings.env.names if isinstance(settings.env, ControlSettings) else None, None
+) -> Explanation:
+    """What cannot be worked out is named in the result's `omissions`."""
+    if is_text(model.signature) or model.context > 1:
+        reads = "text" if is_text(model.signature) else "several steps at once"
+        return Explanation(omissions=[f"The reward's inputs are not ranked, since it reads {reads}."])
+    if not fragments:
+        return Explanation(omissions=["The reward's inputs are not ranked, since the run has no labelled steps."])
+    names = settings.env.names if isinstance(settings.env, ControlSettings) else None
+    played, omissions = None, []
     if isinstance(settings, TrainSettings) and settings.env.target_:
         try:
             played = _final_play(run_dir, settings, model)
         except Exception as error:  # The environment is the user's own code, which may not be at hand.
-            logger.warning("The agent's play is left out, since its task cannot be played here: %s", error)
-    return explain(model, inputs_of(model.signature, names), labelled_steps(model, fragments), played)
+            omissions = [f"The agent's play is not compared with the labels, since it cannot be played here: {error}"]
+    found = explain(model, inputs_of(model.signature, names), labelled_steps(model, fragments), played)
+    return replace(found, omissions=omissions)
 
 
 def _final_play(run_dir: Path, settings: TrainSettings, model: Ensemble) -> Steps:

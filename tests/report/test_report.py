@@ -43,7 +43,7 @@ def stored(final, start=0.0, seed=0, settings=None, **choices):
     )
     lines = [{"steps": 10, "labels": 5, "true_return": start}, {"steps": 20, "labels": 9, "true_return": final}]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    (folder / "summary.json").write_text(json.dumps({**RUN_FORMAT, **lines[-1]}))
+    (folder / "summary.json").write_text(json.dumps({**RUN_FORMAT, **lines[-1], "untrained_return": start}))
 
 
 @pytest.fixture
@@ -94,8 +94,8 @@ def test_each_setting_is_normalised_by_its_own_baseline_in_any_order_of_folders(
         planned = plan(compose({"env": "pendulum", "reward": reward}, typed))
         planned.directory.mkdir(parents=True)
         write_config(planned.directory, planned.settings, planned.origin)
-        (planned.directory / "metrics.jsonl").write_text('{"steps": 1, "true_return": -10}')
-        write_summary(planned.directory, {"true_return": random.uniform(1, 99), "cell": cell, "reward": reward})
+        returns = {"untrained_return": -10, "true_return": random.uniform(1, 99)}
+        write_summary(planned.directory, {**returns, "cell": cell, "reward": reward})
 
     folders, expected = list(Path("sweep").iterdir()), {}
     summaries = [json.loads((folder / "summary.json").read_text()) for folder in folders]
@@ -139,8 +139,7 @@ def test_a_further_variant_of_one_task_leaves_a_setting_pooled_over_tasks():
         planned = plan(compose({"env": env, "reward": reward}, {"labels": labels, "run_dir": f"sweep/{number}"}))
         planned.directory.mkdir(parents=True)
         write_config(planned.directory, planned.settings, planned.origin)
-        (planned.directory / "metrics.jsonl").write_text('{"steps": 1, "true_return": 0}')
-        write_summary(planned.directory, {"true_return": 1})
+        write_summary(planned.directory, {"untrained_return": 0, "true_return": 1})
     rows = aggregates(grouped(read_runs([Path("sweep")])))
     assert [(row.label, len(row.tasks)) for row in rows] == [("labels=8", 2), ("labels=16", 1)]
 
@@ -152,7 +151,7 @@ def test_a_legend_never_takes_the_room_of_its_plot_and_marks_are_measurements():
     figure = task_figures(groups, styles(groups))["true_return"]
     height = float(re.search(rb'height="([\d.]+)pt"', encoded(figure, "svg", legend=True))[1]) / 72
     assert figure.axes[0].get_position().height > 0.6 and height > figure.get_figheight() + 1
-    assert {tuple(line.get_xdata()) for line in figure.axes[0].lines} == {(10, 20)}
+    assert {tuple(line.get_xdata()) for line in figure.axes[0].lines} == {(10, 20), (20,)}
 
 
 @pytest.mark.slow

@@ -40,6 +40,26 @@ def test_shares_are_those_of_the_variance_with_an_observations_two_times_togethe
     assert np.polyfit(shape.points, shape.rewards[0], 1)[0] == pytest.approx(2, abs=0.01)
 
 
+def test_an_idle_input_whose_effect_cancels_between_steps_ranks_after_those_that_count():
+    found = explained(lambda obs, action, after: 2 * after[:, 0] + after[:, 2] + 5 * (after[:, 1] - obs[:, 1]))
+    assert found.inputs == pytest.approx({"obs[0]": 0.8, "obs[2]": 0.2, "obs[1]": 0, "action[0]": 0}, abs=0.04)
+    assert found.cancelling == pytest.approx(50 / 55, abs=0.03) and "as shaping does" in in_words(found)[1]
+
+
+def test_the_ending_has_its_share_of_the_whole_variation():
+    settings = {"context": 1, "discount": 1.0, "scale": None, "centre": False, "micro_batch_steps": 4_096}
+    alive = Formula(lambda obs, action, after: 1 + 0.1 * after[:, 0])
+    model = Ensemble([alive], toys.VECTORS, CPU, network_config=None, **settings)
+    model.absorbing = torch.zeros(1)
+    clips = [replace(toys.trajectory(10, seed), terminated=True).padded(10) for seed in range(100)]
+    found = explain(model, inputs_of(toys.VECTORS), Steps.of(clips), None)
+    # Half of the steps earn 1 and half earn 0, which is a variance of 0.25. The input adds 0.01 in half of them.
+    assert list(found.inputs.items())[:2] == [
+        ("ending", pytest.approx(0.25 / 0.255, abs=0.003)),
+        ("obs[0]", pytest.approx(0.005 / 0.255, abs=0.003)),
+    ]
+
+
 def test_play_counts_as_beyond_the_labels_only_on_inputs_that_matter():
     def beyond(shift):
         steps = toys.trajectory(100, 1)

@@ -1,14 +1,43 @@
-"""Says in words how far a run has come, and where each of its labels is from."""
+"""Says in words what a reader must know of a run before trusting its figures, and where each of its labels is from."""
 
 from collections import Counter, defaultdict
 
 from prefrl.feedback.answers import read_answers, read_names
 from prefrl.feedback.replies import read_replies, reply_totals
+from prefrl.report.groups import Group
 from prefrl.report.stored import StoredRun
 from prefrl.teachers.slow.opinions import Opinions, describe_agreement
 
 
-def describe_progress(run: StoredRun) -> str:
+def caveats(group: Group) -> list[str]:
+    """Returns a sentence for each thing that the setting's figures would otherwise hide."""
+    said = [f"{x.path} repeats seed {x.config['seed']} of its setting, and is not counted." for x in group.duplicates]
+    if weight := group.runs[0].config["reward"].get("task_weight"):
+        said.append(
+            f"The agent of “{group.label}” was also trained on the task's own reward, with reward.task_weight={weight}."
+        )
+    for run in group.runs:
+        summary = run.summary
+        if not summary:
+            said.append(_progress(run))
+        if run.was_stopped:
+            steps = f"{summary['steps']:,} of {run.config['steps']:,} steps"
+            said.append(f"A callback stopped {run.path} at {steps}. Its final figures are from there.")
+        if cut := summary.get("cut_episodes"):
+            said.append(
+                f"The final evaluation of {run.path} had to cut {_counted(cut, 'episode')} short, and counts what was "
+                "earned until then."
+            )
+        if step := summary.get("reward_failing_at"):
+            said.append(f"{run.path} warned at step {step} that its reward model was failing to learn.")
+        if step := summary.get("reward_hacking_at"):
+            said.append(f"{run.path} warned of reward hacking at step {step}.")
+        if doubt := summary.get("teacher", {}).get("doubt"):
+            said.append(f"In {run.path}, {doubt}")
+    return said
+
+
+def _progress(run: StoredRun) -> str:
     """Returns how much of its budget an unfinished run has spent."""
     if "steps" not in run.config:
         return f"{run.path} is unfinished."
@@ -37,9 +66,9 @@ def describe_labels(run: StoredRun) -> str:
         "volunteered": "that the teacher built itself",
     }
     listed = [
-        f"{own['all']:,} {words} ({_counted(own['tie'], 'tie')}, {_counted(own['skip'], 'skip')})"
+        f"{count['all']:,} {words} ({_counted(count['tie'], 'tie')}, {_counted(count['skip'], 'skip')})"
         for origin, words in origins.items()
-        if (own := counts.get(origin))
+        if (count := counts.get(origin))
     ]
     sentences = [f"The labels of {run.path}: {'; '.join(listed)}."] if listed else []
     if kinds.keys() - {"pairs"}:
