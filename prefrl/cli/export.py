@@ -1,8 +1,9 @@
 """`prefrl export`."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from prefrl.errors import UsageError
 
@@ -27,18 +28,42 @@ def _agent(run_dir: Path, file: Path) -> str:
             f"An agent is exported as a zip or as ONNX. Name the file {file.stem}.zip or {file.stem}.onnx."
         )
 
-    from prefrl.envs.running_statistics import STATISTICS_FILE
     from prefrl.exporting import graphs, stock
-    from prefrl.runs.directory import read_summary
 
-    remarks = "\nIt takes observations as the run's env.wrappers gave them." * (run_dir / STATISTICS_FILE).exists()
-    samples = (read_summary(run_dir) or {}).get("deterministic") is False
+    agent = stock.stock_agent(run_dir)
     if file.suffix == ".zip":
-        algorithm = stock.write_zip(run_dir, file)
-        return f"Wrote the agent to {file}, for {algorithm}.load and predict(deterministic={not samples}){remarks}"
-    graphs.write_agent(run_dir, file)
-    remarks += "\nIt takes the likeliest actions, whereas the run's figures are for sampled ones." * samples
-    return f"Wrote the agent to {file}{remarks}"
+        stock.write_zip(agent, file)
+        masks = ", action_masks=MASKS" * agent.obeys_masks
+        call = f"{'policy.' * agent.obeys_masks}predict(obs, deterministic={agent.deterministic}{masks})"
+        lines = [f"Wrote the agent to {file}, for {agent.algorithm}.load and {call}"]
+    else:
+        graphs.write_agent(agent, file)
+        mode = "takes the likeliest actions" if agent.deterministic else "samples its actions"
+        lines = [f"Wrote the agent to {file}. It {mode}, as in the run's evaluation."]
+        lines += ["Its input action_masks says which actions are allowed."] * agent.obeys_masks
+    lines += ["It has a state: give predict its last `state`, and `episode_start`."] * agent.has_state
+    if agent.frames > 1:
+        lines.append(
+            f"It takes its last {agent.frames} observations at once, as "
+            f"VecFrameStack(env, {agent.frames}, channels_order='first') stacks those of prefrl.make_env."
+        )
+    return "\n".join([*lines, *_conditions(agent.signature.preprocessing, run_dir)])
+
+
+def _conditions(preprocessing: Mapping[str, Any], run_dir: Path) -> list[str]:
+    """Returns a sentence for each way in which the run's environment was more than the bare task."""
+    from prefrl.envs.running_statistics import STATISTICS_FILE
+
+    lines = []
+    if repeat := preprocessing.get("action_repeat"):
+        lines.append(f"Each of its steps repeats one action for {repeat} steps of the task (env.action_repeat).")
+    if "game" in preprocessing:
+        lines.append("It takes the frames of prefrl.make_env(run_dir).")
+    elif (run_dir / STATISTICS_FILE).exists():
+        lines.append("It takes observations after the run's env.wrappers, whose statistics prefrl.make_env restores.")
+    elif preprocessing.get("wrappers"):
+        lines.append("It takes observations after the run's env.wrappers.")
+    return lines
 
 
 def _reward(run_dir: Path, file: Path) -> str:
@@ -55,7 +80,9 @@ def _reward(run_dir: Path, file: Path) -> str:
     if reward.context > 1:
         raise UsageError("This reward depends on earlier steps, and ONNX files are made for single transitions.")
     write_reward(reward, file)
-    return f"Wrote the reward model to {file}"
+    lines = [f"Wrote the reward model to {file}"]
+    lines += ["It has learned what an ending is worth, so it needs the input `terminated`."] * reward.knows_endings
+    return "\n".join([*lines, *_conditions(reward.signature.preprocessing, run_dir)])
 
 
 def _comparisons(run_dir: Path, file: Path) -> str:

@@ -1,8 +1,11 @@
 """Writes an agent or a reward model as ONNX."""
 
+import copy
+import json
 import logging
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,13 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space, spaces
-from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
-from prefrl.agents.sb3 import internals
-from prefrl.core import from_columns
+from prefrl.agents.sb3 import portable
+from prefrl.core import OBS, from_columns
 from prefrl.errors import UsageError, missing_extra
-from prefrl.exporting.stock import stock_model
+from prefrl.exporting.stock import StockAgent, statements, task_form
 from prefrl.formats.signature import column_spaces
 from prefrl.formats.storage import replacing
 from prefrl.rewards.ensemble import Ensemble
@@ -33,73 +35,81 @@ class _Graph(nn.Module):
         return self._compute(dict(zip(self._names, inputs, strict=True)))
 
 
-def write_agent(run_dir: Path, path: Path) -> None:
-    """The graph gives the likeliest actions, in the task's own units."""
-    model, signature = stock_model(run_dir)
-    policy: Any = model.policy
-    space = signature.action_space
-    if hasattr(policy, "lstm_actor") or hasattr(getattr(policy, "action_dist", None), "apply_masking"):
-        raise UsageError("A policy with a state or with action masks has no ONNX form here. Export it as a zip.")
+def write_agent(agent: StockAgent, path: Path) -> None:
+    """The graph takes the task's observations, and gives its actions in the run's mode."""
+    if agent.has_state:
+        raise UsageError("A policy with a state has no ONNX form here. Export it as a zip.")
+    policy, form = agent.model.policy.eval(), agent.form
+    _require_usual_choices(agent)
+    examples = _observations(agent.model.observation_space, form)
+    if agent.obeys_masks:
+        space = policy.action_space
+        choices = spaces.flatdim(space) * (2 if isinstance(space, spaces.MultiBinary) else 1)
+        examples["action_masks"] = torch.ones(2, choices, dtype=torch.bool)
 
     def act(inputs: dict[str, Tensor]) -> Tensor:
-        actions = _likeliest(policy, from_columns(inputs))
-        if not isinstance(space, spaces.Box):
-            return actions.long()
-        low, high = (torch.tensor(x, dtype=torch.float32) for x in (space.low, space.high))
-        actions = actions.reshape(-1, *space.shape)
-        actions = low + (actions + 1) / 2 * (high - low) if policy.squash_output else actions.clamp(low, high)
-        return actions if space.dtype.kind == "f" else actions.round().long()
+        obs, masks = _seen(inputs, agent.model.observation_space, form), inputs.get("action_masks")
+        actions = portable.choose(policy, obs, not agent.deterministic, masks, form["random_share"])
+        return portable.as_played(actions, form["actions"])
 
-    _write(_traced(policy, _examples(column_spaces(model.observation_space)), act, "action"), path)
+    stated = statements(agent.signature) | {"deterministic": agent.deterministic}
+    _write(_traced(policy, examples, act, "action"), stated, path)
 
 
 def write_reward(reward: Ensemble, path: Path) -> None:
-    """`terminated` may be left out when the graph is run, as it may when the model is called."""
+    """The graph takes the task's observations and actions, and `terminated` if the model has learned of endings."""
     module, signature = reward.module(), reward.signature
-    seen = column_spaces(signature.observation_space)
-    examples = _examples({**seen, "action": signature.action_space, **{f"next_{k}": x for k, x in seen.items()}})
+    space, form = signature.observation_space, task_form(signature)
+    before, actions = _observations(space, form), form["actions"]
+    examples = {**before, "action": _example(actions["shape"], actions["dtype"])}
+    examples |= {f"next_{name}": example.clone() for name, example in before.items()}
     examples |= {"terminated": torch.zeros(2, dtype=torch.bool)} if reward.knows_endings else {}
 
     def score(inputs: dict[str, Tensor]) -> Tensor:
-        obs, next_obs = (from_columns({key: inputs[time + key] for key in seen}) for time in ("", "next_"))
-        return module(obs, inputs["action"], next_obs, inputs.get("terminated"))
+        action = portable.as_seen(inputs["action"], {**actions, "seen_shape": signature.action_space.shape})
+        obs, next_obs = _seen(inputs, space, form), _seen(inputs, space, form, "next_")
+        return module(obs, action, next_obs, inputs.get("terminated"))
 
-    graph = _traced(module, examples, score, "reward")
-    if reward.knows_endings:
-        from onnx import numpy_helper
-
-        graph.graph.input[-1].type.tensor_type.shape.dim[0].dim_param = "steps_or_1"
-        graph.graph.initializer.append(numpy_helper.from_array(np.zeros(1, bool), "terminated"))
-    _write(graph, path)
+    _write(_traced(module, examples, score, "reward"), statements(signature), path)
 
 
-def _likeliest(policy: Any, obs: Any) -> Tensor:
-    """torch's distributions check their values, which a graph cannot do."""
-    if hasattr(policy, "actor") and hasattr(policy.actor, "log_std"):
-        return policy.actor.get_action_dist_params(obs)[0].tanh()
-    if not isinstance(policy, ActorCriticPolicy):
-        return internals.likeliest_actions(policy, obs)
-    features: Any = policy.extract_features(obs)
-    outputs = policy.action_net(
-        policy.mlp_extractor.forward_actor(features[0] if type(features) is tuple else features)
-    )
-    match space := policy.action_space:
-        case spaces.Discrete():
-            return outputs.argmax(1)
-        case spaces.MultiDiscrete():
-            return torch.stack([own.argmax(1) for own in outputs.split(space.nvec.tolist(), 1)], 1)
-        case spaces.MultiBinary():
-            return outputs > 0
-    return outputs.tanh() if policy.squash_output else outputs
+@torch.no_grad()
+def _require_usual_choices(agent: StockAgent) -> None:
+    """Refuses a policy of the user's own that turns its layers' outputs into actions in another way."""
+    policy, space = agent.model.policy, copy.deepcopy(agent.model.observation_space)
+    space.seed(0)
+    observation = space.sample()
+    expected = policy.predict(observation, deterministic=True)[0]
+    with suppress(AttributeError):
+        actions = portable.choose(policy, policy.obs_to_tensor(observation)[0], samples=False)
+        if np.allclose(actions.numpy().ravel(), expected.ravel(), rtol=1e-3, atol=1e-3 * np.abs(expected).max() + 1e-5):
+            return
+    raise UsageError(f"{type(policy).__name__} chooses its actions in a way that has no ONNX form. Export it as a zip.")
 
 
-def _examples(columns: Mapping[str, Space]) -> dict[str, Tensor]:
+def _observations(seen: Space, form: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Returns an example of each of the graph's inputs for one observation of the task, by name."""
+    if parts := form.get("observations"):
+        return {_input_name(part): _example(part["shape"], part["dtype"]) for part in parts}
+    return {name: _example(part.shape, part.dtype) for name, part in column_spaces(seen).items()}
+
+
+def _seen(inputs: Mapping[str, Tensor], seen: Space, form: Mapping[str, Any], prefix: str = "") -> Any:
+    """Returns the observation whose inputs begin with `prefix`, as our networks take it."""
+    if parts := form.get("observations"):
+        return from_columns({_input_name(x): portable.as_seen(inputs[prefix + _input_name(x)], x) for x in parts})
+    return from_columns({name: inputs[prefix + name] for name in column_spaces(seen)})
+
+
+def _input_name(part: Mapping[str, Any]) -> str:
+    return f"{OBS}.{part['name']}" if part["path"] else OBS
+
+
+def _example(shape: Sequence[int], dtype: Any) -> Tensor:
     """Bytes stay bytes, other whole numbers are int64, and the rest float32."""
-
-    def kind(space: Any) -> torch.dtype:
-        return torch.uint8 if space.dtype == np.uint8 else torch.float32 if space.dtype.kind == "f" else torch.int64
-
-    return {name: torch.zeros(2, *space.shape or (), dtype=kind(space)) for name, space in columns.items()}
+    dtype = np.dtype(dtype)
+    kind = torch.uint8 if dtype == np.uint8 else torch.float32 if dtype.kind == "f" else torch.int64
+    return torch.zeros(2, *shape, dtype=kind)
 
 
 def _traced(held: nn.Module, examples: dict[str, Tensor], compute: Callable[..., Tensor], output: str) -> Any:
@@ -125,7 +135,9 @@ def _traced(held: nn.Module, examples: dict[str, Tensor], compute: Callable[...,
     return program.model_proto
 
 
-def _write(graph: Any, path: Path) -> None:
+def _write(graph: Any, stated: Mapping[str, Any], path: Path) -> None:
+    for key, value in stated.items():
+        graph.metadata_props.add(key=key, value=json.dumps(value))
     for node in graph.graph.node:  # These name files of this machine.
         del node.metadata_props[:]
     with replacing(path) as partial:

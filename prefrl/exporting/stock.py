@@ -1,5 +1,6 @@
 """Turns our agents into models of stock stable-baselines3, and writes them as its zips."""
 
+import copy
 import inspect
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import nn
 
 from prefrl.agents.saved import load_policy
 from prefrl.agents.sb3 import portable
+from prefrl.agents.sb3.models import takes_masks
 from prefrl.agents.sb3.policies import Stretched
 from prefrl.agents.sb3.q_lambda import DuelingNetwork
 from prefrl.agents.sb3.zips import EMBEDDED
@@ -20,12 +22,63 @@ from prefrl.compute.hardware import CPU
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.formats.storage import replacing
+from prefrl.runs.directory import CONFIG_FILE, read_settings
+from prefrl.runs.evaluation import with_mode_of
 from prefrl.text.loading import POLICY_FOLDER
+
+_OUR_SETTINGS = ["persistence", "centring", "trace_decay", "action_gap"]
+
+
+@dataclass(frozen=True)
+class StockAgent:
+    """A run's agent with none of our layers but those of `portable`. It takes the same actions."""
+
+    model: BaseAlgorithm
+    signature: Signature
+    deterministic: bool
+    """The mode in which the run's figures were measured."""
+
+    @property
+    def algorithm(self) -> str:
+        """The name of the class that loads its zip."""
+        return _stock(type(self.model)).__name__
+
+    @property
+    def obeys_masks(self) -> bool:
+        is_maskable = hasattr(getattr(self.model.policy, "action_dist", None), "apply_masking")
+        return is_maskable or (takes_masks(self.model) and "masks" in self.signature.native)
+
+    @property
+    def has_state(self) -> bool:
+        return hasattr(self.model.policy, "lstm_actor")
+
+    @property
+    def frames(self) -> int:
+        """How many observations it takes at once, as `agent.memory` has set."""
+        stacked, single = self.model.observation_space.shape, self.signature.observation_space.shape
+        return stacked[0] // single[0] if stacked and single else 1
+
+    @property
+    def form(self) -> dict[str, Any]:
+        """How the task's observations and actions differ from the policy's, as `portable.in_task_terms` takes it."""
+        form = task_form(self.signature) | {"masks": self.obeys_masks}
+        form["random_share"] = getattr(self.model, "exploration_rate", 0.0)
+        return form | ({"observations": ()} if self.frames > 1 else {})
+
+
+def task_form(signature: Signature) -> dict[str, Any]:
+    """Returns the signature's `native`, with the form of the actions also where it is the policy's."""
+    space = signature.action_space
+    return {"actions": {"shape": space.shape, "dtype": str(space.dtype), "start": 0}, **signature.native}
+
+
+def statements(signature: Signature) -> dict[str, Any]:
+    """Returns what every exported file says of the environment that it was made for."""
+    return {"action_repeat": signature.preprocessing.get("action_repeat", 1), "preprocessing": signature.preprocessing}
 
 
 @torch.no_grad()
-def stock_model(run_dir: Path) -> tuple[BaseAlgorithm, Signature]:
-    """Returns the run's agent with none of our layers but those of `portable`. It takes the same actions."""
+def stock_agent(run_dir: Path) -> StockAgent:
     if (run_dir / POLICY_FOLDER).is_dir():
         raise UsageError(f"The agent is a language model, which transformers loads from {run_dir / POLICY_FOLDER}.")
     saved, signature = load_policy(run_dir, CPU)
@@ -37,23 +90,39 @@ def stock_model(run_dir: Path) -> tuple[BaseAlgorithm, Signature]:
         if isinstance(part, Encoder):
             replaced[part] = replaced.get(part) or _features(part, model.observation_space)
             policy.set_submodule(name, replaced[part])
-            own = {"features_extractor_class": portable.Features, "features_extractor_kwargs": _layout(part)}
-            model.policy_kwargs = model.policy_kwargs | own
+            extractor = {"features_extractor_class": portable.Features, "features_extractor_kwargs": _layout(part)}
+            model.policy_kwargs = model.policy_kwargs | extractor
     if isinstance(getattr(policy, "action_net", None), Stretched):
         policy.action_net = policy.action_net.folded()
     if isinstance(getattr(policy, "q_net", None), DuelingNetwork):
         _fold_dueling(model)
     model.policy_class = _stock(model.policy_class)
-    return model, signature
+    folder = run_dir if run_dir.is_dir() else run_dir.parent
+    settings: Any = read_settings(folder) if (folder / CONFIG_FILE).is_file() else None
+    return StockAgent(model, signature, not settings or bool(with_mode_of(folder, settings.eval).deterministic))
 
 
-def write_zip(run_dir: Path, path: Path) -> str:
-    """Returns the name of the algorithm that loads the file."""
-    model = stock_model(run_dir)[0]
-    model.policy_kwargs = _embedded(model.policy_kwargs)
+def write_zip(agent: StockAgent, path: Path) -> None:
+    """The loaded model has the attributes `deterministic`, `action_repeat` and `preprocessing`."""
+    model, form, space = copy.copy(agent.model), agent.form, agent.signature.action_space
+    changes: dict[str, Any] = {"deterministic": agent.deterministic, **statements(agent.signature)}
+    changes["policy_kwargs"] = _embedded(model.policy_kwargs)
+    is_whole = isinstance(space, spaces.Box) and space.dtype.kind != "f"
+    if _changes_observations(form) or "actions" in agent.signature.native or agent.obeys_masks or is_whole:
+        changes["policy_class"] = _Source("in_task_terms(*arguments)", (model.policy_class, form))
+    if hasattr(model, "exploration_rate"):  # DQN's `predict` draws these actions itself, from its `action_space`.
+        changes["action_space"] = spaces.Discrete(spaces.flatdim(space), start=form["actions"]["start"])
+        changes["exploration_rate"] = 0.0 if agent.deterministic or agent.obeys_masks else form["random_share"]
+    if hasattr(model, "replay_buffer_class"):  # `load` chooses it anew, and warns of one that it is given.
+        changes |= {"replay_buffer_class": None, "replay_buffer_kwargs": {}}
+    vars(model).update(changes)
     with replacing(path) as partial, partial.open("wb") as file:
-        model.save(file, exclude=["persistence", "centring", "trace_decay", "action_gap"])
-    return _stock(type(model)).__name__
+        model.save(file, exclude=_OUR_SETTINGS)
+
+
+def _changes_observations(form: dict[str, Any]) -> bool:
+    """Returns whether they need more than stock `predict` does, which moves the channels of a picture to the front."""
+    return any(x["path"] or (x["dtype"], len(x["shape"])) != ("uint8", 3) for x in form.get("observations", ()))
 
 
 def _stock(ours: type) -> Any:
@@ -62,18 +131,22 @@ def _stock(ours: type) -> Any:
 
 @dataclass(frozen=True)
 class _Source:
-    """Is pickled as the source of `portable`. Bytecode, which cloudpickle would store, suits one version of Python."""
+    """Is pickled as the source of `portable`, and an expression to evaluate there.
 
-    name: str
+    Bytecode, which cloudpickle would store, suits one version of Python.
+    """
+
+    expression: str
+    arguments: tuple[Any, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = {"__name__": EMBEDDED, "source": inspect.getsource(portable)}
-        return eval, (f"exec(source) or {self.name}", names)
+        names = {"__name__": EMBEDDED, "source": inspect.getsource(portable), "arguments": self.arguments}
+        return eval, (f"exec(source) or {self.expression}", names)
 
 
 def _embedded(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _embedded(own) for key, own in value.items()}
+        return {key: _embedded(item) for key, item in value.items()}
     return _Source(value.__name__) if getattr(value, "__module__", None) == portable.__name__ else value
 
 
@@ -93,13 +166,16 @@ def _layout(encoder: Encoder) -> dict[str, Any]:
 def _features(encoder: Encoder, space: spaces.Space) -> portable.Features:
     features = portable.Features(space, **_layout(encoder))
     parts: Any = zip(encoder.parts, features.parts, strict=True)
-    for ours, own in parts:
+    for ours, copied in parts:
         if isinstance(ours, Pixels):
-            own.load_state_dict(ours.state_dict() | {"convs.0.weight": ours.filters()})
+            copied.load_state_dict(ours.state_dict() | {"convs.0.weight": ours.filters()})
             continue
-        own.table[1, -ours.size :] = ours.stretch
+        copied.table[1, -ours.size :] = ours.stretch
         if isinstance(ours, Standardised):
-            own.table[:2, : ours.size], own.table[2, ours.size :] = torch.stack([ours.centre, ours.gain]), ours.offset
+            copied.table[:2, : ours.size], copied.table[2, ours.size :] = (
+                torch.stack([ours.centre, ours.gain]),
+                ours.offset,
+            )
     return features
 
 
@@ -111,8 +187,8 @@ def _fold_dueling(model: Any) -> None:
             raise UsageError("A qlambda agent with a features extractor of your own cannot be exported.")
         *hidden, last = network.q_net
         features.hidden, head = nn.Sequential(*hidden), nn.Linear(last.in_features, last.out_features - 1)
-        for own, dueling in zip(head.parameters(), last.parameters(), strict=True):
-            own.copy_(dueling[:1] + dueling[1:] - dueling[1:].mean(0))
+        for weight, dueling in zip(head.parameters(), last.parameters(), strict=True):
+            weight.copy_(dueling[:1] + dueling[1:] - dueling[1:].mean(0))
         network.q_net, network.__class__ = nn.Sequential(head), DuelingNetwork.__base__
     layers = {"hidden": network.net_arch, "activation": network.activation_fn}
     layout = model.policy_kwargs["features_extractor_kwargs"] | layers

@@ -27,22 +27,23 @@ Model = str | Path | Ensemble
 class _Scorer:
     """Remembers the latest steps of each environment, and scores one step of them all in a batch."""
 
-    def __init__(self, reward: Model, spaces: tuple[gym.Space, gym.Space], metadata: Mapping[str, Any]) -> None:
+    def __init__(self, reward: Model, spaces: tuple[gym.Space, gym.Space], env: Any) -> None:
         self._model = reward if isinstance(reward, Ensemble) else load_ensemble(reward)
-        made_for = self._model.signature
+        made_for, metadata = self._model.signature, _attribute(env, "metadata") or {}
+        _require_repeat(env, made_for.preprocessing.get("action_repeat", 1))
         if "game" in made_for.preprocessing and PREPARED not in metadata:
             raise UsageError("This model reads Atari frames as prefrl prepares them. Use prefrl.make_env(run_dir).")
         shell: gym.Env = gym.Env()
         shell.observation_space, shell.action_space = spaces
-        reading = Reading.like(spaces[0], lambda own: own == made_for.observation_space)
+        reading = Reading.like(spaces[0], lambda space: space == made_for.observation_space)
         wanted = made_for.action_space
         if lacks_bounds(spaces[1]) and outline(wanted) == outline(spaces[1]):  # The run had an env.action_limit.
             shell.action_space = wanted
         self._standard = standard = Standard(shell, reading, has_reward=False)
-        own = Signature(
+        given = Signature(
             standard.observation_space, standard.action_space, metadata.get(PREPARED, made_for.preprocessing)
         )
-        own.require(made_for, "The reward model")
+        given.require(made_for, "The reward model")
         self._pasts: dict[int, tuple[deque[dict[str, np.ndarray]], deque[np.ndarray]]] = {}
 
     def begin(self, index: int, observation: Any) -> None:
@@ -68,6 +69,29 @@ class _Scorer:
         return rewards
 
 
+def _require_repeat(env: Any, repeat: int) -> None:
+    """A model that was trained with `env.action_repeat` has only seen steps that span that many of the task's."""
+    if repeat > 1 and repeat not in (_attribute(env, "action_repeat"), _attribute(env, "num_repeats")):
+        raise UsageError(
+            f"This reward model scores steps that repeat an action {repeat} times (env.action_repeat), and this "
+            f"environment does not. Use prefrl.make_env(run_dir), gymnasium.wrappers.RepeatAction(env, {repeat}), "
+            f"or a wrapper of yours with the attribute action_repeat = {repeat}."
+        )
+
+
+def _attribute(env: Any, name: str) -> Any:
+    """Returns the attribute of any of the wrappers, or of a batch's first environment, or else None."""
+    if isinstance(env, VecEnv):
+        return env.get_attr(name, [0])[0] if env.has_attr(name) else None
+    if not isinstance(env, VectorEnv):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    if hasattr(env, name) or isinstance(env, VectorWrapper):
+        return getattr(env, name) if hasattr(env, name) else _attribute(env.env, name)
+    # A worker that is asked for an attribute which it lacks would end.
+    has_it = hasattr(env, "call") and env.call("has_wrapper_attr", name)[0]
+    return env.call("get_wrapper_attr", name)[0] if has_it else None
+
+
 class _ByKind(gym.Wrapper):
     def __new__(cls, env: Any = None, reward: Any = None, *args: Any, **kwargs: Any) -> Any:
         if isinstance(env, VecEnv | VectorEnv):
@@ -84,7 +108,7 @@ class LearnedReward(_ByKind):
 
     def __init__(self, env: gym.Env, reward: Model) -> None:
         super().__init__(env)
-        self._scorer = _Scorer(reward, (env.observation_space, env.action_space), env.metadata)
+        self._scorer = _Scorer(reward, (env.observation_space, env.action_space), env)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
@@ -102,7 +126,7 @@ class _OnVectorEnv(VectorWrapper):
 
     def __init__(self, env: VectorEnv, reward: Model) -> None:
         super().__init__(env)
-        self._scorer = _Scorer(reward, (env.single_observation_space, env.single_action_space), env.metadata)
+        self._scorer = _Scorer(reward, (env.single_observation_space, env.single_action_space), env)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._resetting = np.zeros(env.num_envs, bool)
 
@@ -136,7 +160,7 @@ class _OnVectorEnv(VectorWrapper):
 class _OnVecEnv(VecEnvWrapper):
     def __init__(self, env: VecEnv, reward: Model) -> None:
         super().__init__(env)
-        self._scorer = _Scorer(reward, (env.observation_space, env.action_space), env.get_attr("metadata", [0])[0])
+        self._scorer = _Scorer(reward, (env.observation_space, env.action_space), env)
 
     def reset(self) -> Any:
         observations = self.venv.reset()

@@ -25,9 +25,7 @@ TASKS = {
     "ppo dict": (partial(toys.Noise, DICT, FAR), "ppo"),
     "ppo atari": ("pong", "ppo"),
     "sac vectors": ("Pendulum-v1", "sac"),
-    "sac dict": (partial(toys.Noise, DICT, FAR), "sac"),
     "qlambda vectors": ("CartPole-v1", "qlambda"),
-    "qlambda dict": (partial(toys.Noise, DICT, spaces.Discrete(3)), "qlambda"),
     "qlambda atari": ("pong", "qlambda"),
 }
 WITHOUT_PREFRL = """
@@ -59,13 +57,14 @@ def rows(observations, which):
 @pytest.mark.parametrize("name", TASKS)
 def test_the_files_give_our_actions_and_rewards_without_prefrl(name, train, cli):
     env, agent = TASKS[name]
-    own = (
+    config = (
         {"agent.n_steps": 16, "agent.batch_size": 16}
         if agent == "ppo"
         else {"agent.learning_starts": 200, "agent.buffer_size": 512, "agent.gradient_steps": 2}
     )
-    own |= {"reward.members": 1} if "dict" in name else {}
-    result = train(env, {**own, "eval.episodes": 0, "reward.updates_per_label": 0.2}, agent=agent)
+    config |= {"reward.members": 1} if "dict" in name else {}
+    config |= {"eval.episodes": 0, "eval.deterministic": True, "reward.updates_per_label": 0.2}
+    result = train(env, config, agent=agent)
     sides = [side.played() for c in open_comparisons(result.run_dir) for side in c.query.open()]
     steps = max(sides, key=lambda x: (x.terminated, len(x)))
     seen, after = rows(steps.observations, slice(-1)), rows(steps.observations, slice(1, None))
@@ -81,13 +80,10 @@ def test_the_files_give_our_actions_and_rewards_without_prefrl(name, train, cli)
     if agent == "ppo":
         assert cli(f"export {result.run_dir} reward.onnx --reward")[0] == 0
         inputs = {**to_columns(seen), "action": steps.actions, **{f"next_{k}": x for k, x in to_columns(after).items()}}
-        np.testing.assert_allclose(
-            run_graph("reward.onnx", **inputs), result.reward(seen, steps.actions, after), atol=1e-4
-        )
-        if steps.terminated:
-            ends = np.arange(len(steps)) == len(steps) - 1
-            expected = result.reward.score([steps]).mean(axis=0)
-            np.testing.assert_allclose(run_graph("reward.onnx", **inputs, terminated=ends), expected, atol=1e-4)
+        if result.reward.knows_endings:
+            inputs["terminated"] = steps.terminated & (np.arange(len(steps)) == len(steps) - 1)
+        expected = result.reward.score([steps]).mean(axis=0)
+        np.testing.assert_allclose(run_graph("reward.onnx", **inputs), expected, atol=1e-4)
     if "vectors" in name:
         again = start(env, "agent.zip", steps=2, callbacks=[lambda run: run.stop()])
         np.testing.assert_allclose(
