@@ -5,13 +5,13 @@ const LETTERS = "ABCDEFGH";
 const ORDINALS = ["1st", "2nd", "3rd", "4th", "5th", "6th", "7th", "8th"];
 
 function element(tag, properties, ...children) {
-  const own = Object.assign(document.createElement(tag), properties);
-  own.append(...children);
-  return own;
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
 }
 
 function answerButton(action, key, caption) {
-  const button = element("button", { className: "choose answer" }, element("kbd", {}, key), element("span", {}, caption));
+  const button = element("button", { className: "choose answer" }, key ? element("kbd", {}, key) : "", element("span", {}, caption));
   button.dataset.action = action;
   return button;
 }
@@ -57,12 +57,14 @@ const pairForm = () => ({
 });
 
 // Each choice has a button and a digit, as the grades of a strength or a rating have.
-function choiceForm(choices) {
-  const captions = new Map(choices), keys = Object.fromEntries(choices.map((_, index) => [index + 1, `choice ${index}`]));
+// More than nine choices have no digits, since typing 10 would answer with the first.
+function choiceForm(choices, tieName) {
+  const captions = new Map(choices), digits = choices.length > 9 ? [] : choices.map((_, index) => index + 1);
+  const keys = Object.fromEntries(digits.map((digit, index) => [digit, `choice ${index}`]));
   const caption = (name) => (/^\d+$/.test(name) ? `${name}: ${captions.get(name)}` : captions.get(name));
-  $("choices").replaceChildren(...choices.map(([name], index) => answerButton(`choice ${index}`, index + 1, captions.get(name))));
+  $("choices").replaceChildren(...choices.map(([name], index) => answerButton(`choice ${index}`, digits[index], captions.get(name))));
   $("tie").hidden = true;
-  const tie = choices.findIndex(([name]) => name === "A=B");
+  const tie = choices.findIndex(([name]) => name === tieName);
   return {
     noun: "question",
     keys: tie < 0 ? keys : { ...keys, e: `choice ${tie}` },
@@ -73,41 +75,47 @@ function choiceForm(choices) {
   };
 }
 
-// The clips are picked from the best down. The last one needs no pick.
+// The clips are picked from the best down. The last one is picked too: if the answer went without it, whoever typed
+// its digit all the same would give the next question a first place.
 function rankingForm() {
   let count = 0, picks = [], tying = false; // Each pick has its place, and whether it ties with the one before.
+  let draft; // The key in sessionStorage under which the picks outlast a reload.
   const spelled = (all) => all.map(({ place, tied }, index) => (index ? ">="[+tied] : "") + LETTERS[place]).join("");
   const rest = (all) => [...Array(count).keys()].filter((place) => !all.some((pick) => pick.place === place));
   function refresh() {
     const ranks = [];
     picks.forEach(({ tied }, index) => ranks.push(tied ? ranks[index - 1] : index));
-    const next = tying ? `Also ${ORDINALS[ranks.at(-1)]}` : picks.length ? "Next best" : "Best";
+    const untied = !picks.length ? "Best" : picks.length < count - 1 ? "Next best" : "Last";
+    const next = tying ? `Also ${ORDINALS[ranks.at(-1)]}` : untied;
     [...$("pair").children].forEach((section, place) => {
       const index = picks.findIndex((pick) => pick.place === place);
       section.classList.toggle("picked", index >= 0);
       section.querySelector("button span").textContent = index < 0 ? next : ORDINALS[ranks[index]];
     });
-    $("tie").querySelector("span").textContent = picks.length ? "The rest tie" : "All tie";
+    $("tie").querySelector("span").textContent = !picks.length ? "All tie" : picks.length < count - 1 ? "The rest tie" : "Done";
     $("with").setAttribute("aria-pressed", tying);
     $("with").disabled = !picks.length;
+    if (picks.length) sessionStorage.setItem(draft, JSON.stringify({ picks, tying }));
+    else sessionStorage.removeItem(draft);
   }
   $("with").hidden = false;
   return {
     noun: "question",
-    keys: { ...Object.fromEntries([...LETTERS].map((_, place) => [place + 1, `pick ${place}`])), e: "tie", t: "with" },
+    keys: { ...Object.fromEntries([...LETTERS].map((_, place) => [place + 1, `pick ${place}`])), e: "tie", t: "with", "=": "with", enter: "last" },
     filmKeys: { arrowdown: "tie" },
-    show(clips) {
-      [count, picks, tying] = [clips.length, [], false];
+    show(clips, key) {
+      [count, draft] = [clips.length, key];
+      ({ picks, tying } = JSON.parse(sessionStorage.getItem(draft)) ?? { picks: [], tying: false });
       panels(clips, "12345678", (place) => [answerButton(`pick ${place}`, place + 1, "")]);
       refresh();
     },
     choose(action) {
-      const place = Number(action.split(" ")[1]);
+      const place = action === "last" && picks.length === count - 1 ? rest(picks)[0] : Number(action.split(" ")[1]);
       if (action === "tie") return spelled([...picks, ...rest(picks).map((place, index) => ({ place, tied: index > 0 || tying }))]);
       if (action === "with") tying = picks.length > 0 && !tying;
       if (rest(picks).includes(place)) {
         const all = [...picks, { place, tied: tying }];
-        if (all.length === count - 1) return spelled([...all, { place: rest(all)[0], tied: false }]);
+        if (all.length === count) return spelled(all);
         [picks, tying] = [all, false];
       }
       refresh();
@@ -123,4 +131,4 @@ function rankingForm() {
   };
 }
 
-const formOf = ({ choices }) => (!choices.length ? rankingForm() : choices[0][0] === "left" ? pairForm() : choiceForm(choices));
+const formOf = ({ choices, tie }) => (!choices.length ? rankingForm() : choices[0][0] === "left" ? pairForm() : choiceForm(choices, tie));

@@ -2,32 +2,24 @@
 const token = new URLSearchParams(location.search).get("token");
 const KEYS = { c: "skip", u: "undo", r: "replay", s: "speed" };
 const SCROLLING = { arrowdown: 48, arrowup: -48 }; // Beside videos, these keys answer.
-const STATES = {
-  training: "The agent is training.",
-  paused: "Training waits for answers.",
-  stopped: "The run is stopped. Answers are kept for when it resumes.",
-  finished: "The run has finished.",
-};
 const SPEEDS = [1, 2, 0.25, 0.5];
 const LOOK_MS = 500; // An answer that comes sooner than this was meant for the pair before.
 const AWAY_MS = 10 * 60 * 1000; // After so long without a sign of life, the page's pairs are left to others.
 
 const REPLY_MS = 8_000; // A run that takes longer than this does not respond.
 const CLIP_MS = 30_000;
+const HICCUP_MS = 2_500; // A question stays on the screen for so long after the run's last reply.
 
-// A person is an id that this browser keeps. The name is only what they are called.
-if (!localStorage.getItem("prefrl-author")) {
-  const digits = [...crypto.getRandomValues(new Uint8Array(8))].map((x) => x.toString(16).padStart(2, "0")).join("");
-  localStorage.setItem("prefrl-author", `person-${digits}`);
-  localStorage.setItem("prefrl-name", `guest-${digits.slice(0, 4)}`);
-}
-const author = localStorage.getItem("prefrl-author");
-let caption = localStorage.getItem("prefrl-name") ?? author;
 let pairs = []; // The one on show, then the one loaded ahead.
-let form, shown, status, last, restart, looking, active = Date.now(), speed = 0;
+let form, shown, status, last, restart, looking, active = Date.now(), heard = Date.now();
+let speed = Number(sessionStorage.getItem("speed"));
+let holder; // The author to whom the run has leased this page's pairs.
+let pressedOn; // The pair that took answers when the pointer last went down.
+let calls = 0, newestReplied = 0;
+let turnedAway = false; // Whether the run had no pair for this page when it last asked.
 let seen = []; // The checksums of the videos that were shown last.
 let offline = null; // The error of the latest poll, if the run did not take it.
-let busy = false, fetching = false, introduced = false, unplayable = 0;
+let busy = false, fetching = false, unplayable = 0;
 const addressed = new Map(); // Where the clips of each query are, by its id.
 const given = []; // The ids that this page has sent an answer for, so that an undo takes back what it seems to.
 
@@ -38,10 +30,18 @@ async function request(address, options) {
   return response;
 }
 
+async function api(route, options) {
+  const headers = { authorization: `Bearer ${token}` };
+  return (await request(`/api/${route}`, { ...options, headers, signal: AbortSignal.timeout(REPLY_MS) })).json();
+}
+
 async function call(route, fields) {
-  const options = { method: "POST", body: JSON.stringify({ author, ...fields }), headers: { authorization: `Bearer ${token}` } };
-  const result = await (await request(`/api/${route}`, { ...options, signal: AbortSignal.timeout(REPLY_MS) })).json();
-  ({ status, last } = result);
+  const body = { author: person.author, ...fields }, sent = ++calls;
+  const result = await api(route, { method: "POST", body: JSON.stringify(body) });
+  heard = Date.now();
+  if (sent < newestReplied) return result; // A later reply has overtaken this one.
+  [status, newestReplied] = [result.status, sent];
+  if (body.author === person.author) last = result.last;
   form ??= formOf(status.feedback);
   return result;
 }
@@ -67,7 +67,7 @@ function conversation(messages) {
   for (const { role, content } of messages) {
     const line = Object.assign(document.createElement("p"), { textContent: content.trim() && content });
     line.dataset.role = role;
-    line.classList.toggle("own", role === "assistant" || role === "completion");
+    line.classList.toggle("judged", role === "assistant" || role === "completion");
     box.append(line);
   }
   return box;
@@ -88,6 +88,9 @@ async function load({ id, clips: addresses }) {
 
 const videos = () => (shown?.clips ?? []).filter((clip) => clip instanceof HTMLVideoElement);
 const done = () => status && status.labels >= status.budget;
+const isReady = () => $("pair").dataset.ready === "true";
+const isLeaving = () => status.closing || status.ended;
+const draftOf = (id) => `${token} ${person.author} ${id}`;
 const present = () => !document.hidden && Date.now() - active < AWAY_MS;
 const worded = (text) => text.replaceAll("pair", form?.noun ?? "pair");
 const wording = (choice) => (choice === "skip" ? "can’t tell" : form.wording(choice));
@@ -118,32 +121,38 @@ function awaitLook() {
   clearTimeout(looking);
   allowAnswers(false);
   const visible = !document.hidden && videos().every((video) => video.readyState >= video.HAVE_CURRENT_DATA);
-  if (shown) looking = visible ? setTimeout(allowAnswers, LOOK_MS, true) : setTimeout(awaitLook, 30);
+  if (!$("pair").hidden) looking = visible ? setTimeout(allowAnswers, LOOK_MS, true) : setTimeout(awaitLook, 30);
+}
+
+function layOut(pair) {
+  if (shown) seen = videos().map(({ checksum }) => checksum);
+  shown = pair;
+  form.show(shown?.clips ?? [], draftOf(shown?.id));
+  for (const video of videos()) video.classList.toggle("seen", status.feedback.keep && seen.includes(video.checksum));
+  $("prompt").replaceChildren(shown?.prompt ?? "");
+  $("pair").dataset.id = shown?.id ?? "";
 }
 
 function render() {
-  const first = offline ? undefined : pairs[0]; // An answer could not be saved now.
-  if (shown !== first) {
-    if (shown) seen = videos().map(({ checksum }) => checksum);
-    shown = first;
-    form.show(shown?.clips ?? []);
-    for (const video of videos()) video.classList.toggle("seen", status.feedback.keep && seen.includes(video.checksum));
-    $("prompt").replaceChildren(shown?.prompt ?? "");
-    $("prompt").hidden = !shown?.prompt;
-    $("pair").hidden = $("neither").hidden = !shown;
-    $("choices").hidden = !shown || !$("choices").children.length;
-    $("pair").dataset.id = shown?.id ?? "";
-    if (shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
-    scrollTo(0, 0);
+  // Without the run no answer could be saved, so the question is put away as it stands.
+  const isNew = shown !== pairs[0], hidden = !pairs[0] || (!!offline && Date.now() - heard > HICCUP_MS);
+  if (isNew) layOut(pairs[0]);
+  if (isNew || hidden !== $("pair").hidden) {
+    $("pair").hidden = $("neither").hidden = hidden;
+    $("prompt").hidden = hidden || !shown.prompt;
+    $("choices").hidden = hidden || !$("choices").children.length;
+    if (isNew && shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
+    if (isNew) scrollTo(0, 0);
     replay();
     awaitLook();
   }
-  $("notice").hidden = !!shown;
+  $("speed").textContent = `Speed ${SPEEDS[speed]}×`;
+  $("notice").hidden = !hidden;
   $("notice").textContent = worded(notice());
   if (!status) return;
   $("instructions").textContent = status.instructions;
   $("count").textContent = `${status.labels} of ${status.budget} labels`;
-  $("state").textContent = offline && (offline.status || !status.closing) ? "Not connected." : STATES[status.state];
+  $("state").textContent = runState();
   $("progress").value = status.labels / (status.budget || 1);
   const people = Object.entries(status.authors).map(([name, count]) => `${name} ${count}`);
   const share = (value, count) => worded(`${Math.round(100 * value)}% of ${count} pairs`);
@@ -152,42 +161,66 @@ function render() {
   $("people").textContent = people.length > 1 ? people.join(" · ") : "";
 }
 
+// The line at the top, which says what the run is doing.
+function runState() {
+  if (offline && (offline.status || !status.closing)) return "Not connected.";
+  if (status.state === "finished") return `The run has finished${status.closing ? "." : ", and learns nothing from answers given now."}`;
+  if (status.state === "stopped") return "The run is stopped. Answers are kept for when it resumes.";
+  if (status.trained) {
+    const waits = !status.ended && (status.open || status.drawing || shown);
+    return `Training is over. The run ${waits ? "waits for the last answers" : "is finishing"}.`;
+  }
+  if (status.state === "paused") return "Training waits for answers.";
+  return status.labels ? "The agent is training." : "The agent is playing, to gather clips.";
+}
+
+// What stands in place of a question.
 function notice() {
   const report = "“prefrl report” shows what was learned.";
   if (offline?.status) return `The run at this address refuses this page. ${offline.message}`;
-  if (status?.state === "finished") return `The run has finished. Thank you. ${report}`;
+  if (status?.state === "finished" && (status.closing || offline)) return `The run has finished. Thank you. ${report}`;
+  if (status?.closing) return "The run was stopped. This page reconnects when it resumes.";
   if (offline?.name === "TimeoutError" || offline?.name === "AbortError") {
     return "The run does not respond. It may hang or be suspended, or the network may be down. This page keeps trying.";
   }
-  if (status?.closing) return "The run was stopped. This page reconnects when it resumes.";
-  if (offline && done()) return `Every label was given. The run can no longer be reached, so it has probably finished. ${report}`;
+  if (offline && status?.state === "stopped") return "“prefrl label” cannot be reached. This page reconnects if it comes back, or the run resumes.";
+  if (offline && status?.trained && !status.open) return `Training was over, and the run can no longer be reached, so it has probably finished. ${report}`;
   if (offline) return "The run cannot be reached. It may have finished or been stopped. This page reconnects if it comes back.";
   if (!status) return "Loading…";
+  if (status.ended) return `The run takes no more answers. Thank you. In a moment, ${report}`;
   if (unplayable > 1) return "This browser cannot play the clips, which are H.264 video. Try another browser.";
-  if (done()) return `That was the last pair. Thank you. Once training ends, ${report}`;
-  if (!present()) return "This page has been idle, so its pairs are left to others. Press a key to go on.";
-  if (status.on_screens) {
+  if (!present() && (status.open || !done())) return "This page has been idle, so its pairs are left to others. Press a key to go on.";
+  if (status.on_screens && turnedAway) {
     const which = status.on_screens > 1 ? `The ${status.on_screens} open pairs are on other screens` : "The open pair is on another screen";
     return `${which}. A pair comes here if its page is closed, hidden, or idle for ten minutes.`;
   }
-  if (status.state === "stopped") return "No pair is left. Resume the run for more.";
-  if (status.state === "paused") return "The next pair is being drawn, and will appear here.";
+  if (status.open) return "Loading the next pair…";
+  if (status.state === "finished") return `The run has finished, and no pair is open. ${report}`;
+  if (status.state === "stopped") return `${done() ? "That was the last pair. Thank you." : "No pair is left."} The run is stopped, and “prefrl resume” goes on with it.`;
+  if (done()) return `That was the last pair. Thank you. Once ${status.trained ? "the run has finished" : "training ends"}, ${report}`;
+  if (status.drawing || (status.state === "paused" && !status.trained)) return "The next pair is being drawn, and will appear here.";
+  if (status.trained) return `No pair is waiting. Thank you. Once the run has finished, ${report}`;
   return "No pair is waiting, since the agent must play on first. The next one will appear here.";
 }
 
 // Renews this page's leases, and takes a pair if it has room for one. Returns whether it did.
 async function poll() {
-  if (!introduced) introduced = !!(await call("rename", { name: caption }));
+  followPerson();
+  const { author } = person;
+  if (holder && holder !== author) await call("leave", { author: holder });
+  holder = author;
+  await introduce();
   const here = present(), sent = here ? [...pairs] : [], answers = given.length;
   const holding = sent.map(({ id }) => id);
-  const { pair, held } = await call(here && pairs.length < 2 ? "next" : "hold", { holding, showing: holding.slice(0, 1) });
-  offline = null;
+  const { pair, held } = await call(here && pairs.length < 2 ? "next" : "hold", { author, holding, showing: holding.slice(0, 1) });
+  [offline, turnedAway] = [null, !pair && !holding.length];
   // A pair that nobody has seen here may have gone to a person who had none, or have been answered in another tab.
-  (status.closing ? pairs : sent.filter((own) => own !== pairs[0] && !held.includes(own.id))).forEach(drop);
-  if (!pair || status.closing) return false;
+  (isLeaving() ? pairs : sent.filter((ahead) => ahead !== pairs[0] && !held.includes(ahead.id))).forEach(drop);
+  if (!pair || isLeaving()) return false;
   const loaded = await load(pair);
   unplayable = 0;
-  if (!pairs.some(({ id }) => id === pair.id) && !given.slice(answers).includes(pair.id)) pairs.push(loaded);
+  const isStale = author !== person.author || given.slice(answers).includes(pair.id);
+  if (!isStale && !pairs.some(({ id }) => id === pair.id)) pairs.push(loaded);
   return true;
 }
 
@@ -199,7 +232,7 @@ async function fill() {
   } catch (error) {
     // The run hands out only whole clips. One that was damaged since is passed over at the next poll.
     if (error.status === 415) unplayable++;
-    else if (error.status !== 404) [offline, introduced] = [error, false];
+    else if (error.status !== 404) [offline, introduced] = [error, null];
   }
   fetching = false;
   render();
@@ -210,17 +243,26 @@ function drop(pair) {
   for (const clip of pair.clips) if (clip.src) URL.revokeObjectURL(clip.src);
 }
 
+// Forgets what belonged to the person before.
+function startAfresh() {
+  pairs.forEach(drop);
+  [given.length, last] = [0, null];
+  render();
+}
+
 async function answer(choice) {
-  const pair = shown;
+  const pair = shown, draft = draftOf(pair.id);
+  storePerson({ ...person, answeredAs: person.name });
   if (given.at(-1) !== pair.id) given.push(pair.id); // The run may store it even if its reply is lost.
   try {
     await call("answer", { id: pair.id, choice });
     say(`Saved: ${wording(choice)}.`);
   } catch (error) {
+    if (error.status === 404 || error.status === 410) given.pop();
     if (error.status !== 404 && error.status !== 409) throw error;
-    if (error.status === 404) given.pop();
     say(worded(error.status === 404 ? "Not saved: that pair was withdrawn." : "You had answered that pair otherwise. Undo brings it back."));
   }
+  sessionStorage.removeItem(draft);
   drop(pair);
 }
 
@@ -233,10 +275,11 @@ async function undo() {
     return {};
   });
   given.pop();
+  sessionStorage.removeItem(draftOf(id));
   const pair = await load(reopened ?? addressed.get(id) ?? { id }).catch(() => null);
   if (pair) pairs = [pair, ...pairs.filter((other) => other.id !== id)];
   render();
-  const outcome = choice ? `Took back “${wording(choice)}”.` : "No answer of yours was stored for it, so none was taken back.";
+  const outcome = choice ? `Took back “${wording(choice)}”.` : "The run holds no answer of yours to it.";
   say(pair ? `${outcome} ${worded("Here is that pair again.")}` : outcome);
   await new Promise((resolve) => setTimeout(resolve, LOOK_MS)); // A double tap takes back one answer.
 }
@@ -245,10 +288,13 @@ async function act(action) {
   if (action === "replay") return replay();
   if (action === "speed") {
     speed = (speed + 1) % SPEEDS.length;
-    $("speed").textContent = `Speed ${SPEEDS[speed]}×`;
+    sessionStorage.setItem("speed", speed);
+    render();
     return replay();
   }
-  if (busy || (action !== "undo" && $("pair").dataset.ready !== "true")) return;
+  if (busy || isUnsureWho() || followPerson()) return;
+  // The look begins again, so that no key of a burst that was meant for the question before answers this one.
+  if (action !== "undo" && !isReady()) return awaitLook();
   if (action === "undo" && form?.back?.()) return;
   const choice = action === "undo" || action === "skip" ? action : form.choose(action);
   if (!choice) return;
@@ -256,32 +302,24 @@ async function act(action) {
   try {
     await (action === "undo" ? undo() : answer(choice));
   } catch (error) {
-    say(error.status ? error.message : "The run did not confirm that. Try again in a moment.");
+    const unheard = status?.closing ? "The run has closed, so nothing was changed." : "The run did not confirm that. Try again in a moment.";
+    say(error.status ? error.message : unheard);
   }
   busy = false;
   render();
   fill();
 }
 
-async function rename(name) {
-  try {
-    if (name.trim()) {
-      caption = (await call("rename", { name })).name;
-      localStorage.setItem("prefrl-name", caption);
-      say(`Your answers are now under the name ${caption}.`);
-    }
-  } catch (error) {
-    say(error.status ? error.message : "Not renamed: the run cannot be reached.");
-  }
-  if (document.activeElement !== $("author")) $("author").value = caption;
-  render();
-}
-
 document.onclick = ({ target, detail }) => {
   const button = target.closest("button") ?? target.closest(".many section:has(video)")?.querySelector("button");
+  if (!button?.dataset.action) return;
   // Only the first click of several counts, since another button may have moved under the pointer.
-  if (button && (detail < 2 || button.classList.contains("film"))) act(button.dataset.action);
+  if (detail > 1 && !button.classList.contains("film")) return;
+  // An answer must also have begun on the question that it ends on.
+  if (detail && button.classList.contains("answer") && pressedOn !== shown) return awaitLook();
+  act(button.dataset.action);
 };
+document.onpointerdown = () => (pressedOn = isReady() && !busy ? shown : null);
 // A pointer leaves no button in focus, where Space or Enter would press it again.
 document.onmousedown = (event) => {
   if (!event.target.closest("button")) return;
@@ -289,24 +327,23 @@ document.onmousedown = (event) => {
   document.activeElement.blur();
 };
 onresize = () => $("pair").classList.contains("many") && arrange();
-$("author").onblur = ({ target }) => target.value !== caption && rename(target.value);
 document.onkeydown = (event) => {
   if (event.target === $("author")) return void (event.key === "Enter" && !event.isComposing && event.target.blur());
   const key = event.key.toLowerCase();
   if (event.repeat && (key === "enter" || key === " ")) event.preventDefault(); // It would press a button again.
+  if (event.target.closest("dialog") || (key === "enter" && event.target.closest("button"))) return;
   const scrolls = !videos().length || event.target === $("instructions");
   if (scrolls && key in SCROLLING && !event.target.closest(".conversation, h1")) {
     for (const clip of shown?.clips ?? []) clip.scrollBy(0, SCROLLING[key]);
   }
-  const digit = event.code.match(/^Digit(\d)$/)?.[1]; // Some keyboards have their digits under Shift.
-  const action = { ...KEYS, ...form?.keys, ...(!scrolls && { arrowup: "skip", ...form?.filmKeys }) }[digit ?? key];
+  const digit = event.code.match(/^(?:Digit|Numpad)(\d)$/)?.[1]; // It is meant even without Shift or Num Lock.
+  const actions = { ...KEYS, ...form?.keys, ...(!scrolls && { arrowup: "skip", ...form?.filmKeys }) };
+  const action = actions[digit] ?? actions[key];
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   if (!event.repeat) act(action);
 };
 for (const type of ["keydown", "pointerdown", "pointermove", "focus"]) addEventListener(type, () => (active = Date.now()));
-// The name is shared by this browser's tabs.
-addEventListener("storage", ({ key, newValue }) => key === "prefrl-name" && newValue && ($("author").value = caption = newValue));
-$("author").value = caption;
+storePerson(storedPerson() ?? newPerson());
 fill();
 setInterval(fill, 1000);

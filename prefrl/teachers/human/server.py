@@ -195,7 +195,7 @@ async def _fields(request: Request, needed: set[str], optional: set[str]) -> dic
 
 def _page() -> HTMLResponse:
     """Returns the page as one response, so that only it needs the token. Nothing else may run in it, or frame it."""
-    names = "page.html", "page.css", "answering.js", "page.js"
+    names = "page.html", "page.css", "answering.js", "person.js", "page.js"
     html, style, *scripts = (Path(__file__).with_name(name).read_text("utf-8") for name in names)
     script = "".join(scripts)
     style_hash, script_hash = (base64.b64encode(hashlib.sha256(x.encode()).digest()).decode() for x in (style, script))

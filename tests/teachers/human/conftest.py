@@ -30,9 +30,11 @@ def office(tmp_path, monkeypatch):
         archive = Archive.create(tmp_path / ARCHIVE_FILE, toys.VECTORS)
         queue = QueryQueue(archive, kind, overlap, lease_seconds, repeat)
         sides = PLACES[: kind.clips]
-        for side, shade, own in zip(sides, np.linspace(255, 0, kind.clips), messages or [None] * 8, strict=False):
+        for side, shade, conversation in zip(
+            sides, np.linspace(255, 0, kind.clips), messages or [None] * 8, strict=False
+        ):
             write_video(tmp_path / f"{side}.mp4", np.full((6, 32, 48, 3), shade, np.uint8), 10)
-            (tmp_path / f"{side}.json").write_text(json.dumps({"messages": own}))
+            (tmp_path / f"{side}.json").write_text(json.dumps({"messages": conversation}))
 
         def post(number):
             fragments = [side for c in toys.comparisons(4, seed=number) for side in c.query.fragments]
@@ -46,11 +48,18 @@ def office(tmp_path, monkeypatch):
             post(number)
         address = stack.enter_context(closing(Address(tmp_path, "127.0.0.1", 0, "port")))
         status = {"instructions": "Prefer <b>white</b>.", "state": "training", "budget": 99}
+        status |= {"trained": False, "drawing": False}
         server = stack.enter_context(ExitStack())
         server.enter_context(serving(queue, address, lambda closing: status))
-        return SimpleNamespace(
-            queue=queue, archive=archive, link=address.link, address=address, post=post, status=status, server=server
-        )
+
+        def serve_again():
+            """Returns a second link to the same queue, on another port."""
+            moved = stack.enter_context(closing(Address(tmp_path, "127.0.0.1", 0, "port")))
+            stack.enter_context(serving(queue, moved, lambda closing: status))
+            return moved.link
+
+        served = {"link": address.link, "address": address, "server": server, "serve_again": serve_again}
+        return SimpleNamespace(queue=queue, archive=archive, post=post, status=status, **served)
 
     with stack:
         yield open_with

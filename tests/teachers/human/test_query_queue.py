@@ -33,7 +33,8 @@ def test_a_pair_that_is_loaded_but_not_shown_goes_to_a_person_who_has_none(offic
     assert (queue.lease("c", [], []), queue.watched()) == (None, 2)
 
 
-def test_people_are_dismissed_only_once_no_pair_is_on_a_screen(office):
+def test_people_are_dismissed_only_once_no_pair_is_on_a_screen(office, monkeypatch):
+    monkeypatch.setattr("prefrl.teachers.slow.query_queue._AFTERTHOUGHT_SECONDS", 0)
     queue = office(3, overlap=1.0).queue
     for _ in range(3):
         say(queue, "a", 1)

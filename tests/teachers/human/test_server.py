@@ -20,7 +20,7 @@ def ask(own, path, body=None, token=True, **headers):
 def test_every_route_needs_the_token(office):
     own = office(1)
     pair = call(own.link, "next", author="a")["pair"]
-    routes = (f"/api/{name}" for name in ("status", "next", "hold", "rename", "answer", "undo"))
+    routes = (f"/api/{name}" for name in ("status", "next", "hold", "people", "leave", "rename", "answer", "undo"))
     for path in ("/", "/x", pair["left"].partition("?")[0], *routes):
         for query in ("", "?token=wrong", "?token=%C3%A9"):
             status, text = ask(own, path + query, token=False)
