@@ -178,9 +178,13 @@ def test_undo_brings_back_the_pair_in_question_and_deletes_no_other_answer(misha
         if mishap == "another tab":
             call(served.link, "answer", author=page.evaluate("person.author"), id=disputed, choice="left")
         else:
-            sent = "" if mishap == "lost request" else "await own(address, options);"
-            lose = f"address.endsWith('answer') ? (async () => {{ fetch = own; {sent} throw new TypeError(); }})()"
-            page.evaluate(f"{{ const own = fetch; fetch = (address, options) => {lose} : own(address, options); 0 }}")
+            sent = "" if mishap == "lost request" else "await realFetch(address, options);"
+            lose = (
+                f"address.endsWith('answer') ? (async () => {{ fetch = realFetch; {sent} throw new TypeError(); }})()"
+            )
+            page.evaluate(
+                f"{{ const realFetch = fetch; fetch = (address, options) => {lose} : realFetch(address, options); 0 }}"
+            )
             page.keyboard.press("ArrowLeft")
             expect(page.locator("#message")).to_contain_text("did not confirm")
         if "another" in mishap:
@@ -224,17 +228,17 @@ def test_an_idle_page_hands_over_what_it_does_not_show_and_the_other_says_why_it
         ("Promise.reject(new DOMException('', 'TimeoutError'))", "does not respond"),
         ("Promise.reject(new TypeError())", "cannot be reached"),
         ("Promise.resolve(new Response('<h1>Bad gateway', {status: 502}))", "cannot be reached"),
-        ("own(address, {...options, headers: {authorization: 'Bearer old'}})", "token is missing or wrong"),
+        ("realFetch(address, {...options, headers: {authorization: 'Bearer old'}})", "token is missing or wrong"),
     ],
 )
 def test_the_page_tells_why_it_has_no_reply_and_comes_back(trouble, words, office, browser):
     served = office(1)
     with page_at(browser, served.link) as page:
         ready(page)
-        page.evaluate(f"own = fetch.bind(window); fetch = (address, options) => {trouble}; 0")
+        page.evaluate(f"realFetch = fetch.bind(window); fetch = (address, options) => {trouble}; 0")
         expect(page.locator("#notice")).to_contain_text(words)
         expect(page.locator("#pair")).to_be_hidden()
-        page.evaluate("fetch = own; 0")
+        page.evaluate("fetch = realFetch; 0")
         press(page, "ArrowLeft")
 
 
