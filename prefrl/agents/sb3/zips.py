@@ -1,6 +1,7 @@
 """Reads a zip of stable-baselines3 with that library's own `load`, as the start of a run."""
 
 import base64
+import copy
 import io
 import json
 import warnings
@@ -95,7 +96,7 @@ def _load(path: Path, algorithm: type[BaseAlgorithm] | None) -> BaseAlgorithm:
             if entries[key][":type:"].startswith("<class 'gym.")
         }
         loader = algorithm or locate(str(stock))
-        return loader.load(path, device="cpu", custom_objects=_FOR_TRAINING_ONLY | old_spaces)
+        return loader.load(path, device="cpu", custom_objects=copy.deepcopy(_FOR_TRAINING_ONLY) | old_spaces)
 
 
 def _present(value: Any) -> Any:
