@@ -40,7 +40,8 @@ def explain_run(
         reads = "text" if is_text(model.signature) else "several steps at once"
         return Explanation(omissions=[f"The reward's inputs are not ranked, since it reads {reads}."])
     if not fragments:
-        return Explanation(omissions=["The reward's inputs are not ranked, since the run has no labelled steps."])
+        remedy = "`prefrl diagnose --data` ranks them on those that you name."
+        return Explanation(omissions=[f"The reward's inputs are not ranked, since the run keeps no labels. {remedy}"])
     names = settings.env.names if isinstance(settings.env, ControlSettings) else None
     played, omissions = None, []
     if isinstance(settings, TrainSettings) and settings.env.target_:

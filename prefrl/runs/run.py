@@ -86,6 +86,7 @@ class Run:
         display.say(f"{verb} on {self.around.facts['device']}, into {self.directory}")
         try:
             stopped_early = self._train(on_round)
+            self.teaching.end_training()
             self.parts.outcome.end_play()
             evaluation = self.parts.outcome.evaluate()
             evaluation |= self._untrained_return() if evaluation["true_returns"] else {}
@@ -186,7 +187,7 @@ class Run:
             if self._exchange(0):
                 deadline = time.monotonic() + patience
             if not progress.pending or time.monotonic() >= deadline:
-                if not patience or self.teaching.dismiss():
+                if self.teaching.dismiss(at_once=not patience):
                     self._exchange(0)
                     break
                 if not said:
