@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -34,7 +35,9 @@ class Entropy:
         if not reward.version:  # An untrained model's doubts mean nothing.
             return to_queries(candidates.pairs(count, rng))
         pairs = candidates.pairs(self.oversample * count, rng)
-        return to_queries(pairs[index] for index in self.order(reward.prefer(pairs))[:count])
+        # No pair is more doubtful than that of a clip with itself, and none teaches less.
+        queries = (to_queries([pairs[index]])[0] for index in self.order(reward.prefer(pairs)))
+        return list(islice((x for x in queries if len({side.public for side in x.fragments}) > 1), count))
 
     def order(self, p_first: np.ndarray) -> np.ndarray:
         return np.argsort(-self.doubt(p_first), kind="stable")

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(("selector", "version", "expected"), [(Disagreement, 1, 7), (Entropy, 1, 4), (Entropy, 0, 1)])
 def test_the_most_doubtful_of_ten_times_as_many_is_asked(selector, version, expected):
-    candidates = SimpleNamespace(pairs=lambda n, rng: [(toys.trajectory(i + 1),) * 2 for i in range(n)])
+    candidates = SimpleNamespace(
+        pairs=lambda n, rng: [(toys.trajectory(i + 1), toys.trajectory(i + 1, 1)) for i in range(n)]
+    )
     p_first = np.full((2, 10), 0.9)
     p_first[:, 3], p_first[:, 6] = (0.5, 0.52), (0.3, 0.99)
     reward = SimpleNamespace(version=version, prefer=lambda pairs: p_first[:, : len(pairs)])
