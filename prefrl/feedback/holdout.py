@@ -1,15 +1,13 @@
 """Keeps some comparisons back from `prefrl fit`, to measure its accuracy on."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from prefrl.core import Comparison
-
-logger = logging.getLogger(__name__)
+from prefrl.feedback.orders import sittings_of
 
 
 @dataclass(frozen=True)
@@ -18,6 +16,19 @@ class Split:
     held_out: list[Comparison]
     episodes: int = 0
     """The number of episodes that are held out whole."""
+
+
+def with_sittings(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """Names each answer's sitting among its authors, so that the answers may be split and shuffled.
+
+    Only their order tells the sittings. Ratings are compared only with those of the same authors, and a plain pair
+    means the same in any sitting.
+    """
+    sittings = sittings_of(comparisons)
+    return [
+        c if c.kind == "pairs" else replace(c, authors=(*c.authors, f"sitting {sittings[c.query.id][1]}"))
+        for c in comparisons
+    ]
 
 
 def at_random(comparisons: Sequence[Comparison], share: float, rng: np.random.Generator) -> Split:
@@ -29,7 +40,7 @@ def at_random(comparisons: Sequence[Comparison], share: float, rng: np.random.Ge
 def by_episode(
     comparisons: Sequence[Comparison], touched: Mapping[str, set[int]], share: float, rng: np.random.Generator
 ) -> Split:
-    """Holds out so many episodes that about `share` of the pairs lie wholly within them.
+    """Holds out enough whole episodes that about `share` of the pairs lie wholly within them.
 
     Fragments of one episode overlap, so a pair with steps on both sides of the split belongs to neither.
     """
@@ -39,6 +50,4 @@ def by_episode(
     held_out = [c for c in comparisons if touched[c.query.id] <= chosen]
     if training and held_out:
         return Split(training, held_out, len(chosen))
-    if share:
-        logger.warning("The labels touch too few episodes to hold some out, so no accuracy is measured.")
     return Split(list(comparisons), [])

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,10 +14,10 @@ from prefrl.errors import UsageError
 from prefrl.feedback.kinds import Kind, Pairs, Strength, known_kinds
 from prefrl.feedback.kinds.pairs import ByPairs
 from prefrl.feedback.losses import BradleyTerry, Loss, RaoKupper, TeacherModel
+from prefrl.feedback.orders import sittings_of
 
 _GRADED = 0.05
-_SITTING, _SITTINGS = 24, 12
-"""An author's answers are cut into sittings of about so many, and into at most so many sittings."""
+"""The networks read pairs as strengths once more than this share of them is graded."""
 
 
 class Guess(NamedTuple):
@@ -62,7 +62,7 @@ class Likelihood:
         self._kinds, self._criterion, self._flip_rate = known_kinds(asked), criterion, flip_rate
         self._is_ours = type(criterion) in (BradleyTerry, RaoKupper)
         self._models: dict[Form, Kind] = {}
-        self._sittings: dict[str, Hashable] = {}
+        self._sittings: Mapping[str, Hashable] = {}
         if not self._is_ours and asked.name not in ("pairs", "strength", "ranking"):
             raise UsageError(f"reward.loss is for pairs, and feedback={asked.name} has its own. Leave one of them out.")
 
@@ -88,7 +88,7 @@ class Likelihood:
         networks keep the criterion's margin until grades are common, as their settings for sparse rewards rest on it.
         """
         plain, least = ((0, 1), 0.0) if ties_are_grades else ((0, 0.5, 1), _GRADED)
-        self._models, self._sittings = {}, _sittings(pool)
+        self._models, self._sittings = {}, sittings_of(pool)
         for form, own in self.by_form(pool).items():
             if self._is_ours and form.kind == "pairs" and np.mean([c.p_first not in plain for c in own]) > least:
                 self._models[form] = Strength()
@@ -139,15 +139,3 @@ class Likelihood:
     def _columns(self, labels: Sequence[Label]) -> tuple[np.ndarray, list[Hashable]]:
         sittings = [self._sittings.get(x.query.id) if isinstance(x, Comparison) else None for x in labels]
         return np.array([label.marks for label in labels]), sittings
-
-
-def _sittings(pool: Sequence[Comparison]) -> dict[str, Hashable]:
-    """Returns the sitting of each answer by its query's id."""
-    by_author = defaultdict(list)
-    for answer in pool:
-        by_author[answer.kind, answer.authors].append(answer.query.id)
-    return {
-        query_id: (author, place * min(max(len(ids) // _SITTING, 1), _SITTINGS) // len(ids))
-        for author, ids in by_author.items()
-        for place, query_id in enumerate(ids)
-    }

@@ -23,9 +23,9 @@ from prefrl.episodes.pointers import LabelTable
 from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.feedback.dataset import Dataset
-from prefrl.feedback.holdout import at_random, by_episode
+from prefrl.feedback.holdout import Split, at_random, by_episode, with_sittings
 from prefrl.feedback.kinds import known_kinds
-from prefrl.feedback.orders import implied_pairs
+from prefrl.feedback.orders import count_independent, implied_pairs
 from prefrl.feedback.sources import Source, checked, is_table
 from prefrl.formats.signature import has_image, is_text
 from prefrl.recipes.deriving import derive_for_recordings
@@ -55,7 +55,7 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
         with noting_reads() as reads:
             source = _open(job, model)
             stored = list(checked(source, known_kinds(job.kind)))
-            if not (answered := [c for c in stored if c.marks]):
+            if not (answered := with_sittings([c for c in stored if c.marks])):
                 raise UsageError(f"{source.path} has no answered comparisons.")
             job.warn_of_idle_kind({c.kind for c in answered})
             derive_for_recordings(job, source.signature)
@@ -83,6 +83,9 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
             Archive.create(plan.directory / ARCHIVE_FILE, source.signature).record(stored, "labels_from")
 
         figures = reward.figures() if isinstance(reward, Measured) else {}
+        measures = _measure(measured, split.held_out, figures.get("teacher_error_estimate"))
+        if settings.holdout and measures["reward_accuracy"] is None:
+            logger.warning("No accuracy is measured, since %s", _why_unmeasured(source, split, settings.holdout))
         summary = {
             "run_dir": str(plan.directory),
             "labels": len(training),
@@ -90,7 +93,7 @@ def fit(plan: Plan[FitSettings], cpus: int | None = None) -> dict[str, Any]:
             **({"held_out_episodes": split.episodes} if split.episodes else {}),
             "skipped": len(stored) - len(answered),
             **getattr(source, "counts", {}),
-            **_measure(measured, split.held_out, figures.get("teacher_error_estimate")),
+            **measures,
             **figures,
             "wall_s": time.monotonic() - started,
             "peak_rss_bytes": peak_rss(),
@@ -163,13 +166,25 @@ def _fit_to(reward: RewardModel, comparisons: list[Comparison]) -> None:
 
 def _measure(reward: RewardModel, held_out: list[Comparison], teacher_error: float | None) -> dict[str, Any]:
     """Returns the model's figures on comparisons that it has not seen, and warns if they are poor."""
-    held_out = implied_pairs(held_out)
+    independent, held_out = count_independent(held_out), implied_pairs(held_out)
     batches = (held_out[first : first + 64] for first in range(0, len(held_out), 64))
     predicted = np.concatenate([[], *(reward.prefer([c.query.open() for c in x]).mean(axis=0) for x in batches)])
     labels = np.array([c.p_first for c in held_out], float)
-    if warning := diagnosis(accuracy(predicted, labels), int((labels != 0.5).sum()), teacher_error):
+    if warning := diagnosis(accuracy(predicted, labels), independent, teacher_error):
         logger.warning("%s", warning)
     return {
         "reward_accuracy": accuracy(predicted, labels),
         "reward_calibration_error": calibration_error(predicted, labels),
     }
+
+
+def _why_unmeasured(source: Source, split: Split, share: float) -> str:
+    if isinstance(source, LabelTable) and not split.held_out:
+        return "the labels touch too few episodes to hold some out."
+    if not split.held_out:
+        cause = f"holdout={share} of {len(split.training)} answers is less than one"
+    elif any(len(c.query.fragments) == 1 for c in split.held_out):
+        cause = f"it needs two different ratings of one sitting, and the {len(split.held_out)} held out have none"
+    else:
+        cause = f"all {len(split.held_out)} held-out answers are ties"
+    return f"{cause}. A larger holdout keeps more back."

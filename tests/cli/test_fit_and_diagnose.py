@@ -78,3 +78,40 @@ def test_a_mistake_gets_one_line(line, message, cli):
     status, _, errors = cli(line)
     assert (status, len(errors.splitlines())) == (2, 1)
     assert message in errors
+
+
+def ratings(count):
+    """Play improves by 1 in each sitting of 24, and the teacher's bar rises with it."""
+    rng = np.random.default_rng(0)
+    for number, within in enumerate(rng.random(count)):
+        states = np.tile(np.float32([number // 24 + within - 3, *rng.normal(size=2)]), (3, 1))
+        clip = prefrl.Fragment.copy_of(prefrl.Trajectory({"obs": states}, np.zeros(2, int)))
+        yield prefrl.Comparison(prefrl.Query(clip), 1 + int(5 * within), "rating")
+
+
+def test_ratings_are_compared_within_their_sittings(cli):
+    write_comparisons(Path("ratings.npz"), toys.VECTORS, ratings(144))
+    assert cli("fit data=ratings.npz holdout=0.2 reward.members=1 reward.updates_per_label=0.2 run_dir=fitted")[0] == 0
+    worse = np.float32([[sitting + 0.2 - 3, 0, 0] for sitting in range(6)])
+    better, reward, actions = worse + np.float32([0.6, 0, 0]), prefrl.load_reward("fitted"), np.zeros(6, int)
+    assert (reward(better, actions, better) > reward(worse, actions, worse)).all()
+    assert json.loads(Path("fitted/summary.json").read_text())["reward_accuracy"] > 0.8
+
+
+@pytest.mark.parametrize(("count", "cause"), [(8, "less than one"), (12, "two different ratings of one sitting")])
+def test_fit_says_why_it_has_no_accuracy(count, cause, cli, caplog):
+    write_comparisons(Path("ratings.npz"), toys.VECTORS, ratings(count))
+    status, _, errors = cli("fit data=ratings.npz learner=classic reward.members=1 reward.updates_per_label=0.2")
+    assert status == 0 and cause in errors + caplog.text
+
+
+def test_the_pairs_of_a_few_rankings_are_too_little_evidence_of_failure(cli, caplog):
+    """The ten held-out rankings are noise, and have 60 pairs but 30 independent ones."""
+    fragments = [prefrl.Fragment.copy_of(toys.trajectory(2, seed)) for seed in range(80)]
+    queries = [prefrl.Query.of(fragments[start : start + 4]) for start in range(0, 80, 4)]
+    rankings = [prefrl.Comparison(x, np.random.default_rng(n).permutation(4), "ranking") for n, x in enumerate(queries)]
+    write_comparisons(Path("noise.npz"), toys.VECTORS, rankings)
+    line = "fit data=noise.npz holdout=0.5 learner=classic reward.members=1 reward.updates_per_label=1 run_dir=fitted"
+    errors = cli(line)[2]
+    assert json.loads(Path("fitted/summary.json").read_text())["reward_accuracy"] < 0.53
+    assert "no better than chance" not in errors + caplog.text
