@@ -82,7 +82,8 @@ class TextPairs:
             else self._chat.tokenizer.decode(side.observations["token"])
             for side in comparison.query.open()
         )
-        verdicts = {1.0: ("better", "worse"), 0.0: ("worse", "better")}.get(comparison.p_first or 0.0, ("tied",) * 2)
+        p_first = comparison.p_first or 0.0
+        verdicts = ("tied", "tied") if p_first == 0.5 else ("better", "worse") if p_first > 0.5 else ("worse", "better")
         return f"The model reads the first pair as:\n  {verdicts[0]}: {first!r}\n  {verdicts[1]}: {second!r}"
 
     def _count(self, kind: str, place: str) -> None:
@@ -109,7 +110,7 @@ class TextPairs:
             return self._count("identical_rows", place)
         first, second = map(Fragment.copy_of, steps)
         query_id = hashlib.sha256(b"%d" % len(self._comparisons) + first.public + second.public).hexdigest()[:32]
-        self._comparisons.append(Comparison(Query(first, second, query_id), row.p_first))
+        self._comparisons.append(Comparison(Query(first, second, query_id), row.p_first, row.kind))
 
 
 class _TooLong(UsageError):

@@ -1,10 +1,11 @@
 """Reads a row of a preference file in any of the common layouts, and keeps track of the columns that it leaves out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from os.path import commonprefix
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefrl.config.sections import ColumnSettings
 from prefrl.core import Messages
@@ -25,6 +26,8 @@ class Layout:
     """Without this column, the first side has won."""
     values: Mapping[str, float] = field(default_factory=dict)
     """The label that each value of `winner` stands for."""
+    strongest: int | None = None
+    """If given, `winner` is a strength, from minus this for the first side up to this for the second."""
 
 
 LAYOUTS = (
@@ -36,7 +39,8 @@ LAYOUTS = (
     Layout("response_a", "response_b", "winner", _BY_LETTER),
     Layout("human_ref_a", "human_ref_b", "labels", {"1": 1.0, "0": 0.0}),
     Layout("response_0", "response_1", "better_response_id", {"0": 1.0, "1": 0.0}),
-    Layout("response1", "response2", "overall_preference", {str(x): (x < 0) + (x == 0) / 2 for x in range(-3, 4)}),
+    Layout("response1", "response2", "overall_preference", strongest=3),
+    Layout("response_1", "response_2", "preference_strength", strongest=3),
 )
 
 
@@ -46,6 +50,8 @@ class Preference:
     first: Messages
     second: Messages
     p_first: float
+    kind: str
+    """The name of the kind of answer."""
 
 
 class RowReader:
@@ -68,7 +74,8 @@ class RowReader:
         self._join_turns(cells, layout)
         sides = {x: messages_of(cells.pop(x), x, "completion", self.unread) for x in (layout.first, layout.second)}
         label = _label(cells, layout)
-        return Preference(*self._divided(*self._context(cells, self._prompts), sides), label)
+        context = self._context(cells, self._prompts, list(sides.values()))
+        return Preference(*self._divided(*context, sides), label, "strength" if layout.strongest else "pairs")
 
     def prompt(self, row: Any) -> Messages:
         """Returns the prompt of a row of any kind. A reply at the end of a conversation is left out."""
@@ -111,7 +118,9 @@ class RowReader:
             "columns.second= and columns.winner= name other columns."
         )
 
-    def _context(self, cells: dict[str, Any], columns: tuple[str, ...]) -> tuple[Messages, Any, Messages]:
+    def _context(
+        self, cells: dict[str, Any], columns: tuple[str, ...], sides: Sequence[Messages] = ()
+    ) -> tuple[Messages, Any, Messages]:
         """Takes the system message, the tools and the prompt out of `cells`, and notes what remains as unread."""
         if self._columns.prompt and columns[0] not in cells:
             raise UsageError(f"It has no '{columns[0]}', which columns.prompt names.")
@@ -121,6 +130,8 @@ class RowReader:
             (x for x in (*columns, "history") if cells.get(x) and (x != "history" or not _is_pairs(cells[x]))), None
         )
         prompt = messages_of(cells.pop(name), name, "prompt", self.unread) if name else []
+        if name and sides:
+            prompt = self._without_reply(prompt, name, sides)
         if name == "instruction" and cells.get("input") and isinstance(cells["input"], str):
             prompt[-1]["content"] += f"\n\n{checked_text(cells.pop('input'), 'input')}"
         if prompt and _is_pairs(cells.get("history")):
@@ -136,23 +147,39 @@ class RowReader:
         self.unread |= {name for name, value in cells.items() if value not in (None, "", []) and name}
         return system, tools, prompt
 
+    def _without_reply(self, prompt: Messages, name: str, sides: Sequence[Messages]) -> Messages:
+        """Returns the prompt of the column `name` without a reply to it, which UltraFeedback's `messages` end with."""
+        if prompt[-1]["role"] != "assistant":
+            copied = any(side[0]["content"] == prompt[0]["content"] for side in sides)
+            return [] if copied and prompt[0]["role"] == "prompt" and from_transcript(prompt[0]["content"]) else prompt
+        said, first, second = map(_said, (prompt, *sides))
+        for side, other in ((first, second), (second, first)):
+            if said[-len(side) :] == side:  # If the other side is a bare reply, it still needs this side's question.
+                return prompt[: -1 if other[0].role == "assistant" != side[0].role else -len(side)]
+        is_history = said[-1] in (*first, *second) or (first[0].role != "assistant" and first[0] not in said)
+        begins_the_replies = name == "prompt" and first[0].role == "assistant"  # TRL's prompts may do so.
+        if is_history or begins_the_replies:
+            return prompt
+        self.unread.add(f"the last reply of {name}")
+        return prompt[:-1]
+
     def _divided(
         self, system: Messages, tools: Any, prompt: Messages, sides: Mapping[str, Messages]
     ) -> tuple[Messages, Messages, Messages]:
         """Returns what both sides begin with, and what follows it on each."""
-        own = list(sides.values())
-        if {x["role"] for x in (*prompt, *own[0], *own[1])} <= {"prompt", "completion"}:
-            start, texts = "".join(x["content"] for x in prompt), [side[0]["content"] for side in own]
+        replies = list(sides.values())
+        if {x["role"] for x in (*prompt, *replies[0], *replies[1])} <= {"prompt", "completion"}:
+            start, texts = "".join(x["content"] for x in prompt), [side[0]["content"] for side in replies]
             if start and all(text.startswith(start) and text != start for text in texts):
                 texts = [text[len(start) :] for text in texts]
             turns = [from_transcript(start + text) for text in texts]
             if self._for_chat and turns[0] and turns[1]:
-                prompt, own = [], [turns[0], turns[1]]
+                prompt, replies = [], [turns[0], turns[1]]
             else:
-                prompt, *own = _plain_text(start, *texts)
+                prompt, *replies = _plain_text(start, *texts)
                 if not (system or tools):
-                    return prompt, own[0], own[1]
-        first, second = (_preceded(system, tools, self._whole(prompt, side)) for side in own)
+                    return prompt, replies[0], replies[1]
+        first, second = (_preceded(system, tools, self._whole(prompt, side)) for side in replies)
         for name, whole in zip(sides, (first, second), strict=True):
             if whole[-1]["role"] != "assistant":
                 raise UsageError(f"'{name}' ends with a message of the {whole[-1]['role']}, not with a reply.")
@@ -166,7 +193,21 @@ class RowReader:
         if side[0]["role"] == "assistant" or not any(x["content"].strip() in said for x in prompt):
             return prompt + side
         lacking = [x for x in prompt if x["content"].strip() not in said]
+        asked, whole = ([x for x in _said(messages) if x.role != "system"] for messages in (prompt, side))
+        if asked[:1] == whole[:1] and len(whole) > len(asked):  # It may differ from the prompt in earlier replies.
+            lacking = [x for x in lacking if x["role"] == "system"]
         return lacking + side
+
+
+class _Said(NamedTuple):
+    role: str
+    text: str
+    tool_calls: Any
+
+
+def _said(messages: Messages) -> list[_Said]:
+    """Returns the messages in a form in which two copies of one are equal."""
+    return [_Said(x["role"], x["content"].strip(), x.get("tool_calls")) for x in as_chat(messages)]
 
 
 def _preceded(system: Messages, tools: Any, messages: Messages) -> Messages:
@@ -211,7 +252,13 @@ def _label(cells: dict[str, Any], layout: Layout) -> float:
         return flagged[0]
     if layout.winner not in cells:
         raise UsageError(f"It has no '{layout.winner}'. Name the column that says who won with columns.winner=NAME.")
-    if (word := _word(cells.pop(layout.winner))) not in layout.values:
+    word = _word(cells.pop(layout.winner))
+    if limit := layout.strongest:
+        with suppress(ValueError):
+            if abs(strength := float(word)) <= limit:
+                return (1 - strength / limit) / 2
+        raise UsageError(f"'{layout.winner}' is {word!r:.40}, and not a number from {-limit} to {limit}.")
+    if word not in layout.values:
         raise UsageError(
             f"'{layout.winner}' is {word!r:.40}, and not one of {', '.join(layout.values)}. Say what the values mean "
             "with columns.first_wins=, columns.second_wins= and columns.tie=."
@@ -228,8 +275,8 @@ def _named_layout(columns: ColumnSettings) -> Layout:
     given = {1.0: columns.first_wins, 0.0: columns.second_wins, 0.5: columns.tie}
     values = {
         _word(x): label
-        for label, own in given.items()
-        for x in (own if isinstance(own, list) else [own])
+        for label, words in given.items()
+        for x in (words if isinstance(words, list) else [words])
         if x is not None
     }
     if values and not columns.winner:

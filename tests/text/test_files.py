@@ -183,7 +183,7 @@ def said(fragment):
         ({"prompt": "Q", "response_a": "A", "response_b": "B", "winner": "Tie"}, 0.5),
         ({"history": "Q", "human_ref_A": "A", "human_ref_B": "B", "labels": 0}, 0),
         ({"prompt": "Q", "response_0": "A", "response_1": "B", "better_response_id": 0}, 1),
-        ({"context": [USER], "response1": "A", "response2": "B", "overall_preference": 2}, 0),
+        ({"context": [USER], "response1": "A", "response2": "B", "overall_preference": 3}, 0),
     ],
 )
 def test_the_common_layouts_are_read_whole(row, label, folders, caplog):
