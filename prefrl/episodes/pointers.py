@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ _SIDES = ("first", "second")
 _NEEDED = (*_SIDES, "p_first")
 _FATES = {"skip": "left out", "truncate": "cut to that end", "keep": "kept as they are", "pad": "padded or left out"}
 _NO_CHANCE = 3
-"""So many fragments do not all come to fit by chance when the rows are counted otherwise."""
+"""If at least this many fragments fit only when the rows are counted otherwise, that is no chance."""
 
 
 class _Rows:
@@ -165,21 +166,29 @@ def _parse(row: Any) -> tuple[list[int], float | None]:
     if not isinstance(row, Mapping) or (missing := [name for name in _NEEDED if name not in row]):
         found = f"It has no '{missing[0]}'" if isinstance(row, Mapping) else "It is not a row of a table"
         raise UsageError(f"{found}. The columns are first, second and p_first.")
-    starts = []
-    for side in _SIDES:
-        # A spreadsheet may write 12 as 12.0 or 12,00. With three digits after the mark, that could be thousands.
-        if not (
-            whole := re.fullmatch(
-                r"(\d{1,18})(?:[.,]0{1,2}|[.,]0{4,})?", text := str("" if row[side] is None else row[side]).strip()
-            )
-        ):
-            raise UsageError(f"'{side}' must be a row's number, from 0 and in plain digits; got {text!r:.40}.")
-        starts.append(int(whole[1]))
-    text = "" if row["p_first"] is None else str(row["p_first"]).strip()
+    cells = {name: "" if row[name] is None else str(row[name]).strip() for name in _NEEDED}
+    text = cells["p_first"]
+    starts = [_row_number(side, cells[side]) for side in _SIDES]
+    if not text:
+        return starts, None
     try:
-        label = float(text.replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1) if text else None
+        label = float(text.replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         label = math.nan
-    if label is not None and not 0 <= label <= 1:
+    if not 0 <= label <= 1:
         raise UsageError(f"'p_first' must be a number from 0 to 1, or empty for a skip; got {text!r:.40}.")
     return starts, label
+
+
+def _row_number(name: str, text: str) -> int:
+    """Reads 12 as a spreadsheet or NumPy may write it: 12.0, 12,00 or 1.200e+01."""
+    if re.fullmatch(r"\d{1,18}(?:[.,]\d*)?(?:[eE][-+]?\d{1,2})?", text):
+        number = Decimal(text.replace(",", "."))
+        if int(number.as_tuple().exponent) > 0:
+            raise UsageError(
+                f"'{name}' is {text}, which may have been rounded. Save the numbers with all their digits."
+            )
+        # In 12.000 the point could separate thousands.
+        if number == int(number) and not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+            return int(number)
+    raise UsageError(f"'{name}' must be a row's number, from 0 and in plain digits; got {text!r:.40}.")

@@ -1,4 +1,4 @@
-"""Rows of JSONL, JSON or CSV, gzipped or not, each with its place."""
+"""Rows of JSONL, JSON, CSV or the text of `numpy.savetxt`, gzipped or not, each with its place."""
 
 import csv
 import gzip
@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 Rows = Iterator[tuple[str, Any]]
 """Each row has its place, such as `line 3`. One that cannot be read is a UsageError, so that the caller may go on."""
 _PREAMBLE_ROWS = 10
+_SCIENTIFIC = re.compile(r"\d\.\d+e[-+]\d")
 
 
 def read_text(path: Path) -> str:
@@ -86,14 +87,40 @@ def _not_json(error: Exception) -> str:
 def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Rows:
     csv.field_size_limit(MAX_UNPACKED_BYTES)
     lines = text.split("\n", _PREAMBLE_ROWS)[:_PREAMBLE_ROWS]
-    for above, first in enumerate(lines):
-        for delimiter in ",;\t|":
-            names = [name.strip(' "').lower() for name in first.split(delimiter)]
-            if set(columns) & set(names) and (names[1:] or delimiter == "|"):
-                if any(map(str.strip, lines[:above])):
-                    logger.warning("%s: left out the %d lines above the header.", path, above)
-                return _cells(text.split("\n", above)[-1], delimiter if names[1:] else ",", above, path)
-    raise UsageError(f"{path} is neither JSON nor a table with a header that names {' or '.join(columns[:2])}.")
+    for above, line in enumerate(lines):
+        header, commented = re.subn(r"^\s*#\s*(?=\w)", "", line)
+        delimiter = next((x for x in ",;\t|" if x in header and set(columns) & set(_names(header, x))), None)
+        names = _names(header, delimiter)
+        # Spaces also separate the words of a title, so such a line must have all the names, or be one of them.
+        if delimiter or set(columns) <= set(names) or header.strip(' "').lower() in columns:
+            if any(x.strip() and not x.startswith("#") for x in lines[:above]):
+                logger.warning("%s: left out the %d lines above the header.", path, above)
+            body = "".join(text.split("\n", above + 1)[above + 1 :])
+            if "p_first" in names and (commented or not delimiter or _SCIENTIFIC.match(body)):
+                body, delimiter = _from_savetxt(body)
+                header = delimiter.join(names)
+            return _cells(f"{header}\n{body}", delimiter or ",", above, path)
+    advice = ""
+    if "p_first" in columns and re.fullmatch(r"(?:[-+.,;e\d\s]|nan)+", lines[0]):
+        advice = " The columns of labels must be named, as by numpy.savetxt(..., header='first second p_first')."
+    raise UsageError(f"{path} is neither JSON nor a table with a header that names {' or '.join(columns[:2])}.{advice}")
+
+
+def _names(header: str, delimiter: str | None) -> list[str]:
+    return [name.strip(' "').lower() for name in header.split(delimiter)]
+
+
+def _from_savetxt(body: str) -> tuple[str, str]:
+    """Returns rows that `numpy.savetxt` has written as CSV, with its delimiter.
+
+    Such rows may have comments between them, spaces between their cells, and another delimiter than their header.
+    Their empty cells are NaN, and a point never separates thousands.
+    """
+    lines = ["" if line.lstrip().startswith("#") else line for line in body.split("\n")]
+    first = next(filter(str.strip, lines), "")
+    delimiter = next((x for x in ";\t|," if x in first), None)
+    rows = ([re.sub(r"^\s*nan\s*$|(?<=\d)\.0+\s*$", "", cell) for cell in line.split(delimiter)] for line in lines)
+    return "\n".join(map((delimiter or "\t").join, rows)), delimiter or "\t"
 
 
 def _cells(text: str, delimiter: str, above: int, path: Path) -> Rows:
