@@ -49,7 +49,8 @@ def said(content, finish_reason="stop"):
 def endpoint(reply, key=None, probed=lambda: "OK"):
     """Yields the server, with its `url`, and the `requests` and `paths` of the calls about pairs.
 
-    `reply` returns the text, the status of a failure, or (status, body) with any headers. `probed` answers other calls.
+    `reply` returns the text, the status of a failure, or (status, body) with any headers. `probed` answers other calls,
+    unless the server's `judges_all` is set.
     """
 
     class Handler(BaseHTTPRequestHandler):
@@ -58,7 +59,7 @@ def endpoint(reply, key=None, probed=lambda: "OK"):
 
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            if about_a_pair := len(request["messages"]) > 1:
+            if about_a_pair := len(request["messages"]) > 1 or server.judges_all:
                 server.requests.append(request)
                 server.paths.append(self.path)
             own = 404 if request["model"] != "judge" else reply(request) if about_a_pair else probed()
@@ -87,6 +88,7 @@ def endpoint(reply, key=None, probed=lambda: "OK"):
 
     with Server(("127.0.0.1", 0), Handler) as server:
         server.url, server.requests = f"http://127.0.0.1:{server.server_port}/v1", []
+        server.judges_all = False
         server.paths, server.listing = [], (200, {"data": [{"id": "judge"}]})
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -13,18 +13,23 @@ import openai
 from prefrl.config.parts import ModelSettings
 from prefrl.config.secrets import KEY_VARIABLE
 from prefrl.errors import TrainingError, UsageError, suggestion
+from prefrl.teachers.model.truncation import Truncation
 
 _PROBE = [{"role": "user", "content": "Say OK."}]
 _LIST_SECONDS = 10
 _FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
-_OF_THE_CONTENT = (400, 403, 413, 422)
-"""The statuses with which services refuse one request, as too long or by moderation. Some use them for all, too."""
+_OUT_OF_TOKENS = ("length", "max_tokens")
+_OF_THE_CONTENT = (400, 403, 413, 422, 500, 502)
+"""The statuses with which services refuse one request, or keep failing on it. A plain call tells if they do on all."""
 _SPENT = re.compile("insufficient_quota|spend_limit_reached")
 """OpenAI and Anthropic give an account that is spent the status of a rate limit, but waiting does not help it."""
+_SPENT_FOR_TODAY = re.compile(r'"quotaId":\s*"[^"]*PerDay')
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
+"""Gemini names the time to wait in the body, rounded down to seconds, and sends no Retry-After."""
 
 
 class Declined(Exception):
-    """The service works, and refuses this one request."""
+    """The service works, but refuses this one request or reads only a part of it. The message is a sentence."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ class Endpoint:
         self._settings, self._key = settings, os.environ.get(KEY_VARIABLE, "").strip()
         self._address, _, query = str(settings.base_url).partition("?")
         self._request = self._with_key(settings.request)
+        self._answered = 0
+        """The number of calls that have succeeded."""
+        self._truncation = Truncation(self._count_tokens)
         self._client = openai.OpenAI(
             base_url=self._address,
             default_query=self._with_key(dict(parse_qsl(query))),
@@ -53,37 +61,65 @@ class Endpoint:
     def check(self) -> None:
         """Refuses a wrong address, key or model. Only a chat call shows them: a list of models has other rules."""
         try:
-            self._call(_PROBE, self._client.with_options(max_retries=min(self._settings.retries, 1)))
+            impatient = self._client.with_options(max_retries=min(self._settings.retries, 1))
+            self._truncation.probe_tokens = self._call(_PROBE, impatient).prompt_tokens
         except (openai.RateLimitError, openai.InternalServerError, openai.APITimeoutError):
             self._probe()  # Something is there, and deserves as much patience as during the run.
         except openai.APIError as error:
             raise self._failure(error) from None
 
-    def complete(self, messages: list[Any]) -> Completion:
-        """Returns the reply. Raises `Declined` if only this request is refused, and otherwise stops the run."""
+    def complete(self, messages: list[Any], earlier_tokens: int = 0) -> Completion:
+        """Returns the reply. Raises `Declined` if only this request fails, and otherwise stops the run.
+
+        `earlier_tokens` are the `prompt_tokens` of a request that these messages continue.
+        """
         try:
-            return self._call(messages, self._client)
+            reply = self._call_in_turn(messages)
         except openai.APIError as error:
             if getattr(error, "status_code", None) not in _OF_THE_CONTENT:
                 raise self._failure(error) from None
             self._probe()
-            raise Declined(self._cause(error)) from None
+            raise Declined(f"The service refused it: {self._cause(error)}") from None
+        if not reply.text and reply.cut_by not in (None, *_OUT_OF_TOKENS):
+            raise Declined(f"The service withheld its reply, with the finish_reason {reply.cut_by!r}.")
+        if 0 < reply.prompt_tokens < earlier_tokens or self._truncation.has_cut(messages, reply.prompt_tokens):
+            raise Declined(
+                f"The server cut the prompt to {reply.prompt_tokens:,} tokens, so the model saw only a part of it. "
+                "Give the model a longer context, in Ollama with the server's variable OLLAMA_CONTEXT_LENGTH."
+            )
+        return reply
 
     def close(self) -> None:
         self._client.close()
 
     def _probe(self) -> None:
         try:
-            self._call(_PROBE, self._client)
+            self._truncation.probe_tokens = self._call_in_turn(_PROBE).prompt_tokens
         except openai.APIError as error:
             raise self._failure(error) from None
+
+    def _count_tokens(self, messages: list[Any]) -> int | None:
+        with suppress(openai.APIError):
+            return self._call(messages, self._client.with_options(max_retries=0)).prompt_tokens
+        return None
+
+    def _call_in_turn(self, messages: list[Any]) -> Completion:
+        """Outlasts a rate limit for as long as other calls get through it, since this one has only lost its turns."""
+        while True:
+            answered = self._answered
+            try:
+                return self._call(messages, self._client)
+            except openai.RateLimitError:
+                if self._answered == answered:
+                    raise
 
     def _call(self, messages: list[Any], client: openai.OpenAI) -> Completion:
         body = client.chat.completions.with_raw_response.create(
             model=str(self._settings.model), messages=messages, extra_body=self._request
         ).http_response.json()
+        self._answered += 1
         choice, usage = body["choices"][0], body.get("usage") or {}
-        text = choice["message"].get("content") or ""
+        text = (choice.get("message") or {}).get("content") or ""
         if isinstance(text, list):  # Its other parts are the model's reasoning.
             text = "".join(x.get("text") or "" for x in text if isinstance(x, dict) and x.get("type", "text") == "text")
         reason = str(choice.get("finish_reason") or "stop").lower()
@@ -94,12 +130,18 @@ class Endpoint:
         )
 
     def _failure(self, error: openai.APIError) -> UsageError | TrainingError:
-        own, cause, kept = self._settings, self._cause(error), "No label was spent on that, and all answers are kept."
+        settings, cause, kept = (
+            self._settings,
+            self._cause(error),
+            "No label was spent on that, and all answers are kept.",
+        )
         if not isinstance(error, openai.APIStatusError):
             return TrainingError(f"Cannot reach teacher.base_url={self._address}: {cause} {kept}")
         status, wait = error.status_code, error.response.headers.get("retry-after")
         if status == 402 or _SPENT.search(error.response.text):
             return TrainingError(f"The account at {self._address} is spent: {cause} {kept} Add credit, and resume.")
+        if _SPENT_FOR_TODAY.search(error.response.text):
+            return TrainingError(f"Today's quota at {self._address} is spent: {cause} {kept} Resume tomorrow.")
         if status in (408, 409, 429) or status >= 500:
             when = f"It says Retry-After: {wait}. Resume then" if wait else "Resume later"
             return TrainingError(f"{self._address} keeps failing: {cause} {kept} {when}, or lower teacher.concurrency.")
@@ -108,9 +150,9 @@ class Endpoint:
                 f"Check the key in {KEY_VARIABLE}." if self._key else f"Put its key into the variable {KEY_VARIABLE}."
             )
         elif status in (404, 405):
-            advice = f"Check teacher.model={own.model}, and the address, which usually ends in /v1.{self._hint()}"
+            advice = f"Check teacher.model={settings.model}, and the address, which usually ends in /v1.{self._hint()}"
         else:
-            advice = f"Check the account's credit, teacher.model={own.model} and teacher.request.{self._hint()}"
+            advice = f"Check the account's credit, teacher.model={settings.model} and teacher.request.{self._hint()}"
         return UsageError(f"{self._address} refuses the request: {cause} {advice} {kept}")
 
     def _hint(self) -> str:
@@ -144,8 +186,10 @@ def _correct_status(response: Any) -> None:
     response.read()
     if response.is_success and (status := _hidden_failure(response)):
         response.status_code = status
-    if response.is_error and _SPENT.search(response.text):
+    if response.is_error and (_SPENT.search(response.text) or _SPENT_FOR_TODAY.search(response.text)):
         response.headers["x-should-retry"] = "false"
+    elif response.is_error and (delay := _RETRY_DELAY.search(response.text)):
+        response.headers.setdefault("retry-after", f"{float(delay[1]) + 1:g}")
     elif response.status_code == 402 and "retry-after" in response.headers:  # OpenRouter's limit on calls under way.
         response.headers["x-should-retry"] = "true"
 
@@ -154,8 +198,10 @@ def _hidden_failure(response: Any) -> int | None:
     try:
         body = response.json()
         error = body.get("error") or (choice := body["choices"][0]).get("error")
-        if not error and isinstance(choice["message"], dict) and choice.get("finish_reason") not in ("error", "abort"):
-            return None
+        if not error and (reason := choice.get("finish_reason")) not in ("error", "abort"):
+            # Gemini sends a reason and no message where it has filtered the reply, or thought for too long.
+            message = choice.get("message")
+            return None if isinstance(message, dict) or (reason and message is None) else 502
         code = int(error["code"])
     except (AttributeError, LookupError, TypeError, ValueError):
         return 502

@@ -14,7 +14,7 @@ _RECENT = 100
 _TRIES = 12
 _ONE_SIDED = 0.9
 _SUSPECT, _CERTAIN = 16, 40
-"""After so many pairs, a model that has nearly always said the same is warned of, and stopped."""
+"""The numbers of pairs after which a model that nearly always says the same is warned of, and is stopped."""
 
 
 class Soundness:
@@ -35,7 +35,7 @@ class Soundness:
             self._require_attention()
 
     def unjudged(self, cause: str, declined: bool) -> None:
-        """`declined` says that the service refused the pair. Otherwise the model's replies had no verdict."""
+        """`declined` says that the service refused or cut the pair. Otherwise the model's replies had no verdict."""
         with self._lock:
             first = not any(self._unjudged)
             self._unjudged.append(True)

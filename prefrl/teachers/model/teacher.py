@@ -43,14 +43,14 @@ class Model:
         self._endpoint.check()
 
     def start(self, context: TeacherContext, stack: ExitStack) -> Teacher:
-        own, self._archive, self._kind = self.settings, context.archive, context.kind
+        settings, self._archive, self._kind = self.settings, context.archive, context.kind
         self._replies, self._clips = ReplyBook(context.archive), Clips(context.archive.path.parent)
         earlier = [
             (x.id, self._favourite(verdict)) for x in read_replies(context.archive) if (verdict := self._verdict(x))
         ]
-        self._soundness = Soundness(str(own.model), own.both_ways, earlier)
-        self._frame_size = own.frame_size if context.camera else 0
-        self._workers = Workers(self._judge, str(own.model), own, context, stack)
+        self._soundness = Soundness(str(settings.model), settings.both_ways, earlier)
+        self._frame_size = settings.frame_size if context.camera else 0
+        self._workers = Workers(self._judge, str(settings.model), settings, context, stack)
         return self._workers.relay
 
     def dismiss(self) -> bool:
@@ -76,16 +76,17 @@ class Model:
         """A reply without a verdict is followed by one request for the verdict alone."""
         from prefrl.teachers.model.endpoint import Declined
 
-        own, kind, clips = self.settings, self._kind, len(query.fragments)
-        said, cause = messages(own.instructions, ticket.turned(query.fragments), kind, self._frame_size), ""
+        settings, kind, clips = self.settings, self._kind, len(query.fragments)
+        said, cause = messages(settings.instructions, ticket.turned(query.fragments), kind, self._frame_size), ""
+        earlier_tokens = 0
         for again in (False, True):
             if not (reply := self._replies.find(query.id, ticket.first_on_left, ticket.repeat, again)):
                 try:
-                    got = self._endpoint.complete(said)
+                    got = self._endpoint.complete(said, earlier_tokens)
                 except Declined as error:
-                    self._soundness.unjudged(f"The service refused it: {error}", declined=True)
+                    self._soundness.unjudged(str(error), declined=True)
                     raise Unjudged from None
-                asked = query.id, ticket.first_on_left, ticket.repeat, str(own.model)
+                asked = query.id, ticket.first_on_left, ticket.repeat, str(settings.model)
                 verdict = None if got.cut_by else verdict_of(got.text, kind)
                 readable = verdict == UNSURE or bool(verdict and marks_of(verdict, kind, clips))
                 reply = Reply(*asked, got.text, readable, got.prompt_tokens, got.completion_tokens, again)
@@ -95,7 +96,7 @@ class Model:
             if verdict := self._verdict(reply):
                 self._soundness.judged(query.id, self._favourite(verdict))
                 return (marks := marks_of(verdict, kind, clips)) and ticket.turned(marks)
-            said = [*said, *follow_up(reply.text, kind, clips)]
+            said, earlier_tokens = [*said, *follow_up(reply.text, kind, clips)], reply.prompt_tokens
         if cause:  # Otherwise the replies are from before the run was resumed, perhaps with other settings.
             self._soundness.unjudged(cause, declined=False)
         raise Unjudged

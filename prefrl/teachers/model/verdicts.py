@@ -21,7 +21,7 @@ _WRAPPING = re.compile(r"\\boxed|</?answer>|(?<=answer:)\s+", re.IGNORECASE)
 _ALONE = re.compile(rf"{_WORD}[.!]*")
 _DECORATION = re.compile(r"```\w*|[*_`\"'#$(){}]")
 _ENDS = 2_000
-"""Of a longer reply, only so many characters at each end are read."""
+"""Only this many characters at each end of a long reply are read."""
 
 
 def is_pairs(kind: Kind) -> bool:
