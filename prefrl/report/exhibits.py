@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
-from prefrl.config.parts import TextSettings
+from prefrl.config.parts import ControlSettings, TextSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import PLACES, Comparison, Fragment, Trajectory
 from prefrl.envs.camera import Camera
@@ -25,6 +25,7 @@ from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.archive import Origin
 from prefrl.feedback.orders import Side, sides_of
+from prefrl.formats.inputs import inputs_of
 from prefrl.formats.signature import column_spaces, is_image, is_text
 from prefrl.report.judgements import Judgement, Judgements
 from prefrl.report.reward_figures import reward_figures
@@ -34,11 +35,14 @@ from prefrl.rewards.explaining import in_words
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.evaluation import play, with_mode_of
 from prefrl.runs.explanation import explain_run
+from prefrl.runs.untrained import untrained_policy
 from prefrl.teachers.slow.clips import Clips, key_of
 from prefrl.video import clip_rate, pictures, write_video
 
 _SHOWN = 3
 _ENVS = 4
+_LINES = 6
+"""How many numbers of an observation are drawn in place of a video."""
 _FILM_SECONDS = 20
 _SCORED = 2_000
 """The newest comparisons, among which the reward model's disagreements are sought."""
@@ -54,6 +58,8 @@ class Exhibit:
     true: np.ndarray | None = None
     observations: np.ndarray | None = None
     """The observations as (steps, numbers), where there is no picture."""
+    names: Sequence[str] = ()
+    """The names of those numbers."""
     remark: str = ""
     fault: str = ""
     """Why the video could not be drawn."""
@@ -184,11 +190,12 @@ def _stage(run: StoredRun) -> str:
 
 
 def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
-    model, seed = load_policy(run.path, CPU, trained)[0], derive_seed(run.config["seed"], "eval")
+    policy = load_policy(run.path, CPU)[0] if trained else untrained_policy(run.path)
+    seed = derive_seed(run.config["seed"], "eval")
     deterministic = trained and bool(with_mode_of(run.path, cast(TrainSettings, run.typed).eval).deterministic)
     with (
         closing(Watch(camera.make(min(_ENVS, run.config["env"]["num_envs"])))) as env,
-        closing(play(model, env, seed, deterministic, True)) as steps,
+        closing(play(policy, env, seed, deterministic, True)) as steps,
     ):
         *_, recorder = islice(steps, 1 + min(round(_FILM_SECONDS * camera.fps), 500))
         pieces = recorder.take()
@@ -257,9 +264,12 @@ def _stored(caption: str, side: Side, run: StoredRun, reward: Ensemble) -> Exhib
             return replace(
                 plain, video=video, remark="These clips show the observations, as the reward model saw them."
             )
-    numbers = np.concatenate([column[1:].reshape(len(steps), -1) for column in steps.states.values()], axis=1)
-    remark = "The upper lines are the first numbers of the observation, since there is no video of these steps."
-    return replace(plain, observations=numbers[:, :6].astype(float), remark=remark)
+    columns = [steps.states[key] for key in column_spaces(reward.signature.observation_space)]
+    numbers = np.concatenate([column[1:].reshape(len(steps), -1) for column in columns], axis=1)
+    given = run.typed.env.names if isinstance(run.typed.env, ControlSettings) else None
+    names = [x.name for x in inputs_of(reward.signature, given)][: min(_LINES, numbers.shape[1])]
+    remark = "There is no video of these steps. The lower line is the reward, and the upper ones are observations:"
+    return replace(plain, observations=numbers[:, :_LINES].astype(float), names=names, remark=remark)
 
 
 def _video(frames: Iterable[np.ndarray], fps: float) -> bytes:

@@ -51,9 +51,10 @@ def styles(groups: Sequence[Group]) -> Styles:
 
 def task_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
     """Returns, by name, the figures that have anything to show."""
-    figures = {metric: _over_steps(groups, metric, looks) for metric in _METRICS}
+    figures = {metric: _over_steps(groups, metric, looks) for metric in _FINALS}
     figures["return_against_labels"] = _over_labels(groups, "true_return", looks)
     figures["success_against_labels"] = _over_labels(groups, "success_rate", looks)
+    figures |= {metric: _over_steps(groups, metric, looks) for metric in _METRICS if metric not in _FINALS}
     return {name: figure for name, figure in figures.items() if figure.axes[0].lines}
 
 
@@ -113,7 +114,7 @@ def _over_labels(groups: Sequence[Group], score: str, looks: Styles) -> Figure:
     for group in groups if axes.lines else ():
         if group.is_baseline and (final := group.final(score)):
             axes.axhline(factor * fmean(final), **_style(group, looks), markevery=[], markersize=4)
-    axes.set_xlim(left=0)
+    axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
     _keep_to_shares(axes, factor)
     return figure
 
@@ -168,5 +169,6 @@ def blank(title: str, x_label: str, y_label: str, size: tuple[float, float] = (3
     axes.tick_params(length=0, labelsize=9, labelcolor="#3d434e")
     axes.grid(axis="y", color="#e6e8ec")
     axes.set_axisbelow(True)
+    axes.margins(y=0.08)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     return figure, axes

@@ -15,7 +15,11 @@ _BARS = 8
 def reward_figures(found: Explanation) -> dict[str, Figure]:
     """Returns the figures by name."""
     figures = {"inputs": _shares(found.inputs)} if any(found.inputs.values()) else {}
-    figures |= {f"shape_{place}": _shape(shape) for place, shape in enumerate(found.shapes, 1)}
+    shapes = {f"shape_{place}": _shape(shape) for place, shape in enumerate(found.shapes, 1)}
+    limits = [figure.axes[0].get_ylim() for figure in shapes.values()]
+    for figure in shapes.values():  # On a scale of its own, a slight dependence would look as steep as the main one.
+        figure.axes[0].set_ylim(np.min(limits), np.max(limits))
+    figures |= shapes
     return figures | {f"gaze_{place}": _gaze(gaze) for place, gaze in enumerate(found.gazes, 1)}
 
 

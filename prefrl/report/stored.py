@@ -16,7 +16,6 @@ from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.runs.directory import CONFIG_FILE, RUN_FORMAT, Origin, read_metrics, read_run, read_summary, task_name
 from prefrl.runs.planning import INCIDENTAL
-from prefrl.runs.scores import untrained_return
 
 _NOT_OF_THE_SETTING = (
     *INCIDENTAL,
@@ -73,6 +72,7 @@ class StoredRun:
             if self.summary.get(key) is not None:
                 return self.summary[key]
         from prefrl.envs.task import build_task
+        from prefrl.runs.untrained import untrained_return
 
         try:
             with closing(build_task(self.typed.env, run_dir=self.path)) as task:
