@@ -171,7 +171,7 @@ function runState() {
     return `Training is over. The run ${waits ? "waits for the last answers" : "is finishing"}.`;
   }
   if (status.state === "paused") return "Training waits for answers.";
-  return status.labels ? "The agent is training." : "The agent is playing, to gather clips.";
+  return status.labels ? "The agent is training." : "The run is gathering play to ask about.";
 }
 
 // What stands in place of a question.

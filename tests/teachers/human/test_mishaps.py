@@ -178,7 +178,7 @@ def test_each_state_of_the_run_is_told(office, browser, monkeypatch):
         expect(page.locator("#notice")).to_contain_text(notice)
 
     with page_at(browser, served.link) as page:
-        told("is playing", "")
+        told("is gathering", "")
         told("Training is over. The run waits", "", state="paused", trained=True)
         press(page, "e")
         told("is training", "must play on", state="training", trained=False)

@@ -1,0 +1,95 @@
+"""An undo that meets the end of a run either keeps the run open or is refused."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.error import HTTPError
+
+import pytest
+
+from examples.scripted import call
+from prefrl.feedback.archive import Archive
+from prefrl.teachers.human.teacher import Human
+from prefrl.teachers.slow.query_queue import Refusal
+from tests import toys
+from tests.teachers.human.test_runs import ARCHIVE, wait_for
+
+AFTERTHOUGHT = "prefrl.teachers.slow.query_queue._AFTERTHOUGHT_SECONDS"
+CONFIG = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "schedule.initial": 1}
+
+
+def link_of_run():
+    page = Path("run/page.json")
+    return json.loads(wait_for(lambda: page.exists() and page.read_text()))["link"]
+
+
+def answer_as_a_page(count):
+    link = link_of_run()
+    for _ in range(count):
+        pair = wait_for(lambda: call(link, "next", author="a", holding=[], showing=[])["pair"])
+        call(link, "answer", author="a", id=pair["id"], choice="left")
+    return link
+
+
+@pytest.mark.slow
+def test_a_run_waits_for_the_undo_of_its_last_answer(train, monkeypatch):
+    def person():
+        link = answer_as_a_page(3)
+        status = wait_for(lambda: (x := call(link, "status"))["trained"] and x)
+        pair = call(link, "undo", author="a")["pair"]
+        monkeypatch.setattr(AFTERTHOUGHT, 0)
+        call(link, "answer", author="a", id=pair["id"], choice="tie")
+        return status["state"]
+
+    monkeypatch.setattr(AFTERTHOUGHT, 60)
+    with ThreadPoolExecutor(1) as pool:
+        sitting = pool.submit(person)
+        result = train(toys.Corridor, CONFIG, teacher="human", labels=3, run_dir="run")
+    assert (sitting.result(), result.summary["labels"]) == ("paused", 3)
+    assert [c.p_first == 0.5 for c in Archive(ARCHIVE)] == [False, False, True]
+
+
+@pytest.mark.slow
+def test_a_run_that_a_callback_ends_without_waiting_says_so_and_refuses_an_undo(train, monkeypatch):
+    def undo_and_summarise(teacher):
+        status = call(link_of_run(), "status")
+        assert (status["state"], status["trained"], status["ended"]) == ("paused", True, True)
+        with pytest.raises(HTTPError, match="410"):
+            call(link_of_run(), "undo", author="a")
+        return summarise(teacher)
+
+    summarise = Human.summary
+    monkeypatch.setattr(Human, "summary", undo_and_summarise)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(answer_as_a_page, 3)
+        config, stop = {**CONFIG, "wait_seconds": 0}, [lambda run: run.stop()]
+        result = train(toys.Corridor, config, teacher="human", labels=3, run_dir="run", callbacks=stop)
+    assert result.summary["stopped_by_callback"] and result.summary["labels"] == len(Archive(ARCHIVE)) == 3
+
+
+def test_a_run_in_a_hurry_waits_only_for_what_was_undone_and_then_no_label_changes(office):
+    served = office(2)
+    queue = served.queue
+    first, on_screen = queue.lease("a", [], []), queue.lease("b", [], [])
+    queue.answer(first, "a", 1)
+    queue.undo("a", None)
+    assert not queue.dismiss(at_once=True)
+    queue.answer(first, "a", 0)
+    assert queue.dismiss(at_once=True)
+    assert not queue.answer(first, "a", 0)  # An answer whose reply was lost is still confirmed.
+    with pytest.raises(Refusal, match="not saved"):
+        queue.answer(on_screen, "b", 1)
+    with pytest.raises(Refusal, match="not taken back"):
+        queue.undo("a", None)
+    assert [c.p_first for c in served.archive] == [0]
+
+
+def test_a_run_that_is_being_stopped_refuses_an_undo(office):
+    served = office(1)
+    call(served.link, "answer", author="a", id=call(served.link, "next", author="a")["pair"]["id"], choice="tie")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(served.server.close)
+        wait_for(lambda: call(served.link, "status")["closing"])
+        with pytest.raises(HTTPError, match="410"):
+            call(served.link, "undo", author="a")
+    assert len(served.archive) == 1
