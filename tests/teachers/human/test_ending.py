@@ -1,8 +1,10 @@
 """An undo that meets the end of a run either keeps the run open or is refused."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.error import HTTPError
 
 import pytest
@@ -84,12 +86,14 @@ def test_a_run_in_a_hurry_waits_only_for_what_was_undone_and_then_no_label_chang
     assert [c.p_first for c in served.archive] == [0]
 
 
-def test_a_run_that_is_being_stopped_refuses_an_undo(office):
-    served = office(1)
-    call(served.link, "answer", author="a", id=call(served.link, "next", author="a")["pair"]["id"], choice="tie")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(served.server.close)
-        wait_for(lambda: call(served.link, "status")["closing"])
-        with pytest.raises(HTTPError, match="410"):
+def test_a_run_that_is_being_stopped_refuses_an_undo(office, monkeypatch):
+    def farewell(seconds):
+        with pytest.raises(HTTPError, match="410") as refusal:
             call(served.link, "undo", author="a")
-    assert len(served.archive) == 1
+        refusals.append(json.load(refusal.value)["error"])
+
+    served, refusals = office(1), []
+    served.queue.answer(served.queue.lease("a", ()), "a", 1)
+    monkeypatch.setattr("prefrl.teachers.human.server.time", SimpleNamespace(sleep=farewell, monotonic=time.monotonic))
+    served.server.close()
+    assert "the answer stands" in refusals[0] and len(served.archive) == 1
