@@ -1,10 +1,10 @@
-"""Tells whether a zip was trained behind `VecNormalize`, finds those statistics, and puts them inside its policy."""
+"""Finds the statistics of the `VecNormalize` behind which a zip was trained, and puts them inside its policy."""
 
 import inspect
 import logging
 import pickle
 import re
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from prefrl.agents.sb3 import portable
+from prefrl.agents.sb3.last_step import LastStep, is_foreign, parts_of, rows_of, shows_normalising
 from prefrl.agents.sb3.pickles import read_numbers
 from prefrl.agents.sb3.starting import Start
-from prefrl.compute.randomness import GlobalStream
 from prefrl.envs.task import Task
 from prefrl.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
-_TRIAL_STEPS, _TRIAL_RESETS = 500, 50
-"""How much of the task is played to see whether a zip's last step could be one of its steps."""
-_UNUSUAL = 1.5
-"""A point is foreign to a sample if it lies this many times as far from it as the sample's loneliest member does."""
 _SAME = 0.05
 """Two normalised observations are the same if they differ by fewer deviations than this on average."""
 
@@ -40,26 +35,9 @@ class Statistics:
     """The raw observations of the step before the file was saved."""
 
     def normalise(self, observations: Any) -> dict[str, np.ndarray]:
-        parts = _parts(observations)
+        parts = parts_of(observations)
         scaled = {key: (parts[key] - mean) / deviation for key, (mean, deviation) in self.moments.items()}
         return parts | {key: values.clip(-self.clip, self.clip) for key, values in scaled.items()}
-
-
-@dataclass(frozen=True)
-class LastStep:
-    """What a model remembers of its last step, as batches of observations. Both are None if it has never played."""
-
-    seen: Any
-    """What the policy was shown."""
-    original: Any
-    """Behind `VecNormalize`, the same before normalising. Otherwise it is the step before that if the model
-    is off-policy, and None if it is not."""
-    off_policy: bool
-
-    @staticmethod
-    def of(model: BaseAlgorithm) -> "LastStep":
-        saved = vars(model)
-        return LastStep(saved["_last_obs"], saved["_last_original_obs"], isinstance(model, OffPolicyAlgorithm))
 
 
 def with_statistics(start: Start, named: str | bool | None, last: LastStep, model: BaseAlgorithm, task: Task) -> Start:
@@ -73,7 +51,7 @@ def read_statistics(path: Path) -> Statistics:
     try:
         with path.open("rb") as file:
             saved = read_numbers(file)
-        running = _parts(saved.obs_rms) if saved.norm_obs else {}
+        running = parts_of(saved.obs_rms) if saved.norm_obs else {}
         moments = {key: np.stack([x.mean, np.sqrt(x.var + saved.epsilon)]) for key, x in running.items()}
         return Statistics(moments, float(saved.clip_obs), getattr(saved, "old_obs", None))
     except (OSError, EOFError, pickle.UnpicklingError, AttributeError, TypeError, ValueError) as error:
@@ -101,7 +79,7 @@ def _find(path: Path, last: LastStep, model: BaseAlgorithm, task: Task) -> Path 
     if last.seen is None and (last.off_policy or not model.num_timesteps):
         # It has never played, or `set_env` has made it forget, so only a file's name can tell.
         return statistics_beside(path)
-    if (normalised := _shows_normalising(last)) is False:
+    if (normalised := shows_normalising(last)) is False:
         return None
     errors = {file: _error_of(file, last) for file in _pickles_near(path)}
     best = min(errors, key=errors.__getitem__, default=None)
@@ -109,7 +87,7 @@ def _find(path: Path, last: LastStep, model: BaseAlgorithm, task: Task) -> Path 
     limit = _SAME if not last.off_policy else _gap(last.original, last.seen) / 4
     if best and errors[best] < limit:
         return best
-    if not (normalised or _is_foreign(last, model, task)):
+    if not (normalised or is_foreign(last, model, task)):
         return None
     if found := statistics_beside(path):
         return found
@@ -120,19 +98,6 @@ def _find(path: Path, last: LastStep, model: BaseAlgorithm, task: Task) -> Path 
         f"{path} {verb} trained with VecNormalize, but no file of its statistics lies beside it. Name it with "
         f"agent.init_statistics=FILE, or give false if {otherwise}."
     )
-
-
-def _shows_normalising(last: LastStep) -> bool | None:
-    """Returns whether the zip alone shows that its observations were normalised, or None if it leaves that open."""
-    if last.original is None or last.seen is None:
-        return last.original is not None
-    original = _parts(last.original)
-    seen = {key: values for key, values in _parts(last.seen).items() if values.dtype == np.float32}
-    if not seen or not last.off_policy:  # VecNormalize gives float32.
-        return bool(seen)
-    if all(np.array_equal(values, original[key]) for key, values in seen.items()):
-        return False
-    return any(original[key].dtype != np.float32 for key in seen) or None
 
 
 def _error_of(file: Path, last: LastStep) -> float:
@@ -146,36 +111,8 @@ def _error_of(file: Path, last: LastStep) -> float:
 
 def _gap(observations: Any, seen: Any) -> float:
     """Returns the mean absolute difference. Of a frame stack in `seen`, the latest frame counts."""
-    first, second = _rows(observations), _rows(seen)
+    first, second = rows_of(observations), rows_of(seen)
     return float(np.abs(first - second[:, -first.shape[1] :]).mean())
-
-
-def _is_foreign(last: LastStep, model: BaseAlgorithm, task: Task) -> bool:
-    """Returns whether the task cannot have gone from the zip's one observation to the other, by a step or a reset."""
-    with closing(task.make(1, "evaluate")) as env, GlobalStream(0, model.device).active():
-        firsts = [_rows(env.reset(seed=seed)[0]) for seed in range(max(_TRIAL_RESETS // env.num_envs, 2))]
-        observations, changes = env.reset(seed=0)[0], []
-        for _ in range(max(_TRIAL_STEPS // env.num_envs, _TRIAL_RESETS)):
-            before = _rows(observations)
-            observations, _, terminated, truncated, _ = env.step(model.predict(observations)[0])
-            changes.append((_rows(observations) - before)[~(terminated | truncated)])
-    seen, original = _rows(last.seen), _rows(last.original)
-    is_usual = _is_among(seen - original, np.concatenate(changes)) | _is_among(seen, np.concatenate(firsts))
-    return bool(is_usual.mean() < 0.5)
-
-
-def _is_among(points: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    """Returns for each of the (points, numbers) whether it could be a further row of the (rows, numbers) sample."""
-    if len(sample := sample[:_TRIAL_STEPS]) < 2:
-        return np.zeros(len(points), bool)
-    units = sample.std(axis=0) + 1e-6
-
-    def distances(point: np.ndarray) -> np.ndarray:
-        # The cap keeps one number, such as a contact that the sample never shows, from deciding alone.
-        return np.sort(np.minimum(np.abs(sample - point) / units, 3).mean(axis=1))
-
-    loneliest = max(distances(row)[1] for row in sample)
-    return np.array([distances(point)[0] <= _UNUSUAL * loneliest for point in points])
 
 
 def _normalising(start: Start, statistics: Statistics) -> Start:
@@ -183,7 +120,7 @@ def _normalising(start: Start, statistics: Statistics) -> Start:
     if not (moments := statistics.moments):
         return start
     space: Any = start.signature.observation_space
-    shapes = {key: part.shape for key, part in _parts(getattr(space, "spaces", space)).items()}
+    shapes = {key: part.shape for key, part in parts_of(getattr(space, "spaces", space)).items()}
     # RL Zoo stacks frames after it has normalised them.
     frames = shapes[""][0] // moments[""].shape[1] if "" in moments and len(shapes.get("", ())) == 1 else 1
     moments = {key: np.tile(values, frames) for key, values in moments.items()}
@@ -213,13 +150,3 @@ def _normalising(start: Start, statistics: Statistics) -> Start:
 def _pickles_near(model: Path) -> list[Path]:
     """Returns the pickles beside the zip and one folder below, where RL Zoo puts them."""
     return sorted(path for name in ("*.pkl", "*.pickle", "*/*.pkl", "*/*.pickle") for path in model.parent.glob(name))
-
-
-def _parts(value: Any) -> dict[str, Any]:
-    return dict(value) if isinstance(value, dict) else {"": value}
-
-
-def _rows(observations: Any) -> np.ndarray:
-    """Returns a batch of observations as (environments, numbers), without its images."""
-    parts = [np.asarray(values) for _, values in sorted(_parts(observations).items())]
-    return np.concatenate([x.reshape(len(x), -1) for x in parts if x.dtype != np.uint8], axis=1, dtype=float)

@@ -20,9 +20,10 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.save_util import json_to_data
 
 from prefrl.agents.sb3 import portable
+from prefrl.agents.sb3.last_step import LastStep
 from prefrl.agents.sb3.pickles import read_gym_space
 from prefrl.agents.sb3.starting import Start, algorithm_of
-from prefrl.agents.sb3.statistics import LastStep, with_statistics
+from prefrl.agents.sb3.statistics import with_statistics
 from prefrl.envs.frames import require_prepared
 from prefrl.envs.masks import has_seals_boxes, score_mask
 from prefrl.envs.observations import flat_from_zero
@@ -33,6 +34,7 @@ from prefrl.targets import locate, path_of
 
 EMBEDDED = "prefrl_agent"
 """The name under which an exported zip holds the module `portable`."""
+_EXPORTED_EXTRACTORS = (portable.Features, portable.Normalised)
 _FOR_TRAINING_ONLY = {
     **dict.fromkeys(("lr_schedule", "exploration_schedule", "delta_std_schedule", "clip_range_vf", "action_noise")),
     **dict.fromkeys(("replay_buffer_class", "rollout_buffer_class", "seed", "env")),
@@ -73,6 +75,9 @@ def read_zip(path: Path, task: Task, statistics: str | bool | None, algorithm: t
     elif "game" in task.signature.preprocessing:
         _require_frames(start, last.seen, task.signature)
     start.require_spaces(task.signature)
+    is_exported = stated is not None or start.policy_kwargs.get("features_extractor_class") in _EXPORTED_EXTRACTORS
+    if is_exported and last.seen is None and statistics is None:  # Any statistics are inside it already.
+        return start
     return with_statistics(start, statistics, last, model, task)
 
 
@@ -159,28 +164,28 @@ def _require_preprocessing(source: str, stated: Mapping[str, Any], task: Mapping
 
 
 def _require_frames(start: Start, frames: Any, task: Signature) -> None:
-    """Refuses an Atari policy that knows stable-baselines3's frames, unless the task shows such frames."""
+    """Refuses an Atari policy unless the task prepares its frames as they were in that policy's training."""
     preprocessing, shape = task.preprocessing, start.signature.observation_space.shape or ()
-    game, fits = preprocessing["game"], shape == task.observation_space.shape
-    if len(shape) != 3 or shape[1] != shape[2] or (fits and _knows_our_frames(start, frames, preprocessing)):
+    if (
+        len(shape) != 3
+        or shape[1] != shape[2]
+        or start.policy_kwargs.get("features_extractor_class") is portable.Features
+    ):
         return
-    is_masked = preprocessing.get("env.mask_score", has_seals_boxes(game))
-    if not fits or is_masked or preprocessing["subtract_background"]:
+    game, fits = preprocessing["game"], shape == task.observation_space.shape
+    is_whole = not (preprocessing["subtract_background"] or preprocessing.get("env.mask_score", has_seals_boxes(game)))
+    mask = None if frames is None else score_mask(game, *shape[1:])
+    if mask is not None and not frames[..., mask].any() and fits:  # Its last frames have a blank score, as ours do.
+        try:
+            return require_prepared(frames, preprocessing)
+        except UsageError:
+            raise UsageError(
+                f"{start.source} was trained on frames of prefrl that were prepared in another way. Give "
+                "env.subtract_background and env.mask_score the values that they had then."
+            ) from None
+    if not (fits and is_whole):
         raise UsageError(
             f"{start.source} was trained on whole frames, with their background and score, and this task prepares its "
             f"own. To show it the frames that it knows, add: env.size={shape[1]} env.stack={shape[0]} "
             "env.subtract_background=false env.mask_score=false. The reward model then sees the score too."
         )
-
-
-def _knows_our_frames(start: Start, frames: Any, preprocessing: Mapping[str, Any]) -> bool:
-    """A policy that was trained on `prefrl.make_env` shows it by the blank score of its last frames."""
-    if start.policy_kwargs.get("features_extractor_class") is portable.Features:
-        return True
-    if frames is None or (mask := score_mask(preprocessing["game"], *frames.shape[-2:])) is None:
-        return False
-    try:
-        require_prepared(frames, preprocessing)
-    except UsageError:
-        return False
-    return not frames[..., mask].any()
