@@ -47,7 +47,7 @@ def once(key: Any, compute: Callable[[], Item]) -> Item:
     return known[key]
 
 
-class Batch:
+class NetworkInputs:
     """Tensors for networks like `network`, made once for all members of an ensemble.
 
     A step network gets all steps end to end, (steps, ...). A sequence network gets them packed,

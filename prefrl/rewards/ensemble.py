@@ -20,7 +20,7 @@ from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.losses import fragment_returns
 from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
-from prefrl.rewards.batch import Batch, micro_batches, reads_conversations, reads_sequences
+from prefrl.rewards.batch import NetworkInputs, micro_batches, reads_conversations, reads_sequences
 from prefrl.rewards.module import RewardModule
 from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
@@ -74,7 +74,7 @@ class Ensemble:
     def knows_endings(self) -> bool:
         return len(self.absorbing) > 0
 
-    def run(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+    def run(self, batch: NetworkInputs) -> Iterator[tuple[Tensor, Tensor]]:
         """Yields each member's raw rewards, and what each step adds to its fragment's return."""
         origins = self.absorbing if self.knows_endings or batch.absorbed is None else self._statistics()[0][:, 0]
         for network, origin in zip_longest(self.networks, origins.float(), fillvalue=0.0):
@@ -196,8 +196,8 @@ class Ensemble:
         rewards[:, ends] = self.score([replace(steps.cut(2 * x, 2 * x + 1), terminated=True) for x in ends.tolist()])
         return rewards
 
-    def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
-        return Batch(trajectories, self.networks[0], self.device)
+    def batch(self, trajectories: Sequence[Trajectory]) -> NetworkInputs:
+        return NetworkInputs(trajectories, self.networks[0], self.device)
 
     def _columns(self, observations: Any) -> dict[str, np.ndarray]:
         space = self.signature.observation_space
