@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prefrl.cli.hydra_app import launch
-from prefrl.config.request import Request
+from prefrl.config.compose import Request
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import is_table, open_comparisons
 from prefrl.formats.shards import is_hub_name

@@ -53,9 +53,6 @@ class Model:
         self._workers = Workers(self._judge, str(settings.model), settings, context, stack)
         return self._workers.relay
 
-    def dismiss(self) -> bool:
-        return True
-
     def summary(self) -> dict[str, Any]:
         totals = {**reply_totals(read_replies(self._archive)), "doubt": self._soundness.doubt()}
         return {"teacher": {"labelled_by": "model", **self._workers.figures(), **totals}}
