@@ -25,7 +25,11 @@ ARG FLAVOUR
 # In a CUDA image without a usable GPU, a run stops with the cause, and does not crawl on the CPU.
 ENV PREFRL_IMAGE=${FLAVOUR}
 COPY --from=build /opt/prefrl /opt/prefrl
-ENV PATH=/opt/prefrl/bin:/usr/bin:/bin
+ENV PATH=/opt/prefrl/bin:/usr/local/nvidia/bin:/usr/bin:/bin
+# GKE mounts the host's driver here, and does not add it to the loader's cache.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+# torch would otherwise send some products on a GPU to Triton, which needs a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 # torch fails under a UID without a name, unless USER gives one.
 ENV USER=prefrl
 ENV HOME=/tmp

@@ -21,12 +21,15 @@ _EXTRAS = {
     "model": ["openai"],
     "offline": ["minari", "torchrl"],
     "text": ["transformers", "peft", "pyarrow"],
+    "onnx": ["onnx", "onnxscript"],
     "joblib": ["hydra_plugins.hydra_joblib_launcher"],
     "slurm": ["hydra_plugins.hydra_submitit_launcher"],
     "optuna": ["hydra_plugins.hydra_optuna_sweeper"],
     "ray": ["ray"],
     "wandb": ["wandb"],
 }
+_NEEDS = {"kernels": {"device"}, "training": {"device", "locks"}}
+"""The checks that must have passed before another is tried."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -38,6 +41,7 @@ def main(arguments: Sequence[str]) -> None:
     folder = next(place for place in (folder, *folder.parents) if place.exists())
     checks: dict[str, Callable[[], str]] = {
         "device": lambda: _device(args.device),
+        "kernels": lambda: _kernels(args.device),
         "threads": _threads,
         "locks": lambda: _locks(folder),
         "extras": _extras,
@@ -46,7 +50,7 @@ def main(arguments: Sequence[str]) -> None:
     }
     failed: list[str] = []
     for name, check in checks.items():
-        if name == "training" and {"device", "locks"} & {*failed}:
+        if _NEEDS.get(name, set()) & {*failed}:
             print(f"{name:10} skipped")
             continue
         try:
@@ -68,6 +72,41 @@ def _device(device: str) -> str:
     driver = f"NVIDIA driver {driver_version()}" if driver_version() else "no NVIDIA driver"
     precision = "bfloat16" if hardware.bfloat16 else "float32"
     return f"{hardware.device} ({name}), {precision}; torch {torch.__version__}; {driver}"
+
+
+def _kernels(device: str) -> str:
+    """Runs what images and text need of the device. Training on CartPole does not, and may even stay on the CPU."""
+    import torch
+    from torch.nn import functional
+
+    from prefrl.compute.hardware import CPU, Hardware, choose_hardware
+
+    library = "Check that torch's CUDA libraries suit the driver, and that LD_LIBRARY_PATH names no others."
+    compiler = "torch compiles it with Triton, so install a C compiler or set TORCH_DISABLE_NATIVE_JIT=1."
+    kernels: dict[str, tuple[Callable[..., torch.Tensor], list[tuple[int, ...]], str]] = {
+        "a convolution": (functional.conv2d, [(8, 4, 20, 20), (16, 4, 3, 3)], library),
+        "attention": (functional.scaled_dot_product_attention, [(2, 2, 8, 16)] * 3, library),
+        "a batched product": (torch.bmm, [(4, 8, 1), (4, 1, 8)], compiler),
+    }
+
+    def run(kernel: Callable[..., torch.Tensor], shapes: list[tuple[int, ...]], hardware: Hardware) -> torch.Tensor:
+        """Returns the kernel's output and its gradients, end to end."""
+        generator = torch.Generator().manual_seed(0)
+        inputs = [torch.randn(shape, generator=generator).to(hardware.device).requires_grad_() for shape in shapes]
+        with torch.autocast(hardware.device.type, torch.bfloat16, enabled=hardware.bfloat16):
+            output = kernel(*inputs).float()
+        gradients = torch.autograd.grad(output.square().sum(), inputs)
+        return torch.cat([x.detach().flatten() for x in (output, *gradients)]).cpu()
+
+    hardware = choose_hardware(device, "auto")
+    for name, (kernel, shapes, remedy) in kernels.items():
+        try:
+            found, expected = run(kernel, shapes, hardware), run(kernel, shapes, CPU)
+        except Exception as error:  # Triton's are of many classes.
+            raise TrainingError(f"Cannot run {name} on {hardware.device} ({error}). {remedy}") from error
+        if not (found - expected).norm() < 0.05 * expected.norm():
+            raise TrainingError(f"On {hardware.device}, {name} gives other numbers than on the CPU. {library}")
+    return f"{', '.join(kernels)} and their gradients on {hardware.device}"
 
 
 def _threads() -> str:

@@ -99,10 +99,21 @@ def test_what_nfs_leaves_among_the_checkpoints_is_no_obstacle(train):
 @pytest.mark.slow
 def test_doctor_passes_here_and_leaves_nothing_behind(cli):
     status, out, error = cli("doctor")
-    assert (status, out.count(" ok "), os.listdir()) == (0, 6, []), out + error
+    assert (status, out.count(" ok "), os.listdir()) == (0, 7, []), out + error
 
 
 def test_doctor_gives_each_failure_with_its_remedy(cli, old_driver, without_locks):
     without_locks()
     status, out, _ = cli("doctor --device cuda")
     assert (status, out.count("FAILED"), "cuda12" in out, "-o flock" in out) == (1, 2, True, True)
+
+
+@pytest.mark.parametrize(("kernel", "remedy"), [("nn.functional.conv2d", "CUDA libraries"), ("bmm", "NATIVE_JIT=1")])
+def test_doctor_notices_a_kernel_that_cannot_run(kernel, remedy, cli, monkeypatch, without_locks):
+    def broken(*inputs):
+        raise RuntimeError("Unable to run it")
+
+    without_locks()  # This spares the training.
+    monkeypatch.setattr(f"torch.{kernel}", broken)
+    status, out, _ = cli("doctor")
+    assert status == 1 and "kernels    FAILED" in out and remedy in out
