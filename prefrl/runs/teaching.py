@@ -9,8 +9,7 @@ from prefrl.core import Comparison, Query, Selector, Teacher
 from prefrl.feedback.answers import read_open_queries
 from prefrl.feedback.kinds import Kind
 from prefrl.loop import Progress
-from prefrl.queries.repeating import Repeating
-from prefrl.queries.unasked import Unasked
+from prefrl.queries.arranging import Repeating, Unasked
 from prefrl.runs.signals import Signals
 from prefrl.runs.store import Store
 from prefrl.teachers.roles import Attended, SlowTeacher, TeacherContext

@@ -36,6 +36,7 @@ function arrange() {
   const most = video ? options.reduce((a, b) => (size(b) > size(a) ? b : a)) : Math.max(1, Math.min(count, Math.floor(width / 250)));
   const columns = Math.ceil(count / Math.ceil(count / most));
   $("pair").style.setProperty("--columns", columns);
+  $("pair").style.setProperty("--rows", Math.ceil(count / columns));
   $("pair").classList.toggle("list", columns === 1 && count > 1 && !video);
 }
 

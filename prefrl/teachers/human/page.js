@@ -142,7 +142,7 @@ function render() {
     $("prompt").hidden = hidden || !shown.prompt;
     $("choices").hidden = hidden || !$("choices").children.length;
     if (isNew && shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
-    if (isNew) scrollTo(0, 0);
+    if (isNew) for (const box of [window, document.querySelector("main")]) box.scrollTo(0, 0);
     replay();
     awaitLook();
   }

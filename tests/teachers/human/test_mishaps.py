@@ -194,3 +194,13 @@ def test_each_state_of_the_run_is_told(office, browser, monkeypatch):
         page.route("**/api/*", lambda route: route.abort())
         told("Not connected", "has probably finished")
     assert len(served.archive) == 1
+
+
+def test_the_replies_of_a_ranking_can_be_read_on_a_phone_that_lies_on_its_side(office, browser):
+    prompt = {"role": "user", "content": "A long question. " * 30}
+    served = office(1, kind=Ranking(), messages=[[prompt, {"role": "assistant", "content": x * 900}] for x in "abcd"])
+    with page_at(browser, served.link, viewport={"width": 640, "height": 320}) as page:
+        ready(page)
+        assert all(reply.bounding_box()["height"] > 70 for reply in page.locator("#pair .conversation").all())
+        page.click("#tie")
+        expect(page.locator("#count")).to_have_text("1 of 99 labels")

@@ -1,3 +1,0 @@
-from prefrl.queries.arranging import Repeating
-
-__all__ = ["Repeating"]

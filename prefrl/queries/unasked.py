@@ -1,3 +1,0 @@
-from prefrl.queries.arranging import Unasked
-
-__all__ = ["Unasked"]
