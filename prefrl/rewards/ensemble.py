@@ -21,7 +21,7 @@ from prefrl.feedback.losses import fragment_returns
 from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
 from prefrl.rewards.batch import NetworkInputs, micro_batches, reads_conversations, reads_sequences
-from prefrl.rewards.module import RewardModule
+from prefrl.rewards.module import RewardModule, given_endings
 from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
 
@@ -154,29 +154,32 @@ class Ensemble:
         """Returns the members' mean probability that the first of each pair is better, as (pairs,)."""
         return self.prefer(c.query.open() for c in comparisons).mean(axis=0)
 
-    def __call__(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+    def __call__(self, obs: Any, action: Any, next_obs: Any, terminated: Any = None) -> np.ndarray:
         """Returns the (steps,) rewards that the agent would get for a batch of unrelated transitions.
 
-        `terminated` says which of them end their episode by themselves, as a crash or a goal does.
+        `terminated` says which of them end their episode by themselves, as a crash or a goal does. A model that has
+        learned of endings requires it.
         """
         return self.each(obs, action, next_obs, terminated).mean(axis=0)
 
-    def spread(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+    def spread(self, obs: Any, action: Any, next_obs: Any, terminated: Any = None) -> np.ndarray:
         """Returns the (steps,) deviation among the members, which is large where the labels leave the reward open."""
         return self.each(obs, action, next_obs, terminated).std(axis=0)
 
     def module(self) -> RewardModule:
         """Returns a copy that takes tensors, and whose rewards have gradients."""
         self._require_single_steps()
-        return RewardModule(place(copy.deepcopy(self.networks), Hardware(self.device)), *self._normalisation())
+        networks = place(copy.deepcopy(self.networks), Hardware(self.device))
+        return RewardModule(networks, *self._normalisation(), self.knows_endings)
 
     def _require_single_steps(self) -> None:
         if self.context > 1:
             raise UsageError("This reward depends on earlier steps. Call score([Trajectory(...)]) instead.")
 
-    def each(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+    def each(self, obs: Any, action: Any, next_obs: Any, terminated: Any = None) -> np.ndarray:
         """Returns each member's rewards for such transitions, as (members, steps)."""
         self._require_single_steps()
+        terminated = given_endings(terminated, self.knows_endings, otherwise=False)
         before, after, action = self._columns(obs), self._columns(next_obs), np.asarray(action)
         shape = self.signature.action_space.shape
         if (

@@ -25,7 +25,7 @@ class RewardModule(nn.Module):
     origins: Tensor
     gains: Tensor
 
-    def __init__(self, networks: nn.ModuleList, origins: Tensor, gains: Tensor, knows_endings: bool = False) -> None:
+    def __init__(self, networks: nn.ModuleList, origins: Tensor, gains: Tensor, knows_endings: bool) -> None:
         super().__init__()
         self.knows_endings = knows_endings
         self.networks = networks.requires_grad_(False).eval()
