@@ -47,7 +47,7 @@ class RewardModule(nn.Module):
         terminated = given_endings(terminated, self.knows_endings, otherwise=0)
         further = {"terminated": ends + terminated} if takes_endings(first) else {}
         outputs = [network(*inputs, **further) for network in self.networks]
-        return (torch.stack([own.reshape(-1) for own in outputs]) - self.origins) * self.gains
+        return (torch.stack([output.reshape(-1) for output in outputs]) - self.origins) * self.gains
 
     def train(self, mode: bool = True) -> "RewardModule":
         """Stays as it is, since a network in training mode is another function."""
@@ -56,5 +56,5 @@ class RewardModule(nn.Module):
 
 def _usual(values: Any) -> Any:
     if isinstance(values, dict):
-        return {key: _usual(own) for key, own in values.items()}
+        return {key: _usual(part) for key, part in values.items()}
     return values if values.dtype == torch.uint8 else values.float() if values.is_floating_point() else values.long()

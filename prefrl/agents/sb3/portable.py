@@ -22,7 +22,7 @@ class NormedReLU(nn.Module):
 
 
 class Numbers(nn.Module):
-    """Shows `size` numbers in so many `views`, each shifted, scaled and compressed."""
+    """Repeats `size` numbers `views` times, and shifts, scales and compresses each copy in its own way."""
 
     table: Tensor
 
@@ -68,11 +68,11 @@ class Features(BaseFeaturesExtractor):
         self.keys = keys
         self.parts = nn.ModuleList((Picture if "convs" in part else Numbers)(**part) for part in parts)
         layers = [(nn.Linear(*sizes), nn.LayerNorm(sizes[1]), activation()) for sizes in pairwise([size, *hidden])]
-        self.hidden = nn.Sequential(*(layer for own in layers for layer in own))
+        self.hidden = nn.Sequential(*(layer for block in layers for layer in block))
 
     def forward(self, value: Any) -> Tensor:
         values = [value] if self.keys is None else [value[key] for key in self.keys]
-        return self.hidden(torch.cat([part(own) for part, own in zip(self.parts, values, strict=True)], dim=1))
+        return self.hidden(torch.cat([part(numbers) for part, numbers in zip(self.parts, values, strict=True)], dim=1))
 
 
 class Normalised(BaseFeaturesExtractor):

@@ -98,8 +98,8 @@ def _untrained(header: Mapping[str, Any], hardware: Hardware) -> BaseAlgorithm:
         device=hardware.device,
         **{internals.DEFER_SETUP: False, **header["settings"]},
     )
-    own = Signature.from_json(header["spaces"])
-    model.observation_space, model.action_space = own.observation_space, own.action_space
+    seen = Signature.from_json(header["spaces"])
+    model.observation_space, model.action_space = seen.observation_space, seen.action_space
     model.n_envs, model.num_timesteps = header["num_envs"], header["steps"]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
