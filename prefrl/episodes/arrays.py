@@ -60,8 +60,8 @@ class NpzArrays:
                 if name in changes:
                     target.put(name, _like(self.arrays.get(name), changes[name]))
                     continue
-                with file.open(f"{name}.npy") as own, target.open(f"{name}.npy", "w", force_zip64=True) as copy:
-                    shutil.copyfileobj(own, copy)
+                with file.open(f"{name}.npy") as member, target.open(f"{name}.npy", "w", force_zip64=True) as copy:
+                    shutil.copyfileobj(member, copy)
 
     def close(self) -> None:
         self._unpacked.close()

@@ -98,7 +98,7 @@ def _flags(path: Path, array: Any, name: str) -> np.ndarray:
 
 
 def _come_in_runs(flags: np.ndarray, length: int) -> bool:
-    """Returns whether flags follow one another for so many rows on average, and so mark a goal and not an end."""
+    """Returns whether flags come in runs that are long on average, and so stand for a goal and not an end."""
     runs = int((flags & ~np.r_[False, flags[:-1]]).sum())
     return bool(runs and flags.sum() >= runs * length)
 

@@ -138,7 +138,7 @@ class Flat:
         joined = np.pad(np.concatenate(rewards).reshape(self._envs or 1, -1).T, ((0, self._unwritten), (0, 0)))
         changes = {self.reward_name(0): joined if self._envs else joined.ravel()}
         if self._returns and math.prod(shape := self._file.arrays[self._returns].shape) <= len(rewards):
-            changes[self._returns] = np.array([own.sum() for own in rewards])[: math.prod(shape)]
+            changes[self._returns] = np.array([episode.sum() for episode in rewards])[: math.prod(shape)]
         for name in [x for x in self._file.arrays.keys() - changes.keys() if re.search("return|rtg", x.lower())]:
             logger.warning("'%s' is copied as it is, so it does not follow the new rewards.", name)
         self._file.write_with(changes, path)

@@ -34,9 +34,9 @@ class MinariEpisodes:
         with self._reading("its metadata"):
             self._dataset = dataset = minari.MinariDataset(self._data)
             about = dataset.storage.get_episode_metadata(range(dataset.total_episodes))
-            self.lengths = np.array([own["total_steps"] for own in about], int)
+            self.lengths = np.array([entry["total_steps"] for entry in about], int)
         wanted = outline(task.observation_space) if task else None
-        self._convert = Reading.like(dataset.observation_space, lambda own: outline(own) == wanted)
+        self._convert = Reading.like(dataset.observation_space, lambda space: outline(space) == wanted)
         self._convert.warn_of_left_out()
         # A task may have given bounds to actions that had none.
         actions = task.action_space if task and lacks_bounds(dataset.action_space) else dataset.action_space
@@ -44,10 +44,10 @@ class MinariEpisodes:
         self._episode = lru_cache(2)(self._load)
 
     def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
-        own = self._episode(episode)
-        columns = {name: column[start : stop + 1] for name, column in to_columns(own.observations).items()}
-        actions = own.actions[start:stop] - getattr(self._dataset.action_space, "start", 0)
-        return {**columns, "action": actions, "true_reward": own.rewards[start:stop]}
+        data = self._episode(episode)
+        columns = {name: column[start : stop + 1] for name, column in to_columns(data.observations).items()}
+        actions = data.actions[start:stop] - getattr(self._dataset.action_space, "start", 0)
+        return {**columns, "action": actions, "true_reward": data.rewards[start:stop]}
 
     def ending(self, episode: int) -> Ending:
         return "terminal" if self._episode(episode).terminations[-1] else "cut off"
@@ -84,8 +84,8 @@ class MinariEpisodes:
 
     def _load(self, episode: int) -> Any:
         with self._reading(f"episode {episode}"):
-            own = self._dataset[episode]
-            return replace(own, observations=self._convert(own.observations, (len(own) + 1,)))
+            data = self._dataset[episode]
+            return replace(data, observations=self._convert(data.observations, (len(data) + 1,)))
 
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -99,25 +99,25 @@ def _replace_in_hdf5(data: Path, rewards: Iterable[np.ndarray]) -> None:
     import h5py
 
     with h5py.File(data / "main_data.hdf5", "r+", locking=False) as file:
-        for episode, own in enumerate(rewards):
-            replace_dataset(group := file[f"episode_{episode}"], "rewards", own)
-            group.attrs.update(_statistics(own, group.attrs))
+        for episode, episode_rewards in enumerate(rewards):
+            replace_dataset(group := file[f"episode_{episode}"], "rewards", episode_rewards)
+            group.attrs.update(_statistics(episode_rewards, group.attrs))
 
 
 def _replace_in_tables(data: Path, rewards: Iterable[np.ndarray], kind: str) -> None:
     """An episode is a folder with one table, whose last row only holds the final observation."""
     import pyarrow.dataset
 
-    for episode, own in enumerate(rewards):
+    for episode, episode_rewards in enumerate(rewards):
         about = data / str(episode) / "metadata.json"
         table = pyarrow.dataset.dataset(about.parent, format=kind, ignore_prefixes=["_", ".", about.name]).to_table()
-        column = pyarrow.array(np.pad(own, (0, len(table) - len(own))))
+        column = pyarrow.array(np.pad(episode_rewards, (0, len(table) - len(episode_rewards))))
         table = table.set_column(table.column_names.index("rewards"), "rewards", column)
         pyarrow.dataset.write_dataset(
             table, about.parent, format=kind, existing_data_behavior="overwrite_or_ignore", use_threads=False
         )
         stored = json.loads(about.read_bytes())
-        about.write_text(json.dumps(stored | _statistics(own, stored)))
+        about.write_text(json.dumps(stored | _statistics(episode_rewards, stored)))
 
 
 def _statistics(rewards: np.ndarray, stored: Mapping[str, Any]) -> dict[str, float]:

@@ -134,14 +134,14 @@ class Episodes:
 
     def describe(self) -> str:
         """Says what was read, so that a wrong reading is seen before anything learns from it."""
-        shortest, longest, own = self.lengths.min(), self.lengths.max(), self.signature
+        shortest, longest, signature = self.lengths.min(), self.lengths.max(), self.signature
         steps = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
         scaled = " They were scaled back from the [-1, 1] of a replay buffer." * self._unscales
         source = " These spaces were told from the arrays; env= gives those of a task." if self._guessed else scaled
         return (
             f"{self.path} has {len(self):,} episodes of {steps} steps, of which {self.terminated.sum():,} terminate. "
-            f"Its observations are {outline(own.observation_space)}, and its actions {outline(own.action_space)}."
-            + source
+            f"Its observations are {outline(signature.observation_space)}, "
+            f"and its actions {outline(signature.action_space)}." + source
         )
 
     def blocks(self, episode: int) -> Iterator[tuple[int, int, int]]:

@@ -124,6 +124,6 @@ def clips_shown(archive: Archive, keeps: bool) -> int:
     sizes, asked, answers = archive.sizes(), archive.ids("teacher"), read_answers(archive)
     shown = sum(sizes[x] for x in [*(answer.id for answer in answers), *asked - {answer.id for answer in answers}])
     before: set[bytes] = set()
-    for own in ({x.public for x in c.query.fragments} for c in (archive if keeps else ()) if c.query.id in asked):
-        shown, before = shown - bool(own & before), own
+    for clips in ({x.public for x in c.query.fragments} for c in (archive if keeps else ()) if c.query.id in asked):
+        shown, before = shown - bool(clips & before), clips
     return shown

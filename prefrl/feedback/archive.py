@@ -57,7 +57,9 @@ class Archive:
 
     def labels(self) -> dict[str, Marks | None]:
         """Returns each comparison's marks by id, without reading its fragments."""
-        return {query_id: schema.from_cells(*own) for query_id, *own in self.rows("comparisons", "id, p_first, marks")}
+        return {
+            query_id: schema.from_cells(*cells) for query_id, *cells in self.rows("comparisons", "id, p_first, marks")
+        }
 
     def query(self, query_id: str) -> Query | None:
         with self.reading() as database:

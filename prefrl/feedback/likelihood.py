@@ -44,8 +44,8 @@ class Form(NamedTuple):
 
     def to_rows(self, values: Tensor) -> Tensor:
         """Turns (answers * clips, ...) values into (answers * rows, ...): themselves, or their gaps to the last."""
-        own = values.unflatten(0, (-1, self.clips))
-        return values if self.absolute else (own[:, :-1] - own[:, -1:]).flatten(0, 1)
+        by_answer = values.unflatten(0, (-1, self.clips))
+        return values if self.absolute else (by_answer[:, :-1] - by_answer[:, -1:]).flatten(0, 1)
 
     def to_returns(self, rows: Tensor) -> Tensor:
         """Returns (..., clips) returns that have these (..., rows)."""
@@ -89,8 +89,8 @@ class Likelihood:
         """
         plain, least = ((0, 1), 0.0) if ties_are_grades else ((0, 0.5, 1), _GRADED)
         self._models, self._sittings = {}, sittings_of(pool)
-        for form, own in self.by_form(pool).items():
-            if self._is_ours and form.kind == "pairs" and np.mean([c.p_first not in plain for c in own]) > least:
+        for form, labels in self.by_form(pool).items():
+            if self._is_ours and form.kind == "pairs" and np.mean([c.p_first not in plain for c in labels]) > least:
                 self._models[form] = Strength()
 
     def learns(self, form: Form) -> bool:
@@ -114,14 +114,14 @@ class Likelihood:
         """Returns a function from the (draws, fragments) returns of any labels to their (draws, labels) losses."""
         forms = [self.form_of(label) for label in labels]
         starts = np.cumsum([0, *(form.clips for form in forms)])
-        groups = {form: [place for place, own in enumerate(forms) if own == form] for form in dict.fromkeys(forms)}
+        groups = {form: [place for place, other in enumerate(forms) if other == form] for form in dict.fromkeys(forms)}
         order = np.argsort(np.concatenate([*groups.values()])).tolist()
 
         def losses(returns: Tensor) -> Tensor:
             parts = []
             for form, places in groups.items():
-                own = returns[:, (starts[places, None] + np.arange(form.clips)).ravel().tolist()]
-                parts.append(self.losses([labels[place] for place in places], own.unflatten(1, (-1, form.clips))))
+                selected = returns[:, (starts[places, None] + np.arange(form.clips)).ravel().tolist()]
+                parts.append(self.losses([labels[place] for place in places], selected.unflatten(1, (-1, form.clips))))
             return torch.cat(parts, dim=1)[:, order]
 
         return losses

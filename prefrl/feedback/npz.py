@@ -39,10 +39,12 @@ def write_comparisons(path: Path, signature: Signature, comparisons: Iterable[Co
                         file.put(f"{number}/{side}/{name}", column)
         file.put("header", np.array(json.dumps(header)))
         file.put("id", np.array(ids, str))
-        file.put("p_first", np.array([own[0] if is_share(own) else math.nan for own, _, _ in answers], np.float64))
-        others = [() if is_share(own) else own for own, _, _ in answers]
+        file.put(
+            "p_first", np.array([marks[0] if is_share(marks) else math.nan for marks, _, _ in answers], np.float64)
+        )
+        others = [() if is_share(marks) else marks for marks, _, _ in answers]
         if width := max(map(len, others), default=0):
-            file.put("marks", np.array([[*own, *[math.nan] * (width - len(own))] for own in others], np.float64))
+            file.put("marks", np.array([[*marks, *[math.nan] * (width - len(marks))] for marks in others], np.float64))
         file.put("kind", np.array([kind for _, kind, _ in answers], str))
         file.put("authors", np.array([authors for _, _, authors in answers], str))
     return len(ids)
@@ -63,10 +65,10 @@ class ComparisonFile:
                 raise UsageError(f"{path} has neither the array 'p_first' nor 'marks'.")
             self._answers: dict[str, np.ndarray] = {}
             for name, usual in _OPTIONAL.items():
-                own = read_array(file, name) if f"{name}.npy" in names else np.array([usual] * self._ids.size)
-                self._answers[name] = own.astype(str if isinstance(usual, str) else float)
-                if self._ids.ndim != 1 or own.shape[:1] != self._ids.shape or own.ndim > 1 + (name == "marks"):
-                    raise UsageError(f"{path} has ids of shape {self._ids.shape}, but {name} {own.shape}.")
+                array = read_array(file, name) if f"{name}.npy" in names else np.array([usual] * self._ids.size)
+                self._answers[name] = array.astype(str if isinstance(usual, str) else float)
+                if self._ids.ndim != 1 or array.shape[:1] != self._ids.shape or array.ndim > 1 + (name == "marks"):
+                    raise UsageError(f"{path} has ids of shape {self._ids.shape}, but {name} {array.shape}.")
         for query_id, count in Counter(self._ids.tolist()).most_common(1):
             if count > 1:
                 raise UsageError(f"{path} has the id {query_id!r} {count} times. Ids must be unique.")
@@ -83,7 +85,9 @@ class ComparisonFile:
             raise UsageError(f"{path} has {len(self._ids)} labels but {len(self._columns)} fragments.")
 
     def __iter__(self) -> Iterator[Comparison]:
-        rows = zip(self._ids.tolist(), self._sides, *(own.tolist() for own in self._answers.values()), strict=True)
+        rows = zip(
+            self._ids.tolist(), self._sides, *(column.tolist() for column in self._answers.values()), strict=True
+        )
         with open_npz(self.path) as file:
             for number, (query_id, sides, p_first, marks, kind, authors) in enumerate(rows):
                 try:

@@ -43,7 +43,7 @@ def read_replies(archive: Archive) -> list[Reply]:
     """Returns the replies, oldest first, each followed by its follow-up. There are none unless a model taught."""
     first, later = ([Reply(*row) for row in archive.rows(x, f"*, {x == 'follow_ups':d}", "rowid")] for x in _TABLES)
     follow_ups = {(x.id, x.first_on_left, x.repeat): x for x in later}
-    return [own for x in first for own in (x, follow_ups.get((x.id, x.first_on_left, x.repeat))) if own]
+    return [reply for x in first for reply in (x, follow_ups.get((x.id, x.first_on_left, x.repeat))) if reply]
 
 
 def reply_totals(replies: list[Reply]) -> dict[str, int]:

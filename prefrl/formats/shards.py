@@ -39,9 +39,9 @@ def _split_of(shard: Path) -> str:
     """Names a shard's split by its folder and, if that is numbered or names a split, by its own name too."""
     stem = re.sub(rf"\.({_ENDINGS})$", "", shard.name, flags=re.IGNORECASE)
     is_named = _NUMBERED.search(stem) or _TRAINING.search(stem.lower()) or _HELD_OUT.search(stem.lower())
-    own = re.sub(r"[-_.]?(part[-_]?)?\d+$", "", _NUMBERED.sub("", stem)) if is_named else ""
+    name = re.sub(r"[-_.]?(part[-_]?)?\d+$", "", _NUMBERED.sub("", stem)) if is_named else ""
     folders = [x for x in shard.parent.parts if "=" not in x or x.lower().startswith("split=")]  # Or partitions.
-    return "/".join([*folders, *[own] * (own not in ("", "data"))]) or "."
+    return "/".join([*folders, *[name] * (name not in ("", "data"))]) or "."
 
 
 def shards_of_split(folder: Path, wanted: str | None) -> list[Path]:

@@ -32,13 +32,13 @@ class WithDemos:
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         self.play.add(trajectories)
         while pairs := self.play.pairs(min(self.preferred, 128), self.rng):
-            queries = to_queries((self._demo(own, self.rng), own) for own, _ in pairs)
+            queries = to_queries((self._demo(played, self.rng), played) for played, _ in pairs)
             self.store([Comparison(query, 1.0) for query in queries])
             self.preferred -= len(queries)
 
     def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
-        def side(own: Trajectory) -> Trajectory:
-            return self._demo(own, rng) if rng.random() < self.share else own
+        def side(played: Trajectory) -> Trajectory:
+            return self._demo(played, rng) if rng.random() < self.share else played
 
         return [(side(first), side(second)) for first, second in self.play.pairs(count, rng)]
 

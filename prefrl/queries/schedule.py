@@ -23,7 +23,7 @@ _GRID = np.linspace(0, 1, 1025)
 
 @dataclass
 class Schedule:
-    """Says how many labels are due after so many steps. It is cumulative, and so ends on exactly `labels`."""
+    """Says how many labels are due after a number of steps. It is cumulative, and so ends on exactly `labels`."""
 
     labels: int
     steps: int

@@ -40,17 +40,17 @@ def learn_from_demos(
     """Clones the demonstrations into `model`, and returns what the comparisons take from them, if anything."""
     if not job.settings.demos:
         return None
-    own, episodes = job.settings.demo, job.stack.enter_context(closing(open_episodes(job.settings.demos, signature)))
-    share, preferred = own.share if labels_to_ask(job) else 0, own.preferred if job.learns else 0
+    demo, episodes = job.settings.demo, job.stack.enter_context(closing(open_episodes(job.settings.demos, signature)))
+    share, preferred = demo.share if labels_to_ask(job) else 0, demo.preferred if job.learns else 0
     rule_out(NO_PICTURES, {"demos with demo.share above 0": share and filming_for(teacher)})
     if share and is_simulated(teacher):
         require_true_rewards(episodes, "Add it, or keep them from the teacher: demo.share=0.")
     demos = Demos(fixed_play(episodes, lengths), share, preferred, job.seed("demos")) if share or preferred else None
-    if own.clone_updates:
+    if demo.clone_updates:
         if not isinstance(model, BaseAlgorithm):
             raise UsageError("Cloning needs an agent from stable-baselines3. For your own, add demo.clone_updates=0.")
         steps = episodes.sample(_CLONED_BYTES, np.random.default_rng(job.seed("cloned steps")))
-        clone(model, steps, own.clone_updates, job.seed("cloning"))
+        clone(model, steps, demo.clone_updates, job.seed("cloning"))
     return demos
 
 

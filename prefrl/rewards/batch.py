@@ -90,8 +90,8 @@ class NetworkInputs:
         self.inputs = []
         """The observations, the actions and the next observations."""
         for name in INPUTS:
-            own = {k.split("/", 1)[1]: _tensor(arrays[k], device) for k in columns if k.startswith(f"{name}/")}
-            self.inputs.append(own.get("") if name == "action" or not own else from_columns(own))
+            tensors = {k.split("/", 1)[1]: _tensor(arrays[k], device) for k in columns if k.startswith(f"{name}/")}
+            self.inputs.append(tensors.get("") if name == "action" or not tensors else from_columns(tensors))
 
     def played(self, values: Tensor) -> Tensor:
         """Returns those of (..., steps) values that do not come after an ending."""

@@ -23,10 +23,10 @@ def adapt(module: Any, lora: LoraSettings, key: str) -> None:
     require_peft()
     from peft import LoraConfig
 
-    for own in getattr(module, "peft_config", {}).values():
-        if getattr(own, "r", None) != lora.rank:
+    for adapter in getattr(module, "peft_config", {}).values():
+        if (rank := getattr(adapter, "r", None)) != lora.rank:
             raise UsageError(
-                f"The model has an adapter of rank {getattr(own, 'r', None)}, but {key}.rank is {lora.rank}. Give that "
+                f"The model has an adapter of rank {rank}, but {key}.rank is {lora.rank}. Give that "
                 "rank to train it on, or null to merge it into the model."
             )
         break

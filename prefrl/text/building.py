@@ -23,8 +23,8 @@ def build_text_agent(
     if is_sb3(target_of(settings, "agent")):
         raise UsageError("A text task needs agent=rloo, with the language model named by env.model.")
     # A user's own task need not know of a reward model, unless it is given one.
-    own = env.keywords(without=_SHARED if env.reward_model else (*_SHARED, "reward_model"))
-    task = wrap(call(target_of(env, "env"), "env", own, device=hardware.device), env.wrappers)
+    keywords = env.keywords(without=_SHARED if env.reward_model else (*_SHARED, "reward_model"))
+    task = wrap(call(target_of(env, "env"), "env", keywords, device=hardware.device), env.wrappers)
     adapting = isinstance(settings, RlooSettings) and settings.lora.rank
     model = load("AutoModelForCausalLM", env.model, merge=not adapting, **env.kwargs).to(hardware.device)
     policy, chat = LanguageModel(model), Chat(load("AutoTokenizer", env.model, **env.kwargs), model)

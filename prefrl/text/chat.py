@@ -166,7 +166,7 @@ def _shows(text: str, part: str) -> bool:
 
 
 def trajectory_of(sample: Merged, messages: Messages, episode: int = 0) -> Trajectory:
-    """Makes a trajectory in which each token after the first is a step. `reply` marks those that the policy wrote."""
+    """Makes a trajectory in which each token after the first is a step. `reply` flags those that the policy wrote."""
     tokens = sample.tokens.astype(np.int32)
     return Trajectory(
         {"obs.token": tokens, "obs.reply": sample.loss_mask}, tokens[1:], episode=episode, messages=messages

@@ -36,9 +36,10 @@ class Classifier:
         for weight in () if self.trained else self.head.parameters():
             weight.zero_()
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        own = self.module.config.get_text_config()
-        own.pad_token_id = tokenizer.pad_token_id if own.pad_token_id is None else own.pad_token_id
-        self._padding = own.pad_token_id
+        text_config = self.module.config.get_text_config()
+        if text_config.pad_token_id is None:
+            text_config.pad_token_id = tokenizer.pad_token_id
+        self._padding = text_config.pad_token_id
         self.max_tokens = min(max_tokens_of(config), tokenizer.model_max_length, max_tokens or 2**31)
         self._maskable, self._warned = min(self.max_tokens, maskable_tokens_of(config)), False
         self.packs = self._can_pack()
@@ -54,10 +55,12 @@ class Classifier:
 
     def features(self, conversations: Sequence[Messages]) -> Tensor:
         """Returns the (conversations, features) inputs of the head."""
-        sequences = [self.tokens(own) for own in conversations]
-        short = [place for place, own in enumerate(sequences) if self.packs and len(own) <= self._maskable]
+        sequences = [self.tokens(messages) for messages in conversations]
+        short = [place for place, tokens in enumerate(sequences) if self.packs and len(tokens) <= self._maskable]
         packed = dict(zip(short, self._packed([sequences[x] for x in short]), strict=True)) if short else {}
-        return torch.stack([packed[x] if x in packed else self._alone(own) for x, own in enumerate(sequences)]).float()
+        return torch.stack(
+            [packed[x] if x in packed else self._alone(tokens) for x, tokens in enumerate(sequences)]
+        ).float()
 
     def scores(self, features: Tensor) -> Tensor:
         """Returns what the model's own head makes of the features."""
@@ -76,8 +79,8 @@ class Classifier:
         return tokens[: max(np.flatnonzero(tokens != self._padding), default=0) + 1]
 
     def _packed(self, sequences: Sequence[np.ndarray]) -> Tensor:
-        own = [self._unpadded(tokens) for tokens in sequences]
-        trees = [_tree(own[first : first + 2]) for first in range(0, len(own), 2)]
+        unpadded = [self._unpadded(tokens) for tokens in sequences]
+        trees = [_tree(unpadded[first : first + 2]) for first in range(0, len(unpadded), 2)]
         lengths = [tree.shape[1] for tree in trees]
         packing, features = pack(lengths, max(ROW_TOKENS, *lengths)), dict[int, Tensor]()
         for members in np.split(packing.indices, packing.row_offsets[1:-1]):
@@ -87,7 +90,7 @@ class Classifier:
             states = self.module.base_model(**masked_inputs(self.module, tokens, positions, visible), use_cache=False)
             lasts = dict(zip((2 * owner + branch)[branch >= 0].tolist(), np.flatnonzero(branch >= 0), strict=True))
             features.update(zip(lasts, states.last_hidden_state[0, list(lasts.values())], strict=True))
-        return torch.stack([features[place] for place in range(len(own))])
+        return torch.stack([features[place] for place in range(len(unpadded))])
 
     @torch.no_grad()
     def _can_pack(self) -> bool:
@@ -117,5 +120,5 @@ def _tree(sequences: Sequence[np.ndarray]) -> np.ndarray:
     """Returns the (3, length) tokens, positions and branches of one or two sequences. Their shared trunk is -1."""
     most = min(map(len, sequences)) - 1
     trunk = min(np.flatnonzero(sequences[0][:most] != sequences[-1][:most]), default=most)
-    parts = [(sequences[0][:trunk], 0, -1), *((own[trunk:], trunk, side) for side, own in enumerate(sequences))]
+    parts = [(sequences[0][:trunk], 0, -1), *((tokens[trunk:], trunk, side) for side, tokens in enumerate(sequences))]
     return np.concatenate([[x, start + np.arange(len(x)), np.full(len(x), side)] for x, start, side in parts], axis=1)

@@ -106,14 +106,14 @@ class Executor:
             conversation._slots += range(self._size + end - len(positions), self._size + end)
             visible[end - len(positions) : end, conversation._slots] = True
         if self._model.packs:
-            tokens = [token for x, own in zip(behind, unread, strict=True) for token in x.tokens[own.start :]]
+            tokens = [token for x, places in zip(behind, unread, strict=True) for token in x.tokens[places.start :]]
             causal = np.tril(visible, self._size)
             logits = list(self._model.logits(tokens, ends - 1, np.concatenate(unread), causal, self._cache))
         else:
             logits = [self._model.logits(x.tokens, [len(x.tokens) - 1])[0] for x in behind]
         self._size += int(ends[-1])
-        for conversation, own in zip(behind, logits, strict=True):
-            conversation._logits.set(own)
+        for conversation, last_logits in zip(behind, logits, strict=True):
+            conversation._logits.set(last_logits)
 
     def reply(
         self,

@@ -35,8 +35,8 @@ def evaluate(
     starts: list[float]
     returns: list[float]
     starts, returns = (
-        player.task.returns(np.array([x.true_reward for x in own])).tolist() if player.has_reward else []
-        for own in (before, after)
+        player.task.returns(np.array([x.true_reward for x in played])).tolist() if player.has_reward else []
+        for played in (before, after)
     )
     return {
         "true_returns": returns,
@@ -74,6 +74,8 @@ def describe(result: Mapping[str, Any]) -> str:
 
 def _distinct_bigrams(episodes: Sequence[Episode]) -> float:
     """Returns the share of the word bigrams in all replies that are distinct."""
-    replies = [x["content"] for own in episodes for x in own.messages[1 - 2 * len(own.sample.metadata) :: 2]]
+    replies = [
+        x["content"] for episode in episodes for x in episode.messages[1 - 2 * len(episode.sample.metadata) :: 2]
+    ]
     bigrams = [pair for reply in replies for pair in pairwise(reply.lower().split())]
     return len(set(bigrams)) / max(len(bigrams), 1)

@@ -33,7 +33,9 @@ class FeatureCache:
         keys = [hashlib.blake2b(content, digest_size=16).digest() for content in contents]
         found = {key: store[key] for store in (self._recent, self._kept) for key in keys if key in store}
         if missing := {key: place for place, key in enumerate(keys) if key not in found}:
-            found |= {key: own.clone() for key, own in zip(missing, read(list(missing.values())).cpu(), strict=True)}
+            found |= {
+                key: features.clone() for key, features in zip(missing, read(list(missing.values())).cpu(), strict=True)
+            }
         store, limit = (self._kept, self._capacity) if keep else (self._recent, _RECENT)
         store.update(found)
         while len(store) > limit:
@@ -43,15 +45,17 @@ class FeatureCache:
     def state_dict(self) -> dict[str, Any]:
         stores = {"kept": self._kept, "recent": self._recent}
         return {
-            name: (np.frombuffer(b"".join(own), np.uint8).reshape(len(own), -1), torch.stack(list(own.values())))
-            for name, own in stores.items()
-            if own
+            name: (np.frombuffer(b"".join(store), np.uint8).reshape(len(store), -1), torch.stack(list(store.values())))
+            for name, store in stores.items()
+            if store
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, store in (("kept", self._kept), ("recent", self._recent)):
             store.clear()
-            store.update((key.tobytes(), own.clone()) for key, own in zip(*state.get(name, ((), ())), strict=True))
+            store.update(
+                (key.tobytes(), features.clone()) for key, features in zip(*state.get(name, ((), ())), strict=True)
+            )
 
 
 def observe(spread: Tensor, features: Tensor) -> None:

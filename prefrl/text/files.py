@@ -64,9 +64,9 @@ def write_pairs(path: Path, comparisons: Iterable[Comparison]) -> Counter[str]:
                 singles[json.dumps([prompt, comparison.kind, comparison.authors])].append(comparison)
             else:
                 yield from sides_of([comparison])
-        for own in singles.values():
-            counts["alone"] += len(own) == 1
-            yield from sides_of(own, reach=None)
+        for ratings in singles.values():
+            counts["alone"] += len(ratings) == 1
+            yield from sides_of(ratings, reach=None)
 
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         for first, second, p_first in pairs():

@@ -53,8 +53,8 @@ def load(kind: str, name: str | Path, *, merge: bool = True, **options: Any) -> 
 def _load_adapted(kind: str, place: str, adapter: Path, options: dict[str, Any]) -> Any:
     from peft import PeftModel
 
-    own = json.loads(adapter.read_text())
-    base, classifies = own["base_model_name_or_path"], own.get("task_type") == "SEQ_CLS"
+    adapter_config = json.loads(adapter.read_text())
+    base, classifies = adapter_config["base_model_name_or_path"], adapter_config.get("task_type") == "SEQ_CLS"
     if kind == "AutoTokenizer" and adapter.with_name("tokenizer_config.json").exists():
         return import_module("transformers").AutoTokenizer.from_pretrained(place, **options)
     loaded = load(kind, base, **options)

@@ -77,22 +77,22 @@ class LanguageModel:
 
     def logprobs(self, samples: Sequence[Merged]) -> Iterator[tuple[Tensor, Tensor]]:
         """Yields, for each packed row, the log-probability of each response token and the place of its sample."""
-        return ((own, owners) for _, own, owners in self.distributions(samples))
+        return ((logprobs, owners) for _, logprobs, owners in self.distributions(samples))
 
     def distributions(self, samples: Sequence[Merged]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yields the same as `logprobs`, after the (tokens, vocabulary) log-probabilities of every possible token."""
         for row in self._rows([x.tokens for x in samples], [x.loss_mask for x in samples]):
-            before = np.flatnonzero(shifted_mask(row["marked"], row["position_ids"]))
+            before = np.flatnonzero(shifted_mask(row["selected"], row["position_ids"]))
             everything = self.logits(row["tokens"], before, *self._apart(row)).log_softmax(1)
             said = everything.gather(1, self._tensor(row["tokens"][before + 1])[:, None])[:, 0]
             yield everything, said, self._tensor(row["owners"][before])
 
-    def pooled(self, tokens: Sequence[Any], marked: Sequence[Any], read: Callable[[Any], Tensor]) -> Tensor:
-        """Returns, as (sequences, features), the mean over marked tokens of what `read` makes of all layers' states."""
+    def pooled(self, tokens: Sequence[Any], selected: Sequence[Any], read: Callable[[Any], Tensor]) -> Tensor:
+        """Returns the (sequences, features) mean over selected tokens of what `read` makes of all layers' states."""
         features, owners = [], []
-        for row in self._rows(tokens, marked):
+        for row in self._rows(tokens, selected):
             output = self.module.base_model(**self._inputs(row["tokens"], *self._apart(row)), output_hidden_states=True)
-            places = np.flatnonzero(row["marked"])
+            places = np.flatnonzero(row["selected"])
             features.append(read(output.hidden_states)[0, self._tensor(places)].float())
             owners.append(row["owners"][places])
         owner = np.concatenate(owners)
@@ -105,14 +105,14 @@ class LanguageModel:
 
         return DynamicCache()
 
-    def _rows(self, tokens: Sequence[Any], marked: Sequence[Any]) -> Iterator[dict[str, np.ndarray]]:
+    def _rows(self, tokens: Sequence[Any], selected: Sequence[Any]) -> Iterator[dict[str, np.ndarray]]:
         """Yields the packed rows, without their padding."""
-        together = [place for place, own in enumerate(tokens) if self.packs and len(own) <= self.max_tokens]
+        together = [place for place, sequence in enumerate(tokens) if self.packs and len(sequence) <= self.max_tokens]
         alone = [[place] for place in sorted(set(range(len(tokens))) - set(together))]
         for group in filter(None, [together, *alone]):
             lengths = [len(tokens[place]) for place in group]
             packing = pack(lengths, max(min(ROW_TOKENS, self.max_tokens), *lengths))
-            rows = collate(packing, {"tokens": [tokens[i] for i in group], "marked": [marked[i] for i in group]})
+            rows = collate(packing, {"tokens": [tokens[i] for i in group], "selected": [selected[i] for i in group]})
             rows["owners"] = np.array(group)[packing.indices[rows["segment_ids"]]]
             for number, segments in enumerate(rows["segment_ids"]):
                 yield {name: column[number, segments >= 0] for name, column in rows.items()}
@@ -137,10 +137,10 @@ class LanguageModel:
         """Interrupts a sequence with a long one, which also shows up attention that is local to the row."""
         other = min(self.max_tokens, 300)
         tokens = np.random.default_rng(0).integers(self.module.get_input_embeddings().num_embeddings, size=6 + other)
-        own = np.r_[:3, other + 3 : other + 6]
-        owners, positions = np.isin(np.arange(len(tokens)), own), np.r_[:3, :other, 3:6]
+        places = np.r_[:3, other + 3 : other + 6]
+        owners, positions = np.isin(np.arange(len(tokens)), places), np.r_[:3, :other, 3:6]
         visible = np.tril(owners[:, None] == owners)
-        expected, cache = self.logits(tokens[own], [5]), self.new_cache()
+        expected, cache = self.logits(tokens[places], [5]), self.new_cache()
         try:
             self.logits(tokens[:-1], [0], positions[:-1], visible[:-1, :-1], cache)
             found = self.logits(tokens[-1:], [0], positions[-1:], visible[-1:], cache)

@@ -31,16 +31,16 @@ def build_text_reward(settings: Part, run: RewardContext, task: TextSettings | N
     return build_reward(settings, run)
 
 
-def _network_config(own: TokenRewardSettings, signature: Signature, task: TextSettings | None) -> dict[str, Any]:
+def _network_config(network: TokenRewardSettings, signature: Signature, task: TextSettings | None) -> dict[str, Any]:
     """Chooses between the network that reads messages, in any vocabulary, and the one that reads the task's tokens."""
-    name = own.model or (task.model if task else "")
-    kwargs = (task.kwargs if task and name == task.model else {}) | own.kwargs
-    learns = bool(own.lora.rank) or not own.frozen
-    config = {"model": name, "kwargs": kwargs, "frozen": not learns, **(own.model_extra or {})}
-    config["gradient_checkpointing"] = learns and own.gradient_checkpointing
-    if own.lora.rank:
-        return {"_target_": path_of(ConversationReward), **config, "lora": own.lora.keywords()}
-    if (own.keep_head and has_head(load("AutoConfig", name, **kwargs))) or own.readout == "last":
+    name = network.model or (task.model if task else "")
+    kwargs = (task.kwargs if task and name == task.model else {}) | network.kwargs
+    learns = bool(network.lora.rank) or not network.frozen
+    config = {"model": name, "kwargs": kwargs, "frozen": not learns, **(network.model_extra or {})}
+    config["gradient_checkpointing"] = learns and network.gradient_checkpointing
+    if network.lora.rank:
+        return {"_target_": path_of(ConversationReward), **config, "lora": network.lora.keywords()}
+    if (network.keep_head and has_head(load("AutoConfig", name, **kwargs))) or network.readout == "last":
         return {"_target_": path_of(ConversationReward), **config}
     signature.require(Chat(load("AutoTokenizer", name, **kwargs)).signature, f"The model {name}")
     return {"_target_": path_of(TokenReward), **config}

@@ -56,8 +56,8 @@ class ConversationReward(Narrowing):
             with torch.random.fork_rng(devices=[]):  # Loading draws numbers, and sharing does not.
                 self.reader = _frozen.get(key) or _frozen.setdefault(key, Classifier(model, options, context))
         self.fragment_cache, width = FeatureCache(), self.reader.head.in_features
-        learned = {name: own for name, own in self.reader.module.named_parameters() if own.requires_grad}
-        self.backbone = nn.ParameterDict({name.replace(".", "/"): own for name, own in learned.items()})
+        learned = {name: weight for name, weight in self.reader.module.named_parameters() if weight.requires_grad}
+        self.backbone = nn.ParameterDict({name.replace(".", "/"): weight for name, weight in learned.items()})
         self.head = nn.Linear(width, 1, bias=False)
         nn.init.zeros_(self.head.weight) if self.reader.trained else nn.init.normal_(self.head.weight, std=0.01)
         self.register_buffer("spread", torch.zeros(3, width, dtype=torch.float64))
@@ -71,7 +71,7 @@ class ConversationReward(Narrowing):
             with narrow, recomputing(reader.module, self._recomputes and self.training):
                 features = reader.features(conversations)
         else:
-            contents = [json.dumps(own).encode() for own in conversations]
+            contents = [json.dumps(messages).encode() for messages in conversations]
             features = self.fragment_cache.get(
                 contents, lambda new: reader.features([conversations[i] for i in new]), self.training
             ).to(device)

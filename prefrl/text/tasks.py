@@ -123,7 +123,9 @@ class Sentiment(TextTask):
     def judge(self, conversations: Sequence[Messages]) -> np.ndarray:
         if self.reward_model:
             return super().judge(conversations)
-        texts = ["".join(x["content"] for x in own if x["role"] in ("prompt", *OWN_ROLES)) for own in conversations]
+        texts = [
+            "".join(x["content"] for x in messages if x["role"] in ("prompt", *OWN_ROLES)) for messages in conversations
+        ]
         inputs = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._model.device)
         logits = self._model(**inputs).logits.double()
         odds = logits[:, 0] if logits.shape[1] == 1 else logits.softmax(1)[:, self._positive].logit(1e-12)
@@ -153,5 +155,7 @@ class Dialogue(TextTask):
     def judge(self, conversations: Sequence[Messages]) -> np.ndarray:
         if self._score:
             return super().judge(conversations)
-        replies = [[x["content"] for x in own if x["role"] in OWN_ROLES][-self.turns :] for own in conversations]
-        return np.array([sum("?" in reply for reply in own) / self.turns for own in replies])
+        replies = [
+            [x["content"] for x in messages if x["role"] in OWN_ROLES][-self.turns :] for messages in conversations
+        ]
+        return np.array([sum("?" in reply for reply in texts) / self.turns for texts in replies])

@@ -64,5 +64,5 @@ class ByPairs(Kind):
 
 
 def _sides(returns: Tensor) -> tuple[Tensor, Tensor]:
-    first, second = (own.tolist() for own in np.triu_indices(returns.shape[-1], 1))
+    first, second = (places.tolist() for places in np.triu_indices(returns.shape[-1], 1))
     return returns[..., first], returns[..., second]

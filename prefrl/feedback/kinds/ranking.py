@@ -37,7 +37,7 @@ class Ranking(Kind):
 
     def loss(self, returns: Tensor, terms: Tensor) -> Tensor:
         marks, (low, high, _) = terms[:, :-3], terms[:, -3:, None].unbind(dim=1)
-        first, second = (own.tolist() for own in np.triu_indices(marks.shape[1], 1))
+        first, second = (places.tolist() for places in np.triu_indices(marks.shape[1], 1))
         sizes = (marks[:, :, None] == marks[:, None]).sum(dim=2)
         weights = (marks[:, first] == marks[:, second]) * 2 / sizes[:, first]  # n tied clips count as n - 1 pairs.
         ties = (weights * band_loss(returns[..., first] - returns[..., second], low, high)).sum(dim=-1)
@@ -75,7 +75,7 @@ def _below(marks: np.ndarray) -> np.ndarray:
 
 
 def _order_loss(returns: Tensor, marks: Tensor) -> Tensor:
-    """`marks` counts the clips below each, which are therefore the first so many in rising order."""
+    """`marks` counts the clips below each clip. A count of n means the first n clips in rising order."""
     rising = returns.gather(-1, marks.argsort(dim=1).expand_as(returns))
     below = rising.logcumsumexp(dim=-1).gather(-1, (marks.long() - 1).clamp(min=0).expand_as(returns))
     return (torch.nn.functional.softplus(below - returns) * (marks > 0)).sum(dim=-1)

@@ -31,12 +31,12 @@ class Rating(Kind):
     _scales: dict[Hashable, Scale] = field(default_factory=dict, init=False)
 
     def calibrate(self, marks: np.ndarray, sittings: Sittings, returns: np.ndarray) -> None:
-        self._scales = {own: Scale(marks[rows, 0], returns[:, rows]) for own, rows in _rows(sittings).items()}
+        self._scales = {sitting: Scale(marks[rows, 0], returns[:, rows]) for sitting, rows in _rows(sittings).items()}
 
     def terms(self, marks: np.ndarray, sittings: Sittings) -> np.ndarray:
         bands = np.empty((len(marks), 3))
-        for own, rows in _rows(sittings).items():
-            bands[rows] = self._scales.get(own, NO_SCALE).bands(marks[rows, 0])
+        for sitting, rows in _rows(sittings).items():
+            bands[rows] = self._scales.get(sitting, NO_SCALE).bands(marks[rows, 0])
         return bands
 
     def loss(self, returns: Tensor, terms: Tensor) -> Tensor:
@@ -54,6 +54,6 @@ class Rating(Kind):
 
 def _rows(sittings: Sittings) -> dict[Hashable, list[int]]:
     rows = defaultdict(list)
-    for row, own in enumerate(sittings):
-        rows[own].append(row)
+    for row, sitting in enumerate(sittings):
+        rows[sitting].append(row)
     return rows
