@@ -60,7 +60,7 @@ def _conditions(preprocessing: Mapping[str, Any], run_dir: Path) -> list[str]:
     if "game" in preprocessing:
         lines.append("It takes the frames of prefrl.make_env(run_dir).")
     elif (run_dir / STATISTICS_FILE).exists():
-        lines.append("It takes observations after the run's env.wrappers, whose statistics prefrl.make_env restores.")
+        lines.append("It takes observations after the run's wrappers, whose running_statistics the file states.")
     elif preprocessing.get("wrappers"):
         lines.append("It takes observations after the run's env.wrappers.")
     return lines
@@ -79,7 +79,7 @@ def _reward(run_dir: Path, file: Path) -> str:
         raise UsageError(f"A reward model for text is exported as a folder for transformers. Name it {file.stem}.")
     if reward.context > 1:
         raise UsageError("This reward depends on earlier steps, and ONNX files are made for single transitions.")
-    write_reward(reward, file)
+    write_reward(reward, run_dir, file)
     lines = [f"Wrote the reward model to {file}"]
     lines += ["It has learned what an ending is worth, so it needs the input `terminated`."] * reward.knows_endings
     return "\n".join([*lines, *_conditions(reward.signature.preprocessing, run_dir)])

@@ -52,11 +52,11 @@ def write_agent(agent: StockAgent, path: Path) -> None:
         actions = portable.choose(policy, obs, not agent.deterministic, masks, form["random_share"])
         return portable.as_played(actions, form["actions"])
 
-    stated = statements(agent.signature) | {"deterministic": agent.deterministic}
+    stated = agent.statements | {"deterministic": agent.deterministic}
     _write(_traced(policy, examples, act, "action"), stated, path)
 
 
-def write_reward(reward: Ensemble, path: Path) -> None:
+def write_reward(reward: Ensemble, run_dir: Path, path: Path) -> None:
     """The graph takes the task's observations and actions, and `terminated` if the model has learned of endings."""
     module, signature = reward.module(), reward.signature
     space, form = signature.observation_space, task_form(signature)
@@ -70,7 +70,7 @@ def write_reward(reward: Ensemble, path: Path) -> None:
         obs, next_obs = _seen(inputs, space, form), _seen(inputs, space, form, "next_")
         return module(obs, action, next_obs, inputs.get("terminated"))
 
-    _write(_traced(module, examples, score, "reward"), statements(signature), path)
+    _write(_traced(module, examples, score, "reward"), statements(signature, run_dir), path)
 
 
 @torch.no_grad()

@@ -19,9 +19,10 @@ from prefrl.agents.sb3.q_lambda import DuelingNetwork
 from prefrl.agents.sb3.zips import EMBEDDED
 from prefrl.compute.encoders import Encoder, Pixels, Standardised
 from prefrl.compute.hardware import CPU
+from prefrl.envs.running_statistics import STATISTICS_FILE
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
-from prefrl.formats.storage import replacing
+from prefrl.formats.storage import load_weights, replacing
 from prefrl.runs.directory import CONFIG_FILE, read_settings
 from prefrl.runs.evaluation import with_mode_of
 from prefrl.text.loading import POLICY_FOLDER
@@ -37,6 +38,7 @@ class StockAgent:
     signature: Signature
     deterministic: bool
     """The mode in which the run's figures were measured."""
+    statements: dict[str, Any]
 
     @property
     def algorithm(self) -> str:
@@ -72,9 +74,15 @@ def task_form(signature: Signature) -> dict[str, Any]:
     return {"actions": {"shape": space.shape, "dtype": str(space.dtype), "start": 0}, **signature.native}
 
 
-def statements(signature: Signature) -> dict[str, Any]:
+def statements(signature: Signature, run_dir: Path) -> dict[str, Any]:
     """Returns what every exported file says of the environment that it was made for."""
-    return {"action_repeat": signature.preprocessing.get("action_repeat", 1), "preprocessing": signature.preprocessing}
+    stated = {
+        "action_repeat": signature.preprocessing.get("action_repeat", 1),
+        "preprocessing": signature.preprocessing,
+    }
+    if (path := run_dir / STATISTICS_FILE).exists():
+        stated["running_statistics"] = {name: x.tolist() for name, x in load_weights(path, ["wrappers"], 1)[1].items()}
+    return stated
 
 
 @torch.no_grad()
@@ -99,13 +107,14 @@ def stock_agent(run_dir: Path) -> StockAgent:
     model.policy_class = _stock(model.policy_class)
     folder = run_dir if run_dir.is_dir() else run_dir.parent
     settings: Any = read_settings(folder) if (folder / CONFIG_FILE).is_file() else None
-    return StockAgent(model, signature, not settings or bool(with_mode_of(folder, settings.eval).deterministic))
+    deterministic = not settings or bool(with_mode_of(folder, settings.eval).deterministic)
+    return StockAgent(model, signature, deterministic, statements(signature, folder))
 
 
 def write_zip(agent: StockAgent, path: Path) -> None:
-    """The loaded model has the attributes `deterministic`, `action_repeat` and `preprocessing`."""
+    """The loaded model has `deterministic` and the agent's statements as attributes."""
     model, form, space = copy.copy(agent.model), agent.form, agent.signature.action_space
-    changes: dict[str, Any] = {"deterministic": agent.deterministic, **statements(agent.signature)}
+    changes: dict[str, Any] = {"deterministic": agent.deterministic, **agent.statements}
     changes["policy_kwargs"] = _embedded(model.policy_kwargs)
     is_whole = isinstance(space, spaces.Box) and space.dtype.kind != "f"
     if _changes_observations(form) or "actions" in agent.signature.native or agent.obeys_masks or is_whole:

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
@@ -85,11 +85,14 @@ def _attribute(env: Any, name: str) -> Any:
         return env.get_attr(name, [0])[0] if env.has_attr(name) else None
     if not isinstance(env, VectorEnv):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    if hasattr(env, name) or isinstance(env, VectorWrapper):
-        return getattr(env, name) if hasattr(env, name) else _attribute(env.env, name)
+    if hasattr(env, name):
+        return getattr(env, name)
+    if isinstance(env, VectorWrapper):
+        return _attribute(env.env, name)
     # A worker that is asked for an attribute which it lacks would end.
-    has_it = hasattr(env, "call") and env.call("has_wrapper_attr", name)[0]
-    return env.call("get_wrapper_attr", name)[0] if has_it else None
+    if isinstance(env, SyncVectorEnv | AsyncVectorEnv) and env.call("has_wrapper_attr", name)[0]:
+        return env.call("get_wrapper_attr", name)[0]
+    return None
 
 
 class _ByKind(gym.Wrapper):

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from gymnasium import spaces
 from onnx.reference import ReferenceEvaluator
+from stable_baselines3 import PPO
 
 import prefrl
 from prefrl.core import to_columns
@@ -92,8 +93,6 @@ def test_the_files_give_our_actions_and_rewards_without_prefrl(name, train, cli)
 
 
 def test_the_statistics_of_a_start_leave_with_the_agent(cli):
-    from stable_baselines3 import PPO
-
     seen = stock(PPO, "Pendulum-v1")[1]
     actions = start("pendulum").agent.predict(seen, deterministic=True)[0]
     assert cli("export run agent.zip --agent")[0] == cli("export run agent.onnx --agent")[0] == 0
@@ -115,3 +114,12 @@ def test_a_wrong_name_is_refused(arguments, message, train, cli):
     train(toys.Match, run_dir="run", steps=32, labels=2)
     status, _, errors = cli(f"export run {arguments}")
     assert status == 2 and message in errors
+
+
+def test_a_file_states_the_running_statistics_of_the_runs_wrappers(train, cli):
+    config = {"env.wrappers": ["gymnasium.wrappers.NormalizeObservation"], "eval.episodes": 0}
+    config |= {"agent.n_steps": 16, "agent.batch_size": 16, "agent.n_epochs": 1}
+    train("Pendulum-v1", config, agent="ppo", run_dir="run", steps=32, labels=2)
+    assert "running_statistics" in cli("export run agent.zip --agent")[1]
+    mean = prefrl.make_env("run").get_wrapper_attr("obs_rms").mean
+    assert mean.any() and PPO.load("agent.zip").running_statistics["0.mean"] == pytest.approx(mean)

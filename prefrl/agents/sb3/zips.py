@@ -35,7 +35,7 @@ from prefrl.targets import locate, path_of
 EMBEDDED = "prefrl_agent"
 """The name under which an exported zip holds the module `portable`."""
 _EXPORTED_EXTRACTORS = (portable.Features, portable.Normalised)
-_FOR_TRAINING_ONLY = {
+_FOR_TRAINING_ONLY: dict[str, Any] = {
     **dict.fromkeys(("lr_schedule", "exploration_schedule", "delta_std_schedule", "clip_range_vf", "action_noise")),
     **dict.fromkeys(("replay_buffer_class", "rollout_buffer_class", "seed", "env")),
     **dict.fromkeys(("learning_rate", "clip_range", "delta_std"), 0.1),
