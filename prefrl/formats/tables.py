@@ -107,7 +107,12 @@ def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Rows:
 
 
 def _names(header: str, delimiter: str | None) -> list[str]:
-    return [name.strip(' "').lower() for name in header.split(delimiter)]
+    return list(map(_name, header.split(delimiter)))
+
+
+def _name(cell: str) -> str:
+    """The "# " of `numpy.savetxt` stays in the first name where another program saves the table again."""
+    return cell.strip(' "').lower().removeprefix("# ")
 
 
 def _from_savetxt(body: str) -> tuple[str, str]:
@@ -128,7 +133,7 @@ def _cells(text: str, delimiter: str, above: int, path: Path) -> Rows:
     # A reply's leading space matters, so spaces go only where the header shows them to be the file's style.
     padded = 0 < header.count(delimiter) == header.count(f"{delimiter} ")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=padded)
-    names = [name.strip(' "').lower() for name in next(reader)]
+    names = list(map(_name, next(reader)))
     for name in {name for name in names if name and names.count(name) > 1}:
         raise UsageError(f"{path}, line {above + 1}: The header names '{name}' twice.")
     line = above + reader.line_num + 1

@@ -22,6 +22,7 @@ def labels():
         {"header": "first second p_first", "comments": ""},
         {"header": "first, second, p_first", "delimiter": ", "},
         {"delimiter": ","},
+        {"delimiter": ",", "comments": "", "header": '"# first","second","p_first"'},
         {"delimiter": ",", "comments": ""},
         {"delimiter": ";", "comments": "#", "newline": "\r\n"},
         {"delimiter": "\t", "fmt": ["%d", "%d", "%g"]},
