@@ -85,7 +85,8 @@ def _write_results(path: Path, groups: Sequence[Group]) -> None:
         scores = {key: [*map(float, mean_with_interval(x))] if (x := group.final(key)) else None for key in SCORES}
         seeds = max(len(group.final(key)) for key in SCORES)
         flaws = sum(run.was_stopped for run in group.runs), sum(group.final("cut_episodes"))
-        rows.append([group.task, group.label, seeds, *(x for key in SCORES for x in scores[key] or [None] * 3), *flaws])
+        figures = [x for key in SCORES for x in scores[key] or ("", "", "")]
+        rows.append([group.task, group.label, seeds, *figures, *flaws])
         signs = [sign for sign, count in zip(_FOOTNOTES, flaws, strict=True) if count]
         cells = [cell for key in shown for cell in _latex_figure(scores[key])]
         lines.append([_latex(group.task), _latex(group.label) + "".join(signs), str(seeds), *cells])

@@ -22,7 +22,7 @@ from prefrl.runs.evaluation import Evaluator
 def untrained_policy(run_dir: Path) -> Policy:
     """Returns the run's policy with fresh weights. Play it with sampled actions, as its likeliest one is arbitrary.
 
-    SAC and its like act uniformly at random until they learn. Their fresh weights never play, and may push one way.
+    SAC and its like play noise until they learn, since fresh weights may push one way. They get uniform actions here.
     """
     policy = load_policy(run_dir, CPU, trained=False)[0]
     is_uniform = isinstance(policy.model, OffPolicyAlgorithm) and isinstance(policy.model.action_space, spaces.Box)

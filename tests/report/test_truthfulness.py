@@ -119,7 +119,7 @@ def test_a_finished_seed_stands_for_its_setting_and_what_is_incomplete_is_said(c
     printed, page = cli("report sweep --figures paper")[1], Path("sweep/report.html").read_text()
     said = ["A callback stopped sweep/1 at 300 of 1,000 steps", "sweep/2 had to cut 3 episodes", "Seed 0 is unfinished"]
     said += ["The reward model cannot be shown", "The agent cannot be shown"]
-    assert [x for x in said if x not in page or x not in printed] == [] and "From sweep/2." in page
+    assert [x for x in said if x not in page or x not in printed] == [] and "From sweep/2, which is seed 2." in page
     assert [(x["stopped_seeds"], x["cut_episodes"]) for x in table("results.csv")] == [("1", "3")]
     assert "A callback stopped a run early" in Path("paper/results.tex").read_text()
 
