@@ -105,7 +105,7 @@ def taught():
 
 def test_each_kind_of_ending_has_its_own_worth_which_the_same_step_lacks_without_the_ending(taught):
     seen, actions = np.float32([[1, 0, 0], [-1, 0, 0]]), np.zeros(2, int)
-    (good, bad), usual = taught(seen, actions, seen, True), taught(seen, actions, seen)
+    (good, bad), usual = taught(seen, actions, seen, True), taught(seen, actions, seen, False)
     assert min(good, -bad) > 3 * np.abs(usual).max()
 
 
@@ -114,7 +114,8 @@ def test_the_module_gives_the_same_rewards_and_spread_with_their_gradients(taugh
     module, after = taught.module(), seen.clone().requires_grad_()
     rewards = module(seen, actions, after, ends)
     np.testing.assert_allclose(rewards.detach(), taught(seen, actions, seen, ends), atol=1e-5)
-    np.testing.assert_allclose(module.spread(seen, actions, seen), taught.spread(seen, actions, seen), atol=1e-5)
+    spreads = (model.spread(seen, actions, seen, ends) for model in (module, taught))
+    np.testing.assert_allclose(*spreads, atol=1e-5)
     rewards.sum().backward()
     step = torch.tensor([1e-3, 0, 0])
     slopes = (module(seen, actions, seen + step, ends) - module(seen, actions, seen - step, ends)) / 2e-3
