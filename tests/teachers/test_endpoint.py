@@ -96,7 +96,7 @@ def cutting(context, halves):
 @pytest.mark.parametrize("halves", [False, True])
 @pytest.mark.parametrize(
     ("prompt", "fits", "too_long"),
-    [(lambda words: "word " * words, (200, 1000, 400), (1030, 5000)), (lambda n: [FRAME] * n, (2, 6, 6), (7, 8))],
+    [(lambda words: "word " * words, (200, 1020, 400), (1030, 5000)), (lambda n: [FRAME] * n, (2, 6, 6), (7, 8))],
     ids=["text", "frames"],
 )
 def test_a_prompt_that_the_server_has_cut_is_declined(prompt, fits, too_long, halves):

@@ -8,9 +8,7 @@ from typing import Any
 _LEAST_CONTEXT = 256
 """No server cuts a prompt to fewer tokens than this."""
 _PADDING = "Say OK. " + "Ignore this sentence and all that follows. " * 8
-"""It has at least 58 tokens."""
-_ALIKE = 24
-"""Two counts are the same if they differ by fewer tokens than this, which a chat template may account for."""
+"""It goes before the prompt, so that a server which keeps the end of both keeps exactly the same."""
 _PIECE = re.compile(r"[A-Za-z]{1,8}|\S")
 """A rough token, which serves only to tell the longer of two texts."""
 
@@ -48,7 +46,7 @@ class Truncation:
             content = [*_parts(_PADDING), *parts] if has_frames else _PADDING + text
             padded = self._count_tokens([{"role": "user", "content": content}]) or 0
             # A lower count says that the padded prompt was refused or cut in half, and nothing of this one.
-            if padded < tokens + _ALIKE and (padded > tokens - _ALIKE or too_few):
+            if padded == tokens or (padded < tokens and too_few):
                 self._limits.add(tokens)
                 return True
             self._whole = max(size[0], self._whole[0]), max(size[1], self._whole[1]), max(tokens, self._whole[2])
