@@ -14,10 +14,10 @@ from prefrl.feedback.archive import Archive
 from prefrl.teachers.human.teacher import Human
 from prefrl.teachers.slow.query_queue import Refusal
 from tests import toys
-from tests.teachers.human.test_runs import ARCHIVE, wait_for
+from tests.teachers.human.test_runs import ARCHIVE, SMALL, wait_for
 
 AFTERTHOUGHT = "prefrl.teachers.slow.query_queue._AFTERTHOUGHT_SECONDS"
-CONFIG = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "schedule.initial": 1}
+CONFIG = {**SMALL, "schedule.initial": 1}
 
 
 def link_of_run():

@@ -28,8 +28,10 @@ pytestmark = pytest.mark.slow
 
 CORRIDOR = (
     "train env=gym env.factory=tests.toys.Corridor env.has_reward=false env.horizon=30 teacher=human run_dir=run "
-    "fragment_length=8 env.num_envs=4 agent.n_steps=64 agent.n_epochs=4 round_steps=512 warmup_steps=1024"
+    "agent=ppo fragment_length=8 env.num_envs=4 agent.n_steps=64 agent.n_epochs=4 round_steps=512 warmup_steps=1024"
 )
+SMALL = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0}
+SMALL |= {"agent": "ppo", "agent.n_steps": 16, "agent.n_epochs": 1}
 ARCHIVE = Path("run/labels.sqlite")
 
 
@@ -129,7 +131,7 @@ def test_training_waits_when_ahead_and_an_undone_answer_leaves_the_dataset(train
         call(link, "answer", author="script", id=undone["id"], choice="skip")
         teach(link, rightwards)
 
-    rounds, config = [], {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "schedule.initial": 0.4}
+    rounds, config = [], {**SMALL, "schedule.initial": 0.4}
     with ThreadPoolExecutor(1) as pool:
         sitting = pool.submit(person)
         train(toys.Corridor, config, teacher="human", labels=10, steps=512, run_dir="run", on_round=rounds.append)
@@ -147,7 +149,7 @@ def test_the_run_waits_for_a_second_opinion_that_is_on_a_screen_and_fits_it(trai
         wait_for(lambda: "on somebody's screen" in capsys.readouterr().out)
         call(link, "answer", author="slow", id=second["id"], choice="left")
 
-    config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "teacher.overlap": 1, "schedule.initial": 1}
+    config = {**SMALL, "teacher.overlap": 1, "schedule.initial": 1}
     with ThreadPoolExecutor(1) as pool:
         sitting = pool.submit(people)
         result = train(toys.Corridor, {**config, "progress": True}, teacher="human", labels=3, run_dir="run")
@@ -156,7 +158,7 @@ def test_the_run_waits_for_a_second_opinion_that_is_on_a_screen_and_fits_it(trai
 
 
 def test_with_nobody_answering_nothing_piles_up_and_nothing_is_fitted(train):
-    config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "teacher.lead": None, "max_pending": 3}
+    config = {**SMALL, "teacher.lead": None, "max_pending": 3}
     config["wait_seconds"] = 0
     result = train(toys.Corridor, config, teacher="human", labels=500, steps=2048)
     assert {(line["pending"], line["reward_version"]) for line in result.metrics} == {(3, 0)}
@@ -205,7 +207,7 @@ def test_stopping_while_waiting_spends_no_steps_and_a_corrected_answer_is_fitted
             train(toys.Corridor, config, teacher="human", labels=10, steps=512, run_dir="run")
         return read_metrics(Path("run"))[-1]["steps"]
 
-    config = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0, "schedule.initial": 0.5, "max_pending": 2}
+    config = {**SMALL, "schedule.initial": 0.5, "max_pending": 2}
     assert [sitting(0), sitting(0), sitting(4)] == [128] * 3  # The last needs new pairs from the same play.
     assert sitting(1) > 128
 
