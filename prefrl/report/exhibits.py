@@ -60,6 +60,8 @@ class Exhibit:
     """The observations as (steps, numbers), where there is no picture."""
     names: Sequence[str] = ()
     """The names of those numbers."""
+    ends_after: int | None = None
+    """The steps after which a filmed episode ends by itself, if it does."""
     remark: str = ""
     fault: str = ""
     """Why the video could not be drawn."""
@@ -154,7 +156,8 @@ def _from_play(shown: Exhibition, run: StoredRun, reward: Ensemble | None) -> No
             pieces = _play(run, camera, trained)
             if reward:
                 pieces = [replace(piece, learned_rewards=reward.score([piece]).mean(axis=0)) for piece in pieces]
-            shown.agent.append(_filmed(caption, pieces[0], camera))
+            ends_after = len(pieces[0]) if pieces[0].terminated else None
+            shown.agent.append(replace(_filmed(caption, pieces[0], camera), ends_after=ends_after))
             played += pieces
         if not reward:
             return
