@@ -109,6 +109,7 @@ class Episodes:
         box = self.signature.action_space
         self._unscales = layout.has_unit_actions and isinstance(box, spaces.Box) and actions.lie_within_one()
         if self._unscales and self._guessed:
+            self.signature = replace(self.signature, native={"unit_actions": True})
             logger.warning("%s: a replay buffer scales its actions to [-1, 1]. env= gives them their units.", self.path)
         if not self._unscales and signature and signature.preprocessing != UNPREPARED:
             actions.require_bounds(self.path)
