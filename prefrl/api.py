@@ -10,7 +10,7 @@ import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
 
-from prefrl.agents.roles import CustomAgent
+from prefrl.agents.custom import CustomAgent
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import choose_hardware
 from prefrl.config.compose import compose, options, preset_of, unknown_option

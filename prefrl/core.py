@@ -61,7 +61,7 @@ class Trajectory:
     absorbed: int = 0
     """How many of the last steps come after that ending. They repeat its observation and action, at no true reward."""
     void: bool = False
-    """Whether it is one step that the agent took, but whose outcome the simulator did not give. No model sees it."""
+    """Whether it is a step that the simulator spent on a reset. No model sees it, and no learner replays it."""
 
     def __post_init__(self) -> None:
         for extra, columns in ((1, self.states), (0, self.privileged)):
@@ -109,16 +109,6 @@ class Trajectory:
             learned_rewards=None,
             absorbed=self.absorbed + steps,
         )
-
-    def with_void_end(self) -> list[Trajectory]:
-        """Splits off the last step, as one that is void."""
-        last = replace(self.cut(len(self) - 1, len(self)), void=True)
-        return [self.cut(0, len(self) - 1), last] if len(self) > 1 else [last]
-
-    def closed_by(self, void: Trajectory) -> Trajectory:
-        """Returns these steps with the ending and the true reward of the void step that followed them."""
-        privileged = {name: np.r_[x[:-1], x[-1] + void.privileged[name]] for name, x in self.privileged.items()}
-        return replace(self, privileged=privileged, terminated=void.terminated)
 
     def played(self) -> Trajectory:
         """Returns the steps up to the ending, if there is one."""
@@ -311,16 +301,29 @@ class Comparisons(Protocol):
     def __iter__(self) -> Iterator[Comparison]: ...
 
 
-class RewardModel(Protocol):
-    version: int
-    """A number that rises with each fit. At 0 the model knows nothing yet."""
-    context: int
-    """How many steps, the scored one included, a reward may depend on."""
+class Reward(Protocol):
+    """Whatever an agent can be trained on."""
 
-    def fit(self, dataset: Comparisons) -> None: ...
+    @property
+    def version(self) -> Any:
+        """A value that changes whenever the rewards do."""
+
+    @property
+    def context(self) -> int:
+        """How many steps, the scored one included, a reward may depend on."""
 
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         """Returns the rewards of all the trajectories, end to end, as (members, steps)."""
+
+
+class RewardModel(Reward, Protocol):
+    """A reward that learns. If it has `snapshot()`, agents are scored by the copy that this returns."""
+
+    version: int
+    """A number that rises with each fit. At 0 the model knows nothing yet."""
+    context: int
+
+    def fit(self, dataset: Comparisons) -> None: ...
 
     def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
         """Returns the probability that the first of each pair is better, as (members, pairs)."""

@@ -19,14 +19,17 @@ from prefrl.formats.state import capture, restore
 class Recorder(VecEnv):
     """Hands the algorithm zero rewards, so that the true ones cannot leak, and records the play."""
 
-    def __init__(self, env: VectorEnv, seed: int, has_reward: bool, first_episode: int = 0) -> None:
+    def __init__(
+        self, env: VectorEnv, seed: int, has_reward: bool, first_episode: int = 0, has_masks: bool = False
+    ) -> None:
         self._played_space = own = env.single_action_space
         if isinstance(own, spaces.Box) and own.dtype.kind != "f":  # Agents would cut their actions towards zero.
             own = spaces.Box(own.low.astype(np.float32), own.high.astype(np.float32))
         super().__init__(env.num_envs, env.single_observation_space, own)
         self._env, self._batch = env, cast(Batch, env.unwrapped)
         self._seed: int | None = seed
-        self._has_reward = has_reward
+        self._has_reward, self.has_masks = has_reward, has_masks
+        self._masks: np.ndarray | None = None
         self._next_episode = first_episode
         self._first_seed = seed
 
@@ -35,13 +38,9 @@ class Recorder(VecEnv):
         """Returns one that has only the spaces, for building a model that does not play in this process."""
         return Recorder(Batch(num_envs, signature.observation_space, signature.action_space), 0, False)
 
-    @property
-    def has_voids(self) -> bool:
-        return self._batch.has_voids
-
     def reset(self) -> Any:
         observations, _ = self._env.reset(seed=self._seed)
-        self._seed = None
+        self._seed = self._masks = None
         self._episodes = [self._new_episode() for _ in range(self.num_envs)]
         self._starts = [0] * self.num_envs
         self._begin(_copy(observations))
@@ -56,11 +55,14 @@ class Recorder(VecEnv):
         return np.array(actions if self.action_space is own else np.rint(actions), own.dtype)
 
     def action_masks(self) -> np.ndarray:
-        return self._batch.action_masks()
+        if self._masks is None:
+            self._masks = np.array(self._batch.action_masks(), bool)
+        return self._masks
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self._env.step(self._actions[-1])
         self._states.append(_copy(observations))
+        self._masks = None
         self._rewards.append(np.array(rewards, np.float64))
         self._render_states.append(info.get("render_states", ()))
         ended = terminated | truncated
@@ -95,9 +97,9 @@ class Recorder(VecEnv):
                         self._starts[index],
                         render_states=self._render_states_of(index, start, stop),
                         terminated=terminated,
+                        void=bool(void),
                     )
                 )
-                pieces += pieces.pop().with_void_end() if void else []
                 self._starts[index] += stop - start
                 if stop in ends:
                     self._episodes[index], self._starts[index] = self._new_episode(), 0
@@ -125,6 +127,7 @@ class Recorder(VecEnv):
             restore(self._env, state["env"])
         self._episodes, self._starts, self._next_episode = state["episodes"], state["starts"], state["next_episode"]
         self._begin(saved)
+        self._masks = None
         same = bool(reached) and all(
             own is not None and all(np.array_equal(part, saved[key][index]) for key, part in to_columns(own).items())
             for index, own in enumerate(reached)

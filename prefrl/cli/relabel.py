@@ -21,9 +21,9 @@ def main(arguments: Sequence[str]) -> None:
 
     import numpy as np
 
-    from prefrl.agents.reward_source import RewardSource
     from prefrl.compute.hardware import choose_hardware
     from prefrl.episodes import open_episodes
+    from prefrl.play.objective import Scorer
     from prefrl.rewards.saved import load_ensemble
 
     out, source = Path(args.out).expanduser(), Path(args.file).expanduser()
@@ -37,8 +37,8 @@ def main(arguments: Sequence[str]) -> None:
     with closing(open_episodes(args.file, model.signature)) as episodes:
 
         def rewards_of(episode: int) -> np.ndarray:
-            source, blocks = RewardSource(), episodes.blocks(episode)
-            return np.concatenate([source.assign(model, [episodes.cut(*block)])[0].learned_rewards for block in blocks])
+            scorer, blocks = Scorer(), episodes.blocks(episode)
+            return np.concatenate([scorer.assign(model, [episodes.cut(*block)])[0].learned_rewards for block in blocks])
 
         episodes.layout.write_with(rewards_of, out)
     print(f"Wrote {episodes.ends[-1]:,} steps in {len(episodes):,} episodes, with the learned reward, to {out}")

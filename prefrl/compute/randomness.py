@@ -3,10 +3,12 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 
 def derive_seed(seed: int, component: str) -> int:
@@ -54,3 +56,20 @@ class GlobalStream:
         if self._cuda:
             torch.cuda.set_rng_state(state[2], self._cuda)
         return previous
+
+
+class ThreadStream(TorchFunctionMode):
+    """Gives the draws that torch makes in one thread a generator of their own. Other threads keep the global one."""
+
+    _DRAWS = frozenset(("bernoulli", "multinomial", "normal", "normal_", "rand", "randint", "randn", "uniform_"))
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._generator = cache(lambda device: torch.Generator(device).manual_seed(seed))
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(function, "__name__", None) in self._DRAWS and not kwargs.get("generator"):
+            device = next((x.device for x in args if isinstance(x, torch.Tensor)), kwargs.get("device") or "cpu")
+            kwargs = {**kwargs, "generator": self._generator(torch.device(device))}
+        return function(*args, **kwargs)

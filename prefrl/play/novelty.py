@@ -1,30 +1,35 @@
 """Seeking new states until there is a reward to learn from (Lee et al. 2021, PEBBLE)."""
 
-import math
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import cast
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from gymnasium import Space
 
-from prefrl.agents.roles import ControlAgent, Reset
 from prefrl.compute.encoders import Encoder, Standardised, observe, one_hot
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
-from prefrl.core import Comparisons, RewardModel, Trajectory, from_columns
+from prefrl.core import Comparisons, Trajectory, from_columns
 from prefrl.feedback.orders import count_decided
 from prefrl.formats.state import Stateful
+from prefrl.play.objective import Objective
+from prefrl.play.roles import Reset
 from prefrl.sequences import join
 
 _NEIGHBOUR = 5
 _REMEMBERED = 2_048
-_WIDTH, _RARITY_GAIN = 0.15, 0.1
-"""The kernel's width, as a share of the visited states' spread, and what brings the reward to the usual size."""
-_STAGES = 10
-_ENOUGH, _DECIDED, _DECIDED_SHARE = 15, 5, 0.05
-"""Of at least so many answers, fewer than so many and at most this share prefer a side: there is nothing to learn."""
+_WIDTH = 0.15
+"""The width of the kernel, as a share of the spread of the visited states."""
+_RARITY_GAIN = 0.1
+"""This factor brings rarity to the usual size of a learned reward."""
+_FEWEST_ANSWERS = 15
+"""With fewer answers than this, it is too early to say that they all tie."""
+_FEW_DECIDED = 5
+"""The search ends once this many answers prefer a side."""
+_DECIDED_SHARE = 0.05
+"""It also ends once more than this share of them does."""
 _LAST_SEARCH = 0.7
 """After this share of the run, the agent makes do with the answers that there are."""
 
@@ -36,8 +41,6 @@ class StateEntropy(Stateful):
     """
 
     _STATE = ("version", "_rng", "_visited", "_keys", "_unit", "_statistics")
-
-    context = 1
 
     def __init__(self, space: Space, seed: int, standardise: bool = False) -> None:
         self.version = 0
@@ -65,8 +68,8 @@ class StateEntropy(Stateful):
     def _usual(self) -> float:
         return max(self._distances(self._visited).mean().item(), 1e-6)
 
-    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
-        return (self._distances(self._features(trajectories)) / self._unit).log1p().numpy()[None]
+    def __call__(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        return (self._distances(self._features(trajectories)) / self._unit).log1p().numpy()
 
     def _distances(self, features: torch.Tensor) -> torch.Tensor:
         rank = min(_NEIGHBOUR, len(self._visited))
@@ -86,9 +89,9 @@ class Rarity(StateEntropy):
     A near neighbour rewards only the frontier itself. This also draws the agent along the way there.
     """
 
-    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+    def __call__(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         surprises = self._surprises(self._features(trajectories))
-        return (_RARITY_GAIN * (surprises - self._unit)).clamp(max=1).numpy()[None]
+        return (_RARITY_GAIN * (surprises - self._unit)).clamp(max=1).numpy()
 
     def _usual(self) -> float:
         return self._surprises(self._visited).mean().item()
@@ -98,66 +101,36 @@ class Rarity(StateEntropy):
         return torch.cat([-(torch.cdist(x, self._visited) / -width).logsumexp(dim=1) for x in features.split(512)])
 
 
-class Pretraining(Stateful):
-    """An agent that trains on state entropy: `at_once` in the warm-up, and later while nearly all `answers` tie.
+@dataclass
+class Seeking(Stateful):
+    """Says when an agent trains on novelty: `at_once` in the warm-up, and later while nearly all `answers` tie.
 
-    `total` is the run's steps.
-    `warm_start` is shown the play with its intrinsic rewards, so that a reward model can begin as a copy of those.
+    The learner's values get `reset` when it turns to the learned reward. `warm_start` is shown the play with its
+    novelty, so that a reward model can begin as a copy of that.
     """
 
-    _STATE = ("_agent", "_entropy", "_done", "_pretrained")
+    _STATE = ("novelty", "active", "done")
 
-    def __init__(
-        self,
-        agent: ControlAgent,
-        entropy: StateEntropy,
-        total: int,
-        reset: Reset | None,
-        warm_start: Callable[[Sequence[Trajectory]], None] | None,
-        *,
-        at_once: bool = True,
-        answers: Comparisons | None = None,
-    ) -> None:
-        self._at_once, self._answers = at_once, answers
-        self._agent, self._entropy, self._total = agent, entropy, total
-        self._reset, self._warm_start = reset, warm_start
-        self._done = 0
-        self._pretrained = False
+    novelty: StateEntropy
+    reset: Reset | None
+    warm_start: Callable[[Sequence[Trajectory]], None] | None = None
+    at_once: bool = True
+    answers: Comparisons | None = None
+    active: bool = False
+    """Whether the learner's values are those of novelty."""
+    done: int = 0
+    """The step of the run that the search has reached."""
 
-    def collect(self, steps: int) -> list[Trajectory]:
-        return self._seek(steps, math.ceil(steps / _STAGES)) if self._at_once else self._agent.collect(steps)
+    def objective(self) -> Objective | None:
+        """Returns None until some states have been visited."""
+        novelty = copy.copy(self.novelty)  # A visit replaces its tensors, and changes none.
+        return Objective({"novelty": 1.0}, None, {"novelty": novelty}, novelty.version) if novelty.version else None
 
-    def _seek(self, steps: int, stage: int) -> list[Trajectory]:
-        played: list[Trajectory] = []
-        stop = self._done + steps
-        while self._done < stop:
-            length = min(stage, stop - self._done)
-            if self._entropy.version:
-                pieces = self._agent.train(cast(RewardModel, self._entropy), length, self._done, self._total)
-                self._pretrained = True
-                if self._warm_start:
-                    self._warm_start([piece for piece in pieces if not piece.void])
-            else:
-                pieces = self._agent.collect(length)
-            self._entropy.visit(pieces)
-            self._done += sum(map(len, pieces))
-            played += [replace(piece, learned_rewards=None) for piece in pieces]
-        return played
-
-    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
-        if done < _LAST_SEARCH * total and self._all_tie():
-            if not self._pretrained:
-                self._agent.forget_reward(None)
-            self._done = done
-            return self._seek(steps, steps)
-        if self._pretrained:
-            self._agent.forget_reward(self._reset)
-            self._pretrained = False
-        return self._agent.train(reward, steps, done, total)
-
-    def _all_tie(self) -> bool:
-        """An agent that has mastered its task makes pairs tie too, so this counts from the start of the run."""
-        if (answers := self._answers) is None or not _ENOUGH <= answers.added == len(answers):
+    def is_due(self, done: int, total: int) -> bool:
+        """An agent that has mastered its task makes pairs tie too, so the ties count from the start of the run."""
+        if (answers := self.answers) is None or done >= _LAST_SEARCH * total:
+            return False
+        if not _FEWEST_ANSWERS <= answers.added == len(answers):
             return False
         decided = count_decided(answers)
-        return decided < _DECIDED and decided <= _DECIDED_SHARE * len(answers)
+        return decided < _FEW_DECIDED and decided <= _DECIDED_SHARE * len(answers)

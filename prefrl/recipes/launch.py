@@ -13,7 +13,7 @@ from prefrl.config.sections import OfflineSettings, TrainSettings
 from prefrl.config.unused import warn_of_unused
 from prefrl.recipes import offline, online, text
 from prefrl.recipes.job import Job
-from prefrl.recipes.steering import task_weight
+from prefrl.recipes.method import task_weight
 from prefrl.runs.callbacks import build_callbacks
 from prefrl.runs.display import Display
 from prefrl.runs.logs import wandb_options

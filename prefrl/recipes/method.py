@@ -1,35 +1,40 @@
 """Turns the `method` settings into parts. No agent and no reward model reads those settings itself."""
 
 import logging
-from collections.abc import Callable
+import math
+from functools import partial
+from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from prefrl.agents.bonus import Curious
-from prefrl.agents.objective import Objective, Pursuing
-from prefrl.agents.pretraining import Pretraining, Rarity, StateEntropy
-from prefrl.agents.recorder import Recorder
-from prefrl.agents.roles import ControlAgent, Reset
-from prefrl.agents.sb3.entropy import FadingEntropy
-from prefrl.agents.sb3.exploring import Exploring
-from prefrl.agents.sb3.holding import Holding
-from prefrl.agents.sb3.off_policy import OffPolicyAgent
-from prefrl.agents.sb3.recent import FavouringRecent
-from prefrl.config.parts import Sb3Settings, TrainerSettings
+from prefrl.agents.custom import CustomPolicy, takes_comparisons
+from prefrl.agents.sb3.actors import HalfRandomActor
+from prefrl.agents.sb3.buffers import Mirrored
+from prefrl.agents.sb3.holding import Hold, distances
+from prefrl.agents.sb3.learners import OffPolicyLearner, Sb3Learner
+from prefrl.agents.sb3.q_lambda import QLambda
+from prefrl.compute.randomness import GlobalStream
+from prefrl.config.parts import FrozenSettings, Sb3Settings, TrainerSettings
 from prefrl.config.sections import FitSettings, MethodSettings, TrainSettings
-from prefrl.core import Agent, Candidates, RewardModel
+from prefrl.core import Candidates, RewardModel
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature, steps_within
+from prefrl.play.agent import PlayingAgent
+from prefrl.play.novelty import Rarity, Seeking, StateEntropy
+from prefrl.play.objective import Weighing
+from prefrl.play.player import PlayerHere
+from prefrl.play.roles import Learner, Reset
 from prefrl.recipes.job import Job
+from prefrl.recipes.players import Playground
 from prefrl.rewards.augmentation import Crops, PseudoLabels
 from prefrl.rewards.building import require_ensemble
 from prefrl.rewards.context import RewardContext, TrainingParts
 from prefrl.rewards.filtering import NoiseFilter
 from prefrl.rewards.roles import WarmStarting
 from prefrl.rewards.sampling import Bootstrap
-from prefrl.rewards.true import TrueReward
+from prefrl.rewards.true import NoReward
 from prefrl.runs.parts import Labelling
+from prefrl.targets import target_of
 
 logger = logging.getLogger(__name__)
 
@@ -82,49 +87,86 @@ def window_steps(job: Job[TrainSettings], signature: Signature, longest: int | N
     return min(steps, room)
 
 
-def with_method(
-    job: Job[TrainSettings],
-    plain: ControlAgent,
-    reward: RewardModel,
-    labels: Labelling,
-    *,
-    holding: Holding | None,
-    objective: Objective | None,
-    total_steps: int,
-    longest: int | None,
-    make_recorder: Callable[[], Recorder],
-) -> Agent:
-    """Wraps the agent in the parts of its method, innermost first. `make_recorder` gives one further environment."""
-    method, own, model = job.settings.method, job.settings.agent, plain.policy.model
-    replays, signature = isinstance(model, OffPolicyAlgorithm), labels.signature
-    agent: Agent = holding or plain
-    # An agent that has a start or the task's reward to go by has no need to seek new states.
-    seeks = job.learns and not (holding or objective) and method.seek
-    if job.learns and (method.pretrain or seeks):
-        standardise = isinstance(own, Sb3Settings) and own.standardise
-        entropy = (StateEntropy if method.pretrain else Rarity)(
-            signature.observation_space, job.seed("entropy"), standardise
-        )
-        reset, warm_start = Reset() if replays else None, None
-        if method.pretrain and isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
-            reset, warm_start = None, reward.imitate
-        elif method.pretrain:
-            reset = Reset(method.reset_updates) if replays else Reset() if method.reset_values else None
-        answers = labels.dataset if seeks and job.settings.labels else None
-        agent = Pretraining(plain, entropy, total_steps, reset, warm_start, at_once=method.pretrain, answers=answers)
-    if replays and method.recent_share:
-        agent = FavouringRecent(agent, model, method.recent_share, window_steps(job, signature, longest))
-    if not replays and isinstance(own, Sb3Settings) and own.anneal_entropy:
-        agent = FadingEntropy(agent, model)
+def task_weight(job: Job[TrainSettings]) -> float:
+    reward = job.settings.reward
+    return reward.task_weight if isinstance(reward, TrainerSettings | FrozenSettings) else 0.0
+
+
+def weighing_for(job: Job[TrainSettings], has_reward: bool, hold: Hold | None = None, whole: bool = False) -> Weighing:
+    """Returns the terms that the agent pursues beside the learned reward. `hold` has the policy that it started as."""
+    agent, weight = job.settings.agent, task_weight(job)
+    if weight and not has_reward:
+        raise UsageError("reward.task_weight adds the task's own reward, and this task has none. Leave it out.")
+    return Weighing(
+        job.seed("objective"),
+        task_weight=weight,
+        anchor=agent.anchor if hold and isinstance(agent, Sb3Settings) else 0.0,
+        distances=partial(distances, hold.first) if hold else None,
+        bonus=job.settings.method.bonus,
+        whole=whole,
+    )
+
+
+def give_comparisons(job: Job[TrainSettings], learner: Any, labels: Labelling) -> None:
+    """Lets an agent of one's own read the dataset if it asks for it. Without a reward model, it must."""
+    asks = isinstance(learner.policy, CustomPolicy) and takes_comparisons(learner.policy.model)
+    if asks:
+        learner.comparisons = labels.dataset
+    elif target_of(job.settings.reward, "reward") is NoReward:
+        raise UsageError("reward=none needs an agent of your own, whose learn has the parameter `comparisons`.")
+
+
+def playing_agent(
+    ground: Playground, reward: RewardModel, labels: Labelling, total_steps: int, longest: int | None
+) -> PlayingAgent:
+    """Joins the learner and its player to the parts of the method. `longest` is the length of an episode."""
+    job, learner, method = ground.job, ground.learner, ground.job.settings.method
+    model, hold = learner.policy.model, learner.hold if isinstance(learner, Sb3Learner) else None
+    weighing = weighing_for(job, ground.task.has_reward, hold)
+    give_comparisons(job, learner, labels)
     if method.bonus:
         require_ensemble(reward, "method.bonus")
-        agent = Curious(agent, method.bonus)
-    if objective:
-        agent = Pursuing(agent, objective)
-        if isinstance(plain, OffPolicyAgent) and (objective.task_weight or isinstance(reward, TrueReward)):
-            plain.keep_true_rewards()
+    if isinstance(learner, OffPolicyLearner) and method.recent_share:
+        if isinstance(model, QLambda):
+            raise UsageError("agent=qlambda chooses its own steps to learn from. Set method.recent_share=0.")
+        if isinstance(learner.replay, Mirrored):
+            raise UsageError("A replay buffer of your own chooses its own steps. Set method.recent_share=0.")
+        learner.replay.recent_share = method.recent_share
+        learner.replay.recent_rows = math.ceil(window_steps(job, labels.signature, longest) / ground.num_envs)
+    explorer = None
     if method.explore:
         if not isinstance(model, BaseAlgorithm):
             raise UsageError("method.explore needs an agent from stable-baselines3. Turn it off for one of your own.")
-        agent = Exploring(agent, model, make_recorder(), method.explore, job.seed("explore"))
-    return agent
+        actor = HalfRandomActor(model, ground.further_recorder(), job.seed("explore"))
+        explorer = PlayerHere(actor, job.seed("explore"), job.hardware.device)
+    return PlayingAgent(
+        learner=learner,
+        player=ground.player,
+        weighing=weighing,
+        stream=GlobalStream(job.seed("updates"), job.hardware.device),
+        num_envs=ground.num_envs,
+        total_steps=total_steps,
+        seeking=_seeking(job, learner, reward, labels, guided=bool(hold or weighing.steers)),
+        explorer=explorer,
+        explored_share=method.explore,
+    )
+
+
+def _seeking(
+    job: Job[TrainSettings], learner: Learner, reward: RewardModel, labels: Labelling, guided: bool
+) -> Seeking | None:
+    """An agent that is `guided` by a start or by the task's reward has no need to seek new states while answers tie."""
+    method, agent, replays = job.settings.method, job.settings.agent, isinstance(learner, OffPolicyLearner)
+    while_ties = job.learns and not guided and method.seek
+    if not (job.learns and (method.pretrain or while_ties)):
+        return None
+    standardise = isinstance(agent, Sb3Settings) and agent.standardise
+    kind = StateEntropy if method.pretrain else Rarity
+    novelty = kind(labels.signature.observation_space, job.seed("entropy"), standardise)
+    reset, warm_start = Reset() if replays else None, None
+    if method.pretrain and isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
+        reset, warm_start = None, reward.imitate
+    elif method.pretrain:
+        reset = Reset(method.reset_updates) if replays else Reset() if method.reset_values else None
+    answers = labels.dataset if while_ties and job.settings.labels else None
+    return Seeking(novelty, reset, warm_start, method.pretrain, answers)

@@ -3,15 +3,14 @@
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
-from prefrl.agents.objective import Pursuing
+from prefrl.agents.custom import custom_policy
 from prefrl.agents.offline.cloning import Cloning
-from prefrl.config.parts import CloningSettings
+from prefrl.agents.offline.custom import CustomOffline
+from prefrl.config.parts import CloningSettings, RlooSettings
 from prefrl.config.sections import OfflineSettings
-from prefrl.core import RewardModel
 from prefrl.envs.camera import Renderer
 from prefrl.envs.posing import ObservedImages, Posing
 from prefrl.envs.probe import Findings
@@ -21,13 +20,15 @@ from prefrl.episodes.pointers import LabelTable
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source, is_table, open_comparisons
 from prefrl.formats.signature import column_spaces, has_image, is_image
-from prefrl.recipes import labelling, method, recorded, steering
+from prefrl.play.objective import Pursuing
+from prefrl.recipes import labelling, method, recorded
 from prefrl.recipes.deriving import derive_for_recordings
 from prefrl.recipes.job import Job, rule_out
 from prefrl.rewards.building import build_reward
 from prefrl.runs.evaluation import Evaluator
 from prefrl.runs.parts import Outcome, Parts
-from prefrl.targets import instantiate, section_of, target_of
+from prefrl.runs.untrained import untrained_return
+from prefrl.targets import instantiate, is_sb3, section_of, target_of
 from prefrl.teachers.building import filming_for
 
 _MEASURED_BYTES = 1 << 25
@@ -58,23 +59,22 @@ def build(job: Job[OfflineSettings]) -> Parts:
         job, signature, candidates, longest=lengths[1], centre=not terminates, labels_at_once=True
     )
     reward = build_reward(settings.reward, context)
-    agent: Cloning = instantiate(
-        settings.agent, "agent", episodes=episodes, hardware=job.hardware, seed=job.seed("agent")
-    )
-
-    if objective := steering.objective_for(job, reward, episodes.without_reward is None):
-        objective.observe(episodes.sample(_MEASURED_BYTES, np.random.default_rng(job.seed("measured steps"))))
+    agent = _agent(job, episodes)
+    weighing = method.weighing_for(job, episodes.without_reward is None)
+    if weighing.steers:
+        weighing.observe(episodes.sample(_MEASURED_BYTES, np.random.default_rng(job.seed("measured steps"))))
 
     stored = partial(_stored_labels, settings, episodes)
-    pursued = cast(RewardModel, objective or reward)
+    labels = labelling.labelling_for(job, signature, teacher, reward, candidates, open_stored=stored, camera=camera)
+    method.give_comparisons(job, agent, labels)
+    pursued = partial(weighing.objective, reward)
     evaluator = Evaluator(agent.policy, task, job.seed("eval"), settings.eval, pursued) if task else None
+    untrained = partial(untrained_return, task, job.plan.directory, settings) if task else None
     return Parts(
-        agent=Pursuing(agent, objective) if objective else agent,
+        agent=Pursuing(agent, weighing) if weighing.steers else agent,
         reward=reward,
         budget=labelling.budget_for(job),
-        labelling=labelling.labelling_for(
-            job, signature, teacher, reward, candidates, open_stored=stored, camera=camera
-        ),
+        labelling=labels,
         outcome=Outcome(
             model=agent.policy.model,
             save=partial(agent.policy.save, signature),
@@ -83,8 +83,16 @@ def build(job: Job[OfflineSettings]) -> Parts:
             returns=None,
             terminates=terminates,
             figures=lambda: {"success_rate": None} if task and task.success else {},
+            untrained_return=untrained if labelling.is_baseline(job) else None,
         ),
     )
+
+
+def _agent(job: Job[OfflineSettings], episodes: Episodes) -> Cloning | CustomOffline:
+    settings, seed = job.settings.agent, job.seed("agent")
+    if issubclass(section_of(target_of(settings, "agent")) or object, CloningSettings):
+        return instantiate(settings, "agent", episodes=episodes, hardware=job.hardware, seed=seed)
+    return CustomOffline(custom_policy(settings, None, episodes.signature, job.hardware, seed), episodes, seed)
 
 
 def _stored_labels(settings: OfflineSettings, episodes: Episodes) -> Source | None:
@@ -108,8 +116,8 @@ def _renderer(episodes: Episodes, task: Task | None) -> Renderer:
 def _refuse_what_needs_play(settings: OfflineSettings) -> None:
     if not settings.episodes:
         raise UsageError("Name the episodes, as in episodes=FILE.hdf5, episodes=FILE.npz or episodes=MINARI_ID.")
-    if not issubclass(section_of(target_of(settings.agent, "agent")) or object, CloningSettings):
-        raise UsageError("This agent learns by playing. prefrl offline takes agent=iql or agent=bc.")
+    if is_sb3(target_of(settings.agent, "agent")) or isinstance(settings.agent, RlooSettings):
+        raise UsageError("This agent learns by playing. prefrl offline takes agent=iql, agent=bc or one of your own.")
     playing = {
         "a text task": settings.plays_text,
         "demos": settings.demos,

@@ -1,51 +1,91 @@
-"""Where the agent of the online recipe plays: in this process, or on Ray."""
+"""The steps of the online recipe that build its learner, and choose where that plays: here, ahead, or on Ray."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from prefrl.agents import own
-from prefrl.agents.building import adopt_agent, build_agent
+from prefrl.agents import custom
+from prefrl.agents.building import build_learner
 from prefrl.agents.recorder import Recorder
-from prefrl.agents.roles import ControlAgent
 from prefrl.agents.sb3 import models as sb3
+from prefrl.agents.sb3.learners import OffPolicyLearner
 from prefrl.agents.sb3.starting import Start
+from prefrl.compute.hardware import CPU, Hardware, available_cpus
+from prefrl.compute.randomness import derive_seed
+from prefrl.config.parts import Sb3Settings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates
+from prefrl.envs.batch_task import BatchTask
 from prefrl.envs.camera import Camera
-from prefrl.envs.task import Task
+from prefrl.envs.task import Task, build_task
 from prefrl.envs.watch import Scoreboard, Watch
-from prefrl.errors import UsageError
+from prefrl.errors import UsageError, missing_extra
+from prefrl.play.player import Player, PlayerAhead, PlayerHere
+from prefrl.play.roles import Copyable, Learner
 from prefrl.queries.candidates import FilmedPlay, RecentPlay
-from prefrl.recipes.job import Job
-from prefrl.remote.building import build_on_ray
+from prefrl.recipes.job import Job, rule_out
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Stage:
-    """A task as training plays it."""
+@dataclass
+class Playground:
+    """A task as training plays it, with the learner and its player."""
 
     job: Job[TrainSettings]
     task: Task
     camera: Camera | None
     opened: ExitStack = field(default_factory=ExitStack)
     """It closes the environments, which the final evaluation does before it opens its own."""
-
-    def __post_init__(self) -> None:
-        self.job.stack.enter_context(self.opened)
+    learner: Learner = field(init=False)
+    player: Player = field(init=False)
+    play: Candidates = field(init=False)
+    """The recent play, from which fragments are cut."""
+    scoreboard: Scoreboard = field(init=False)
+    _further: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def num_envs(self) -> int:
         given = self.job.given("agent")
         return given.n_envs if isinstance(given, BaseAlgorithm) else self.task.num_envs
 
-    def make(self, num_envs: int) -> Watch:
+    def open(self, lengths: tuple[int, int], window: int, start: Start | None) -> None:
+        """`lengths` are those of the shortest and the longest fragment. They are cut from `window` recent steps."""
+        job, task, window = self.job, self.task, max(window, 2 * self.num_envs * lengths[1])
+        job.stack.enter_context(self.opened)
+        if on_ray := job.settings.rollouts.workers:
+            self._refuse_what_ray_lacks()
+            recorder = Recorder.without_env(task.signature, self.num_envs)
+        else:
+            env = self._make(self.num_envs)
+            recorder = Recorder(env, job.seed("env"), task.has_reward, has_masks=task.has_masks)
+        self.learner = build_learner(
+            job.settings.agent, recorder, job.seed("agent"), job.hardware, job.stack, job.given("agent"), start
+        )
+        self._warn_of_ignored_masks()
+        if on_ray:
+            self._play_on_ray(lengths, window)
+        else:
+            self._play_here(env.scoreboard)
+            self.play = FilmedPlay(lengths, window, self.camera.live) if self.camera else RecentPlay(lengths, window)
+
+    def further_recorder(self) -> Recorder:
+        """Returns one more environment, whose episodes have numbers of their own."""
+        return Recorder(self._make(1), self.job.seed("explored env"), self.task.has_reward, first_episode=-1 << 40)
+
+    def figures(self) -> dict[str, float | None]:
+        if not self.task.success:
+            return dict(self._further)
+        rate = float(np.mean(self.scoreboard.successes)) if self.scoreboard.successes else None
+        return {**self._further, "success_rate": rate}
+
+    def _make(self, num_envs: int) -> Watch:
         env = self.camera.make(num_envs) if self.camera else self.task.make(num_envs, "train")
         watched = self.opened.enter_context(closing(Watch(env, success=self.task.success)))
         if env.num_envs != num_envs:
@@ -55,46 +95,60 @@ class Stage:
             )
         return watched
 
-    def further_recorder(self) -> Recorder:
-        """Returns one more environment, whose episodes have numbers of their own."""
-        return Recorder(self.make(1), self.job.seed("explored env"), self.task.has_reward, first_episode=-1 << 40)
+    def _play_here(self, scores: Scoreboard) -> None:
+        job, learner, settings = self.job, self.learner, self.job.settings.agent
+        overlap = getattr(learner.policy.model, "overlap", False)
+        if not (overlap or (isinstance(settings, Sb3Settings) and not job.given("agent") and settings.overlap)):
+            self.player, self.scoreboard = PlayerHere(learner.actor, job.seed("agent"), job.hardware.device), scores
+            return
+        threaded = (job.settings.threads or job.cpus or available_cpus()) > 1
+        if threaded and isinstance(learner, OffPolicyLearner) and not learner.actor.has_generator:
+            logger.warning("This agent explores with NumPy's global generator, so with agent.overlap no seed repeats.")
+        ahead = PlayerAhead(learner.actor, job.seed("agent"), job.hardware, scores, threaded)
+        self.player, self.scoreboard = self.opened.enter_context(closing(ahead)), ahead.scoreboard
+
+    def _play_on_ray(self, lengths: tuple[int, int], window: int) -> None:
+        from prefrl.remote.cluster import connected
+        from prefrl.remote.pool import Pool
+
+        settings, stack, actor = self.job.settings, self.job.stack, self.learner.actor
+        stack.enter_context(connected(settings.rollouts.address, settings.rollouts.workers or 1))
+        self.scoreboard = Scoreboard(self.task.scored_envs(self.num_envs))
+        make = partial(_worker, settings, actor.copier())
+        pool = Pool(actor, make, settings.seed, settings.rollouts, self.scoreboard, lengths, window)
+        self.player = self.play = stack.enter_context(closing(pool))
+        self._further = pool.figures
+
+    def _refuse_what_ray_lacks(self) -> None:
+        settings = self.job.settings
+        if isinstance(self.task, BatchTask):
+            raise UsageError(
+                "Ray's workers share out single environments, and this factory returns a batch. Use rollouts=local."
+            )
+        for key, count in (("workers", settings.rollouts.workers or 1), ("consumers", settings.rollouts.consumers)):
+            if count > self.num_envs:
+                raise UsageError(f"rollouts.{key}={count} cannot share env.num_envs={self.num_envs}. Raise that.")
+        lacking = {"method.explore": settings.method.explore, "wrappers that keep statistics": self.task.statistics}
+        rule_out("With rollouts=ray, all play is on workers that share nothing", lacking)
+        if not find_spec("ray"):
+            raise missing_extra("rollouts=ray", "ray")
+
+    def _warn_of_ignored_masks(self) -> None:
+        model = self.learner.policy.model
+        obeys = sb3.takes_masks(model) if isinstance(model, BaseAlgorithm) else custom.takes_masks(model)
+        if self.task.has_masks and not obeys:
+            logger.warning("This agent ignores the task's action_masks. agent=qlambda and agent=ppo obey them.")
 
 
-@dataclass(frozen=True)
-class Player:
-    agent: ControlAgent
-    play: Candidates
-    scoreboard: Scoreboard
-    has_success: bool
-    further: Mapping[str, float] = field(default_factory=dict)
-
-    def figures(self) -> dict[str, float | None]:
-        rate = float(np.mean(self.scoreboard.successes)) if self.scoreboard.successes else None
-        return {**self.further, **({"success_rate": rate} if self.has_success else {})}
-
-
-def build_player(stage: Stage, lengths: tuple[int, int], window: int, start: Start | None) -> Player:
-    """`lengths` are those of the shortest and the longest fragment, which are cut from the latest `window` steps."""
-    job, task, given, seed = stage.job, stage.task, stage.job.given("agent"), stage.job.seed("agent")
-    window = max(window, 2 * stage.num_envs * lengths[1])
-    if job.settings.rollouts.workers:
-        if given is not None:
-            raise UsageError("Workers build their own policy, so rollouts=ray needs the agent as a name or _target_.")
-        agent, pool = build_on_ray(job.settings, task, job.hardware, job.stack, lengths=lengths, window=window)
-        return Player(agent, pool, pool.scoreboard, bool(task.success), pool.figures)
-    env = stage.make(stage.num_envs)
-    recorder = Recorder(env, job.seed("env"), task.has_reward)
-    if given is None:
-        agent, scoreboard = build_agent(
-            job.settings.agent, recorder, seed, job.hardware, job.stack, env.scoreboard, start
-        )
-    else:
-        agent, scoreboard = adopt_agent(given, recorder, seed, job.hardware, job.stack), env.scoreboard
-    model = agent.policy.model
-    if task.has_masks and not (sb3.takes_masks(model) if isinstance(model, BaseAlgorithm) else own.takes_masks(model)):
-        logger.warning(
-            "This agent ignores the task's action_masks. For one that heeds them, install sb3-contrib, and add "
-            "agent=ppo agent._target_=sb3_contrib.MaskablePPO."
-        )
-    play = FilmedPlay(lengths, window, stage.camera.live) if stage.camera else RecentPlay(lengths, window)
-    return Player(agent, play, scoreboard, bool(task.success))
+def _worker(
+    settings: TrainSettings,
+    copy_actor: Callable[[Recorder, Hardware, int], Copyable],
+    number: int,
+    num_envs: int,
+    seed: int,
+) -> tuple[Copyable, Scoreboard]:
+    """Runs on the cluster, as the `number`th worker of the run."""
+    task = build_task(settings.env, threads=1)
+    env = Watch(task.make(num_envs, "train"), success=task.success)
+    recorder = Recorder(env, derive_seed(seed, "env"), task.has_reward, number << 40, task.has_masks)
+    return copy_actor(recorder, CPU, derive_seed(seed, "agent")), env.scoreboard

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from prefrl.agents.objective import Pursuing
 from prefrl.config.parts import RlooSettings, TextSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
-from prefrl.recipes import labelling, method, steering
+from prefrl.play.objective import Pursuing
+from prefrl.recipes import labelling, method
 from prefrl.recipes.job import Job, rule_out
 from prefrl.runs.alarms.hacking import HackingAlarm
 from prefrl.runs.parts import Outcome, Parts
@@ -44,7 +44,7 @@ def build(job: Job[TrainSettings]) -> Parts:
     context = method.reward_context(job, signature, candidates, longest=policy.max_tokens, centre=False)
     reward = build_text_reward(settings.reward, context, task)
 
-    objective = steering.objective_for(job, reward, player.has_reward, whole=True)
+    weighing = method.weighing_for(job, player.has_reward, whole=True)
 
     def open_stored() -> Source | None:
         return open_labels(settings.labels_from, task.model, settings) if settings.labels_from else None
@@ -52,7 +52,7 @@ def build(job: Job[TrainSettings]) -> Parts:
     episodes = settings.eval.episodes
     playing = player, agent.samplers, job.seed("eval"), episodes, bool(episodes and settings.eval.deterministic)
     return Parts(
-        agent=Pursuing(agent, objective) if objective else agent,
+        agent=Pursuing(agent, weighing) if weighing.steers else agent,
         reward=reward,
         budget=budget,
         labelling=labelling.labelling_for(job, signature, teacher, reward, candidates, open_stored=open_stored),

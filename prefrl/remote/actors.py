@@ -9,64 +9,71 @@ import numpy as np
 import ray
 import torch
 
-from prefrl.agents.reward_source import RewardSource
-from prefrl.agents.sb3.on_policy import OnPolicyAgent
-from prefrl.core import RewardModel, Trajectory
-from prefrl.envs.watch import Watch
+from prefrl.compute.hardware import CPU
+from prefrl.compute.randomness import GlobalStream
+from prefrl.core import Trajectory
+from prefrl.envs.watch import Scoreboard
+from prefrl.play.objective import Objective, Scorer
+from prefrl.play.roles import Copyable, unpacked
 from prefrl.queries.candidates import RecentPlay
+from prefrl.rewards.ensemble import Ensemble
 from prefrl.sequences import Shards
 
-STEP_COLUMNS = ("actions", "rewards", "episode_starts", "values", "log_probs", "advantages", "returns")
-"""The columns of the rollout buffer that a shard carries. They know of no reward but the time-limit bootstrap yet."""
+Making = Callable[[], tuple[Copyable, Scoreboard]]
+"""Builds a worker's copy of the actor, and returns it with the scoreboard of its environments."""
 
 
 class Worker:
-    """Holds environments and a snapshot of the policy."""
+    """Holds environments and a copy of the actor."""
 
-    def __init__(self, make: Callable[[], tuple[OnPolicyAgent, Watch]]) -> None:
-        self._make = make
-        self._parts: tuple[OnPolicyAgent, Watch] | None = None
+    def __init__(self, make: Making, seed: int) -> None:
+        self._make, self._stream = make, GlobalStream(seed, CPU.device)
+        self._parts: tuple[Copyable, Scoreboard] | None = None
 
     @ray.method(num_returns=2)
-    def play(self, weights: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Plays a rollout, and returns a shard with a row per environment, and a small report."""
+    def play(self, steps: int, weights: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Plays a rollout. It returns a shard with the pieces of each environment, and the rest for the learner."""
         torch.set_num_threads(1)
         # Made here, so that a failure reaches the driver as itself and not as a dead worker.
-        agent, env = self._parts = self._parts or self._make()
-        started, model = time.perf_counter(), agent.model
-        model.policy.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
-        pieces = iter(agent.play_rollout())
-        shard = {name: getattr(model.rollout_buffer, name).swapaxes(0, 1).copy() for name in STEP_COLUMNS}
-        shard["play"] = np.empty(model.n_envs, object)
-        for row in range(model.n_envs):
-            own = shard["play"][row] = [next(pieces)]
-            while sum(map(len, own)) < model.n_steps:
-                own.append(next(pieces))
-        return shard, {
-            "scoreboard": env.scoreboard.hand_over(),
-            "bytes": size_of(shard),
-            "seconds": time.perf_counter() - started,
-        }
+        actor, scoreboard = self._parts = self._parts or self._make()
+        started = time.perf_counter()
+        with self._stream.active():
+            actor.load_weights(weights)
+            notes = actor.play(steps)
+        pieces, rows = iter(actor.recorder.take()), np.empty(actor.recorder.num_envs, object)
+        for env in range(len(rows)):
+            rows[env] = [next(pieces)]
+            while sum(map(len, rows[env])) < steps:
+                rows[env].append(next(pieces))
+        shard = {"play": rows}
+        figures = {"bytes": size_of(shard), "seconds": time.perf_counter() - started}
+        return shard, {"notes": notes, "scoreboard": scoreboard.hand_over(), **figures}
 
 
 class Consumer:
     """Scores its chunk of each rollout, and keeps that play to cut fragments from."""
 
     def __init__(self, lengths: tuple[int, int], window: int) -> None:
-        self._play = RecentPlay(lengths, window)
-        self._source = RewardSource()
+        self._play, self._scorer = RecentPlay(lengths, window), Scorer()
+        self._objective: Objective | None = None
 
-    def consume(self, chunk: Shards, reward: RewardModel | None) -> dict[str, Any]:
+    def consume(self, chunk: Shards, objective: bytes | None) -> dict[str, Any]:
+        """`objective` is a packed one, or None if it is the same as for the last chunk."""
         torch.set_num_threads(1)
         started = time.perf_counter()
         _fetched.clear()
+        if objective:
+            self._objective = unpacked(objective, CPU.device)
+            if self._objective and isinstance(self._objective.reward, Ensemble):
+                self._objective.reward.move(CPU)
         # Copies: what Ray hands out are views, which would hold whole shards in its store.
-        pieces = copy.deepcopy([piece for own in chunk.get()["play"] for piece in own])
+        pieces, rewards = copy.deepcopy([piece for row in chunk.get()["play"] for piece in row]), None
         self._play.add(pieces)
+        if self._objective:
+            pieces, rewards = self._scorer.score(self._objective, pieces)
         return {
-            "learned_rewards": [piece.learned_rewards for piece in self._source.assign(reward, pieces)]
-            if reward
-            else None,
+            "learned_rewards": [piece.learned_rewards for piece in pieces],
+            "rewards": rewards,
             "longest": self._play.longest,
             "bytes": sum(_fetched),
             "seconds": time.perf_counter() - started,
@@ -86,5 +93,5 @@ def fetch_counted(future: Any) -> dict[str, Any]:
 
 
 def size_of(shard: Mapping[str, Any]) -> int:
-    played = [[*x.states.values(), x.actions, *x.privileged.values()] for own in shard["play"] for x in own]
-    return sum(array.nbytes for arrays in (*played, shard.values()) for array in arrays)
+    played = [[*x.states.values(), x.actions, *x.privileged.values()] for row in shard["play"] for x in row]
+    return sum(array.nbytes for arrays in played for array in arrays)

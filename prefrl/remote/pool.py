@@ -3,7 +3,8 @@
 import copy
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,16 @@ import numpy as np
 import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
 
+from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import RolloutSettings
 from prefrl.core import Pair, Trajectory
 from prefrl.envs.watch import Scoreboard
 from prefrl.errors import TrainingError
 from prefrl.formats.state import Stateful
+from prefrl.play.objective import Objective
+from prefrl.play.roles import Copyable, Rollout, packed
 from prefrl.remote.actors import Consumer, Worker, fetch_counted
-from prefrl.sequences import Shards
+from prefrl.sequences import Shards, join
 
 logger = logging.getLogger(__name__)
 
@@ -25,43 +29,48 @@ _ATTEMPTS = 4
 
 
 class Pool(Stateful):
-    """Holds the actors, and serves as the candidates. `make(number, envs)` builds a worker's agent and environments."""
+    """The player on Ray, which also serves as the candidates. Each rollout is played with the newest weights.
+
+    `make(number, envs, seed)` runs on a worker, and builds its environments and its copy of `actor`.
+    """
 
     _STATE = ("_born", "scoreboard", "replaced")
 
     def __init__(
         self,
-        make: Callable[[int, int], Any],
-        num_envs: int,
+        actor: Copyable,
+        make: Callable[[int, int, int], Any],
+        seed: int,
         settings: RolloutSettings,
         scoreboard: Scoreboard,
         lengths: tuple[int, int],
         window: int,
     ) -> None:
-        workers, consumers, timeout = settings.workers or 1, settings.consumers, settings.timeout
+        workers, consumers = settings.workers or 1, settings.consumers
         self.scoreboard = scoreboard
         self.replaced = 0
         self.figures: dict[str, float] = {}
         """The metrics of the last rollout."""
-        self._make, self._timeout, self._lengths, self._window = make, timeout, lengths, -(-window // consumers)
-        self._sizes = [len(share) for share in np.array_split(np.arange(num_envs), workers)]
+        self._actor, self._make, self._seed, self._timeout = actor, make, seed, settings.timeout
+        self._lengths, self._window = lengths, -(-window // consumers)
+        self._sizes = [len(share) for share in np.array_split(np.arange(actor.recorder.num_envs), workers)]
         self._workers: list[Any] = [None] * workers
         self._consumers: list[Any] = [None] * consumers
         self._longest = np.zeros(consumers, int)
         self._born = 0
+        self._objective: Objective | None = None
 
-    def rollout(self, weights: Mapping[str, np.ndarray], reward: Any) -> tuple[dict[str, Any], list[np.ndarray] | None]:
-        """Returns all shards joined, and the learned rewards of each piece of play.
-
-        `reward` is a reference, or None.
-        """
+    def play(self, steps: int, objective: Objective | None) -> Rollout:
         for _ in range(_ATTEMPTS):
             try:
-                return self._rollout(ray.put(weights), reward)
+                return self._rollout(steps, ray.put(self._actor.weights()), objective)
             except ObjectLostError:
                 logger.warning("A shard was lost with its node. All episodes start again.")
                 self.close()
         raise TrainingError(f"Shards were lost {_ATTEMPTS} times in a row. Check the cluster, then resume.")
+
+    def pause(self, steps: int) -> None:
+        pass
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
         """Does nothing, since the consumers have the play already."""
@@ -92,27 +101,31 @@ class Pool(Stateful):
             actors[:] = [None] * len(actors)
         self._longest[:] = 0
 
-    def _rollout(self, weights: Any, reward: Any) -> tuple[dict[str, Any], list[np.ndarray] | None]:
+    def _rollout(self, steps: int, weights: Any, objective: Objective | None) -> Rollout:
         started, futures = time.perf_counter(), [None] * len(self._workers)
+        changed, self._objective = objective is not self._objective, objective
 
         def play(place: int) -> Any:
-            if self._workers[place] is None:
-                make, self._born = partial(self._make, self._born, self._sizes[place]), self._born + 1
-                self._workers[place] = _actor(Worker, 1).remote(make)
-            futures[place], report = self._workers[place].play.remote(weights)
+            if self._workers[place] is None:  # The first worker has the seeds of a local run.
+                seed = derive_seed(self._seed, f"worker {self._born}") if self._born else self._seed
+                make, self._born = partial(self._make, self._born, self._sizes[place], seed), self._born + 1
+                self._workers[place] = _actor(Worker, 1).remote(make, derive_seed(seed, "agent"))
+            futures[place], report = self._workers[place].play.remote(steps, weights)
             return report
 
         def consume(place: int) -> Any:
-            if self._consumers[place] is None:  # They work while the workers wait, so they reserve no CPU.
+            if is_new := self._consumers[place] is None:  # They work while the workers wait, so they reserve no CPU.
                 self._consumers[place] = _actor(Consumer, 0).remote(self._lengths, self._window)
-            return self._consumers[place].consume.remote(chunks[place], reward)
+            return self._consumers[place].consume.remote(
+                chunks[place], packed(objective) if changed or is_new else None
+            )
 
         reports = self._each(self._workers, play)
         chunks = Shards(futures, fetch_counted, self._sizes).chunk(len(self._consumers))
         results = self._each(self._consumers, consume)
         fetching = time.perf_counter()
-        whole = Shards(futures, ray.get, self._sizes).get()
-        whole["play"] = copy.deepcopy(list(whole["play"]))
+        rows = Shards(futures, ray.get, self._sizes).get()["play"]
+        pieces = copy.deepcopy([piece for row in rows for piece in row])
         self.scoreboard.take_over([report["scoreboard"] for report in reports])
         self._longest[:] = [result["longest"] for result in results]
         self.figures |= {
@@ -124,9 +137,12 @@ class Pool(Stateful):
             "rollout_s": time.perf_counter() - started,
             "actors_replaced": self.replaced,
         }
-        return whole, None if reward is None else [
-            learned for result in results for learned in result["learned_rewards"]
-        ]
+        learned = copy.deepcopy([rewards for result in results for rewards in result["learned_rewards"]])
+        return Rollout(
+            [replace(piece, learned_rewards=rewards) for piece, rewards in zip(pieces, learned, strict=True)],
+            join([report["notes"] for report in reports]),
+            join([result["rewards"] for result in results]) if objective else None,
+        )
 
     def _each(self, actors: list[Any], start: Callable[[int], Any]) -> list[Any]:
         """Returns the result of one call per actor. Only the calls of actors that have died are made again."""

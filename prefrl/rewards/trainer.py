@@ -1,5 +1,6 @@
 """The reward model that learns from comparisons."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -124,6 +125,10 @@ class Trainer(Stateful):
 
     def scorer(self) -> Ensemble:
         return self.ensemble
+
+    def snapshot(self) -> Ensemble:
+        """Returns a copy that no fit changes. A model of text is too large for that, and its agent waits for fits."""
+        return self.ensemble if is_text(self.run.signature) else copy.deepcopy(self.ensemble)
 
     def save(self, directory: Path) -> None:
         self.ensemble.save(directory)

@@ -1,4 +1,4 @@
-"""The baselines that take the place of a learned reward: the environment's own, and a constant."""
+"""What takes the place of a learned reward: the environment's own, a constant, or none at all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 
 from prefrl.config.parts import FixedRewardSettings, TrueRewardSettings
 from prefrl.core import Comparisons, Trajectory
+from prefrl.formats.state import Stateful
 from prefrl.sequences import join
 
 
@@ -44,4 +45,26 @@ class ConstantReward:
         return np.ones((1, sum(map(len, trajectories))), np.float32)
 
     def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
+        return np.full((1, len(pairs)), 0.5)
+
+
+class NoReward(Stateful):
+    """Serves an agent that learns from the comparisons themselves. It learns nothing, and only counts its fits."""
+
+    _STATE = ("version",)
+
+    context = 1
+    members = 1
+
+    def __init__(self) -> None:
+        self.version = 0
+
+    def fit(self, dataset: Comparisons) -> None:
+        self.version += 1
+
+    def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
+        return np.zeros((1, sum(map(len, trajectories))), np.float32)
+
+    def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
+        """Returns no member's opinion."""
         return np.full((1, len(pairs)), 0.5)

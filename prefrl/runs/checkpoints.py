@@ -15,13 +15,14 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from prefrl.errors import TrainingError, UsageError
+from prefrl.formats.flattening import checkpoint_from_4
 from prefrl.formats.migration import checkpoint_from_1, checkpoint_from_2, checkpoint_from_3
 from prefrl.formats.storage import check_format, replacing
 from prefrl.formats.tree import from_arrays, to_arrays
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 4
+_VERSION = 5
 _SHARE_OF_TIME = 0.05
 _DAMAGE = (SafetensorError, json.JSONDecodeError, UnicodeDecodeError)
 
@@ -97,7 +98,7 @@ def _read(path: Path) -> dict[str, Any]:
         arrays = {name: np.array(file.get_tensor(name)) for name in names}
     if header.get("crc32") != _checksum(arrays):
         raise SafetensorError("The checksum differs.")
-    steps = [checkpoint_from_1, checkpoint_from_2, checkpoint_from_3][header["version"] - 1 :]
+    steps = [checkpoint_from_1, checkpoint_from_2, checkpoint_from_3, checkpoint_from_4][header["version"] - 1 :]
     return reduce(lambda state, step: step(state), steps, from_arrays(arrays))
 
 

@@ -1,7 +1,7 @@
 """The agent's true return on fresh environments, and a film of it."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from prefrl.agents.recorder import Recorder
-from prefrl.agents.reward_source import RewardSource
-from prefrl.agents.roles import Policy
 from prefrl.compute.hardware import torch_threads
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import EvalSettings
-from prefrl.core import RewardModel, Trajectory
+from prefrl.core import Trajectory
 from prefrl.envs.camera import draw, fps_of
 from prefrl.envs.task import Task
 from prefrl.envs.watch import Watch
 from prefrl.errors import UsageError
-from prefrl.rewards.true import ConstantReward
+from prefrl.play.objective import Objective, Scorer
+from prefrl.play.roles import Policy
+from prefrl.rewards.true import ConstantReward, NoReward
 from prefrl.runs.directory import read_summary
 from prefrl.sequences import join
 from prefrl.video import write_video
@@ -35,14 +35,19 @@ _MARGIN = 0.05
 class Evaluator:
     """Plays a policy on the task's own episodes. One that lasts `max_steps` counts with what it has by then.
 
-    Unless the settings name a mode, the one with the higher return under `reward` is chosen, on episodes of its own.
+    Unless the settings name a mode, the one with the higher return under `objective` is chosen, on episodes of its own.
     The true reward therefore has no say in how the saved agent acts.
     """
 
     def __init__(
-        self, policy: Policy, task: Task, seed: int, settings: EvalSettings, reward: RewardModel | None = None
+        self,
+        policy: Policy,
+        task: Task,
+        seed: int,
+        settings: EvalSettings,
+        objective: Callable[[], Objective] | None = None,
     ) -> None:
-        self._policy, self._task, self._seed, self._reward = policy, task, seed, reward
+        self._policy, self._task, self._seed, self._objective = policy, task, seed, objective
         self._episodes = episodes = settings.episodes
         self._measures = bool(episodes and (task.has_reward or task.success))
         self._mode, self._max_steps = (settings.deterministic, settings.max_steps) if episodes else (True, 1)
@@ -73,19 +78,21 @@ class Evaluator:
             ) from error
 
     def _choose(self) -> bool:
-        if self._reward is None or not self._reward.version or isinstance(self._reward, ConstantReward):
+        objective = self._objective() if self._objective else None
+        reward = objective.reward if objective else None
+        if not (objective and reward and reward.version) or isinstance(reward, ConstantReward | NoReward):
             return True
-        greedy, sampled = (self._learned_return(self._reward, mode) for mode in (True, False))
+        greedy, sampled = (self._learned_return(objective, mode) for mode in (True, False))
         return sampled <= greedy + _MARGIN * abs(greedy)
 
-    def _learned_return(self, reward: RewardModel, deterministic: bool) -> float:
+    def _learned_return(self, reward: Objective, deterministic: bool) -> float:
         """Returns the sum over a few episodes, which begin alike in both modes."""
         total, episodes = 0.0, min(self._episodes, _TRIAL_EPISODES)
         with closing(self._open(episodes)) as env:
             for batch in range(max(episodes // env.num_envs, 1)):
                 seed, source, playing = (
                     derive_seed(self._seed, f"mode {batch}"),
-                    RewardSource(),
+                    Scorer(),
                     set(range(env.num_envs)),
                 )
                 with closing(play(self._policy, env, seed, deterministic, keep=True)) as steps:

@@ -16,6 +16,7 @@ from prefrl.formats.state import Stateful
 from prefrl.loop import Round
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.rewards.roles import Measured
+from prefrl.rewards.true import NoReward
 
 _RECENT = 100
 """The number of pairs over which shares are taken, since those of one round are too few to read."""
@@ -92,7 +93,7 @@ class Meter(Stateful):
         self._tied.extend(p_first == 0.5 for _, _, p_first in pairs)
         for a, b, p_first in [pair for pair in pairs if pair[2] != 0.5][-_RECENT:]:
             query, first_won = Query(a.fragment, b.fragment), p_first > 0.5
-            if self._reward.version:
+            if self._reward.version and not isinstance(self._reward, NoReward):
                 self._guesses.append((guess := self._reward.prefer([query.open()]).mean(), float(first_won)))
                 if b.place - a.place <= 1:  # The further pairs of a ranking are no independent evidence.
                     self.foreseen = self.foreseen[0] + int((guess > 0.5) == first_won), self.foreseen[1] + 1

@@ -13,7 +13,7 @@ from torch import nn
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import RlooSettings
-from prefrl.core import Agent, RewardModel, Trajectory
+from prefrl.core import Agent, Reward, Trajectory
 from prefrl.envs.watch import Scoreboard
 from prefrl.formats.state import Stateful
 from prefrl.sequences import Merged
@@ -105,7 +105,7 @@ class Rloo(Stateful):
             played += self._rollout()[1]
         return played
 
-    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
+    def train(self, reward: Reward, steps: int, done: int, total: int) -> list[Trajectory]:
         played: list[Trajectory] = []
         while (so_far := sum(map(len, played))) < steps:
             episodes, pieces = self._rollout()

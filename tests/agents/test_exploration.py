@@ -10,19 +10,19 @@ from tests.agents.test_fast_sac import filled
 
 
 def series(step, first, steps=20_000):
-    np.random.seed(0)
-    return np.array([first := step(first) for _ in range(steps)])
+    rng = np.random.default_rng(0)
+    return np.array([first := step(first, rng) for _ in range(steps)])
 
 
 def test_noise_lasts_as_long_as_its_environments_time_and_keeps_its_size():
-    noise = series(lambda x: drifted(x, 16), np.zeros((2, 1)))[..., 0]
+    noise = series(lambda x, rng: drifted(x, 16, rng), np.zeros((2, 1)))[..., 0]
     assert times(16, 2).tolist() == [2, 8]
     assert noise.std(axis=0) == pytest.approx(1, abs=0.05)
     assert (noise[1:] * noise[:-1]).mean(axis=0) / noise.var(axis=0) == pytest.approx([1 / 2, 7 / 8], abs=0.02)
 
 
 def test_held_actions_take_their_share_of_the_steps_however_long_they_last():
-    actions = series(lambda x: held(x, 16, 0.25, 1000), np.full(2, -1))
+    actions = series(lambda x, rng: held(x, 16, 0.25, np.ones((2, 1000), bool), rng), np.full(2, -1))
     assert (actions >= 0).mean(axis=0) == pytest.approx(0.25, abs=0.03)
     repeats = ((actions[1:] == actions[:-1]) & (actions[1:] >= 0)).sum(axis=0) / (actions >= 0).sum(axis=0)
     assert repeats == pytest.approx([1 / 2, 7 / 8], abs=0.03)

@@ -1,15 +1,10 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3.common.buffers import ReplayBuffer
 
-from prefrl.agents.bonus import Curious
-from prefrl.agents.pretraining import StateEntropy
-from prefrl.agents.sb3.recent import RecentSamples
 from prefrl.core import Trajectory
 from prefrl.feedback.sources import open_comparisons
+from prefrl.play.novelty import StateEntropy
 from tests import toys
 
 
@@ -20,14 +15,20 @@ def states(*values):
 def test_state_entropy_pays_for_distance_from_what_was_visited():
     entropy = StateEntropy(spaces.Box(-9, 9, (1,)), seed=0)
     entropy.visit([states(*np.random.default_rng(0).normal(0, 0.1, 3000))])
-    near, far, further = entropy.score([states(0, 1, -3)])[0]
+    near, far, further = entropy([states(0, 1, -3)])
     assert near < far < further
 
 
 @pytest.mark.slow
 def test_pretraining_reaches_states_that_untrained_play_does_not(train):
     def reach(pretrain):
-        config = {"method.pretrain": pretrain, "warmup_steps": 4096, "agent.n_steps": 64, "agent.n_epochs": 4}
+        config = {
+            "agent": "ppo",
+            "method.pretrain": pretrain,
+            "warmup_steps": 4096,
+            "agent.n_steps": 64,
+            "agent.n_epochs": 4,
+        }
         config |= {"env.factory": "examples.overshoot.Overshoot", "schedule.initial": 1, "window": 512}
         played = []
 
@@ -43,36 +44,24 @@ def test_pretraining_reaches_states_that_untrained_play_does_not(train):
     assert reach(True) > 1.5 * reach(False)
 
 
-def test_the_bonus_follows_disagreement_and_falls_to_zero():
-    seen = []
-    agent = SimpleNamespace(train=lambda reward, *_: seen.append((reward.version, reward.score([]).mean(0).tolist())))
-    reward = SimpleNamespace(version=1, context=1, score=lambda _: np.array([[1.0, 0], [1, 4]]))
-    for done in (0, 5, 99):
-        Curious(agent, bonus=0.5).train(reward, 1, done, 100)
-    assert seen == [(1, [1, 3]), (1, [1, 3]), (10, [1, 2])]
-
-
 @pytest.mark.slow
 def test_exploratory_play_counts_as_steps_and_reaches_only_the_teacher(train):
-    config = {"method.explore": 0.5, "agent.policy_kwargs.log_std_init": -20, "agent.learning_rate": 1e-9}
+    config = {
+        "agent": "ppo",
+        "method.explore": 0.5,
+        "agent.policy_kwargs.log_std_init": -20,
+        "agent.learning_rate": 1e-9,
+    }
     result = train("pendulum", config, labels=60, steps=1024)
     assert result.summary["steps"] == 2 * result.agent.num_timesteps
     wild = [np.abs(c.query.first.actions).max() > 0.5 for c in open_comparisons(result.run_dir)]
     assert 0.2 < np.mean(wild) < 0.7
 
 
-@pytest.mark.parametrize("config", [{"agent.memory": 2}, {"method": "prefppo"}])
+@pytest.mark.parametrize("config", [{"agent": "ppo", "agent.memory": 2}, {"method": "prefppo"}])
 def test_exploration_combines_with_other_parts(config, train):
     result = train(lambda: toys.Counter(8), {"method.explore": 0.2, **config})
     assert result.agent.num_timesteps == pytest.approx(0.8 * result.summary["steps"], abs=1)
-
-
-def test_half_of_a_replay_batch_comes_from_the_latest_steps():
-    buffer, space = ReplayBuffer(100, spaces.Box(0, 999, (1,)), spaces.Discrete(2), "cpu"), np.zeros(1)
-    for step in range(130):
-        buffer.add(space + step, space, space, space, space, [{}])
-    steps = RecentSamples(buffer, 0.5, 10).sample(2000).observations
-    assert steps.min() == 30 and (steps >= 120).float().mean() == pytest.approx(0.55, abs=0.03)
 
 
 @pytest.mark.slow
@@ -83,7 +72,7 @@ def test_prefppo_starts_the_value_head_afresh_after_pretraining(method, resets, 
         run.agent.policy.value_net.bias.data.fill_(50)
 
     seen = []
-    train("pendulum", {"method": method, "method.pretrain": True}, callbacks=[mark])
+    train("pendulum", {"agent": "ppo", "method": method, "method.pretrain": True}, callbacks=[mark])
     assert [bias > 40 for bias in seen[1:3]] == [not resets, True]
 
 

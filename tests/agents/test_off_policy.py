@@ -1,19 +1,17 @@
-import tracemalloc
-
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3 import DQN, SAC
+from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common.buffers import ReplayBuffer
 
 import prefrl
 from prefrl.agents.recorder import Recorder
-from prefrl.agents.sb3 import replay
-from prefrl.agents.sb3.off_policy import OffPolicyAgent
-from prefrl.agents.sb3.replay import FrameBuffer
+from prefrl.play import replay
+from prefrl.play.objective import Objective
 from tests import toys
+from tests.playing import agent_of
 
 SMALL = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_steps": 1}
 
@@ -34,7 +32,7 @@ def make_agent(algorithm, make, relabel_after=0.0, **settings):
     envs = toys.batch([lambda: toys.standard(make())] * 2)
     recorder = Recorder(envs, 0, has_reward=True)
     model = algorithm("MlpPolicy", recorder, train_freq=3, gradient_steps=0, **settings)
-    return OffPolicyAgent(model, recorder, 0, relabel_after)
+    return agent_of(model, relabel_after=relabel_after)
 
 
 @pytest.mark.parametrize("capacity", [1000, 50])
@@ -45,7 +43,7 @@ def test_after_a_refit_no_replayed_reward_is_stale(capacity, monkeypatch):
     agent.collect(60)
     for reward.version in (1, 1, 2, 3):
         agent.train(reward, 12, 0, 100)
-        batch = agent.model.replay_buffer.sample(2000)
+        batch = agent.learner.model.replay_buffer.sample(2000)
         assert batch.actions.abs().max() <= 1
         expected = reward(batch.observations, 2 * batch.actions, batch.next_observations)
         torch.testing.assert_close(batch.rewards[:, 0], expected, atol=1e-4, rtol=0)
@@ -57,7 +55,7 @@ def test_relabelling_can_wait_until_a_share_of_the_buffer_is_new():
     agent.collect(60)
     for reward.version in (10, 20, 30, 40, 40):
         agent.train(reward, 12, 0, 1000)
-        oldest.append(round(agent.model.replay_buffer.rewards.min() / 100))
+        oldest.append(round(agent.learner.model.replay_buffer.rewards.min() / 100))
     assert oldest == [1, 1, 3, 3, 4]
 
 
@@ -66,29 +64,9 @@ def test_relabelling_gives_a_sequence_model_its_history_and_no_more(monkeypatch)
     agent = make_agent(DQN, lambda: toys.Counter(5), buffer_size=100)
     reward = toys.trainer("transformer", toys.Signature(toys.Counter.observation_space, spaces.Discrete(2)))
     agent.train(reward, 24, 0, 100)
-    fresh = agent.model.replay_buffer.rewards.copy()
-    agent.model.replay_buffer.rewards[:] = 0
-    replay.relabel(agent.model, reward)
-    np.testing.assert_allclose(agent.model.replay_buffer.rewards, fresh, atol=1e-5)
-
-
-def test_frames_are_stored_once_and_sampled_as_the_stock_buffer_would():
-    space, rng = spaces.Box(0, 255, (4, 40, 40), np.uint8), np.random.default_rng(0)
-    frames = rng.integers(256, size=(2, 305, 40, 40), dtype=np.uint8)
-    stock, ours = (kind(400, space, spaces.Discrete(2), "cpu", n_envs=2) for kind in (ReplayBuffer, FrameBuffer))
-    tracemalloc.start()
-    for step in range(300):
-        stacks = frames[:, step : step + 4], frames[:, step + 1 : step + 5]
-        for buffer in (stock, ours):
-            buffer.add(*(stacks[::-1] if step == 250 else stacks), np.ones(2), np.ones(2), np.zeros(2), [{}, {}])
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert held < 1.15 * 400 * 40 * 40
-    samples = []
-    for buffer in (stock, ours):
-        np.random.seed(0)
-        samples.append(buffer.sample(2000)[:5])
-    torch.testing.assert_close(*samples)
+    fresh = agent.learner.model.replay_buffer.rewards.copy()
+    agent.learner.begin(Objective({"learned": 2.0}, reward, version="doubled"), 24, 100)
+    np.testing.assert_allclose(agent.learner.model.replay_buffer.rewards, 2 * fresh, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -132,3 +110,44 @@ def test_dqn_learns_from_comparisons_as_its_exploration_falls(train):
 def test_a_seed_fixes_the_weights(train):
     first, second = (train("pendulum", {**SMALL, "method": "rune"}, agent="sac") for _ in range(2))
     assert toys.same_weights(first.agent.policy, second.agent.policy)
+
+
+class Plain(ReplayBuffer):
+    pass
+
+
+def test_a_buffer_of_the_users_own_class_is_filled_relabelled_and_sampled():
+    def make():
+        return make_agent(
+            SAC, lambda: gym.make("Pendulum-v1", max_episode_steps=3), buffer_size=50, replay_buffer_class=Plain
+        )
+
+    agent, reward = make(), Formula()
+    agent.collect(60)
+    reward.version = 2
+    agent.train(reward, 12, 0, 100)
+    (resumed := make()).load_state_dict(agent.state_dict())
+    for buffer in (agent.learner.model.replay_buffer, resumed.learner.model.replay_buffer):
+        batch = buffer.sample(500)
+        expected = reward(batch.observations, 2 * batch.actions, batch.next_observations)
+        torch.testing.assert_close(batch.rewards[:, 0], expected, atol=1e-4, rtol=0)
+        assert (type(buffer), buffer.pos, buffer.full, batch.dones.any()) == (Plain, 11, True, False)
+
+
+def test_a_deterministic_policy_explores_though_it_was_given_no_noise():
+    agent = make_agent(TD3, lambda: gym.make("Pendulum-v1"), buffer_size=500, learning_starts=0)
+    gaps = [x.actions - agent.learner.model.predict(x.observations[:-1])[0] for x in agent.collect(300)]
+    assert np.concatenate(gaps).std() == pytest.approx(0.2, rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_trained_model_can_go_on_learning_in_its_own_environment(train):
+    model = SAC(
+        "MlpPolicy", "Pendulum-v1", learning_starts=8, batch_size=8, train_freq=8, policy_kwargs={"net_arch": [8]}
+    )
+    train("pendulum", agent=model, steps=64, labels=4, config={"fragment_length": 4})
+    updates = model._n_updates
+    model.learn(32)
+    model.save_replay_buffer("replay.pkl")
+    model.load_replay_buffer("replay.pkl")
+    assert model._n_updates > updates and model.replay_buffer.size() == 96

@@ -5,10 +5,10 @@ from gymnasium import spaces
 
 import prefrl
 from prefrl.agents.recorder import Recorder
-from prefrl.agents.sb3.off_policy import OffPolicyAgent
 from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.errors import UsageError
 from tests import toys
+from tests.playing import agent_of
 
 SMALL = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_steps": 2, "agent.train_freq": 4}
 
@@ -17,7 +17,7 @@ def filled(steps, terminates=False, **settings):
     envs = [lambda: toys.standard(toys.Counter(5, terminates=terminates))] * 2
     recorder = Recorder(toys.batch(envs), 0, has_reward=True)
     model = QLambda("MlpPolicy", recorder, train_freq=8, gradient_steps=0, gamma=0.9, **settings)
-    OffPolicyAgent(model, recorder, 0).train(toys.true_reward(), steps, 0, 1000)
+    agent_of(model).train(toys.true_reward(), steps, 0, 1000)
     return model
 
 
@@ -26,8 +26,8 @@ def filled(steps, terminates=False, **settings):
 def test_a_return_is_the_weighted_mean_of_the_n_step_returns_within_its_episode(decay, terminates):
     model = filled(48, terminates, trace_decay=decay)
     model.q_net_target = lambda counts: torch.cat([counts**2, -counts], 1)
-    rows, envs = model._stretches(64)
-    returns = model._returns(rows, envs)
+    places = model._stretches(64)
+    rows, returns = places // 2, model._returns(places).numpy()
     for (step, stretch), row in np.ndenumerate(rows):
         count = row % 5
         ahead = np.arange(1, min(len(rows) - step, 5 - count) + 1)
@@ -41,12 +41,12 @@ def test_a_return_is_the_weighted_mean_of_the_n_step_returns_within_its_episode(
 def test_the_action_gap_lowers_only_the_own_return_of_a_worse_action(terminates):
     model = filled(48, terminates)
     model.q_net_target = lambda counts: torch.cat([counts**2 + 1, -counts], 1)
-    rows, envs = model._stretches(64)
-    plain = model._returns(rows, envs)
+    places = model._stretches(64)
+    (rows, envs), plain = np.divmod(places, 2), model._returns(places)
     model.action_gap = 0.25
     worse, counts = model.replay_buffer.actions[rows, envs][..., 0] == 1, rows % 5
     assert worse.any() and not worse.all()
-    assert plain - model._returns(rows, envs) == pytest.approx(0.25 * worse * (counts**2 + 1 + counts), abs=1e-5)
+    assert (plain - model._returns(places)).numpy() == pytest.approx(0.25 * worse * (counts**2 + 1 + counts), abs=1e-5)
 
 
 @pytest.mark.parametrize("steps", [16, 32, 112])
@@ -54,8 +54,8 @@ def test_stretches_cover_the_buffer_in_the_order_of_play(steps):
     model = filled(steps, buffer_size=40)
     buffer = model.replay_buffer
     np.random.seed(0)
-    rows, envs = model._stretches(4000)
-    ages = (buffer.pos - 1 - rows) % buffer.buffer_size
+    rows, envs = np.divmod(model._stretches(4000), 2)
+    ages = (buffer.replay.added - 1 - rows) % buffer.buffer_size
     assert (np.diff(ages, axis=0) == -1).all()
     assert set(ages.ravel()) == set(range(buffer.size()))
     assert sorted(envs[-1, :2]) == [0, 1] and not ages[-1, :2].any()
@@ -101,3 +101,29 @@ def test_any_observations_pretrain_train_and_load_back(observations, train):
 def test_settings_that_it_cannot_follow_are_refused(config, message, train):
     with pytest.raises(UsageError, match=message):
         train(toys.Match, config, agent="qlambda")
+
+
+class Guarded(toys.Match):
+    """Forbids the choice that follows the symbol."""
+
+    def action_masks(self):
+        return np.arange(4) != (self.symbol + 1) % 4
+
+    def step(self, action):
+        assert self.action_masks()[action], "A forbidden action was taken."
+        return super().step(action)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [{}, {"agent.overlap": True, "agent.action_gap": 0.5, "method.explore": 0.1}])
+def test_it_obeys_masks_in_training_and_in_evaluation(more, train):
+    config = {**SMALL, "eval.deterministic": False, "agent.exploration_final_eps": 0.5, **more}
+    assert train(Guarded, config, agent="qlambda").agent._n_updates > 0
+
+
+def test_the_best_next_value_is_that_of_an_allowed_action():
+    recorder = Recorder(toys.task({"env.factory": Guarded}).make(2, "train"), 0, True, has_masks=True)
+    model = QLambda("MlpPolicy", recorder, train_freq=8, gradient_steps=0, gamma=1.0, trace_decay=0.0)
+    agent_of(model).collect(32)
+    model.q_net_target = lambda symbols: 100.0 * (torch.arange(4) == (symbols + 1) % 4) + 1
+    assert (model._returns(model._stretches(32)) == 1).all()

@@ -11,9 +11,9 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import prefrl
-from prefrl.agents.objective import Objective
 from prefrl.agents.sb3.statistics import read_statistics, statistics_beside
 from prefrl.errors import UsageError
+from prefrl.play.objective import Weighing
 from tests import toys
 
 pytestmark = pytest.mark.slow
@@ -144,9 +144,8 @@ def test_reading_statistics_runs_nothing():
 def test_each_reward_enters_the_objective_at_one_deviation():
     reward, rng = toys.trainer(updates_per_label=0.1), np.random.default_rng(0)
     play = [toys.trajectory(32, seed, rewards=500 * rng.normal(size=32)) for seed in range(32)]
-    objective = Objective(reward, 0, task_weight=2.0)
-    objective.observe(play)
-    objective.refresh()
+    (weighing := Weighing(0, task_weight=2.0)).observe(play)
+    objective = weighing.objective(reward)
     parts = np.stack([reward.score(play).mean(axis=0), np.concatenate([x.privileged["true_reward"] for x in play])])
     learned, task = np.linalg.lstsq(parts.T / parts.std(axis=1), objective.score(play).mean(axis=0))[0]
     assert task / learned == pytest.approx(2, rel=0.1)

@@ -97,7 +97,7 @@ def test_fit_measures_on_other_episodes_and_keeps_a_model_of_all_labels(pendulum
 
 @pytest.mark.parametrize("memory", [10**6, 3000])
 def test_without_an_environment_it_takes_a_table_and_resumes_to_the_same_weights(memory, pendulum, cli, monkeypatch):
-    monkeypatch.setattr("prefrl.agents.offline.cloning._STEPS_PER_SAMPLE", 5)
+    monkeypatch.setattr("prefrl.agents.offline.transitions._STEPS_PER_SAMPLE", 5)
     line = f"offline {pendulum} {SMALL} steps=24 agent.memory_bytes={memory} learner=classic"
     assert cli(f"{line} run_dir=unbroken")[0] == 0
     with monkeypatch.context() as patch:

@@ -52,10 +52,23 @@ def actors(kind):
     return [p for p in psutil.Process().children(recursive=True) if p.name().startswith(f"ray::{kind}")]
 
 
-def test_one_remote_worker_trains_the_weights_that_a_local_run_does(requests, train):
-    config = {"labels_from": train(toys.Match).run_dir}
-    local = train(toys.Match, config, labels=0)
-    remote = train(toys.Match, {**config, "rollouts": "ray", "rollouts.workers": 1}, labels=0)
+REPLAY = {"agent.learning_starts": 32, "agent.batch_size": 16, "agent.gradient_steps": 1, "agent.train_freq": 8}
+
+
+@pytest.mark.parametrize(
+    ("env", "agent"),
+    [
+        ("pendulum", {"agent": "ppo", "agent.n_steps": 16, "agent.memory": 2}),
+        ("pendulum", {"agent": "sac", **REPLAY, "reward.task_weight": 0.3, "method.bonus": 0.1}),
+        (toys.Match, {"agent": "qlambda", **REPLAY, "agent.target_update_interval": 16}),
+    ],
+    ids=["ppo", "sac", "qlambda"],
+)
+def test_one_remote_worker_trains_the_weights_that_a_local_run_does(env, agent, requests, train):
+    config = {**agent, "fragment_length": 8, "eval.episodes": 0}
+    config["labels_from"] = train(env, config).run_dir
+    local = train(env, config, labels=0)
+    remote = train(env, {**config, "rollouts": "ray", "rollouts.workers": 1}, labels=0)
     torch.testing.assert_close(remote.agent.policy.state_dict(), local.agent.policy.state_dict())
     assert [x["true_return"] for x in remote.metrics] == [x["true_return"] for x in local.metrics]
 
@@ -81,6 +94,20 @@ def test_a_run_on_ray_resumes(requests, train):
     assert (result.summary["steps"], result.summary["labels"], result.agent.num_timesteps) == (256, 12, 256)
 
 
+@pytest.mark.parametrize(
+    "agent",
+    [
+        {"agent": "custom", "agent._target_": "examples.reinforce.Reinforce"},
+        {"agent": "ppo", "agent._target_": "sb3_contrib.RecurrentPPO", "agent.n_steps": 16, "agent.n_epochs": 1},
+    ],
+    ids=["own", "recurrent"],
+)
+def test_other_agents_play_on_two_workers(agent, requests, train):
+    config = {"rollouts": "ray", "fragment_length": 8, **agent}
+    result = train("cartpole", config, agent=config.pop("agent"), steps=512)
+    assert result.summary["steps"] == 512 and result.metrics[-1]["learned_reward"] is not None
+
+
 def test_a_workers_error_arrives_as_itself(requests, train):
     def make():
         return toys.Counter(8, reward=float("nan"))
@@ -103,7 +130,7 @@ def test_our_ray_stays_on_loopback_and_asks_for_nothing_outside(requests):
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [({"rollouts.workers": 5}, "cannot share env.num_envs=4"), ({"agent.memory": 2}, "does not support agent.memory")],
+    [({"rollouts.workers": 5}, "cannot share env.num_envs=4"), ({"method.explore": 0.1}, "rules out method.explore")],
 )
 def test_what_ray_cannot_do_is_refused(config, message, train):
     with pytest.raises(UsageError, match=message):

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Independent, Normal
 
 from prefrl.agents.offline.cloning import Cloning
-from prefrl.agents.offline.transitions import Batch
+from prefrl.agents.offline.transitions import TransitionBatch
 from prefrl.compute.encoders import Encoder, observe, one_hot, place
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import IqlSettings
-from prefrl.core import RewardModel
+from prefrl.core import Reward
 from prefrl.episodes import Episodes
 from prefrl.errors import UsageError, missing_extra
 from prefrl.formats.signature import has_image
@@ -31,8 +31,8 @@ class _Actor(nn.Module):
         self.policy: Any = policy
 
     def forward(self, observations: Any) -> Any:
-        own = self.policy.get_distribution(_plain(observations)).distribution
-        return own.logits if isinstance(own, Categorical) else (own.loc, own.scale)
+        distribution = self.policy.get_distribution(_plain(observations)).distribution
+        return distribution.logits if isinstance(distribution, Categorical) else (distribution.loc, distribution.scale)
 
 
 class _Critic(nn.Module):
@@ -65,13 +65,13 @@ class Iql(Cloning):
         from torchrl.objectives import SoftUpdate
 
         super().__init__(settings, episodes, hardware, seed)
-        self._own, self._device, self._unit = settings, hardware.device, 1.0
+        self._iql, self._device, self._unit = settings, hardware.device, 1.0
         with GlobalStream(seed, hardware.device).active():
             self._loss = self._build_loss(hardware)
         self._loss.make_value_estimator(gamma=settings.gamma)
         self._targets = SoftUpdate(self._loss, tau=settings.tau)
         critics = (self._loss.qvalue_network_params, self._loss.value_network_params)
-        self._optimizer.add_param_group({"params": [x for own in critics for x in own.parameters()]})
+        self._optimizer.add_param_group({"params": [x for critic in critics for x in critic.parameters()]})
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "critics": self._tensors()}
@@ -91,12 +91,12 @@ class Iql(Cloning):
         from torchrl.objectives import DiscreteIQLLoss, IQLLoss
 
         def critic(actions: spaces.Box | None, outputs: int, name: str) -> TensorDictModule:
-            network = _Critic(signature.observation_space, actions, outputs, own)
+            network = _Critic(signature.observation_space, actions, outputs, settings)
             observe(network.encoder, [piece.observations for piece in self._transitions.pieces])
             inputs: list[Any] = ["observation", "action"] if actions else ["observation"]
             return TensorDictModule(place(network, hardware), inputs, [name])
 
-        own, signature, space = self._own, self._episodes.signature, self._episodes.signature.action_space
+        settings, signature, space = self._iql, self._episodes.signature, self._episodes.signature.action_space
         box = space if isinstance(space, spaces.Box) else None
         keys, distribution = (["loc", "scale"], _Gaussian) if box else (["logits"], Categorical)
         parameters = TensorDictModule(_Actor(self._network), ["observation"], keys)
@@ -105,8 +105,8 @@ class Iql(Cloning):
             [critic(box, 1 if box else spaces.flatdim(space), "state_action_value") for _ in range(2)],
             critic(None, 1, "state_value"),
             loss_function="l2",
-            temperature=own.temperature,
-            expectile=own.expectile,
+            temperature=settings.temperature,
+            expectile=settings.expectile,
             **({} if box else {"action_space": "categorical"}),
         )
         # vmap's batched products go to Triton on a GPU, which needs a C compiler. The discrete loss has no argument.
@@ -114,23 +114,23 @@ class Iql(Cloning):
         loss._make_vmap()
         return loss
 
-    def _relabel(self, reward: RewardModel) -> None:
+    def _relabel(self, reward: Reward) -> None:
         super()._relabel(reward)
         rewards = (
             self._transitions.rewards
         )  # Where episodes end, their distance from 0 matters as much as their spread.
         deviation = float(np.sqrt(np.square(rewards).mean()) if self._episodes.terminated.any() else rewards.std())
-        self._unit = self._own.reward_scale / deviation if deviation > 1e-8 else 1.0
+        self._unit = self._iql.reward_scale / deviation if deviation > 1e-8 else 1.0
 
-    def _learn(self, learning_rate: float) -> None:
-        self._update(self._iql_loss, learning_rate)
+    def _learn(self, progress: float) -> None:
+        self._update(self._iql_loss, self._iql.learning_rate * (1 - progress))
         self._targets.step()
 
-    def _iql_loss(self, batch: Batch) -> Tensor:
+    def _iql_loss(self, batch: TransitionBatch) -> Tensor:
         from tensordict import TensorDict
 
         size, ended = len(batch.actions), batch.terminated[:, None]
-        rewards = (self._unit * batch.rewards + self._own.step_bonus).astype(np.float32)[:, None]
+        rewards = (self._unit * batch.rewards + self._iql.step_bonus).astype(np.float32)[:, None]
         continuous = isinstance(self._episodes.signature.action_space, spaces.Box)
         actions = batch.actions.reshape(size, -1).astype(np.float32) if continuous else batch.actions
         after = {"observation": _floats(batch.next_observations), "reward": rewards, "done": ended, "terminated": ended}

@@ -1,4 +1,4 @@
-"""An agent that starts from a trained policy, and relearns its values before that policy moves."""
+"""Holds a trained policy as it is while its values are learned anew, and measures how far later play strays from it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,99 +8,116 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.distributions import DiagGaussianDistribution
 
-from prefrl.agents.roles import ControlAgent, Reset
-from prefrl.agents.sb3.internals import Persistent
-from prefrl.core import RewardModel, Trajectory, from_columns
+from prefrl.agents.sb3.actors import Sb3Actor
+from prefrl.core import Trajectory, from_columns
 from prefrl.formats.state import Stateful
+from prefrl.play.roles import Rollout
 from prefrl.sequences import join
 
-_SHARE, _MOST_STEPS = 0.1, 50_000
-"""The policy is held for this share of the run, up to so many steps."""
-_NOISE, _SUREST = 0.2, 0.9
-"""A trained policy hardly varies. It gets this share of the actions' reach as noise, or at most this mean certainty."""
+_SHARE = 0.1
+"""The policy is held for this share of the run."""
+_MOST_STEPS = 50_000
+"""It is held for no more steps than this."""
+_NOISE = 0.2
+"""A trained policy hardly varies, so the warm-up adds noise of this share of the actions' reach."""
+_SUREST = 0.9
+"""A policy of choices is softened until its likeliest one has at most this probability, on average."""
 _FAR = 0.5
 """An action that is off by this share of its reach costs as much as another choice does."""
 _AT_ONCE = 1_024
 
 
-class Holding(Stateful):
-    _STATE = ("_agent", "_first", "_held", "_varied")
+def values_of(policy: Any) -> str | None:
+    """Returns the name of the network by whose values this policy chooses, or None if it has an actor."""
+    return next((name for name in ("q_net", "quantile_net") if hasattr(policy, name)), None)
 
-    def __init__(self, agent: ControlAgent) -> None:
-        self._agent, self._held, self._varied = agent, 0, False
-        self._model = model = agent.policy.model
-        own = model.policy_kwargs | ({"use_sde": True} if model.use_sde else {})
+
+class Hold(Stateful):
+    _STATE = ("first", "steps", "_varied")
+
+    def __init__(self, actor: Sb3Actor) -> None:
+        self._actor, self._model, model = actor, actor.model, actor.model
+        settings = model.policy_kwargs | ({"use_sde": True} if model.use_sde else {})
         with torch.random.fork_rng(devices=[]):
-            self._first = model.policy_class(model.observation_space, model.action_space, model.lr_schedule, **own)
-        self._first.to(model.device).load_state_dict(model.policy.state_dict())
-        self._chooses_by_values = hasattr(model.policy, "q_net")
+            self.first = model.policy_class(model.observation_space, model.action_space, model.lr_schedule, **settings)
+        self.first.to(model.device).load_state_dict(model.policy.state_dict())
+        self.steps = 0
+        """How many steps have been learned from."""
+        self._varied, self._length = False, 0
 
-    def collect(self, steps: int) -> list[Trajectory]:
-        with self._holding(noise=_NOISE):
-            played = [] if self._varied else self._agent.collect(1)
-            if played:
-                self._vary(played)
-            left = steps - sum(map(len, played))
-            return played + (self._agent.collect(left) if left > 0 else [])
+    def begin(self, learning: bool, total: int) -> None:
+        self._length = math.ceil(min(_SHARE * total, _MOST_STEPS))
+        self._actor.least_noise = 0.0 if learning else _NOISE
+        self._guide()
 
-    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
-        played = []
-        if not self._held:
-            self._agent.forget_reward(None if self._chooses_by_values else Reset())
-        if (held := min(steps, math.ceil(min(_SHARE * total, _MOST_STEPS)) - self._held)) > 0:
-            with self._holding():
-                played = self._agent.train(reward, held, done, total)
-        self._held += (used := sum(map(len, played)))
-        return played + (self._agent.train(reward, steps - used, done + used, total) if used < steps else [])
-
-    def distances(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
-        """Returns how far each step's action is from the first policy's likeliest one. Another choice is 1."""
-        states, actions, space = _seen(trajectories), join([x.actions for x in trajectories]), self._model.action_space
-        blocks = ({k: x[row : row + _AT_ONCE] for k, x in states.items()} for row in range(0, len(actions), _AT_ONCE))
-        usual = np.concatenate([self._first.predict(from_columns(x), deterministic=True)[0] for x in blocks])
-        if isinstance(space, spaces.Box):
-            gaps = np.square((actions - usual) / (_FAR * np.maximum((space.high - space.low) / 2, 1e-9)))
-        else:
-            gaps = actions != usual.reshape(actions.shape)
-        return gaps.reshape(len(actions), -1).mean(axis=1)
+    def note(self, rollout: Rollout) -> None:
+        if rollout.rewards is not None:
+            self.steps += len(rollout.rewards)
+        elif not self._varied:
+            self._vary(rollout.pieces)
+        self._guide()
 
     @contextmanager
-    def _holding(self, noise: float = 0.0) -> Iterator[None]:
-        """An agent that chooses by its values has no actor to hold. The first policy then plays for it."""
-        model, policy = self._model, self._model.policy
-        weights = set(getattr(policy, "actor", policy).parameters())
-        if hasattr(policy, "value_net"):
-            weights -= {*policy.mlp_extractor.value_net.parameters(), *policy.value_net.parameters()}
-        frozen = [] if self._chooses_by_values else [weight.requires_grad_(False) for weight in weights]
-        if isinstance(model, Persistent):
-            model.guide, model.least_noise = self._first, noise
+    def freezing(self) -> Iterator[None]:
+        """Keeps an update from moving the actor, for as long as that is held."""
+        policy, frozen = self._model.policy, []
+        if self.steps < self._length and not values_of(policy):
+            named = getattr(policy, "actor", policy).named_parameters()
+            frozen = [x.requires_grad_(False) for name, x in named if "value_net" not in name and "critic" not in name]
         try:
             yield
         finally:
             for weight in frozen:
                 weight.requires_grad_(True)
-            if isinstance(model, Persistent):
-                del model.guide, model.least_noise
+
+    def _guide(self) -> None:
+        """A policy that chooses by its values has no actor to hold, so the first policy plays for it."""
+        self._actor.guide = self.first if self.steps < self._length and values_of(self.first) else None
 
     @torch.no_grad()
     def _vary(self, played: Sequence[Trajectory]) -> None:
         """Leaves each likeliest action as it is. Values that are also the policy shrink to the new reward's size."""
         policy, space, self._varied = self._model.policy, self._model.action_space, True
-        seen, kind = policy.obs_to_tensor(from_columns(_seen(played)))[0], getattr(policy, "action_dist", None)
-        if isinstance(kind, DiagGaussianDistribution):
+        seen = from_columns(_seen(played))
+        if name := values_of(policy):
+            factor = 1 / getattr(policy, name)(policy.obs_to_tensor(seen)[0]).square().mean().sqrt().clamp(min=1)
+            for network in (getattr(policy, name), getattr(policy, f"{name}_target")):
+                _scale(getattr(network, name)[-1], factor)
+        elif isinstance(getattr(policy, "action_dist", None), DiagGaussianDistribution):
             policy.log_std.clamp_(min=policy.log_std.new_tensor(_NOISE * (space.high - space.low).ravel() / 2).log())
-        elif isinstance(kind, CategoricalDistribution):
-            logits = policy.get_distribution(seen).distribution.logits
-            factors = 0.7 ** torch.arange(20.0)
-            _scale(
-                policy.action_net, next((x for x in factors if (x * logits).softmax(1).amax(1).mean() <= _SUREST), 1)
-            )
-        elif self._chooses_by_values:
-            factor = 1 / policy.q_net(seen).square().mean().sqrt().clamp(min=1)
-            for network in (policy.q_net, policy.q_net_target):
-                _scale(network.q_net[-1], factor)
+        elif isinstance(space, spaces.Discrete):
+            logits: list[torch.Tensor] = []
+            with policy.action_net.register_forward_hook(lambda layer, inputs, outputs: logits.append(outputs)):
+                policy.predict(seen, deterministic=True)
+            soft = (x for x in 0.7 ** np.arange(20) if (x * logits[0]).softmax(1).amax(1).mean() <= _SUREST)
+            _scale(policy.action_net, next(soft, 1))
+
+
+def distances(first: Any, trajectories: Sequence[Trajectory]) -> np.ndarray:
+    """Returns how far each step's action is from the likeliest one of the policy `first`. Another choice is 1."""
+    actions, space = join([x.actions for x in trajectories]), first.action_space
+    usual = _likeliest_actions(first, trajectories).reshape(actions.shape)
+    if isinstance(space, spaces.Box):
+        gaps = np.square((actions - usual) / (_FAR * np.maximum((space.high - space.low) / 2, 1e-9)))
+    else:
+        gaps = actions != usual
+    return gaps.reshape(len(actions), -1).mean(axis=1)
+
+
+def _likeliest_actions(policy: Any, trajectories: Sequence[Trajectory]) -> np.ndarray:
+    """A recurrent policy reads each trajectory from its first step, with an empty memory."""
+    states, lengths = _seen(trajectories), np.array([len(x) for x in trajectories])
+    if hasattr(policy, "lstm_actor"):
+        blocks = [lengths.cumsum() - lengths + np.minimum(step, lengths - 1) for step in range(lengths.max())]
+    else:
+        blocks = np.split(np.arange(lengths.sum()), range(_AT_ONCE, lengths.sum(), _AT_ONCE))
+    chosen, memory = [], None
+    for rows in blocks:
+        actions, memory = policy.predict(from_columns({k: x[rows] for k, x in states.items()}), memory, None, True)
+        chosen.append(actions)
+    return np.concatenate(chosen)[np.unique(np.concatenate(blocks), return_index=True)[1]]
 
 
 def _seen(trajectories: Sequence[Trajectory]) -> dict[str, np.ndarray]:

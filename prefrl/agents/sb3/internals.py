@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -17,27 +16,30 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from prefrl.formats.state import capture, restore
 
-_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_current_progress_remaining", "exploration_rate", "noise")
+_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_current_progress_remaining", "exploration_rate")
 DEFER_SETUP = "_init_setup_model"
 """The constructor's argument that, when false, leaves the networks to `set_up`."""
 
 
 class Persistent(OffPolicyAlgorithm):
-    """With a `persistence` above 1, it explores by `explore` while it trains. `predict` stays as it is."""
+    """Explores by `explore` while it trains, with the generator of its action space. `predict` stays as it is."""
 
     persistence: float
     noise: np.ndarray = np.empty(0)
     """What each environment keeps of its last exploration."""
-    guide: Any = None
-    """A policy that plays in place of its own, for the time being."""
     least_noise = 0.0
+
+    @property
+    def explores_itself(self) -> bool:
+        """Whether it has been given no other way to explore."""
+        return not (self.action_noise or self.use_sde)
 
     @abstractmethod
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
-        """Returns the actions of the next step, as the replay buffer holds them."""
+        """Returns the actions of the next step, as the replay holds them."""
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> Any:
-        if (self.persistence == 1 and self.guide is None) or action_noise or self.use_sde:
+        if not self.explores_itself:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         with torch.inference_mode():
             actions = self.explore(
@@ -46,20 +48,42 @@ class Persistent(OffPolicyAlgorithm):
         return self.policy.unscale_action(actions) if self.policy.squash_output else actions, actions
 
 
-def was_normalised(saved: Mapping[str, Any]) -> bool | None:
-    """Returns whether the model of a zip was trained behind `VecNormalize`. Only an on-policy one shows that."""
-    return saved.get("_last_original_obs") is not None if "gae_lambda" in saved else None
-
-
 def set_up(model: BaseAlgorithm) -> None:
     model._setup_model()
 
 
-def start_learning(model: BaseAlgorithm) -> BaseCallback:
-    """Does what `learn()` does before its loop, which includes resetting the environments."""
-    if not model._custom_logger:
+def start_learning(model: BaseAlgorithm) -> None:
+    """Lets a model count its steps from 0, and be updated without `learn()`."""
+    model.num_timesteps = 0
+    _silence(model)
+
+
+def start_playing(model: BaseAlgorithm) -> BaseCallback:
+    """Does what `learn()` does before its loop, which includes resetting the environments. The schedules stay."""
+    _silence(model)
+    schedule, model._last_obs = schedule_state(model), None
+    callback = model._setup_learn(0)[1]
+    vars(model).update(schedule)
+    return callback
+
+
+def _silence(model: BaseAlgorithm) -> None:
+    if not (model._custom_logger and hasattr(model, "_logger")):
         model.set_logger(Logger(None, []))  # The default one leaves a folder in /tmp.
-    return model._setup_learn(0)[1]
+
+
+def schedule_state(model: BaseAlgorithm) -> dict[str, Any]:
+    """Returns the numbers that tell a copy of the model how far the run has come."""
+    names = ("num_timesteps", "_total_timesteps", "exploration_rate")
+    return {name: getattr(model, name) for name in names if name in vars(model)}
+
+
+def catch_up(model: OffPolicyAlgorithm, steps: int) -> None:
+    """Does what playing up to `steps` does to a model's schedules and target networks, if a copy has played for it."""
+    while model.num_timesteps < steps:
+        model.num_timesteps += model.n_envs
+        model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
+        model._on_step()
 
 
 @contextmanager
@@ -92,10 +116,6 @@ def set_progress(model: BaseAlgorithm, done: int, total: int) -> None:
     model._update_current_progress_remaining(done, total)
 
 
-def progress_left(model: BaseAlgorithm) -> float:
-    return model._current_progress_remaining
-
-
 def set_total_steps(model: BaseAlgorithm, total: Any) -> None:
     """Tells an off-policy model, whose schedules move at each step, how long the run is."""
     model._total_timesteps = total
@@ -117,11 +137,6 @@ def likeliest_actions(policy: Any, observations: Any) -> torch.Tensor:
     return policy._predict(observations, True)
 
 
-def samples_at(buffer: ReplayBuffer, rows: np.ndarray, env: Any) -> Any:
-    """Returns a batch from these rows, as `sample` does from random ones."""
-    return buffer._get_samples(rows, env)
-
-
 def model_state(model: BaseAlgorithm) -> dict[str, Any]:
     """Returns all that the model needs to go on, as plain arrays and numbers."""
     modules, tensors = model._get_torch_save_params()
@@ -129,7 +144,6 @@ def model_state(model: BaseAlgorithm) -> dict[str, Any]:
         "modules": {name: capture(attrgetter(name)(model)) for name in modules},
         "tensors": {name: attrgetter(name)(model) for name in tensors},
         "counters": {name: getattr(model, name) for name in _COUNTERS if name in vars(model)},
-        "random": capture(model.action_space.np_random),
     }
 
 
@@ -139,4 +153,3 @@ def load_model_state(model: BaseAlgorithm, state: Mapping[str, Any]) -> None:
     for name, tensor in state["tensors"].items():
         attrgetter(name)(model).data.copy_(tensor)
     vars(model).update(state["counters"])
-    restore(model.action_space.np_random, state["random"])

@@ -19,7 +19,6 @@ from torch.distributions import Distribution
 from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.policies import SCALED, ImagePolicy, needs_scaling
-from prefrl.agents.sb3.replay import buffer_class
 from prefrl.agents.sb3.starting import Start
 from prefrl.agents.sb3.units import freeze_statistics
 from prefrl.compute.encoders import Encoder, place
@@ -73,9 +72,11 @@ def make_model(
         if "learning_rate" not in settings:
             raise UsageError("agent.anneal=true needs a rate to start from. Add +agent.learning_rate=RATE.")
         settings["learning_rate"] = Annealed(settings["learning_rate"])
-    plain_replay = settings.get("n_steps", 1) == 1 and not settings.get("optimize_memory_usage")
-    if issubclass(algorithm, OffPolicyAlgorithm) and plain_replay and (buffer := buffer_class(env.observation_space)):
-        settings.setdefault("replay_buffer_class", buffer)
+    stock_replay = issubclass(algorithm, OffPolicyAlgorithm) and not settings.get("replay_buffer_class")
+    if replay_size := stock_replay and settings.get(
+        "buffer_size", getattr(parameters(algorithm).get("buffer_size"), "default", 0)
+    ):
+        settings["buffer_size"] = 1  # Ours takes the place of that buffer, which for images would not even fit.
     _require_room(algorithm, settings, seen)
     try:
         with GlobalStream(seed, hardware.device).active():
@@ -91,6 +92,8 @@ def make_model(
         known = list(parameters(algorithm))
         hints = "".join(suggestion(name, known) for name in settings if name not in known)
         raise UsageError(f"{algorithm.__name__} refuses these settings: {str(error).rstrip('.')}.{hints}") from error
+    if replay_size:
+        model.buffer_size = replay_size
     if start:
         model.policy.load_state_dict(start.weights)
         freeze_statistics(model)  # Other statistics would change what the policy does.

@@ -11,17 +11,26 @@ def times(persistence: float, num_envs: int) -> np.ndarray:
     return persistence ** ((np.arange(num_envs) + 0.5) / num_envs)
 
 
-def drifted(noise: np.ndarray, persistence: float) -> np.ndarray:
+def drifted(noise: np.ndarray, persistence: float, rng: np.random.Generator) -> np.ndarray:
     """Returns the next values of (envs, actions) standard normal noise, which stays standard normal."""
     kept = 1 - 1 / times(persistence, len(noise))[:, None]
-    return kept * noise + np.sqrt(1 - kept**2) * np.random.standard_normal(noise.shape)
+    return kept * noise + np.sqrt(1 - kept**2) * rng.standard_normal(noise.shape)
 
 
-def held(actions: np.ndarray, persistence: float, rate: float, choices: int) -> np.ndarray:
+def held(
+    actions: np.ndarray, persistence: float, rate: float, masks: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Returns the (envs,) random actions of the next step, with -1 where the policy acts (Dabney et al. 2021).
 
-    A share `rate` of the steps is random, however long each action is held.
+    A share `rate` of the steps is random, however long each action is held. `masks` says which choices are allowed,
+    as (envs, choices), and an action is let go once it no longer is.
     """
-    draws = np.random.random((2, len(actions)))
-    fresh = np.where(draws[0] < rate, np.random.randint(choices, size=len(actions)), -1)
-    return np.where(draws[1] * times(persistence, len(actions)) < 1, fresh, actions)
+    draws = rng.random((2, len(actions)))
+    fresh = np.where(draws[0] < rate, any_allowed(masks, rng), -1)
+    forbidden = (actions >= 0) & ~masks[np.arange(len(actions)), actions]
+    return np.where(forbidden | (draws[1] * times(persistence, len(actions)) < 1), fresh, actions)
+
+
+def any_allowed(masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Returns one of the allowed choices of each row, at random."""
+    return (rng.random(masks.shape) + masks).argmax(axis=-1)

@@ -26,19 +26,21 @@ class ImagePolicy(ActorCriticPolicy):
 
 
 class PlayingPolicy(ImagePolicy):
-    """Samples Discrete actions from `rng`, so that it can play while another thread uses torch's global stream."""
-
-    def __init__(self, *args: Any, rng: np.random.Generator, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._rng = rng
+    """Samples Discrete actions with the generator of its action space, and reads the device once for each step."""
 
     @torch.inference_mode()
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         for_actions, for_values = self.mlp_extractor(self.extract_features(obs))
         outputs = torch.cat([self.action_net(for_actions).log_softmax(1), self.value_net(for_values)], dim=1).cpu()
         log_p, values = outputs[:, :-1], outputs[:, -1:]
-        actions = (log_p + torch.from_numpy(self._rng.gumbel(size=log_p.shape)).to(log_p)).argmax(1)
+        actions = (log_p + torch.from_numpy(self.action_space.np_random.gumbel(size=log_p.shape)).to(log_p)).argmax(1)
         return actions, values, log_p.gather(1, actions[:, None])[:, 0]
+
+
+def can_play_alone(model: Any) -> bool:
+    """Returns whether a `PlayingPolicy` can act for this model."""
+    stock = type(model.policy) in (ActorCriticPolicy, MultiInputActorCriticPolicy, ImagePolicy)
+    return stock and model.policy.share_features_extractor and isinstance(model.action_space, spaces.Discrete)
 
 
 def needs_scaling(space: Space) -> bool:

@@ -13,9 +13,11 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
 
 from prefrl.agents.sb3 import internals
-from prefrl.agents.sb3.persistence import held
+from prefrl.agents.sb3.buffers import Mirrored, ReplayView, give_replay, observations_in
+from prefrl.agents.sb3.persistence import any_allowed, held
 from prefrl.compute.encoders import Encoder
 from prefrl.formats.signature import is_image
+from prefrl.play.replay import Replay
 
 _SCORED_STEPS = 256
 """How many steps the target network takes in one pass."""
@@ -71,68 +73,96 @@ class QLambda(DQN, internals.Persistent):
         super().__init__(*args, **settings)
 
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
-        best = (self.guide or self.policy).q_net(observations).numpy(force=True)
+        values, recorder = self.policy.q_net(observations).numpy(force=True), cast(Any, self.env)
+        masks = recorder.action_masks() if vars(recorder).get("has_masks") else np.ones(values.shape, bool)
         rate = 1 if untrained else self.exploration_rate
-        before = self.noise if len(self.noise) == len(best) else np.full(len(best), -1)
-        self.noise = held(before, self.persistence, rate, best.shape[1])
-        return np.where(self.noise < 0, best.argmax(1), self.noise)
+        before = self.noise if len(self.noise) == len(values) else np.full(len(values), -1)
+        self.noise = held(before, self.persistence, rate, masks, self.action_space.np_random)
+        return np.where(self.noise < 0, np.where(masks, values, -np.inf).argmax(1), self.noise)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> Any:
+        """`action_masks` says which choices are allowed, for one observation or for each of a batch."""
+        if action_masks is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        self.policy.set_training_mode(False)
+        seen, is_batch = self.policy.obs_to_tensor(observation)
+        with torch.no_grad():
+            values = self.q_net(seen).numpy(force=True)
+        masks, rng = np.reshape(action_masks, values.shape).astype(bool), self.action_space.np_random
+        actions = np.where(masks, values, -np.inf).argmax(1)
+        if not deterministic:
+            actions = np.where(np.random.random(len(masks)) < self.exploration_rate, any_allowed(masks, rng), actions)
+        return actions if is_batch else actions.squeeze(0), state
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        buffer: Any = self.replay_buffer
-        optimizer, count = self.policy.optimizer, gradient_steps * batch_size
+        optimizer, replay = self.policy.optimizer, self._replay
         internals.begin_updates(self, [optimizer], gradient_steps)
-        rows, envs = self._stretches(count)
-        returns = torch.as_tensor(self._returns(rows, envs).ravel(), device=self.device)
-        rows, envs = rows.ravel(), envs.ravel()
+        places = self._stretches(gradient_steps * batch_size)
+        real = np.flatnonzero(~replay.void[places])
+        chosen = np.resize(np.random.permutation(real), (gradient_steps, batch_size))
+        returns = self._returns(places).flatten()[torch.as_tensor(chosen, device=self.device)]
         self.policy.set_training_mode(True)
-        for batch in np.random.permutation(len(rows))[:count].reshape(gradient_steps, batch_size):
-            steps = rows[batch], envs[batch]
-            actions = torch.as_tensor(buffer.actions[steps], device=self.device).long()
-            values = self.q_net(self._read(buffer.observations, *steps)).gather(1, actions)[:, 0]
+        for batch, targets in zip(places.ravel()[chosen], returns, strict=True):
+            steps = replay.read(batch, *replay.spaces, "actions")
+            actions = steps.pop("actions").long()
+            values = self.q_net(observations_in(steps)).gather(1, actions)[:, 0]
             optimizer.zero_grad()
-            nn.functional.mse_loss(values, returns[batch]).backward()
+            nn.functional.mse_loss(values, targets).backward()
             nn.utils.clip_grad_norm_(self.q_net.parameters(), self.max_grad_norm)
             optimizer.step()
 
-    def _stretches(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the rows and environments, as (length, stretches), of at least so many steps."""
-        buffer, frequency = cast(Any, self.replay_buffer), cast(TrainFreq, self.train_freq).frequency
-        length = min(frequency, buffer.size())
+    @property
+    def _replay(self) -> Replay:
+        return cast(ReplayView, self.replay_buffer).replay
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if isinstance(give_replay(self, 0.0), Mirrored):
+            raise ValueError("it replays stretches from a buffer of its own, which rules out replay_buffer_class")
+
+    def _stretches(self, steps: int) -> np.ndarray:
+        """Returns the places of at least `steps` steps, as (length, stretches)."""
+        replay = self._replay
+        length = min(cast(TrainFreq, self.train_freq).frequency, len(replay))
         count = math.ceil(steps / length)
-        ages, envs = (
-            np.random.randint(buffer.size() - length + 1, size=count),
-            np.random.randint(self.n_envs, size=count),
-        )
+        ages, envs = np.random.randint([[len(replay) - length + 1], [self.n_envs]], size=(2, count))
         latest = min(self.n_envs, count // 2)
         ages[:latest], envs[:latest] = 0, np.random.permutation(self.n_envs)[:latest]
-        rows = (buffer.pos - ages + np.arange(-length, 0)[:, None]) % buffer.buffer_size
-        return rows, np.broadcast_to(envs, rows.shape)
+        return replay.places(ages + np.arange(length)[::-1, None], envs)
 
-    @torch.inference_mode()
-    def _returns(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
-        buffer: Any = self.replay_buffer
-        following, ends = self._values(buffer.next_observations, rows, envs), buffer.dones[rows, envs]
-        after = following.max(-1) * (1 - ends * (1 - buffer.timeouts[rows, envs]))
-        returns, traces = buffer.rewards[rows, envs] + self.gamma * after, self.gamma * self.trace_decay * (1 - ends)
-        for step in reversed(range(len(rows) - 1)):
+    @torch.no_grad()
+    def _returns(self, places: np.ndarray) -> Tensor:
+        replay = self._replay
+        steps = replay.read(places, "rewards", "terminated", "actions", *filter(replay.__contains__, ["next_masks"]))
+        following = self._values(places, "next_")
+        allowed = following.masked_fill(~steps["next_masks"], -math.inf) if "next_masks" in steps else following
+        # Where nothing is allowed, nothing more can be earned.
+        best = allowed.amax(-1).nan_to_num(neginf=0.0)
+        after, ended = best * ~steps["terminated"], torch.as_tensor(replay.ended[places], device=self.device)
+        returns, traces = steps["rewards"] + self.gamma * after, self.gamma * self.trace_decay * ~ended
+        for step in reversed(range(len(places) - 1)):
             returns[step] += traces[step] * (returns[step + 1] - after[step])
         if self.action_gap:
             # Most steps start where the one before them ended, which has just been scored.
-            values, first = np.roll(following, 1, 0), np.roll(ends, 1, 0).astype(bool)
+            first = np.roll(replay.ended[places], 1, 0)
             first[0] = True
-            values[first] = self._values(buffer.observations, rows[first], envs[first])
-            taken = np.take_along_axis(values, buffer.actions[rows, envs].astype(np.int64), -1)[..., 0]
-            returns -= self.action_gap * (values.max(-1) - taken)
+            values, index = following.roll(1, 0), torch.as_tensor(np.flatnonzero(first), device=self.device)
+            values.flatten(0, 1)[index] = self._values(places[first], "")
+            if "masks" in replay:
+                values = values.masked_fill(~replay.read(places, "masks")["masks"], -math.inf)
+            returns -= self.action_gap * (values.amax(-1) - values.gather(-1, steps["actions"].long())[..., 0])
         return returns
 
-    def _values(self, column: Any, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+    def _values(self, places: np.ndarray, prefix: str) -> Tensor:
         """Returns the target network's value of each action, along a new last axis."""
-        cuts = range(_SCORED_STEPS, rows.size, _SCORED_STEPS)
-        passes = zip(np.split(rows.ravel(), cuts), np.split(envs.ravel(), cuts), strict=True)
-        values = torch.cat([self.q_net_target(self._read(column, *steps)) for steps in passes])
-        return values.numpy(force=True).reshape(*rows.shape, -1)
-
-    def _read(self, column: Any, rows: np.ndarray, envs: np.ndarray) -> Any:
-        if isinstance(column, dict):
-            return {key: self._read(part, rows, envs) for key, part in column.items()}
-        return torch.as_tensor(column[rows, envs], device=self.device)
+        names = [prefix + name for name in self._replay.spaces]
+        passes = np.split(places.ravel(), range(_SCORED_STEPS, places.size, _SCORED_STEPS))
+        values = [self.q_net_target(observations_in(self._replay.read(part, *names))) for part in passes]
+        return torch.cat(values).reshape(*places.shape, -1)

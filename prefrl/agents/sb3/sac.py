@@ -38,9 +38,14 @@ class FastSAC(SAC, internals.Persistent):
         self.persistence, self.centring = persistence, centring
         super().__init__(*args, **settings)
 
+    @property
+    def explores_itself(self) -> bool:
+        return self.persistence > 1 and super().explores_itself
+
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
         mean, log_std = torch.stack(self.actor.get_action_dist_params(observations)[:2]).numpy(force=True)
-        self.noise = drifted(self.noise if self.noise.shape == mean.shape else np.zeros_like(mean), self.persistence)
+        before = self.noise if self.noise.shape == mean.shape else np.zeros_like(mean)
+        self.noise = drifted(before, self.persistence, self.action_space.np_random)
         actions = np.tanh(self.noise if untrained else mean + np.exp(log_std).clip(min=self.least_noise) * self.noise)
         return actions.reshape(-1, *self.action_space.shape or ())
 
