@@ -102,7 +102,8 @@ def test_a_baseline_whose_untrained_return_cannot_be_known_gives_no_score():
 def test_the_untrained_return_is_that_of_chance_whether_stored_or_played_for_the_report(train):
     result = train(toys.Match, {"eval.episodes": 20}, reward="true", labels=0, run_dir="run")
     write_summary(Path("run"), {**result.summary, "untrained_return": None})
-    assert read_runs([Path("run")])[0].untrained_return == pytest.approx(5, abs=1.5)
+    assert read_runs([Path("run")])[0].untrained_return == result.summary["untrained_return"]
+    assert result.summary["untrained_return"] == pytest.approx(5, abs=1.5)
 
 
 def test_every_setting_has_files_of_its_own():
