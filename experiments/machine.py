@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 import prefrl
-from experiments.record import parsed, write
-from prefrl.agents.building import build_model, sb3_settings
-from prefrl.agents.recorder import Recorder
-from prefrl.agents.sb3.on_policy import OnPolicyAgent
-from prefrl.compute.hardware import CPU
-from prefrl.envs.task import build_task
-from prefrl.envs.watch import Watch
+from experiments.record import derived, write
+from prefrl.agents.building import sb3_settings
 from prefrl.runs.directory import read_summary
 
 
@@ -45,17 +40,15 @@ class Slow(gym.Wrapper):
 
 
 def workers(folder: Path) -> dict[str, Any]:
-    """PPO's play in 16 environments, once they are open."""
+    """The last round of PPO in 16 environments, with one epoch so that nearly all of its time is play."""
 
     def steps_per_second(computes: bool, count: int) -> float:
-        settings = parsed(f"env=gym env.id=Pendulum-v1 env.workers={count} agent.n_steps=64")
-        own = settings.env.model_copy(update={"wrappers": [lambda env: Slow(env, computes)]})
-        with closing(Watch(build_task(own).make(16, "train"))) as env:
-            recorder = Recorder(env, 0, has_reward=True)
-            model: Any = build_model(sb3_settings(settings.agent), recorder, CPU, 0)
-            started = time.perf_counter()
-            OnPolicyAgent(model, recorder, 0).collect(2_048)
-            return 2_048 / (time.perf_counter() - started)
+        config = {"env.workers": count, "env.num_envs": 16, "round_steps": 2_048, "eval.episodes": 0, "progress": False}
+        make = partial(Slow, computes=computes)
+        config |= {"env.wrappers": [make], "agent.n_steps": 64, "agent.n_epochs": 1}
+        run_dir = folder / f"{computes} {count}"
+        result = prefrl.train("Pendulum-v1", agent="ppo", reward="true", steps=8_192, run_dir=run_dir, config=config)
+        return result.metrics[-1]["steps_per_s"]
 
     cases = {"sleeps": (False, 16), "computes": (True, 2)}
     rates = {name: {n: steps_per_second(computes, n) for n in (0, count)} for name, (computes, count) in cases.items()}
@@ -64,7 +57,7 @@ def workers(folder: Path) -> dict[str, Any]:
 
 def stock(folder: Path) -> dict[str, Any]:
     """The defaults of `agent=ppo`, which are 500 labels in 200,000 steps, beside the same PPO on the true reward."""
-    seconds, own = {}, sb3_settings(parsed("env=gym").agent)
+    seconds, own = {}, sb3_settings(derived({"env.id": "Reacher-v5"}, env="gym", agent="ppo").agent)
     names = ("n_steps", "batch_size", "n_epochs", "learning_rate", "gamma", "gae_lambda")
     PPO("MlpPolicy", "Pendulum-v1")  # The first optimiser of a process imports much of torch.
     for name in ("Reacher-v5", "HalfCheetah-v5"):

@@ -1,4 +1,4 @@
-"""Training on a Ray cluster of two nodes on this machine: python -m experiments.on_ray."""
+"""SAC with its play on two Ray nodes of one machine, and a worker killed on the way: python -m experiments.on_ray."""
 
 import tempfile
 from pathlib import Path
@@ -49,10 +49,7 @@ def main(folder: Path) -> None:
         cluster.add_node(num_cpus=2, node_ip_address="127.0.0.1")
         ray.init(cluster.address, _node_ip_address="127.0.0.1")
     try:
-        figures = {
-            "cartpole": run("cartpole", {"rollouts.workers": 4}, folder, kill_at=5),
-            "pong": run("pong", {"rollouts.workers": 2, "steps": 122_880, "labels": 600}, folder, kill_at=5),
-        }
+        figures = {"pendulum": run("pendulum", {"agent": "sac", "rollouts.workers": 4}, folder, kill_at=5)}
     finally:
         ray.shutdown()
         cluster.shutdown()
