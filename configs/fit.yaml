@@ -1,7 +1,6 @@
 defaults:
   - _self_
   - reward: mlp
-  - derived: null
   - learner: robust
   - feedback: pairs  # labels carry their kind, so this matters only for a kind of your own
   - agent: null  # this and the next two have no effect, and are here for the tasks that choose them
@@ -39,6 +38,7 @@ device: auto
 precision: auto
 threads: null
 run_dir: null
+dry_run: false  # print the settings that the fit would get, and write nothing
 
 hydra:
   output_subdir: null

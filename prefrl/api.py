@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -13,9 +13,9 @@ from torch import nn
 from prefrl.agents.custom import CustomAgent
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import choose_hardware
-from prefrl.config.compose import compose, options, preset_of, unknown_option
+from prefrl.config.compose import Request, compose, options, preset_of, unknown_option
 from prefrl.config.keys import GROUPS
-from prefrl.config.request import Request
+from prefrl.config.resolving import ROLES
 from prefrl.config.sections import TrainSettings
 from prefrl.core import RewardModel, Teacher
 from prefrl.envs.task import build_task
@@ -35,8 +35,6 @@ from prefrl.runs.evaluation import with_mode_of
 from prefrl.runs.opening import restore_parts
 from prefrl.runs.planning import Plan, plan
 from prefrl.text.loading import POLICY_FOLDER, load
-
-_ROLES = ("agent", "reward", "teacher", "feedback")
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,8 @@ def train(
         on_round: A function that is called with each round's metrics.
         callbacks: Functions that are called with a `RunView` after each round. They may return further metrics, and
             may stop the run.
-        config: Any other key of the command line, such as `{"env.horizon": 200}`.
+        config: Any other key of the command line, such as `{"env.horizon": 200}`. With `{"dry_run": True}`, the
+            settings are printed, and the result has no agent, reward or metrics.
         config_dir: A folder with further options of the groups, as for `--config-dir`.
 
     Raises:
@@ -101,6 +100,9 @@ def train(
     if not isinstance(callbacks, Sequence) or isinstance(callbacks, str):
         raise UsageError(f"callbacks= takes a list, as in callbacks=[my_callback], not {callbacks!r:.80}.")
     planned = plan(replace(request, objects={**request.objects, "callbacks": callbacks}) if callbacks else request)
+    if request.dry_run:
+        print(launch.dry_run(planned), end="")
+        return Result(None, cast(RewardModel, None), [], {}, planned.directory)
     if summary := planned.summary:
         if planned.settings.progress:
             print(f"Already finished: {planned.directory}")
@@ -179,7 +181,7 @@ def _request(env: Any, given: dict[str, Any], config_dir: str | Path | None) -> 
         settings["reward"] = "true"
     groups = [key for key in settings if key in GROUPS or (folder and options(key, folder))]
     choices = {group: settings.pop(group) for group in groups if isinstance(settings[group], str)}
-    objects = {role: settings.pop(role) for role in _ROLES if not isinstance(settings.get(role, {}), Mapping)}
+    objects = {role: settings.pop(role) for role in ROLES if not isinstance(settings.get(role, {}), Mapping)}
     if not isinstance(objects.get("reward", nn.Module()), nn.Module):
         raise UsageError(f"reward= takes a name or a Module, not {objects['reward']!r}.")
     request = compose(choices, settings, config_dir=folder)

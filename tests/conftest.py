@@ -13,9 +13,7 @@ torch.set_num_threads(1)
 
 TINY = {
     "env.num_envs": 2,
-    "agent.n_steps": 16,
     "agent.batch_size": 16,
-    "agent.n_epochs": 1,
     "eval.episodes": 2,
     "threads": 1,
     "progress": False,

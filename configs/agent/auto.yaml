@@ -1,3 +1,3 @@
-# The task decides between sac, qlambda and ppo. It is PPO if you set a key that only PPO has or that means
-# something else to the others, such as n_epochs or n_steps.
-defaults: [ppo, _self_]
+# The task decides between sac, qlambda and ppo, whose file then takes the place of this one. No key changes that choice.
+# In an agent's file, a value that is `auto` follows the rules of prefrl/agents/defaults.py.
+_target_: auto

@@ -5,6 +5,7 @@ init: null  # the agent to start from: a run's directory, or a zip of stable-bas
 init_statistics: null  # the file of that zip's VecNormalize; null looks beside the zip, and false says that there is none
 anchor: 0.1  # with init, what an action far from the first agent's costs, in deviations of the learned reward
 anneal: false  # lower learning_rate linearly to zero over the run
+overlap: false  # play the next rollout during the update, one update behind
 standardise: true  # the policy also sees each number in deviations from its mean, and starts in the middle of its actions
 memory: 1  # observations stacked for the policy alone; the reward model sees them one by one
 encoder:  # for the images among the observations

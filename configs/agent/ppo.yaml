@@ -3,11 +3,10 @@ defaults: [custom, _self_]
 _target_: stable_baselines3.PPO
 anneal: true
 anneal_entropy: false  # lower ent_coef linearly to zero over the run
-overlap: false  # play the next rollout during the update, one update behind; for Discrete actions
-n_steps: 128  # per environment and rollout
-batch_size: 256
+n_steps: auto  # per environment and rollout
+batch_size: auto
 n_epochs: 10
-learning_rate: 1.0e-3
+learning_rate: auto
 gamma: 0.98
 gae_lambda: 0.95
 clip_range: 0.2

@@ -2,17 +2,18 @@ defaults: [custom, _self_]
 
 _target_: prefrl.agents.sb3.sac.FastSAC  # stable_baselines3.SAC, faster, and with centred critics
 train_freq: 4  # steps of each environment between updates
-gradient_steps: -1  # updates each time; -1 is one per step played
-buffer_size: 300_000
+gradient_steps: auto  # updates each time; -1 is one per step played
+buffer_size: auto
 relabel_after: 0.1  # the share of the replay buffer that must be new before a new reward model scores all of it again
 persistence: 32  # the noise on the actions lasts from one step, in the first environment, to about so many in the last
-learning_starts: 1_000
+learning_starts: auto
 batch_size: 128
-learning_rate: 2.0e-3
-gamma: 0.98
+learning_rate: auto
+gamma: auto
+n_steps: auto  # the steps that a return looks ahead
 tau: 0.02
-ent_coef: auto_0.1
+ent_coef: auto  # a number, or auto_NUMBER to learn it from there; typed by you, auto is stable-baselines3's own
 policy_kwargs:
-  net_arch: [128, 128]
+  net_arch: auto
   activation_fn: prefrl.agents.sb3.layers.NormedReLU
   optimizer_kwargs: {fused: true}

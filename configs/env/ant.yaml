@@ -1,5 +1,8 @@
 # @package _global_
-defaults: [gym, _self_]
+defaults:
+  - gym
+  - _self_
+  - override /agent: ppo  # SAC learns to walk much later
 
 env:
   id: seals/Ant-v1
@@ -9,6 +12,6 @@ labels: 700
 steps: 614_400
 
 tuned:
-  agent=ppo:  # SAC learns to walk much later.
+  agent=ppo:
     agent.learning_rate: 5.0e-4
     agent.policy_kwargs.log_std_init: -1.2

@@ -3,6 +3,7 @@
 defaults:
   - gym
   - _self_
+  - override /agent: ppo
   - override /teacher: human
 
 env:

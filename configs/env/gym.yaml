@@ -6,7 +6,7 @@ env:
   id: null  # ID, or MODULE:ID to import the module that registers it
   factory: null  # instead of an id: the import path of a function that makes one environment, or a batch
   num_envs: 16
-  workers: null  # processes that step the environments; 0 is this process, and null decides by the time of a step
+  workers: null  # processes that step the environments; 0 is this process, and null starts them for a slow task where they are known to change nothing
   kwargs: {}  # for gymnasium.make or the factory, as in +env.kwargs.g=9.81
   wrappers: []  # import paths, or {_target_: PATH, NAME: VALUE}; innermost first
   action_repeat: 1  # steps of the environment for each of the agent's, with their rewards added; all other keys count the agent's

@@ -2,6 +2,7 @@
 defaults:
   - gym
   - _self_
+  - override /agent: ppo
   - override /reward: transformer
   - override /learner: classic
 

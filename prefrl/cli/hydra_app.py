@@ -6,7 +6,10 @@ import hashlib
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,22 +23,23 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from prefrl.config import compose
+from prefrl.config.compose import Request
 from prefrl.config.keys import GROUPS, within
 from prefrl.config.overrides import for_hydra, is_group, key_of, parsed, request_of, values_of
-from prefrl.config.request import Request
+from prefrl.config.resolving import draft
 from prefrl.config.secrets import refuse_secrets
 from prefrl.errors import TrainingError, UsageError, missing_extra
-from prefrl.runs.planning import INCIDENTAL, INSTRUCTIONS
+from prefrl.runs.planning import INCIDENTAL, INSTRUCTIONS, plan
 
-Job = Callable[[Request, int | None], float]
-"""Carries out a request on so many CPUs, and returns what a sweeper should maximise."""
-_UNNAMED = (*INCIDENTAL, *INSTRUCTIONS)
+Execute = Callable[[Request, int | None], float]
+"""Carries out a request on the given number of CPUs, and returns what a sweeper should maximise."""
+_UNNAMED = (*INCIDENTAL, *INSTRUCTIONS, "dry_run")
 """These stay out of the name of a job's directory, unless the sweep varies them."""
 _PLUGINS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}
 _NEEDED = {"train": "env=NAME", "offline": "episodes=FILE", "fit": "data=FILE"}
 
 
-def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[str] = ()) -> None:
+def launch(job: Execute, command: str, arguments: Sequence[str], implied: Sequence[str] = ()) -> None:
     """Hydra sweeps and launches, and each job composes its own settings from its overrides.
 
     `implied` are overrides that the command adds by itself. They do not count as typed.
@@ -52,18 +56,19 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
     failures: list[Exception] = []
 
     def request_for(lines: Sequence[str]) -> Request:
-        own = [x for x in lines if not re.match(r"hydra[./]", key_of(x))]
-        typed, added = [x for x in own if key_of(x) not in ours], [x for x in own if key_of(x) in ours]
+        settings = [x for x in lines if not re.match(r"hydra[./]", key_of(x))]
+        typed, added = [x for x in settings if key_of(x) not in ours], [x for x in settings if key_of(x) in ours]
         return request_of(command, typed, added, folder)
 
     def main(config: DictConfig) -> float | None:
-        own: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
-        lines = [prefixes[key_of(x)] + x.lstrip("+~") if key_of(x) in prefixes else x for x in own] + deleted
+        swept: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
+        lines = [prefixes[key_of(x)] + x.lstrip("+~") if key_of(x) in prefixes else x for x in swept] + deleted
         name = _job_name([x for x in lines if key_of(x) in varied or not within(key_of(x), _UNNAMED)])
         if sweep:  # Otherwise the last job's objects would count towards this one's memory.
             gc.collect()
         try:
-            return job(_in_directory(request_for(lines), config, name if sweep else None), _job_cpus())
+            request = _in_directory(request_for(lines), config, name if sweep else None)
+            return carry_out(job, request, _job_cpus())
         except Exception as error:
             if sweep:  # A sweep goes on after a failed job, and in the end raises only the first failure.
                 print(f"The job {name} failed: {error}", file=sys.stderr)
@@ -76,8 +81,10 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
         refuse_secrets({key_of(override): values_of(override)})
     if flags.cfg == "job":
         request = request_for(safe)
+        refuse_secrets(request.values)
+        draft(request)  # It refuses a wrong key or value.
         if command == "train":
-            print("# A run may derive some of these from its task, and stores what it uses in its config.yaml.")
+            print("# What says auto follows from the task. dry_run=true prints those values, with their reasons.")
         print(yaml.safe_dump(request.values, sort_keys=False, allow_unicode=True), end="")
         return
     # Hydra does not know the keys that a task's tunings add. A sweeper reports its parameters as they are written.
@@ -89,7 +96,12 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
         f"--{name.replace('_', '-')}={x}" for name in ("config_dir", "cfg", "info") if (x := getattr(flags, name))
     ]
     try:
-        with patch.object(sys, "argv", [f"prefrl {command}", *line]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        with ExitStack() as stack:
+            if sweep and "dry_run=true" in [x.lstrip("+").lower() for x in given]:  # Hydra writes a file for a sweep.
+                line = [x for x in line if key_of(x) != "hydra.sweep.dir"]
+                line.insert(0, f"hydra.sweep.dir='{stack.enter_context(tempfile.TemporaryDirectory())}'")
+            stack.enter_context(patch.object(sys, "argv", [f"prefrl {command}", *line]))
+            stack.enter_context(patch.dict(os.environ, HYDRA_FULL_ERROR="1"))
             hydra.main(config_path=str(compose.CONFIGS), config_name=command, version_base="1.3")(main)()
     except (HydraException, OmegaConfBaseException) as error:
         wanted = str(error.missing_cfg_file) if isinstance(error, MissingConfigException) else ""
@@ -99,6 +111,17 @@ def launch(job: Job, command: str, arguments: Sequence[str], implied: Sequence[s
         raise compose.reworded(error, folder) from None
     if failures:
         raise failures[0]
+
+
+def carry_out(job: Execute, request: Request, cpus: int | None) -> float:
+    """Runs the job, or with `dry_run=true` only prints its settings."""
+    if not request.dry_run:
+        return job(request, cpus)
+    planned = plan(request)
+    from prefrl.recipes.launch import dry_run
+
+    print(f"---\n{dry_run(planned)}", end="")
+    return 0.0
 
 
 def _split(command: str, arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -125,14 +148,14 @@ def _split(command: str, arguments: Sequence[str]) -> tuple[argparse.Namespace, 
 
 def _in_directory(request: Request, config: DictConfig, job_name: str | None) -> Request:
     """Names the directory of a sweep's job from its overrides, so that a resubmitted sweep finds it again."""
-    values = request.values
-    if type(values["run_dir"]) is int:
-        values["run_dir"] = str(values["run_dir"])
+    run_dir = request.values["run_dir"]
     if job_name is not None and not OmegaConf.is_interpolation(config, "run_dir"):
         name = re.sub(r"[^\w.,=+-]+", "_", job_name)[:150] or "default"
         name += "" if name == job_name else "-" + hashlib.sha256(job_name.encode()).hexdigest()[:8]
-        values["run_dir"] = os.path.join(values["run_dir"] or HydraConfig.get().sweep.dir, name)
-    return request
+        run_dir = os.path.join(HydraConfig.get().sweep.dir if run_dir is None else str(run_dir), name)
+    elif type(run_dir) is not int:
+        return request
+    return replace(request, overrides={**request.overrides, "run_dir": compose.escaped(str(run_dir))})
 
 
 def _job_name(overrides: Sequence[str]) -> str:
@@ -161,7 +184,7 @@ def _help(command: str) -> str:
     settings = [block for block in blocks if not block.startswith("hydra:")]
     chosen = [group for group in GROUPS if f"- {group}:" in defaults or command != "fit"]
     groups = [f"  {group}: {', '.join(compose.options(group))}" for group in chosen]
-    derived = " A run derives its agent, steps, rounds and schedule, unless you set them." * (command == "train")
+    derived = " What says auto follows from the task, unless you set it." * (command == "train")
     return "\n\n".join(
         [
             f"Usage: prefrl {command} {_NEEDED[command]} [GROUP=OPTION ...] [key=value ...]",

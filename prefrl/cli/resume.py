@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from prefrl.cli import fit, train
-from prefrl.config.keys import GROUPS, assign
-from prefrl.config.overrides import for_hydra, key_of, parsed, typed_keys
-from prefrl.config.request import Request
+from prefrl.cli.hydra_app import carry_out
+from prefrl.config.compose import Composed, escaped, request_over
+from prefrl.config.keys import GROUPS
+from prefrl.config.overrides import for_hydra, key_of, parsed
 from prefrl.config.sections import command_of
 from prefrl.errors import UsageError
 from prefrl.runs.directory import read_run
@@ -26,28 +27,26 @@ def main(arguments: Sequence[str]) -> None:
     )
     args = parser.parse_args(arguments)
     settings, origin = read_run(args.run_dir)
-    overrides, values = [for_hydra(override, sweep=False) for override in args.overrides], settings.as_dict()
-    for override in overrides:
-        assign(values, key_of(override), _value(override))
+    overrides = {key_of(x): _value(for_hydra(x, sweep=False)) for x in args.overrides}
 
     # Relative paths and the user's modules are found from where the run was started, if that folder still exists.
     here, run_dir = Path.cwd(), args.run_dir.resolve()
     home = (run_dir / origin.working_dir).resolve() if origin.working_dir else here
     home = home if home.is_dir() else here
-    values["run_dir"] = str(args.run_dir if home == here else run_dir)
+    overrides["run_dir"] = args.run_dir if home == here else run_dir
     command = command_of(settings)
-    request = Request(command, values, {}, frozenset(), frozenset({"run_dir", *typed_keys(overrides)}))
+    request = request_over(Composed(escaped(settings.as_dict())), command, overrides)
     os.chdir(home)
     sys.path.append(str(home))
     try:
-        (fit.job if command == "fit" else train.job)(request, None)
+        carry_out(fit.job if command == "fit" else train.job, request, None)
     finally:
         sys.path.remove(str(home))
         os.chdir(here)
 
 
 def _value(override: str) -> object:
-    key, own = key_of(override), parsed(override)
-    if key == "run_dir" or own.is_sweep_override() or (key in GROUPS and not isinstance(own.value(), dict)):
+    key, read = key_of(override), parsed(override)
+    if key == "run_dir" or read.is_sweep_override() or (key in GROUPS and not isinstance(read.value(), dict)):
         raise UsageError(f"A resumed run keeps its directory and its parts, so it cannot take {override}.")
-    return own.value()
+    return read.value()

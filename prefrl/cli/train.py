@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from prefrl.cli.hydra_app import launch
-from prefrl.config.request import Request
+from prefrl.config.compose import Request
 from prefrl.runs.planning import plan
+from prefrl.runs.scores import sweeper_value
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -12,7 +13,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def job(request: Request, cpus: int | None) -> float:
-    """Returns what a sweeper should maximise: the true return or, failing that, the accuracy."""
+    """Carries out the request, and returns what a sweeper should maximise."""
     planned = plan(request)
     if not (summary := planned.summary):
         from prefrl.recipes.launch import train
@@ -20,4 +21,4 @@ def job(request: Request, cpus: int | None) -> float:
         summary, _ = train(planned, cpus)
     elif planned.settings.progress:
         print(f"Already finished: {planned.directory}")
-    return next(x for x in (summary["true_return"], summary["reward_accuracy"], 0.0) if x is not None)
+    return sweeper_value(summary)

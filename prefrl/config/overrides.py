@@ -1,7 +1,7 @@
 """Reads the overrides of a command line, and makes them safe for Hydra's grammar."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,9 +13,8 @@ from hydra.errors import HydraException
 from omegaconf import grammar_parser
 from omegaconf.errors import GrammarParseError
 
-from prefrl.config.compose import compose, defaults_of, escaped, options
-from prefrl.config.keys import GROUPS, TEXT_KEYS, dotted_keys, leaves, unknown_key
-from prefrl.config.request import Request
+from prefrl.config.compose import Request, compose, escaped, options
+from prefrl.config.keys import GROUPS, TEXT_KEYS
 from prefrl.errors import UsageError
 
 
@@ -56,7 +55,7 @@ def for_hydra(override: str, sweep: bool) -> str:
 
 def request_of(command: str, typed: Sequence[str], implied: Sequence[str], config_dir: Path | None) -> Request:
     """Returns what one job's overrides ask for. `implied` are those that the command adds by itself."""
-    choices, settings, removed, known = {}, {}, [], []
+    choices, settings, removed, existing = {}, {}, [], []
     for override in map(parsed, (*implied, *typed)):
         key, value = override.get_key_element().lstrip("+~"), override.value()
         if is_group(key, config_dir) and not isinstance(value, dict):
@@ -67,38 +66,17 @@ def request_of(command: str, typed: Sequence[str], implied: Sequence[str], confi
             removed.append(key)
         else:
             settings[key] = value
-        known += [key] * (key not in choices and not (override.is_add() or override.is_force_add()))
-    defaults, _, open_keys = defaults_of(choices, command, config_dir)
-    for key in known:
-        if key not in dotted_keys(defaults):
-            if key == "preset":
-                raise UsageError("There is no preset= to choose, since a run derives those settings. Leave it out.")
-            group = key.partition(".")[0]
-            others = {"agent": ["sac", "qlambda"] * ("agent" in open_keys), "feedback": options("feedback")}
-            having = [x for x in others.get(group, ()) if key in leaves(defaults_of({"env": "gym", group: x})[0])]
-            if named := " or ".join(f"{group}={x}" for x in having):
-                raise UsageError(f"Only some options of {group} have the setting '{key}'. Add {named}.")
-            further = group in GROUPS
-            raise unknown_key(key, defaults, f" To pass a further argument, write +{key}=VALUE." * further)
+        existing += [key] * (key not in choices and not (override.is_add() or override.is_force_add()))
     request, ours = compose(choices, settings, command, config_dir, removed), set(map(key_of, implied))
     return replace(
-        request, typed_groups=request.typed_groups - ours, typed_keys=(request.typed_keys | {*removed}) - ours
+        request, typed_groups=request.typed_groups - ours, typed_keys=request.typed_keys - ours, existing_keys=existing
     )
-
-
-def typed_keys(overrides: Iterable[str]) -> set[str]:
-    """Returns the dotted keys that the overrides set. Those of a mapping are listed one by one."""
-    keys: set[str] = set()
-    for override in map(parsed, overrides):
-        value: Any = override.value()
-        keys |= leaves({override.key_or_group: value}).keys()
-    return keys
 
 
 def values_of(override: str) -> list[Any]:
     """Returns the values that an override names, which are several if it sweeps over a list."""
-    own = parsed(override)
-    return [getattr(x, "text", x) for x in own.sweep_iterator()] if own.is_choice_sweep() else [own.value()]
+    read = parsed(override)
+    return [getattr(x, "text", x) for x in read.sweep_iterator()] if read.is_choice_sweep() else [read.value()]
 
 
 def _parses(override: str) -> bool:

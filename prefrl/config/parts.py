@@ -98,7 +98,7 @@ class Sb3Extras(Part):
 
     anneal: bool = False
     anneal_entropy: Annotated[bool, Needs("an on-policy agent")] = False
-    overlap: Annotated[bool, Needs("Discrete actions, a stock actor-critic and rollouts=local")] = False
+    overlap: Annotated[bool, Needs("rollouts=local")] = False
     init: f.Location | None = None
     init_statistics: Annotated[f.Location | Literal[False] | None, Needs("a zip as agent.init")] = None
     anchor: Annotated[f.NotNegative, Needs("agent.init")] = 0.0

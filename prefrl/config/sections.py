@@ -40,6 +40,7 @@ class DatasetSettings(Section):
 
 class EvalSettings(Section):
     episodes: Annotated[f.Count, Field(le=1_000_000)]
+    steps: Annotated[f.Steps | None, Needs("eval.episodes, and a task with a reward that is not text")]
     deterministic: Annotated[bool | None, _EVALUATING]
     max_steps: Annotated[f.Size, Needs("eval.episodes, and a task with a reward that is not text")]
     every: Annotated[f.Steps | None, _EVALUATING]

@@ -135,6 +135,11 @@ def run_from_3(config: Mapping[str, Any]) -> dict[str, Any]:
     return run
 
 
+def run_from_4(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the content of a `config.yaml` of version 4 as that of version 5."""
+    return {**config, "eval": {**config["eval"], "steps": None}} if "eval" in config else dict(config)
+
+
 def _has_our_settings(section: Mapping[str, Any]) -> bool:
     """The keys of a user's own class go to its constructor, and so must stay as they are."""
     marks = {"has_reward", "policy_kwargs", "lease_seconds"}

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic
 
 from prefrl.compute.hardware import Hardware, choose_hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
+from prefrl.config.defaults import Facts
 from prefrl.config.keys import within
 from prefrl.config.parts import FixedRewardSettings
 from prefrl.errors import UsageError
@@ -17,6 +18,13 @@ from prefrl.feedback.kinds import Kind, Pairs
 from prefrl.runs.planning import Plan, Settings
 
 logger = logging.getLogger(__name__)
+
+_ANNOUNCED = ("agent", "agent._target_", "steps", "fragment_length", "agent.gamma")
+"""The derived settings that a run prints when it starts."""
+
+
+class DryRun(Exception):
+    """Ends a recipe once its settings are resolved. Its message is those settings as YAML."""
 
 
 @dataclass
@@ -27,6 +35,8 @@ class Job(Generic[Settings]):
     """It closes whatever the recipe opens, once the run has ended."""
     cpus: int | None
     """This job's share of the machine, where several run at once."""
+    notes: list[str] = field(default_factory=list)
+    """What the run says of its derived settings when it starts."""
 
     @property
     def settings(self) -> Settings:
@@ -41,6 +51,14 @@ class Job(Generic[Settings]):
     def kind(self) -> Kind:
         """The kind of answer that the run asks for."""
         return build_kind(self.settings.feedback, self.given("feedback")) if self.learns else Pairs()
+
+    def resolve(self, facts: Facts) -> None:
+        """Replaces the draft of a new run's settings by those that follow from its task."""
+        self.plan, resolved = self.plan.with_facts(facts)
+        if self.plan.request.dry_run:
+            raise DryRun(resolved.as_yaml())
+        announced = {key: resolved.derived[key] for key in _ANNOUNCED if facts.plays and key in resolved.derived}
+        self.notes += [f"{key}={value}: {reason}" for key, (value, reason) in announced.items()]
 
     def warn_of_idle_kind(self, stored: set[str]) -> None:
         """Is called where nothing is asked, with the kinds of the stored labels."""

@@ -1,18 +1,21 @@
 """Chooses the recipe for a plan, and carries it out."""
 
+import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from typing import Any
 
 import torch
+import yaml
 
 from prefrl.compute.hardware import choose_hardware
+from prefrl.config.defaults import Facts
 from prefrl.config.fields import noting_reads
-from prefrl.config.sections import OfflineSettings, TrainSettings
+from prefrl.config.sections import FitSettings, OfflineSettings, TrainSettings
 from prefrl.config.unused import warn_of_unused
-from prefrl.recipes import offline, online, text
-from prefrl.recipes.job import Job
+from prefrl.recipes import fit, offline, online, text
+from prefrl.recipes.job import DryRun, Job
 from prefrl.recipes.method import task_weight
 from prefrl.runs.callbacks import build_callbacks
 from prefrl.runs.display import Display
@@ -23,6 +26,7 @@ from prefrl.runs.planning import Plan, require_objects
 from prefrl.runs.provenance import forget_peak
 from prefrl.runs.run import Surroundings
 from prefrl.runs.signals import Signals
+from prefrl.targets import plain
 
 
 def build_parts(job: Job[Any]) -> Parts:
@@ -30,7 +34,26 @@ def build_parts(job: Job[Any]) -> Parts:
     require_objects(job.plan)
     settings = job.settings
     recipe: Any = offline if isinstance(settings, OfflineSettings) else text if settings.plays_text else online
+    if recipe is text and job.plan.is_new:  # The other recipes first probe their task.
+        job.resolve(Facts())
     return recipe.build(job)
+
+
+def dry_run(plan: Plan[Any]) -> str:
+    """Returns the settings that the run would get, as YAML with their reasons. The recipe stops before it writes."""
+    settings = plan.settings
+    if not plan.is_new:
+        stored = yaml.safe_dump(plain(settings), sort_keys=False, allow_unicode=True)
+        return f"# {plan.directory} holds this run already, and derives nothing again.\n{stored}"
+    try:
+        with ExitStack() as stack, redirect_stdout(sys.stderr):
+            if isinstance(settings, FitSettings):
+                fit.fit(plan)
+            else:
+                build_parts(Job(plan, choose_hardware(settings.device, settings.precision), stack, None))
+    except DryRun as resolved:
+        return str(resolved)
+    raise AssertionError("Every recipe resolves the settings of a new run.")
 
 
 def train(
@@ -58,6 +81,6 @@ def train(
             outer.enter_context(around.signals.deferred())
             run = open_run(plan, parts, around, stack)
         warn_of_unused(settings, plan.given, reads)
-        for reason in plan.reasons if settings.progress else ():
-            around.display.say(reason)
+        for note in job.notes if settings.progress else ():
+            around.display.say(note)
         return run.execute(on_round), parts

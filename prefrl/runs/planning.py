@@ -7,18 +7,17 @@ import inspect
 import logging
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
-from prefrl.config.compose import options
-from prefrl.config.defaults import Defaults
+from prefrl.config.compose import AUTO, Request
+from prefrl.config.defaults import Facts
 from prefrl.config.keys import assign, differing, leaves, within, without
-from prefrl.config.parts import WorkerSettings
-from prefrl.config.request import Request
+from prefrl.config.resolving import ROLES, Resolved, as_stored, draft, resolve, typed_settings
 from prefrl.config.secrets import refuse_secrets, without_secrets
-from prefrl.config.sections import RunSettings, command_of, settings_of
+from prefrl.config.sections import RunSettings, command_of
 from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
 from prefrl.feedback.replies import read_replies
@@ -47,14 +46,12 @@ INCIDENTAL = (
 INSTRUCTIONS = ("env.instructions", "teacher.instructions")
 _MEASURING = ("eval", "wandb", "callbacks", "env.success", "env.names", "rollouts.timeout", "teacher.both_ways")
 _BUDGETS = ("steps", "labels")
-_ROLES = {"agent", "teacher", "reward", "feedback"}
-"""Those that an object from Python may take."""
-_BESIDE_A_FUNCTION = {f"teacher.{name}" for name in WorkerSettings.model_fields if name != "target_"}
 
 
 @dataclass(frozen=True)
 class Plan(Generic[Settings]):
     settings: Settings
+    """For a new run they are a draft, until `with_facts` resolves them."""
     directory: Path
     origin: Origin
     request: Request
@@ -62,33 +59,46 @@ class Plan(Generic[Settings]):
     """The keys that the user sets now and that the run did not have so, each with the words by which they know it."""
     summary: dict[str, Any] | None = None
     """The summary of a run that has finished and stays so."""
-    reasons: Sequence[str] = ()
-    """What a new run has derived from its task, for the user to read."""
+    draft: Mapping[str, Any] | None = None
+    """The draft by dotted key, for as long as a new run has not resolved its settings."""
 
-    def with_derived(self, own: Defaults) -> "Plan[Any]":
-        request = self.request.with_derived(own.agent, own.values)
-        settings: Any = settings_of(_with_objects(request.values, request), request.command)
-        values = leaves(request.values) | {"agent": own.agent}
-        reasons = [f"{key}={values[key]}: {x}" for key, x in own.reasons.items() if key in request.open_keys]
-        if request.key_of_ppo and not request.typed("agent._target_") and "agent" not in request.objects:
-            reasons.insert(0, f"agent=ppo: {request.key_of_ppo} is taken for PPO's, unless you name an agent")
-        origin, request = replace(self.origin, choices=dict(request.choices)), replace(request, open_keys=frozenset())
-        return replace(self, settings=settings, origin=origin, request=request, reasons=reasons)
+    @property
+    def is_new(self) -> bool:
+        return self.draft is not None
+
+    def with_facts(self, facts: Facts) -> tuple["Plan[Any]", Resolved]:
+        """Returns the plan of a new run with the settings that follow from its task, and how they came about."""
+        resolved, drafted = resolve(self.request, facts), self.draft or {}
+        for key in differing(drafted, leaves(plain(resolved.settings))):
+            if within(key, ["env"]):
+                raise UsageError(
+                    f"{key} depends on a setting that follows from the task, but the task is built first. Name the "
+                    "agent, or give that setting."
+                )
+        # What a recipe has changed in the draft stays, as does the directory that the draft has named.
+        present = leaves(plain(self.settings))
+        kept = [*differing(drafted, present), "run_dir"]
+        values = without(resolved.settings.as_dict(), kept)
+        for key in filter(present.__contains__, kept):
+            assign(values, key, present[key])
+        resolved = replace(resolved, settings=typed_settings(values, self.request))
+        origin = replace(self.origin, choices=dict(resolved.choices))
+        return replace(self, settings=resolved.settings, origin=origin, draft=None), resolved
 
 
 def plan(request: Request) -> Plan[Any]:
     """Returns the settings with which to run, or refuses the request. Nothing is written."""
     refuse_secrets(plain(_new_values(request)))
-    fresh = settings_of(_with_objects(request.values, request), request.command)
+    fresh = draft(request)
     directory = choose_directory(fresh.run_dir, task_name(fresh.as_dict()))
     if (directory / CONFIG_FILE).exists():
         return _resumed(request, fresh, directory)
     started_in = os.path.relpath(Path.cwd(), directory.resolve())
-    objects = [f"{role}._target_" for role in request.objects.keys() & _ROLES]
+    objects = [f"{role}._target_" for role in request.objects if role in ROLES]
     typed = sorted({*request.typed_groups, *filter(request.typed, leaves(request.values)), *objects})
     inputs, unique = fingerprints(fresh), uuid.uuid4().hex
     origin = Origin(dict(request.choices), inputs, _unrebuildable(request), started_in, unique, typed)
-    return Plan(fresh, directory, origin, request, _given(request))
+    return Plan(fresh, directory, origin, request, _given(request), draft=leaves(plain(fresh)))
 
 
 def _given(request: Request) -> dict[str, str]:
@@ -113,14 +123,14 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     saved, origin = read_run(directory)
     if type(saved) is not type(fresh):
         _refuse(directory, f"it comes from prefrl {command_of(saved)}")
-    # What the run has derived is not derived again, since another machine or budget could change it.
-    before, agent = leaves(plain(saved)), origin.choices.get("agent")
-    agent = agent if agent in options("agent") else None
-    derived = {key: value for key, value in before.items() if key not in origin.typed}
-    request = replace(request.with_derived(agent, derived), open_keys=frozenset())
-    today = leaves(settings_of(_with_objects(request.values, request), request.command).as_dict())
-    untyped = [key for key in differing(before, plain(today)) if not request.typed(key) and key in before]
-    _require_same_choices(request, directory, origin, differing(before, plain(today)))
+    # What the run has derived is not derived again, since another release or budget could change it.
+    before = leaves(plain(saved))
+    asked = as_stored(request, origin.choices.get("agent"), before)
+    today = leaves(asked.settings.as_dict()) | {key: AUTO for key in asked.derived if key in origin.typed}
+    today |= {key: x.value for key, x in asked.derived.items() if request.typed(key)}
+    differences = differing(before, plain(today))
+    untyped = [key for key in differences if not request.typed(key) and key in before]
+    _require_same_choices(request, asked.choices, directory, origin, differences)
 
     values = without(saved.as_dict(), [key for key in request.typed_keys if key not in today])
     for key in filter(request.typed, today):
@@ -128,7 +138,11 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     follows_env = before.get("teacher.instructions", ...) == before.get("env.instructions")
     if follows_env and request.typed("env.instructions") and not request.typed("teacher.instructions"):
         assign(values, "teacher.instructions", today["env.instructions"])
-    settings = settings_of(_with_objects(values, request), request.command)
+    if request.typed("eval.episodes") and not request.typed("eval.steps") and "eval.steps" not in origin.typed:
+        assign(
+            values, "eval.steps", None if today["eval.episodes"] != before["eval.episodes"] else before["eval.steps"]
+        )
+    settings = typed_settings(values, request)
     after = leaves(plain(settings))
     changed = differing(before, after)
     free, was = [*INCIDENTAL, *_MEASURING, *_BUDGETS, "env.instructions"], without_secrets(before)
@@ -174,27 +188,15 @@ def _reopens(directory: Path, before: Mapping[str, Any], after: Mapping[str, Any
     return bool(larger)
 
 
-def _require_same_choices(request: Request, directory: Path, origin: Origin, differences: list[str]) -> None:
+def _require_same_choices(
+    request: Request, choices: Mapping[str, str], directory: Path, origin: Origin, differences: list[str]
+) -> None:
     """Refuses a group's option that the user types now, unless the run has it, or has the very same settings."""
     differences = [key for key in differences if not within(key, (*INCIDENTAL, *INSTRUCTIONS, *_MEASURING, *_BUDGETS))]
     for group in sorted(request.typed_groups):
-        had, option = origin.choices.get(group), request.choices.get(group)
+        had, option = origin.choices.get(group), choices.get(group)
         if had != option and any(within(key, [group]) or group not in request.values for key in differences):
             _refuse(directory, f"it has {group}={had}, not {group}={option}")
-
-
-def _with_objects(values: dict[str, Any], request: Request) -> dict[str, Any]:
-    """Names the caller's objects in the settings, in place of the defaults that they replace."""
-    named = {role: {"_target_": plain(part)} for role, part in request.objects.items() if role in _ROLES}
-    if "teacher" in named:
-        named["teacher"] |= {k: x for k, x in values["teacher"].items() if f"teacher.{k}" in _BESIDE_A_FUNCTION}
-    if "reward" in named:
-        if request.typed("reward.members") and values["reward"]["members"] != 1:
-            raise UsageError(
-                "A module from Python is one member. For several, name its class in reward.network._target_."
-            )
-        named["reward"] = {**values["reward"], "network": named["reward"], "members": 1}
-    return {**values, **named}
 
 
 def _unrebuildable(request: Request) -> list[str]:
