@@ -59,11 +59,11 @@ def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """Returns the named parameters. A constructor with `**kwargs` also has those of its base classes."""
     found: dict[str, inspect.Parameter] = {}
     for owner in function.__mro__[:-1] if isinstance(function, type) else [function]:
-        own = []
+        declared = []
         with suppress(ValueError):  # Some built-in classes have no signature.
-            own = list(inspect.signature(owner).parameters.values())
-        found = {x.name: x for x in own if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)} | found
-        if all(x.kind is not x.VAR_KEYWORD for x in own):
+            declared = list(inspect.signature(owner).parameters.values())
+        found = {x.name: x for x in declared if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)} | found
+        if all(x.kind is not x.VAR_KEYWORD for x in declared):
             break
     return found
 
@@ -100,7 +100,7 @@ def arguments(
         given = {k: v for k, v in given.items() if k not in known or k in names}
     for name, value in given.items():
         if name in names:
-            _check_type(f"{key}.{name}", value, names[name].annotation)
+            given[name] = _argument(f"{key}.{name}", value, names[name].annotation)
         elif not takes_any_keyword(function):
             raise UsageError(f"{path_of(function)} has no setting '{key}.{name}'.{suggestion(name, [*names, *known])}")
     keywords = {**{name: value for name, value in offered.items() if name in names}, **given}
@@ -148,14 +148,31 @@ def require_role(part: object, key: str, role: type) -> None:
         raise UsageError(f"{type(part).__name__} cannot serve as '{key}': it has no {' and no '.join(missing)}.")
 
 
-def _check_type(key: str, value: Any, annotation: Any) -> None:
-    """Refuses text or a list for a parameter that is annotated as a number or a flag."""
+def _argument(key: str, value: Any, annotation: Any) -> Any:
+    """Returns a setting as the annotation of its parameter asks for it, or refuses a value of the wrong kind.
+
+    A class is given by its import path, and another object as `{_target_: PATH, NAME: VALUE}`.
+    """
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     kinds = [typing.get_origin(x) or x for x in (typing.get_args(annotation) if is_union else [annotation])]
-    names = set(annotation.split(" | ")) if isinstance(annotation, str) else {getattr(x, "__name__", "") for x in kinds}
+    names = {getattr(x, "__name__", "") for x in kinds}
+    if isinstance(annotation, str):
+        names = {word.partition("[")[0] for word in annotation.split(" | ")}
+    names -= {"None", "NoneType"}
     scalar = names & {"int", "float", "bool"}
-    if scalar and names <= {*scalar, "None", "NoneType", "Callable"} and isinstance(value, str | list | Mapping):
+    if scalar and names <= {*scalar, "Callable"} and isinstance(value, str | list | Mapping):
         raise UsageError(f"{key} should be {'true or false' if scalar == {'bool'} else 'a number'}; got {value!r:.80}.")
+    if names == {"type"} and value is not None:
+        if not callable(found := locate(value) if isinstance(value, str) else value):
+            raise UsageError(f"{key} should be the import path of a class; got {value!r:.80}.")
+        return found
+    objects = [x for x in kinds if x is not type(None)]
+    is_data = isinstance(value, str | int | float | list | Mapping)
+    if objects and all(getattr(x, "__module__", "").startswith("stable_baselines3.") for x in objects) and is_data:
+        if not (isinstance(value, Mapping) and "_target_" in value):
+            raise UsageError(f"{key} is an object. Write it as {{_target_: PATH, NAME: VALUE}}; got {value!r:.80}.")
+        return instantiate(value, key)
+    return value
 
 
 def plain(value: Any) -> Any:

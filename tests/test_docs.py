@@ -43,9 +43,7 @@ def shrunk(command, url):
     settings = {}
     if verb == "train":
         settings = {**TINY, "steps": 128, "labels": 4, "eval.max_steps": 10, "run_dir": "run"}
-        if re.search(
-            "agent=(sac|dqn|qlambda|custom)|method=(pebble|surf|rune|rime|qpa)|env=(sentiment|prompts)", command
-        ):
+        if re.search("agent=custom|env=(sentiment|prompts)", command):
             settings = {key: value for key, value in settings.items() if not key.startswith("agent.")}
         if re.search("env=demo|teacher=human", command):
             settings |= {"teacher.lead": "null", "teacher.port": 0, "wait_seconds": 0}

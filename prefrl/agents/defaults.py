@@ -6,11 +6,14 @@ method `defaults(facts)`. Nothing here imports torch for our own options, so a m
 
 import math
 import statistics
+from collections.abc import Mapping
 from typing import Any
 
 from gymnasium import Space, spaces
 
 from prefrl.config.defaults import Derived, Facts, clip, count_of, fewest_steps
+from prefrl.config.keys import leaves
+from prefrl.errors import UsageError
 from prefrl.targets import call, locate, path_of
 
 MASKABLE_PPO = "sb3_contrib.MaskablePPO"
@@ -188,8 +191,9 @@ def class_defaults(target: Any, facts: Facts | None) -> dict[str, Derived]:
     """Returns what the class's method `defaults(facts)` gives, if it has one: values for its settings, or `steps`."""
     if facts is None or not callable(defaults := getattr(_users_class(target), "defaults", None)):
         return {}
-    values = call(defaults, "agent._target_", {}, facts)
-    return {key: Derived(value, f"{path_of(defaults)} gives it") for key, value in values.items()}
+    if not isinstance(values := call(defaults, "agent._target_", {}, facts), Mapping):
+        raise UsageError(f"{path_of(defaults)} should return a dict of settings; got {values!r:.80}.")
+    return {key: Derived(value, f"{path_of(defaults)} gives it") for key, value in leaves(values).items()}
 
 
 def _users_class(target: Any) -> Any:

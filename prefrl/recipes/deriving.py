@@ -39,7 +39,7 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
         steps = job.settings.steps
         job.notes.append(
             f"A step takes {1e3 * episodes.step_seconds:,.0f} ms, so one process plays these {steps:,} steps in about "
-            f"{steps * episodes.step_seconds / 60:,.0f} min. A lower steps= shortens the run, and env.workers=N shares it."
+            f"{steps * episodes.step_seconds / 60:,.0f} min. Lower steps=, or share them with env.workers=N."
         )
 
 
