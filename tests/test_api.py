@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C, SAC
 
 import prefrl
 from prefrl import UsageError
@@ -35,7 +35,7 @@ def test_the_agent_learns_what_the_teacher_prefers(contrary, labels, device):
     def dislike(first, second):
         return (1 - np.sign(first.true_rewards.sum() - second.true_rewards.sum())) / 2
 
-    config = {"fragment_length": 4, "agent.n_steps": 64, "agent.gamma": 0.5, "eval.episodes": 40, "progress": False}
+    config = {"fragment_length": 4, "agent.gamma": 0.5, "eval.episodes": 40, "progress": False}
     teacher = dislike if contrary else None
     result = prefrl.train(toys.Match, teacher=teacher, steps=6144, labels=labels, config=config | {"device": device})
     assert result.summary["true_return"] < 1 if contrary else result.summary["true_return"] > 18
@@ -91,7 +91,7 @@ def test_saved_models_give_identical_rewards_and_actions(train):
     step = obs[0], action, obs[1]
     assert np.array_equal(prefrl.load_reward("run", device="auto")(*step), reward(*step))
     loaded = prefrl.load_agent("run", device="auto")
-    assert isinstance(loaded, PPO)
+    assert isinstance(loaded, SAC)
     assert np.array_equal(loaded.predict(obs[0], deterministic=True)[0], agent.predict(obs[0], deterministic=True)[0])
     assert loaded.gamma == agent.gamma
 

@@ -33,8 +33,7 @@ ELSEWHERE = {
 
 @pytest.mark.parametrize("env", sorted({*options("env")} - ELSEWHERE))
 def test_every_preset_completes_a_short_run(env, cli):
-    agent = "agent=ppo" if env == "pong_sticky" else ""  # The tiny settings are those of PPO.
-    status, _, errors = cli(f"train env={env} {agent} steps=128 labels=4 eval.max_steps=10 run_dir=run", tiny=True)
+    status, _, errors = cli(f"train env={env} steps=128 labels=4 eval.max_steps=10 run_dir=run", tiny=True)
     assert (status, errors) == (0, "")
     assert summary("run")["labels"] == 4
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from prefrl.config.compose import CONFIGS, compose, options
 from prefrl.config.keys import GROUPS, leaves
+from prefrl.config.resolving import draft
 from prefrl.config.sections import settings_of
 from prefrl.runs.directory import read_settings
 from tests import toys
@@ -20,18 +21,21 @@ CHOICES = [{"env": "gym", group: option} for group in GROUPS for option in optio
 @pytest.mark.slow
 @pytest.mark.parametrize("choices", CHOICES, ids=str)
 def test_every_option_has_valid_settings_that_are_stored_as_they_are(choices):
-    values = compose(choices).values
-    assert settings_of(values).as_dict() == values
+    request = compose(choices)
+    stored = draft(request).as_dict()
+    assert settings_of(stored).as_dict() == stored
+    assert {key: x for key, x in leaves(request.values).items() if x != "auto"}.items() <= leaves(stored).items()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("env/*")), ids=lambda x: x.stem)
 def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
     task = {"env": path.stem}
-    for condition, own in OmegaConf.to_container(OmegaConf.load(path)).get("tuned", {}).items():
-        choices = {"learner": "classic", **task, **dict(word.split("=") for word in condition.split())}
-        resolved = leaves(settings_of(compose(choices).values).as_dict())
-        assert {key: resolved[key] for key in leaves(own or {})} == leaves(own or {})
+    for condition, entry in OmegaConf.to_container(OmegaConf.load(path)).get("tuned", {}).items():
+        words = dict(word.split("=") for word in condition.split())
+        choices = {"learner": "classic", **task, **{group: words[group] for group in words.keys() & GROUPS}}
+        resolved = leaves(draft(compose(choices)).as_dict())
+        assert {key: resolved[key] for key in leaves(entry)} == leaves(entry)
 
 
 @pytest.mark.slow
@@ -39,6 +43,7 @@ def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
     ("choices", "key", "value"),
     [
         ({"env": "recall"}, "agent.gamma", 0.8),
+        ({"env": "breakout", "method": "christiano"}, "agent.ent_coef", 0.01),
         ({"env": "recall", "agent": "dqn"}, "agent.gamma", 0.98),
         ({"env": "pendulum", "method": "christiano"}, "agent.ent_coef", 0.01),
         ({"env": "pong", "method": "christiano"}, "agent.ent_coef", 0.03),
@@ -86,6 +91,11 @@ def test_the_printed_settings_are_those_of_the_run(cli):
     assert (status, yaml.safe_load(printed)) == (0, compose({"env": "recall"}, {"agent.memory": 8}).values)
 
 
+def test_the_printed_settings_say_auto_where_the_task_will_decide(cli):
+    unnamed, named = (yaml.safe_load(cli(f"train env=pendulum {x} --cfg job")[1]) for x in ("", "agent=sac"))
+    assert (unnamed["agent"], unnamed["window"], named["agent"]["gamma"]) == ({"_target_": "auto"}, "auto", "auto")
+
+
 def test_a_tuning_for_a_custom_reward_does_not_reach_a_custom_agent():
     values = compose({"env": "recall", "agent": "custom", "reward": "custom"}).values
     assert values["reward"]["updates_per_label"] == 0.5
@@ -129,7 +139,7 @@ ConfigStore.instance().store("ppo", Own, "agent")
 
 @hydra.main(None, "train", version_base="1.2")
 def main(config):
-    tiny = {"agent.n_steps": 32, "eval.episodes": 0, "progress": False}
+    tiny = {"env.num_envs": 2, "eval.episodes": 0, "progress": False}
     labels = prefrl.train("pendulum", steps=512, labels=config.rate, config=tiny).summary["labels"]
     print(json.dumps([labels, hydra.compose("train").rate, HydraConfig.get().job.name, str(hydra.version.getbase())]))
 

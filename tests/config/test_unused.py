@@ -30,7 +30,7 @@ OFF_POLICY = "agent.learning_starts=16 agent.batch_size=8 agent.gradient_steps=1
         ({"env.on_end": "reset"}, {}),
         ({"env.instructions": "Which is calmer?"}, {}),
         ({"agent.encoder.units": 7}, {}),
-        ({"agent.relabel_after": 0.5}, {}),
+        ({"agent.relabel_after": 0.5}, {"agent": "ppo"}),
         ({"teacher.mistake": 0.3}, {"reward": "true"}),
         ({"method.crop": 0.5}, {"reward": "true"}),
         ({"reward.members": 2}, {"reward": "true"}),
@@ -64,7 +64,7 @@ def test_a_resumed_run_warns_only_of_what_has_changed(train, caplog):
     "line",
     [
         "train env=pendulum agent.n_steps=16 method=prefppo method.pseudo_labels=1 method.crop=0.8 method.explore=0.1",
-        "train env=hopper agent.n_steps=16 reward=true eval.every=64",
+        "train env=hopper agent=ppo reward=true eval.every=64",
         f"train env=pendulum method=qpa method.reset_updates=1 {OFF_POLICY}",
         f"train env=cartpole method=rime agent=qlambda {OFF_POLICY}",
         "train env=pong agent.n_steps=16 agent.batch_size=16",
