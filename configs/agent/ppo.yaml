@@ -10,7 +10,7 @@ learning_rate: auto
 gamma: 0.98
 gae_lambda: 0.95
 clip_range: 0.2
-ent_coef: 0.0
+ent_coef: auto
 vf_coef: 0.5
 max_grad_norm: 0.5
 policy_kwargs:

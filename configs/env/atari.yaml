@@ -56,7 +56,6 @@ tuned:
     agent.n_steps: 32
     agent.n_epochs: 4
     agent.gae_lambda: 0.9
-    agent.ent_coef: 0.015
     agent.anneal_entropy: true
   agent=qlambda:
     agent.train_freq: 32

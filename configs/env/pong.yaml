@@ -16,5 +16,3 @@ eval:
 tuned:
   agent=ppo:
     agent.ent_coef: 0.03  # with less, some seeds settle on a risky stroke
-  agent=ppo method=christiano env.subtract_background=true:
-    agent.ent_coef: 0.03

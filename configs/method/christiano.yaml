@@ -11,6 +11,11 @@ window: 100_000
 method:
   window_bytes: 100_000_000
   bootstrap: true
+  tuned:  # These give way to a task's own.
+    agent=ppo:
+      agent.ent_coef: 0.01
+    reward=mlp:
+      reward.scale: 1.0
 reward:
   members: 3
   teacher_error: 0.1
@@ -18,9 +23,3 @@ schedule:
   initial: 0.25
   until: 1.0
   shape: steep_hyperbolic
-
-tuned:
-  agent=ppo:
-    agent.ent_coef: 0.01
-  reward=mlp:
-    reward.scale: 1.0

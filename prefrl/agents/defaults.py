@@ -66,6 +66,7 @@ class PpoRules(Rules):
             "n_steps": Derived(n_steps, "it is 128, or less where the run would have few rollouts, or huge ones"),
             "batch_size": Derived(batch, "it is 256, at most a rollout, and more for over a thousand environments"),
             "learning_rate": Derived(3e-4, _GENTLE) if facts.start else Derived(1e-3, _USUAL),
+            "ent_coef": Derived(0.015, "a game needs lasting exploration") if facts.game else Derived(0.0, _USUAL),
         }
 
 

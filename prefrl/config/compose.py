@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -44,8 +44,8 @@ class Composed(NamedTuple):
     """The settings, without the tunings and with interpolations as they are written."""
     choices: Mapping[str, str] = {}
     """The option of each group, whether the user or a file chose it."""
-    tuned: Mapping[str, Mapping[str, Any]] = {}
-    """By condition, such as `agent=sac`, the dotted keys and values that apply when it holds."""
+    tuned: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    """Conditions, such as `agent=sac`, each with the dotted keys and values that apply when it holds."""
     bases: Mapping[str, str] = {}
     """By group, the option of ours that the user's chosen option builds on."""
     users_keys: frozenset[str] = frozenset()
@@ -92,12 +92,13 @@ class Request:
         return self.typed(key) or key in self.files.users_keys
 
     def with_agent(self, option: str) -> "Request":
-        """Returns the request with this option in the place of `agent=auto`."""
+        """Returns the request as if it had named this option in the place of `agent=auto`."""
         values = {**self.files.values, "agent": option_values("agent", option)}
         agent = self.files.values["agent"]
         assign(values, "agent", without(agent, ["_target_"] if agent["_target_"] == AUTO else []))
         choices, bases = ({**chosen, "agent": option} for chosen in (self.choices, self.files.bases))
-        return replace(self, files=self.files._replace(values=values, choices=choices, bases=bases))
+        files = self.files._replace(values=values, choices=choices, bases=bases)
+        return replace(self, files=files, typed_groups=self.typed_groups | {"agent"})
 
     def tunings(self) -> dict[str, tuple[Any, str]]:
         """Returns, by dotted key, the tuned value that applies and its condition. A later entry wins."""
@@ -109,8 +110,8 @@ class Request:
                 return wanted in (self.choices[name], self.base_option(name))
             return name in settings and settings[name] == yaml.safe_load(wanted)
 
-        applying = [condition for condition in self.files.tuned if all(map(holds, condition.split()))]
-        return {key: (x, condition) for condition in applying for key, x in self.files.tuned[condition].items()}
+        applying = [(condition, entry) for condition, entry in self.files.tuned if all(map(holds, condition.split()))]
+        return {key: (value, condition) for condition, entry in applying for key, value in entry.items()}
 
     def tuned(self) -> dict[str, Any]:
         """Returns the files' settings with the tunings laid over them."""
@@ -238,11 +239,11 @@ def _load(configs: Path, config_dir: Path | None, command: str, lines: tuple[str
         raise reworded(error, config_dir) from None
     chosen = values.pop("hydra")["runtime"]["choices"]
     choices = {group: str(x) for group, x in chosen.items() if x and not re.search("@|^hydra/", group)}
-    tuned = {condition: leaves(entry or {}) for condition, entry in values.pop("tuned", {}).items()}
-    for condition in tuned:
+    tuned = [*values["method"].pop("tuned", {}).items(), *values.pop("tuned", {}).items()]  # A task's win.
+    for condition, _ in tuned:
         if not all(re.fullmatch(r"[\w.]+=\S+", word) for word in condition.split()):
             raise UsageError(f"An entry under `tuned` is named by options, as in agent=sac, and not '{condition}'.")
-    composed = Composed(values, choices, tuned)
+    composed = Composed(values, choices, [(condition, leaves(entry or {})) for condition, entry in tuned])
     return _with_users_files(composed, merged, config_dir) if config_dir else composed
 
 
@@ -264,14 +265,11 @@ def _with_users_files(composed: Composed, merged: list[Any], config_dir: Path) -
             written |= keys
             added |= set() if group in GROUPS else keys
 
-    def gives_way(condition: str, key: str) -> bool:
-        return key in added or (key in written and f"tuned.{condition}.{key}" not in written)
-
-    tuned = {
-        condition: {key: value for key, value in entry.items() if not gives_way(condition, key)}
-        for condition, entry in composed.tuned.items()
-    }
-    users_keys = written | {key for name, entry in tuned.items() for key in entry if f"tuned.{name}.{key}" in written}
+    tuned, users_keys = [], set(written)
+    for condition, entry in composed.tuned:
+        theirs = {key for key in entry if {f"tuned.{condition}.{key}", f"method.tuned.{condition}.{key}"} & written}
+        tuned.append((condition, without(entry, added | (written - theirs))))
+        users_keys |= theirs
     return composed._replace(tuned=tuned, bases=bases, users_keys=frozenset(users_keys))
 
 

@@ -130,15 +130,12 @@ def _agent_for(request: Request, facts: Facts | None) -> Derived:
 
 def _with_game_tunings(request: Request, facts: Facts) -> Request:
     """Recorded frames of a game get the reward network that playing it would."""
-    entries = defaults_of({"env": "atari"}).tuned.items()
-    words = {"env.subtract_background=true"} if facts.dark else set()
-    tuned = {
-        " ".join(word for word in condition.split() if word not in words): {
-            key: value for key, value in entry.items() if not request.is_users(key)
-        }
-        for condition, entry in entries
-    }
-    return replace(request, files=request.files._replace(tuned=tuned | dict(request.files.tuned)))
+    holds = "env.subtract_background=true" if facts.dark else ""
+    tuned = [
+        (condition.replace(holds, "").strip(), without(entry, request.files.users_keys))
+        for condition, entry in defaults_of({"env": "atari"}).tuned
+    ]
+    return replace(request, files=request.files._replace(tuned=[*tuned, *request.files.tuned]))
 
 
 def _derive(request: Request, values: dict[str, Any], facts: Facts | None) -> dict[str, Derived]:
