@@ -1,7 +1,7 @@
 """Which agent a task gets, and the rules that fill each agent's `auto` settings.
 
 An algorithm has the rules of the class in `_RULES` that it derives from. Any class may add to them with a static
-method `defaults(facts)`. Nothing here imports torch for our own options, so a mistake is reported at once.
+method `defaults(facts)`. This module does not import torch, so a mistake is reported at once.
 """
 
 import math
@@ -163,7 +163,6 @@ class QLambdaRules(DqnRules):
 
 _RULES: dict[str, Rules] = {
     "stable_baselines3.PPO": PpoRules(),
-    "prefrl.agents.sb3.sac.FastSAC": SacRules(),
     "stable_baselines3.SAC": SacRules(),
     "prefrl.agents.sb3.q_lambda.QLambda": QLambdaRules(),
     "stable_baselines3.DQN": DqnRules(),
@@ -173,9 +172,7 @@ _RULES: dict[str, Rules] = {
 
 def rules_of(target: Any, option: str | None = None) -> Rules:
     """Returns the rules of a class or its import path. One that derives from none of ours has those of `option`."""
-    if isinstance(target, str) and target in _RULES:
-        return _RULES[target]
-    if isinstance(algorithm := _users_class(target), type):
+    if isinstance(algorithm := _located(target), type):
         for path, rules in _RULES.items():
             if issubclass(algorithm, locate(path)):
                 return rules
@@ -184,23 +181,20 @@ def rules_of(target: Any, option: str | None = None) -> Rules:
 
 def options_for(actions: Space | None) -> list[str]:
     """Returns the options of `agent` that play with such actions."""
-    fitting = [rules.option for rules in _RULES.values() if actions is None or isinstance(actions, rules.actions)]
-    return list(dict.fromkeys(fitting))
+    return [rules.option for rules in _RULES.values() if actions is None or isinstance(actions, rules.actions)]
 
 
 def class_defaults(target: Any, facts: Facts | None) -> dict[str, Derived]:
     """Returns what the class's method `defaults(facts)` gives, if it has one: values for its settings, or `steps`."""
-    if facts is None or not callable(defaults := getattr(_users_class(target), "defaults", None)):
+    if facts is None or not callable(defaults := getattr(_located(target), "defaults", None)):
         return {}
     if not isinstance(values := call(defaults, "agent._target_", {}, facts), Mapping):
         raise UsageError(f"{path_of(defaults)} should return a dict of settings; got {values!r:.80}.")
     return {key: Derived(value, f"{path_of(defaults)} gives it") for key, value in leaves(values).items()}
 
 
-def _users_class(target: Any) -> Any:
-    if not isinstance(target, str):
-        return target
-    return None if target.startswith("prefrl.") else locate(target)
+def _located(target: Any) -> Any:
+    return locate(target) if isinstance(target, str) else target
 
 
 def _plays_numbers(facts: Facts) -> bool:

@@ -22,6 +22,8 @@ _COMMANDS = {
     "export": "a run's comparisons, agent or reward model: prefrl export RUN_DIR FILE [--agent | --reward]",
     "doctor": "whether this machine can train: prefrl doctor [--device cuda] [--run-dir DIR]",
 }
+_TRAINING = ("train", "offline", "resume")
+"""These share a module. Each other command has one of its name."""
 _TRY_AGAIN = 75
 """EX_TEMPFAIL of sysexits.h."""
 
@@ -43,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise UsageError(
                 f"There is no command '{command}'.{suggestion(command, _COMMANDS)} Choose from: {', '.join(_COMMANDS)}."
             )
-        import_module(f"prefrl.cli.{command}").main(arguments)
+        module, function = ("train", command) if command in _TRAINING else (command, "main")
+        getattr(import_module(f"prefrl.cli.{module}"), function)(arguments)
     except (UsageError, TrainingError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(_TRY_AGAIN if isinstance(error, TransientError) else 2 if isinstance(error, UsageError) else 1)

@@ -95,7 +95,7 @@ class Request:
         """Returns the request as if it had named this option in the place of `agent=auto`."""
         values = {**self.files.values, "agent": option_values("agent", option)}
         agent = self.files.values["agent"]
-        assign(values, "agent", without(agent, ["_target_"] if agent["_target_"] == AUTO else []))
+        assign(values, "agent", without(agent, ["_target_"] if agent.get("_target_") == AUTO else []))
         choices, bases = ({**chosen, "agent": option} for chosen in (self.choices, self.files.bases))
         files = self.files._replace(values=values, choices=choices, bases=bases)
         return replace(self, files=files, typed_groups=self.typed_groups | {"agent"})

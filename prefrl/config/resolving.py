@@ -1,5 +1,6 @@
 """Turns a request and the facts of its task into typed settings. `resolve` is the whole story, and is pure."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -92,7 +93,7 @@ def as_stored(request: Request, agent: str | None, stored: Mapping[str, Any]) ->
         request = request.with_agent(agent if agent in {*options("agent")} - {AUTO} else _STAND_IN)
     values = request.overridden(request.tuned())
     left = [key for key, value in leaves(values).items() if _is_auto(request, key, value)]
-    if agent and request.choices.get("agent") == agent and not request.is_users("agent._target_"):
+    if agent and request.choices.get("agent") == agent and not _names_the_class(request):
         left.append("agent._target_")  # Masks or a start may have chosen the class.
     values, derived = without(values, left), {}
     for key in stored:
@@ -120,10 +121,14 @@ def _leaves_agent_open(request: Request) -> bool:
     return request.choices.get("agent") == AUTO or leaves(request.files.values).get("agent._target_") == AUTO
 
 
+def _names_the_class(request: Request) -> bool:
+    return "agent" in request.objects or request.is_users("agent._target_")
+
+
 def _agent_for(request: Request, facts: Facts | None) -> Derived:
     if "agent" in request.objects:
         return Derived("custom", "it is an object from Python")
-    if (target := (leaves(request.files.values) | leaves(request.overrides))["agent._target_"]) not in (AUTO, None):
+    if (target := (leaves(request.files.values) | leaves(request.overrides)).get("agent._target_")) not in (AUTO, None):
         return Derived(rules_of(target).option, "that is the option for the class that agent._target_ names")
     return choose_agent(facts) if facts else Derived(_STAND_IN, "the task has not been probed")
 
@@ -141,14 +146,14 @@ def _with_game_tunings(request: Request, facts: Facts) -> Request:
 def _derive(request: Request, values: dict[str, Any], facts: Facts | None) -> dict[str, Derived]:
     """Returns a value for each key that says `auto`, and for those that the agent's class adds."""
     auto = {key for key, value in leaves(values).items() if _is_auto(request, key, value)}
-    given = leaves(without(request.interpolated(without(values, ()), may_stand=leaves(values)), auto))
+    given = leaves(without(request.interpolated(copy.deepcopy(values), may_stand=leaves(values)), auto))
     known = replace(
         facts or Facts(), agent={k.removeprefix("agent."): x for k, x in given.items() if within(k, ["agent"])}
     )
 
     derived = _class_for(request, known)
     target = None if "agent" in request.objects else (given | _values_of(derived)).get("agent._target_")
-    rules = rules_of(target, request.base_option("agent") if target else None)
+    rules = rules_of(facts and target, request.base_option("agent") if target else None)  # A draft imports no class.
 
     # Most rules depend on the budget. That of a preset was meant for a few environments.
     steps, fewest = given.get("steps"), fewest_steps(known)
@@ -173,7 +178,7 @@ def _values_of(derived: Mapping[str, Derived]) -> dict[str, Any]:
 
 def _class_for(request: Request, facts: Facts) -> dict[str, Derived]:
     """Returns `agent._target_`, where the task needs another class than the option's file names."""
-    if "agent" in request.objects or request.is_users("agent._target_"):
+    if _names_the_class(request):
         return {}
     option = request.base_option("agent")
     if option == "custom" and facts.start_target:
@@ -223,7 +228,7 @@ def _require_agent_keys(
             continue
         target = agent.get("_target_")
         takes = bool(facts and target) and name in {*parameters(locate(str(target))), *Sb3Extras.model_fields}
-        if key in lacking or not takes or (chooses and not request.is_users("agent._target_")):
+        if key in lacking or not takes or (chooses and not _names_the_class(request)):
             subject = f"This task gets agent={option}, which" if chooses else f"agent={request.choices['agent']}"
             further = f" To pass it to that agent's class all the same, write agent={option} +{key}=VALUE."
             raise UsageError(f"{subject} has no setting '{key}'. Add {having}.{further * (takes or facts is None)}")
