@@ -21,7 +21,7 @@ def checkpoint_from_4(checkpoint: dict[str, Any]) -> dict[str, Any]:
         return checkpoint
     seeking = {"novelty": wrappers.get("entropy"), "active": wrappers.get("pretrained"), "done": wrappers.get("done")}
     hold = {"first": wrappers.get("first"), "steps": wrappers.get("held"), "varied": wrappers.get("varied")}
-    explorer = {"actor": wrappers, "scorer": {"tails": {}}, "stream": wrappers.get("stream")}
+    explorer: dict[str, Any] = {"actor": wrappers, "scorer": {"tails": {}}, "stream": wrappers.get("stream")}
     unmeasured = {"rng": _ANY_SEED, "sample": [], "measured": -1}
     unmeasured |= {"moments": np.zeros(3), "ends": False, "sizes": (1.0, 1.0)}
     learner = {"model": state.get("model", state.get("learner")), "hold": hold if "first" in wrappers else None}

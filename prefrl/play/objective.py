@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from prefrl.core import Agent, Fragment, Reward, RewardModel, Trajectory
+from prefrl.core import Fragment, Reward, RewardModel, Trajectory
 from prefrl.formats.state import Stateful
 
 Term = Callable[[Sequence[Trajectory]], np.ndarray]
@@ -57,7 +57,7 @@ class Objective:
         return terms
 
     def total(self, terms: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.sum([weight * terms[name] for name, weight in self.weights.items()], axis=0, dtype=np.float32)
+        return np.array([weight * terms[name] for name, weight in self.weights.items()], np.float32).sum(axis=0)
 
     def score(self, trajectories: Sequence[Trajectory]) -> np.ndarray:
         """Returns the sum as (1, steps)."""
@@ -203,14 +203,15 @@ class Pursuing(Stateful):
 
     _STATE = ("agent", "weighing")
 
-    agent: Agent
+    agent: Any
+    """Its `train` takes any `Reward`."""
     weighing: Weighing
 
     def collect(self, steps: int) -> list[Trajectory]:
         self.weighing.observe(played := self.agent.collect(steps))
         return played
 
-    def train(self, reward: Any, steps: int, done: int, total: int) -> list[Trajectory]:
+    def train(self, reward: RewardModel, steps: int, done: int, total: int) -> list[Trajectory]:
         played = self.collect(steps // 2 or 1) if self.weighing.lacks_play else []
         if (left := steps - sum(map(len, played))) > 0:
             trained = self.agent.train(self.weighing.objective(reward), left, done + steps - left, total)
