@@ -21,7 +21,10 @@ class Signature:
     action_space: Space
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
     native: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    """How the task's own spaces differ from these, as `envs/native.py` notes it. Only exports read it."""
+    """How the task's own spaces differ from these, as `envs/native.py` notes it for exports.
+
+    It has `unit_actions` if the actions are those of a replay buffer, whose task is unknown.
+    """
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -56,6 +59,14 @@ class Signature:
             guessed = UNPREPARED in (self.preprocessing, other.preprocessing)
             advice = " If the spaces of a file were guessed wrongly, give env= to `prefrl fit`." if guessed else ""
             raise UsageError(f"{source} was made for another environment: {'; '.join(differences)}.{advice}")
+        for recorded, task in ((self, other), (other, self)):
+            box = task.action_space
+            differs = isinstance(box, spaces.Box) and box.is_bounded() and not np.allclose([-box.low, box.high], 1)
+            if differs and "unit_actions" in recorded.native and task.preprocessing != UNPREPARED:
+                raise UsageError(
+                    f"{source} does not fit: a replay buffer has scaled its actions to [-1, 1], and those of the task "
+                    f"are {box}. Give env= to the command that reads the buffer, which then scales them back."
+                )
 
     def check(self, trajectory: Trajectory) -> None:
         """Refuses steps from a file that do not belong to these spaces."""

@@ -71,6 +71,7 @@ def test_a_replay_buffer_of_stable_baselines3_gives_its_episodes_and_takes_new_r
     last = open_episodes("steps.npz").cut(2 * envs - 1, 0, 20)
     assert (last.observations[1:] == buffer.next_observations[20:, -1]).all()
     assert cli(f"{FIT} episodes=steps.npz run_dir=run")[0] == cli("relabel run steps.npz new.npz")[0] == 0
+    assert "has scaled its actions" in cli("train env=pendulum reward=frozen reward.path=run")[2]
     expected = prefrl.load_reward("run").score([last]).mean(axis=0)
     assert np.load("new.npz")["rewards"][20:, -1] == pytest.approx(expected, abs=1e-5)
 
