@@ -3,12 +3,11 @@
 The package stands alone: it needs NumPy, accepts torch tensors, and imports nothing else.
 """
 
+from prefrl.sequences.arrays import join
 from prefrl.sequences.collating import collate, gather, unpack
 from prefrl.sequences.forking import Forkable
-from prefrl.sequences.joining import join
-from prefrl.sequences.merging import Merged, Turn, merge
+from prefrl.sequences.merging import Merged, Turn, merge, turns_from_records
 from prefrl.sequences.packing import Packing, pack
-from prefrl.sequences.records import turns_from_records
 from prefrl.sequences.segments import (
     block_causal_mask,
     cu_seqlens,

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prefrl.sequences.arrays import Array, full, is_array, is_tensor, like
-from prefrl.sequences.joining import join
+from prefrl.sequences.arrays import Array, full, is_array, is_tensor, join, like
 from prefrl.sequences.packing import Packing
 from prefrl.sequences.segments import position_ids, segment_ids
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from prefrl.sequences.arrays import as_lengths
-from prefrl.sequences.joining import join
+from prefrl.sequences.arrays import as_lengths, join
 
 
 class Shards:
