@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from prefrl.episodes.minari_folders import folder_of
+from prefrl.episodes.layout import folder_of
 from prefrl.errors import UsageError
 
 

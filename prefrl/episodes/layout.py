@@ -1,5 +1,6 @@
-"""What the reader needs of each way to store episodes."""
+"""What the reader needs to know about each way to store episodes, without importing that format's library."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Protocol
@@ -39,3 +40,14 @@ class Layout(Protocol):
         """Writes a copy in the same format, in which each episode has these rewards."""
 
     def close(self) -> None: ...
+
+
+def folder_of(dataset_id: str) -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets", dataset_id)
+
+
+def minari_data(path: Path, dataset_id: str) -> Path | None:
+    """Returns the folder with the files of the dataset that is at `path`, or else has this id."""
+    return next(
+        (x for x in (path / "data", path, folder_of(dataset_id) / "data") if (x / "metadata.json").is_file()), None
+    )

@@ -17,8 +17,7 @@ from prefrl.core import to_columns
 from prefrl.envs.actions import lacks_bounds, standard_actions
 from prefrl.envs.observations import Reading
 from prefrl.episodes.arrays import replace_dataset
-from prefrl.episodes.layout import Ending
-from prefrl.episodes.minari_folders import folder_of
+from prefrl.episodes.layout import Ending, folder_of
 from prefrl.errors import UsageError
 from prefrl.formats.signature import UNPREPARED, Signature, outline
 

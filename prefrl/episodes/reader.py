@@ -13,8 +13,7 @@ from prefrl.core import Trajectory
 from prefrl.episodes.arrays import Arrays, Hdf5Arrays, NpzArrays
 from prefrl.episodes.flat import Flat, column_of
 from prefrl.episodes.indexed import NEEDED, Indexed
-from prefrl.episodes.layout import Layout
-from prefrl.episodes.minari_folders import folder_of, minari_data
+from prefrl.episodes.layout import Layout, folder_of, minari_data
 from prefrl.episodes.numbered import Numbered
 from prefrl.episodes.spaces import ActionTally, open_spaces, shaped
 from prefrl.errors import UsageError, missing_extra

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prefrl.config.keys import INPUT_KEYS, leaves
 from prefrl.config.sections import RunSettings
-from prefrl.episodes.minari_folders import minari_data
+from prefrl.episodes.layout import minari_data
 from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE
 from prefrl.formats.shards import shards_in
