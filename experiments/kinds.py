@@ -20,8 +20,8 @@ from experiments.bench.labels import STAGES, true_gaps
 from experiments.learning import folder_of, random_return, run, run_all
 from experiments.record import parsed, write
 from prefrl.config.sections import TrainSettings
-from prefrl.feedback.building import build_kind
 from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.kinds import build_kind
 from prefrl.queries.arranging import Arranging
 from prefrl.queries.selectors import to_queries
 from prefrl.runs.directory import read_metrics

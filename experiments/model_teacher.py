@@ -19,8 +19,8 @@ import numpy as np
 
 import prefrl
 from experiments.record import train, write
+from prefrl.feedback.answers import read_replies
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
-from prefrl.feedback.replies import read_replies
 from prefrl.teachers.model.verdicts import read_verdict
 from tests.teachers.endpoint import endpoint, judging, near_the_blue_spot
 

@@ -22,8 +22,8 @@ from experiments.record import parsed, write
 from prefrl.compute.hardware import CPU
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Pair
-from prefrl.feedback.building import build_kind
 from prefrl.feedback.dataset import Dataset
+from prefrl.feedback.kinds import build_kind
 from prefrl.formats.signature import Signature
 from prefrl.recipes.method import training_parts
 from prefrl.rewards.building import build_reward

@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> None:
     host = args.host or teacher.host
     advice = f"While it trains, it serves the page itself: the link is in {PAGE_FILE} there."
     with locked(args.run_dir, advice), closing(Address(args.run_dir, host, args.port, "--port")) as address:
-        from prefrl.feedback.building import build_kind
+        from prefrl.feedback.kinds import build_kind
         from prefrl.teachers.human.server import serving
         from prefrl.teachers.slow.query_queue import QueryQueue
 

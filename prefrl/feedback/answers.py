@@ -1,16 +1,17 @@
-"""What slow teachers add to the archive: the queries that wait for them, and who answered what."""
+"""What slow teachers add to the archive: the queries that wait for them, who answered what, and a model's replies."""
 
 import sqlite3
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import fmean
 
 from prefrl.core import Marks, Query
 from prefrl.feedback.archive import Archive
 from prefrl.feedback.schema import from_cells, get_query, put_query, to_cells
 
-_TABLES = ("answers", "repeats")
+_ANSWER_TABLES = ("answers", "repeats")
+_REPLY_TABLES = ("replies", "follow_ups")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,12 +62,12 @@ class AnswerBook:
             answer.seconds,
         )
         with self._archive.writing() as database:
-            database.execute(f"INSERT INTO {_TABLES[answer.repeat]} VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+            database.execute(f"INSERT INTO {_ANSWER_TABLES[answer.repeat]} VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
             self._settle(database, answer.id)
 
     def remove(self, answer: Answer) -> None:
         with self._archive.writing() as database:
-            table = _TABLES[answer.repeat]
+            table = _ANSWER_TABLES[answer.repeat]
             database.execute(f"DELETE FROM {table} WHERE id = ? AND author = ?", (answer.id, answer.author))
             self._settle(database, answer.id)
 
@@ -75,7 +76,7 @@ class AnswerBook:
             database.execute("INSERT OR REPLACE INTO people VALUES (?, ?)", (author, name))
 
     def _settle(self, database: sqlite3.Connection, query_id: str) -> None:
-        select = " UNION ALL ".join(f"SELECT author, p_first, marks FROM {x} WHERE id = :id" for x in _TABLES)
+        select = " UNION ALL ".join(f"SELECT author, p_first, marks FROM {x} WHERE id = :id" for x in _ANSWER_TABLES)
         opinions = [(author, from_cells(*cells)) for author, *cells in database.execute(select, {"id": query_id})]
         if not opinions:
             database.execute("INSERT INTO open_queries VALUES (NULL, ?)", [query_id])
@@ -101,7 +102,7 @@ def read_answers(archive: Archive) -> list[Answer]:
     """Returns the answers, oldest first. There are none unless a slow teacher taught."""
     answers = [
         Answer(query_id, author, from_cells(p_first, marks), bool(on_left), at, seconds, table == "repeats")
-        for table in _TABLES
+        for table in _ANSWER_TABLES
         for _, query_id, author, p_first, marks, on_left, at, seconds in archive.rows(table)
     ]
     return sorted(answers, key=lambda answer: answer.answered_at)
@@ -127,3 +128,57 @@ def clips_shown(archive: Archive, keeps: bool) -> int:
     for clips in ({x.public for x in c.query.fragments} for c in (archive if keeps else ()) if c.query.id in asked):
         shown, before = shown - bool(clips & before), clips
     return shown
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One reply of a model teacher, word for word, and the tokens that it cost."""
+
+    id: str
+    first_on_left: bool
+    repeat: bool
+    model: str
+    text: str
+    readable: bool
+    """Whether the model ended it by itself, with a verdict."""
+    prompt_tokens: int
+    completion_tokens: int
+    follow_up: bool = False
+    """Whether it answers the request for the verdict alone."""
+
+
+class ReplyBook:
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+
+    def add(self, reply: Reply) -> None:
+        insert = f"INSERT OR REPLACE INTO {_REPLY_TABLES[reply.follow_up]} VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        with self._archive.writing() as database:
+            database.execute(insert, astuple(reply)[:-1])
+
+    def find(self, query_id: str, first_on_left: bool, repeat: bool, follow_up: bool) -> Reply | None:
+        """Returns the reply to this very question, if it has been paid for already."""
+        select = (
+            f"SELECT *, {follow_up:d} FROM {_REPLY_TABLES[follow_up]} WHERE id = ? AND first_on_left = ? AND repeat = ?"
+        )
+        with self._archive.reading() as database:
+            row = database.execute(select, (query_id, first_on_left, repeat)).fetchone()
+        return Reply(*row) if row else None
+
+
+def read_replies(archive: Archive) -> list[Reply]:
+    """Returns the replies, oldest first, each followed by its follow-up. There are none unless a model taught."""
+    first, later = (
+        [Reply(*row) for row in archive.rows(x, f"*, {x == 'follow_ups':d}", "rowid")] for x in _REPLY_TABLES
+    )
+    follow_ups = {(x.id, x.first_on_left, x.repeat): x for x in later}
+    return [reply for x in first for reply in (x, follow_ups.get((x.id, x.first_on_left, x.repeat))) if reply]
+
+
+def reply_totals(replies: list[Reply]) -> dict[str, int]:
+    return {
+        "replies": len(replies),
+        "unreadable_replies": sum(not x.readable for x in replies),
+        "prompt_tokens": sum(x.prompt_tokens for x in replies),
+        "completion_tokens": sum(x.completion_tokens for x in replies),
+    }

@@ -13,8 +13,7 @@ from prefrl.config.defaults import Facts
 from prefrl.config.keys import within
 from prefrl.config.parts import FixedRewardSettings
 from prefrl.errors import UsageError
-from prefrl.feedback.building import build_kind
-from prefrl.feedback.kinds import Kind, Pairs
+from prefrl.feedback.kinds import Kind, Pairs, build_kind
 from prefrl.runs.planning import Plan, Settings
 
 logger = logging.getLogger(__name__)

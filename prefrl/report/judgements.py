@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prefrl.core import PLACES, Marks, Messages, is_share
+from prefrl.feedback.answers import Reply, read_replies
 from prefrl.feedback.archive import Archive
 from prefrl.feedback.kinds.kind import LETTERS
 from prefrl.feedback.orders import order_of
-from prefrl.feedback.replies import Reply, read_replies
 from prefrl.teachers.slow.clips import Clips, key_of
 
 _LABELLED, _OTHERS = 3, 2

@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from prefrl.feedback.answers import read_answers, read_names
-from prefrl.feedback.replies import read_replies, reply_totals
+from prefrl.feedback.answers import read_answers, read_names, read_replies, reply_totals
 from prefrl.report.groups import Group
 from prefrl.report.stored import StoredRun
 from prefrl.teachers.slow.opinions import Opinions, describe_agreement

@@ -19,8 +19,8 @@ from prefrl.config.resolving import ROLES, Resolved, as_stored, draft, resolve, 
 from prefrl.config.secrets import refuse_secrets, without_secrets
 from prefrl.config.sections import RunSettings, command_of
 from prefrl.errors import UsageError
+from prefrl.feedback.answers import read_replies
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
-from prefrl.feedback.replies import read_replies
 from prefrl.runs.directory import (
     CONFIG_FILE,
     Origin,

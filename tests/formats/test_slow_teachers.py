@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from prefrl.feedback.answers import read_answers, read_open_queries
+from prefrl.feedback.answers import read_answers, read_open_queries, read_replies
 from prefrl.feedback.archive import Archive
 from prefrl.feedback.kinds import Pairs
-from prefrl.feedback.replies import read_replies
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests.teachers.endpoint import endpoint
 

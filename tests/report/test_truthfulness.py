@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from prefrl.feedback.answers import Reply, ReplyBook, read_replies
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
-from prefrl.feedback.replies import Reply, ReplyBook, read_replies
 from prefrl.report.exhibits import exhibit
 from prefrl.report.figures import styles, task_figures
 from prefrl.report.groups import grouped

@@ -10,7 +10,7 @@ from typing import Any
 from prefrl.config.parts import ModelSettings
 from prefrl.core import PLACES, Marks, Query, Teacher
 from prefrl.errors import UsageError, missing_extra
-from prefrl.feedback.replies import Reply, ReplyBook, read_replies, reply_totals
+from prefrl.feedback.answers import Reply, ReplyBook, read_replies, reply_totals
 from prefrl.teachers.model.prompt import follow_up, messages
 from prefrl.teachers.model.soundness import Soundness
 from prefrl.teachers.model.verdicts import UNSURE, is_pairs, marks_of, verdict_of
