@@ -16,8 +16,7 @@ from prefrl.envs.standard import Standard
 from prefrl.envs.task import build_task
 from prefrl.formats.signature import Signature
 from prefrl.recipes.method import training_parts
-from prefrl.rewards.building import build_reward
-from prefrl.rewards.context import RewardContext
+from prefrl.rewards.building import RewardContext, build_reward
 from prefrl.rewards.true import TrueReward
 
 VECTORS = Signature(spaces.Box(-9, 9, (3,), np.float32), spaces.Discrete(2))

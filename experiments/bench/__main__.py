@@ -26,8 +26,7 @@ from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.kinds import build_kind
 from prefrl.formats.signature import Signature
 from prefrl.recipes.method import training_parts
-from prefrl.rewards.building import build_reward
-from prefrl.rewards.context import RewardContext
+from prefrl.rewards.building import RewardContext, build_reward
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.targets import instantiate
 

@@ -27,11 +27,9 @@ from prefrl.play.roles import Learner, Reset
 from prefrl.recipes.job import Job
 from prefrl.recipes.players import Playground
 from prefrl.rewards.augmentation import Crops, PseudoLabels
-from prefrl.rewards.building import require_ensemble
-from prefrl.rewards.context import RewardContext, TrainingParts
-from prefrl.rewards.filtering import NoiseFilter
+from prefrl.rewards.building import RewardContext, TrainingParts, require_ensemble
 from prefrl.rewards.roles import WarmStarting
-from prefrl.rewards.sampling import Bootstrap
+from prefrl.rewards.sampling import Bootstrap, NoiseFilter
 from prefrl.rewards.true import NoReward
 from prefrl.runs.parts import Labelling
 from prefrl.targets import target_of

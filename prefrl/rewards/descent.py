@@ -17,7 +17,7 @@ from prefrl.feedback.orders import implied_pairs
 from prefrl.formats.state import Stateful
 from prefrl.rewards.augmentation import PseudoLabels
 from prefrl.rewards.batch import micro_batches, steps_of
-from prefrl.rewards.context import TrainingParts
+from prefrl.rewards.building import TrainingParts
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.roles import Rated
 from prefrl.rewards.sampling import Priorities

@@ -21,10 +21,10 @@ from prefrl.feedback.orders import implied_pairs
 from prefrl.formats.signature import has_image, is_text
 from prefrl.formats.state import Checkpointed, Stateful
 from prefrl.formats.storage import check_finite
+from prefrl.rewards.basis.inference import Sites
 from prefrl.rewards.basis.model import BasisFit, Blend, suits
-from prefrl.rewards.basis.sites import Sites
 from prefrl.rewards.batch import micro_batches, steps_of
-from prefrl.rewards.context import RewardContext
+from prefrl.rewards.building import RewardContext
 from prefrl.rewards.descent import Descent
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.networks import StepFeatures

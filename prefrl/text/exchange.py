@@ -9,7 +9,7 @@ from torch import nn
 
 from prefrl.errors import UsageError
 from prefrl.formats.signature import is_text
-from prefrl.rewards.context import RewardContext
+from prefrl.rewards.building import RewardContext
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.saved import load_ensemble, make_network
 from prefrl.targets import path_of

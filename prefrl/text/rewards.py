@@ -8,8 +8,7 @@ from prefrl.config.parts import FrozenSettings, NetworkSettings, TextSettings, T
 from prefrl.core import RewardModel
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
-from prefrl.rewards.building import build_reward
-from prefrl.rewards.context import RewardContext
+from prefrl.rewards.building import RewardContext, build_reward
 from prefrl.rewards.ensemble import REWARD_FILE
 from prefrl.targets import path_of
 from prefrl.text.chat import Chat

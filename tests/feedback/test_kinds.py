@@ -10,8 +10,7 @@ from prefrl.feedback.kinds.scale import Scale
 from prefrl.feedback.likelihood import Likelihood
 from prefrl.feedback.losses import BradleyTerry, RaoKupper
 from prefrl.feedback.orders import count_decided, implied_pairs
-from prefrl.rewards.basis.inference import fit_weights
-from prefrl.rewards.basis.sites import Sites
+from prefrl.rewards.basis.inference import Sites, fit_weights
 from tests import toys
 
 

@@ -10,8 +10,7 @@ from prefrl.core import Comparison
 from prefrl.feedback.dataset import Dataset
 from prefrl.queries.candidates import RecentPlay
 from prefrl.rewards.augmentation import Crops, PseudoLabels
-from prefrl.rewards.filtering import NoiseFilter
-from prefrl.rewards.sampling import Bootstrap, Priorities
+from prefrl.rewards.sampling import Bootstrap, NoiseFilter, Priorities
 from tests import toys
 
 

@@ -15,8 +15,7 @@ from prefrl.feedback.losses import BradleyTerry
 from prefrl.formats.signature import Signature
 from prefrl.queries.selectors import to_queries
 from prefrl.rewards.basis.functions import Basis
-from prefrl.rewards.basis.inference import fit_weights
-from prefrl.rewards.basis.sites import Sites
+from prefrl.rewards.basis.inference import Sites, fit_weights
 from prefrl.rewards.saved import load_ensemble
 from prefrl.rewards.teacher_error import flip_rate
 from tests import toys

@@ -16,9 +16,8 @@ from prefrl.formats.signature import Signature, column_spaces
 from prefrl.formats.state import Stateful
 from prefrl.rewards.basis.features import Inputs, Sample
 from prefrl.rewards.basis.functions import Basis
-from prefrl.rewards.basis.inference import fit_weights
+from prefrl.rewards.basis.inference import Sites, fit_weights
 from prefrl.rewards.basis.search import ENDING, Search, Structure
-from prefrl.rewards.basis.sites import Sites
 from prefrl.rewards.batch import once
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.networks import Mlp, bounded

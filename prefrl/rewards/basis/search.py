@@ -15,8 +15,7 @@ from torch import Tensor
 
 from prefrl.formats.state import Stateful
 from prefrl.rewards.basis.functions import SURFACE_WAVES
-from prefrl.rewards.basis.inference import Posterior
-from prefrl.rewards.basis.sites import Sites
+from prefrl.rewards.basis.inference import Posterior, Sites
 
 SLOTS = 5
 _AMPLITUDE = 6.0
