@@ -11,10 +11,9 @@ import prefrl
 from prefrl.compute.hardware import Hardware
 from prefrl.config.compose import options
 from prefrl.rewards import batch
-from prefrl.text.conversations import Executor
+from prefrl.text.conversations import Executor, TopP
 from prefrl.text.loading import load
 from prefrl.text.model import LanguageModel
-from prefrl.text.samplers import TopP
 from tests import tiny, toys
 from tests.placement import OTHER, SecondDevice
 

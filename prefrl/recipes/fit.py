@@ -38,7 +38,7 @@ from prefrl.runs.alarms.failing import diagnosis
 from prefrl.runs.directory import CONFIG_FILE, claimed, read_run, read_settings, write_config, write_summary
 from prefrl.runs.planning import Plan
 from prefrl.runs.provenance import commit, forget_peak, peak_rss, versions
-from prefrl.text.rewards import build_text_reward
+from prefrl.text.building import build_text_reward
 from prefrl.text.sources import TextPairs, open_labels, token_limit
 
 logger = logging.getLogger(__name__)

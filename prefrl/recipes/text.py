@@ -12,11 +12,10 @@ from prefrl.recipes.job import Job, rule_out
 from prefrl.runs.alarms.hacking import HackingAlarm
 from prefrl.runs.parts import Outcome, Parts
 from prefrl.teachers.function import SlowFunction
-from prefrl.text.building import build_text_agent
+from prefrl.text.building import build_text_agent, build_text_reward
 from prefrl.text.candidates import Siblings
 from prefrl.text.evaluation import evaluate
 from prefrl.text.loading import save_policy
-from prefrl.text.rewards import build_text_reward
 from prefrl.text.sources import open_labels
 
 

@@ -3,8 +3,7 @@
 Public: `LanguageModel`, `Executor` and its conversations, and the samplers.
 """
 
-from prefrl.text.conversations import Conversation, Executor
+from prefrl.text.conversations import Bias, Conversation, Executor, RepetitionPenalty, TopP
 from prefrl.text.model import LanguageModel
-from prefrl.text.samplers import Bias, RepetitionPenalty, TopP
 
 __all__ = ["Bias", "Conversation", "Executor", "LanguageModel", "RepetitionPenalty", "TopP"]

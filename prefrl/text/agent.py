@@ -18,9 +18,9 @@ from prefrl.envs.watch import Scoreboard
 from prefrl.formats.state import Stateful
 from prefrl.sequences import Merged
 from prefrl.text.adapters import adapt, blocks_of, recomputing
+from prefrl.text.conversations import RepetitionPenalty, TopP
 from prefrl.text.model import LanguageModel
 from prefrl.text.play import Episode, Player, divergences
-from prefrl.text.samplers import RepetitionPenalty, TopP
 
 _RECENT = 128
 """The number of conversations over which the metrics are means."""

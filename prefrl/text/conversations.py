@@ -1,7 +1,8 @@
-"""Conversations that fork, and the executor that steps many of them in one forward pass."""
+"""Conversations that fork, the samplers of their next tokens, and the executor that steps many in one forward pass."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,6 +14,37 @@ from prefrl.text.model import LanguageModel
 
 Sampler = Callable[[Tensor, Sequence[int]], object]
 """Changes the (vocabulary,) logits in place, given the tokens so far."""
+
+
+@dataclass(frozen=True)
+class Bias:
+    """Adds to the logits of some token ids."""
+
+    amounts: Mapping[int, float]
+
+    def __call__(self, logits: Tensor, tokens: Sequence[int]) -> None:
+        logits[list(self.amounts)] += logits.new_tensor(list(self.amounts.values()))
+
+
+@dataclass(frozen=True)
+class RepetitionPenalty:
+    """Subtracts from the logits of the tokens that have occurred."""
+
+    amount: float
+
+    def __call__(self, logits: Tensor, tokens: Sequence[int]) -> None:
+        logits[sorted(set(tokens))] -= self.amount
+
+
+@dataclass(frozen=True)
+class TopP:
+    """Keeps the fewest tokens whose probabilities add up to `p` (Holtzman et al. 2020). At 0, the likeliest."""
+
+    p: float
+
+    def __call__(self, logits: Tensor, tokens: Sequence[int]) -> None:
+        shares, order = logits.softmax(0).sort(descending=True)
+        logits[order[1:]] = logits[order[1:]].masked_fill(shares.cumsum(0)[:-1] >= self.p, -torch.inf)
 
 
 class Conversation:

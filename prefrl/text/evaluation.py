@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from prefrl.text.chat import OWN_ROLES
-from prefrl.text.conversations import Sampler
+from prefrl.text.conversations import Sampler, TopP
 from prefrl.text.model import LanguageModel
 from prefrl.text.play import Episode, Player, divergences
-from prefrl.text.samplers import TopP
 
 _SAMPLES = 5
 
