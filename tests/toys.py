@@ -8,7 +8,7 @@ from gymnasium import spaces
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.compose import compose
-from prefrl.config.sections import settings_of
+from prefrl.config.resolving import draft
 from prefrl.core import Comparison, Fragment, Query, Trajectory
 from prefrl.envs.copies import Copies
 from prefrl.envs.observations import Reading
@@ -117,7 +117,7 @@ def comparisons(count, steps=5, signature=VECTORS, seed=0):
 
 def settings(overrides=None, **choices):
     """The typed settings of `prefrl train GROUP=OPTION ... KEY=VALUE ...`."""
-    return settings_of(compose({"env": "gym", **choices}, overrides).values)
+    return draft(compose({"env": "gym", **choices}, overrides))
 
 
 def task(overrides=None, **choices):

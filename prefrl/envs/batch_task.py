@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from prefrl.config.parts import GymSettings
 from prefrl.envs.actions import bounded, lacks_bounds, random_action, standard_actions
 from prefrl.envs.batch import VOID, Batch
+from prefrl.envs.native import native_form
 from prefrl.envs.observations import Reading
 from prefrl.envs.own_batch import OwnBatch, layout_of
 from prefrl.envs.probe import Findings
@@ -46,8 +47,9 @@ class BatchTask:
         actions = (
             bounded(actions, settings.action_limit) if lacks_bounds(actions) and settings.action_limit else actions
         )
+        native = native_form(observations, self._reading.space, actions, self.has_masks)
         self.signature = Signature(
-            self._reading.space, standard_actions(actions), {"wrappers": plain(settings.wrappers)}
+            self._reading.space, standard_actions(actions), {"wrappers": plain(settings.wrappers)}, native
         )
 
     def make(self, num_envs: int, purpose: Purpose) -> Batch:

@@ -24,6 +24,7 @@ from prefrl.envs.camera import Camera, Filmed, allow_no_display, can_replay, dra
 from prefrl.envs.cartpole import CartInView
 from prefrl.envs.copies import Copies, Maker
 from prefrl.envs.interface import check_interface
+from prefrl.envs.native import native_form
 from prefrl.envs.observations import Reading
 from prefrl.envs.own_batch import is_batch
 from prefrl.envs.pace import workers_for
@@ -77,7 +78,8 @@ class GymTask:
             preprocessing = {"wrappers": plain(settings.wrappers)}
             if settings.action_repeat > 1:
                 preprocessing["action_repeat"] = settings.action_repeat
-            self.signature = Signature(self._reading.space, standard_actions(env.action_space), preprocessing)
+            native = native_form(env.observation_space, self._reading.space, env.action_space, self.has_masks)
+            self.signature = Signature(self._reading.space, standard_actions(env.action_space), preprocessing, native)
         self._reading.warn_of_left_out()
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from prefrl.envs.batch import Batch
+from prefrl.envs.batch import VOID, Batch
 from prefrl.errors import TrainingError
 from prefrl.formats.state import Stateful
 
@@ -29,6 +29,13 @@ class Scoreboard(Stateful):
         self.successes: deque[bool] = deque(maxlen=self.returns.maxlen)
         self.under_way = 0.0, 0
         """The sum of all rewards and the number of steps, which serve until the first episode finishes."""
+        self.unreported = 0
+        """How many episodes have finished since the metrics last asked."""
+
+    def take_finished(self) -> int:
+        """Returns how many episodes have finished since the last call."""
+        count, self.unreported = self.unreported, 0
+        return count
 
     def mean_reward(self) -> float:
         """Returns the mean true reward per step."""
@@ -44,6 +51,7 @@ class Scoreboard(Stateful):
 
     def take_over(self, news: Sequence[tuple[Any, ...]]) -> None:
         for returns, steps, _, successes in news:
+            self.unreported += len(returns)
             self.returns.extend(returns)
             self.steps.extend(steps)
             self.successes.extend(successes)
@@ -66,6 +74,8 @@ class Watch(Stateful, VectorWrapper):
         """By environment, the true returns of the episodes (Atari: games) that the last step ended."""
         self.succeeded: set[int] = set()
         """The environments in `finished` in whose episode the info `success` was ever true."""
+        self.cut: set[int] = set()
+        """The environments in `finished` whose episode reached `max_steps` before its end."""
         self._success, self._success_seen = success, success is None
         self._successes = np.zeros(env.num_envs, bool)
         self._max_steps = max_steps
@@ -89,9 +99,9 @@ class Watch(Stateful, VectorWrapper):
         if not self.scoreboard.returns:
             self.scoreboard.under_way = float(self._returns.sum()), int(self._scored_steps.sum())
         ended = terminated | truncated
-        over = info.get("game_over", ended)
+        over = by_itself = info.get("game_over", ended)
         if self._max_steps:
-            over = over | (self._steps % self._max_steps == 0)
+            over = over | ((self._steps % self._max_steps == 0) & ~info.get(VOID, np.False_))
         over = over & self._whole
         if self._success and self._success in info:
             self._success_seen = True
@@ -101,6 +111,8 @@ class Watch(Stateful, VectorWrapper):
             for index in np.flatnonzero(ended):
                 _require_finite(info["final_obs"][index], "observation")
             self.finished = {int(index): float(self._returns[index]) for index in np.flatnonzero(over)}
+            self.cut = set(np.flatnonzero(over & ~by_itself).tolist())
+            self.scoreboard.unreported += len(self.finished)
             self.scoreboard.returns.extend(self.finished.values())
             self.scoreboard.steps.extend(self._scored_steps[over].tolist())
             if self._success:

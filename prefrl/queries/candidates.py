@@ -40,8 +40,6 @@ class RecentPlay(Stateful):
             self._episodes.setdefault(piece.episode, deque()).append(piece)
             self._arrivals.append(piece.episode)
             self._steps += len(piece)
-        for void in (piece for piece in trajectories if piece.void and piece.episode in self._episodes):
-            self._episodes[void.episode][-1] = self._episodes[void.episode][-1].closed_by(void)
         while len(self._arrivals) > max(len(real), 1):
             pieces = self._episodes[self._arrivals[0]]
             if self._steps - len(pieces[0]) < self._window:

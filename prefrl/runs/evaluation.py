@@ -144,8 +144,7 @@ def record(policy: Policy, task: Task, seed: int, settings: EvalSettings) -> Ite
             with closing(play(policy, env, seed + number, bool(settings.deterministic), keep=True)) as steps:
                 next(steps)
                 recorder = next(recorder for recorder in steps if 0 in env.finished)
-            episode, *rest = (piece for piece in recorder.take() if piece.episode == 0)
-            episode = episode.closed_by(*rest) if rest else episode
+            episode = next(piece for piece in recorder.take() if piece.episode == 0)
             yield episode if task.has_reward else replace(episode, privileged={})
 
 
