@@ -158,12 +158,12 @@ class Standardised(Vector):
 
     def observe(self, values: np.ndarray) -> None:
         """Adds (steps, ...) values to the statistics. A policy with memory reads several steps side by side."""
-        own = torch.as_tensor(values.reshape(len(values), -1)).to(self.moments)
-        variance, mean = (x.repeat(self.size // own.shape[1]) for x in torch.var_mean(own, dim=0, correction=0))
+        rows = torch.as_tensor(values.reshape(len(values), -1)).to(self.moments)
+        variance, mean = (x.repeat(self.size // rows.shape[1]) for x in torch.var_mean(rows, dim=0, correction=0))
         count, old_mean, old_variance = self.moments
-        share, shift = len(own) / (count + len(own)), mean - old_mean
+        share, shift = len(rows) / (count + len(rows)), mean - old_mean
         variance = old_variance.lerp(variance, share) + share * (1 - share) * shift.square()
-        self.moments.copy_(torch.stack([count + len(own), old_mean + share * shift, variance]))
+        self.moments.copy_(torch.stack([count + len(rows), old_mean + share * shift, variance]))
         mean, spread = self.moments[1], variance.sqrt()
         self.centre.copy_(mean)
         self.gain.copy_(torch.where(spread > 1e-7 * mean.abs() + 1e-30, 1 / spread, 0))

@@ -76,11 +76,11 @@ def _why_no_cuda() -> str:
     return "no GPU is visible"
 
 
-def available_cpus(cgroup: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+def available_cpus(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """Returns the CPUs that affinity and every enclosing cgroup quota leave us."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     quotas = [_read(cgroup / "cpu/cpu.cfs_quota_us") + _read(cgroup / "cpu/cpu.cfs_period_us")]
-    group = Path(next((word[4:] for word in _read(own) if word.startswith("0::/")), ""))
+    group = Path(next((word[4:] for word in _read(membership) if word.startswith("0::/")), ""))
     quotas += [_read(cgroup / folder / "cpu.max") for folder in (group, *group.parents)]
     limits += [math.ceil(int(q[0]) / int(q[1])) for q in quotas if len(q) == 2 and q[0].isdigit()]
     return max(1, min(limits))

@@ -46,7 +46,7 @@ class SparseConvs:
         changes = linear(inputs, weight, first.bias).relu_() - black
 
         counts = np.bincount(layout.phases[place], minlength=second.stride**2).tolist()
-        terms = torch.cat([own @ taps for own, taps in zip(changes.split(counts), by_phase, strict=True)])
+        terms = torch.cat([of_phase @ taps for of_phase, taps in zip(changes.split(counts), by_phase, strict=True)])
         filters, cells = len(second.bias), layout.shape[0] * layout.shape[1]
         targets = torch.from_numpy((layout.targets[place] + image[:, None] * (cells + 1)).ravel())
         sums = terms.new_zeros(len(planes) * (cells + 1), filters).index_add_(0, targets, terms.view(-1, filters))

@@ -37,12 +37,12 @@ def inputs_of(signature: Signature, names: Sequence[str] | None = None) -> list[
             inputs += [Input(f"{column}[{i}]", column, index) for i, index in enumerate(np.ndindex(space.shape))]
     if names is None:
         return inputs
-    if len(names) not in (seen := sum(own.column != ACTION for own in inputs), len(inputs)):
+    if len(names) not in (seen := sum(item.column != ACTION for item in inputs), len(inputs)):
         raise UsageError(
             f"env.names has {len(names)} names, but an observation has {seen} inputs, "
             f"and {len(inputs)} with the action."
         )
-    named = [replace(own, name=name) for own, name in zip(inputs, names, strict=False)] + inputs[len(names) :]
-    if len({own.name for own in named}) < len(named):
+    named = [replace(item, name=name) for item, name in zip(inputs, names, strict=False)] + inputs[len(names) :]
+    if len({item.name for item in named}) < len(named):
         raise UsageError(f"env.names gives two inputs one name: {list(names)}.")
     return named

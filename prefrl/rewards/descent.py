@@ -47,10 +47,12 @@ class Descent(Stateful):
         self._crops, self._pseudo_labels, self._bootstrap = parts.crops, parts.pseudo_labels, parts.bootstrap
         self._rng, self._dropout = np.random.default_rng(seed), GlobalStream(seed, ensemble.device)
         self._priorities = Priorities(settings.priority) if settings.priority else None
-        own = loss.to(ensemble.device).parameters() if isinstance(loss, nn.Module) else ()
-        rates = {x: rate for net in ensemble.networks if isinstance(net, Rated) for x, rate in net.own_rates().items()}
+        loss_weights = loss.to(ensemble.device).parameters() if isinstance(loss, nn.Module) else ()
+        rates = {
+            x: rate for net in ensemble.networks if isinstance(net, Rated) for x, rate in net.separate_rates().items()
+        }
         groups: list[dict[str, Any]] = [
-            {"params": [x for x in (*ensemble.networks.parameters(), *own) if x not in rates]}
+            {"params": [x for x in (*ensemble.networks.parameters(), *loss_weights) if x not in rates]}
         ]
         groups += [{"params": [x for x in rates if rates[x] == lr], "lr": lr} for lr in sorted({*rates.values()})]
         self._optimizer = torch.optim.AdamW(
@@ -68,12 +70,12 @@ class Descent(Stateful):
             self._bootstrap.keep_only(pool)
         total = torch.zeros((), device=self._ensemble.device)
         self._likelihood.prepare(pool, ties_are_grades=False)
-        graded = [own for form, own in self._likelihood.by_form(pool).items() if self._likelihood.learns(form)]
+        graded = [answers for form, answers in self._likelihood.by_form(pool).items() if self._likelihood.learns(form)]
         self._ensemble.networks.train()
         with self._dropout.active():
             for update in range(updates):
-                for own in graded if update % _CALIBRATE_EVERY == 0 else ():
-                    self._calibrate(own[:: math.ceil(len(own) / _CALIBRATED)])
+                for answers in graded if update % _CALIBRATE_EVERY == 0 else ():
+                    self._calibrate(answers[:: math.ceil(len(answers) / _CALIBRATED)])
                 batch = self._draw(pool)
                 self._optimizer.zero_grad()
                 total += self.backward(batch)

@@ -55,7 +55,7 @@ class Caching(Protocol):
 
 @runtime_checkable
 class Rated(Protocol):
-    def own_rates(self) -> Mapping[Any, float]:
+    def separate_rates(self) -> Mapping[Any, float]:
         """Returns the weights of this network that learn at a rate of their own, with that rate."""
 
 

@@ -62,10 +62,10 @@ class Shards:
         """Holds only its own futures, so that sending it to a worker does not pin the others."""
         part = copy.copy(self)
         if self._futures:
-            own = self._overlap(start, stop)
-            part._futures = self._futures[own.start : own.stop]
-            part._sizes = self._sizes and self._sizes[own.start : own.stop]
-            part._edges = self._edges[own.start : own.stop + 1]
+            overlap = self._overlap(start, stop)
+            part._futures = self._futures[overlap.start : overlap.stop]
+            part._sizes = self._sizes and self._sizes[overlap.start : overlap.stop]
+            part._edges = self._edges[overlap.start : overlap.stop + 1]
             part._start, part._stop = start, stop
         return part
 
@@ -79,5 +79,5 @@ class Shards:
             raise ValueError(f"A shard has {rows} rows, but its size was given as {self._sizes[place]}.")
         left, right = self._edges[place : place + 2]
         # One rule for both ends, in exact arithmetic: neighbouring chunks then agree on their boundary.
-        own = slice(*(max(0, (end - left) * rows // (right - left)) for end in (self._start, self._stop)))
-        return {k: v[own] for k, v in shard.items()} if isinstance(shard, Mapping) else shard[own]
+        kept = slice(*(max(0, (end - left) * rows // (right - left)) for end in (self._start, self._stop)))
+        return {k: v[kept] for k, v in shard.items()} if isinstance(shard, Mapping) else shard[kept]

@@ -29,12 +29,12 @@ from prefrl.teachers.simulated import Simulated
 
 def build_teacher(settings: Part, given: Any, kind: Kind, **offered: Any) -> Teacher | SlowTeacher:
     """A teacher that is built gets `kind` as `feedback`, and those of `offered`, if its constructor names them."""
-    own, target = settings.as_dict(), target_of(settings, "teacher") if given is None else given
-    slow = _settings_for_workers(own, target, is_built=given is not None)
+    keywords, target = settings.as_dict(), target_of(settings, "teacher") if given is None else given
+    slow = _settings_for_workers(keywords, target, is_built=given is not None)
     offered, teacher = offered | {"feedback": kind}, given
     if given is None:
-        inputs = _inputs(target, kind, {*own, *offered}) if inspect.isfunction(target) else None
-        teacher = build_callable(without(own, slow), "teacher", inputs or kind.clips, **offered)
+        inputs = _inputs(target, kind, {*keywords, *offered}) if inspect.isfunction(target) else None
+        teacher = build_callable(without(keywords, slow), "teacher", inputs or kind.clips, **offered)
     if callable(teacher) and not hasattr(teacher, "ask"):
         inputs = inputs if given is None and inspect.isfunction(target) else _inputs(teacher, kind)
         asking = Asking(teacher, kind, inputs)
@@ -63,17 +63,21 @@ def filming_for(teacher: object) -> SlowSettings | None:
 
 def _inputs(function: Any, kind: Kind, bound: Collection[str] = ()) -> int | None:
     """Returns how many fragments a function gets, which is two if it is written for pairs, or None for any number."""
-    own = parameters(function).values()
-    needed = sum(x.default is x.empty and x.kind is not x.KEYWORD_ONLY and x.name not in bound for x in own)
+    arguments = parameters(function).values()
+    needed = sum(x.default is x.empty and x.kind is not x.KEYWORD_ONLY and x.name not in bound for x in arguments)
     if needed <= kind.clips and (not needed or takes_any_number(function)):
         return None
     if needed == 2 < kind.clips and kind.name == "ranking":
         return 2
-    if not needed <= kind.clips <= len(own) or (needed == 1 and kind.clips > 2):
+    if not needed <= kind.clips <= len(arguments) or (needed == 1 and kind.clips > 2):
         raise UsageError(
             f"The teacher {plain(function)} takes {needed} fragment{'s' * (needed > 1)}, but feedback={kind.name} "
             f"gives it {kind.clips}, each as an argument of its own. A function with `*clips` takes any number"
-            + (f", and +teacher.{list(own)[kind.clips].name}=VALUE sets an argument." if needed > kind.clips else ".")
+            + (
+                f", and +teacher.{list(arguments)[kind.clips].name}=VALUE sets an argument."
+                if needed > kind.clips
+                else "."
+            )
         )
     return kind.clips
 

@@ -44,9 +44,11 @@ class Simulated(Stateful):
         # Exact sums, so that the same rewards in another order still tie.
         returns = [[math.fsum(self._weighted(x)) for x in query.fragments] for query in queries]
         self._returns.extend(chain(*returns))
-        seen = [self._see(query, own) for query, own in zip(queries, returns, strict=True)]
+        seen = [self._see(query, true) for query, true in zip(queries, returns, strict=True)]
         self._seen.extend(float(x) for x in chain(*seen))
-        self._answers += [Comparison(query, self._judge(query, own)) for query, own in zip(queries, seen, strict=True)]
+        self._answers += [
+            Comparison(query, self._judge(query, values)) for query, values in zip(queries, seen, strict=True)
+        ]
 
     def answers(self) -> list[Comparison]:
         answers, self._answers = self._answers, []
@@ -56,29 +58,31 @@ class Simulated(Stateful):
         return self.settings.discount ** np.arange(len(fragment))[::-1] * _true_rewards(fragment)
 
     def _see(self, query: Query, returns: list[float]) -> np.ndarray:
-        seen, own = np.array(returns), self.settings
-        if own.noise:
-            seen += own.noise * pstdev(self._returns) * self._rng.standard_normal(len(seen))
-        if own.beta is not None:
-            seen = own.beta * seen + self._rng.gumbel(size=len(seen))  # Each wins with the Bradley-Terry probability.
+        seen, settings = np.array(returns), self.settings
+        if settings.noise:
+            seen += settings.noise * pstdev(self._returns) * self._rng.standard_normal(len(seen))
+        if settings.beta is not None:
+            seen = settings.beta * seen + self._rng.gumbel(
+                size=len(seen)
+            )  # Each wins with the Bradley-Terry probability.
         if self.feedback.keep:
             seen[0] = self._last[1] if query.first.public == self._last[0] else seen[0]
             self._last = query.fragments[-1].public, float(seen[-1])
         return seen
 
     def _judge(self, query: Query, seen: np.ndarray) -> Any:
-        returns, own = [math.fsum(_true_rewards(x)) for x in query.fragments], self.settings
+        returns, settings = [math.fsum(_true_rewards(x)) for x in query.fragments], self.settings
         usual = self.mean_reward() * len(query.first)
         # B-Pref's bar, skip * usual, lies this far below a positive mean. A negative one gets the same gap.
-        if own.skip is not None and max(returns) <= usual * (own.skip if usual >= 0 else 2 - own.skip):
+        if settings.skip is not None and max(returns) <= usual * (settings.skip if usual >= 0 else 2 - settings.skip):
             return None
         lowest, *others = np.argsort(returns)
         for place in others:  # A clip ties with the worst of its group, so that no tie spans more than the margin.
-            lowest = lowest if returns[place] - returns[lowest] < own.equal * abs(usual) else place
+            lowest = lowest if returns[place] - returns[lowest] < settings.equal * abs(usual) else place
             seen[place] = seen[lowest]
         if len(seen) == 2:
-            seen = seen[::-1] if self._rng.random() < own.mistake else seen
-        elif self._rng.random() < 2 * own.mistake:  # An answer about other clips has half of its pairs wrong.
+            seen = seen[::-1] if self._rng.random() < settings.mistake else seen
+        elif self._rng.random() < 2 * settings.mistake:  # An answer about other clips has half of its pairs wrong.
             seen = self._rng.choice(self._seen, len(seen), replace=False)
         return self.feedback.judge((seen - fmean(self._seen)) / (float(np.std(self._seen)) or 1.0))
 

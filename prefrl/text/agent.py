@@ -113,7 +113,7 @@ class Rloo(Stateful):
             samples = [episode.sample for episode in episodes]
             forks, target = self.settings.forks, self.settings.kl_target
             kls = divergences(samples, self.reference).reshape(-1, forks)
-            rewards = np.array([own.sum() for own in learned]).reshape(-1, forks)
+            rewards = np.array([per_step.sum() for per_step in learned]).reshape(-1, forks)
             excess = excess_penalty(rewards, kls, target) if target else 0.0
             self.penalty = self.settings.kl_penalty + excess
             self._optimizer.param_groups[0]["lr"] = self.settings.learning_rate * (
@@ -121,7 +121,9 @@ class Rloo(Stateful):
             )
             self._update(samples, leave_one_out(rewards - self.settings.kl_penalty * kls).ravel(), excess)
             self._kls.extend(kls.ravel().tolist())
-            played += [replace(piece, learned_rewards=own) for piece, own in zip(pieces, learned, strict=True)]
+            played += [
+                replace(piece, learned_rewards=per_step) for piece, per_step in zip(pieces, learned, strict=True)
+            ]
         return played
 
     def figures(self) -> dict[str, Any]:
@@ -166,11 +168,13 @@ class Rloo(Stateful):
                     kl = (everything.exp() * (everything - next(starting)[0])).sum()
                     loss = loss + excess * kl / len(samples)
                 loss.backward()
-        copies = [(own, self._weights[name]) for name, own in self._learned.items() if own is not self._weights[name]]
-        for own, wide in copies:
-            wide.grad, own.grad = None if own.grad is None else own.grad.float(), None
+        copies = [
+            (weight, self._weights[name]) for name, weight in self._learned.items() if weight is not self._weights[name]
+        ]
+        for weight, wide in copies:
+            wide.grad, weight.grad = None if weight.grad is None else weight.grad.float(), None
         nn.utils.clip_grad_norm_(self._weights.values(), self.settings.max_grad_norm)
         self._optimizer.step()
         self._optimizer.zero_grad()
-        for own, wide in copies:
-            own.data.copy_(wide)
+        for weight, wide in copies:
+            weight.data.copy_(wide)

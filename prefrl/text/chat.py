@@ -19,7 +19,7 @@ from prefrl.formats.signature import Signature
 from prefrl.sequences import Merged, Turn
 from prefrl.text.messages import as_chat
 
-OWN_ROLES = ("assistant", "completion")
+POLICY_ROLES = ("assistant", "completion")
 """`prompt` and `completion` are the roles of plain text, which is continued as it is."""
 _PLACEHOLDER = "PREFRL0REPLY"
 
@@ -89,7 +89,7 @@ class Chat:
         if self.templated:
             return self._templated_turns(messages, len(prompt))
         for place, message in enumerate(rest, len(prompt)):
-            if message["role"] not in OWN_ROLES:
+            if message["role"] not in POLICY_ROLES:
                 continue
             if turns:
                 context = self.following(messages[:last], turns[-1].response, messages[last + 1 : place])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from prefrl.text.chat import OWN_ROLES
+from prefrl.text.chat import POLICY_ROLES
 from prefrl.text.conversations import Sampler, TopP
 from prefrl.text.model import LanguageModel
 from prefrl.text.play import Episode, Player, divergences
@@ -58,7 +58,7 @@ def describe(result: Mapping[str, Any]) -> str:
     lines = [f"The first samples, unpicked, on {prompts}:"]
     for sample in result["samples"]:
         for when, messages in sample.items():
-            said = (f"[{x['content']}]" if x["role"] in OWN_ROLES else x["content"] for x in messages)
+            said = (f"[{x['content']}]" if x["role"] in POLICY_ROLES else x["content"] for x in messages)
             lines.append(f"  {when:7}{repr(' '.join(said))[1:-1]}")
     start = (
         ""

@@ -58,7 +58,7 @@ class Player:
         samplers: Sequence[Sampler] = (),
     ) -> list[Episode]:
         """Plays `forks` episodes for each prompt, side by side."""
-        opened = [(own, self.chat.opening(own)) for own in map(self.chat.adapt, prompts)]
+        opened = [(messages, self.chat.opening(messages)) for messages in map(self.chat.adapt, prompts)]
         episodes = []
         for group in micro_batches(opened, lambda opening: len(opening[1]) + forks * self._room, _CACHE_TOKENS):
             executor = Executor(model)

@@ -83,7 +83,7 @@ class ConversationReward(Narrowing):
         """Returns a conversation exactly as the model reads it."""
         return self.reader.chat.tokenizer.decode(self.reader.tokens(conversation))
 
-    def own_rates(self) -> dict[nn.Parameter, float]:
+    def separate_rates(self) -> dict[nn.Parameter, float]:
         return dict.fromkeys(self.backbone.values(), self._lora.learning_rate) if self._lora else {}
 
     def linear_head(self) -> tuple[Tensor, Tensor]:

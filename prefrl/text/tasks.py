@@ -12,7 +12,7 @@ import torch
 from prefrl.core import Messages
 from prefrl.errors import UsageError
 from prefrl.targets import locate
-from prefrl.text.chat import OWN_ROLES
+from prefrl.text.chat import POLICY_ROLES
 from prefrl.text.classifier import trained_classifier
 from prefrl.text.files import read_prompts
 from prefrl.text.loading import load
@@ -124,7 +124,8 @@ class Sentiment(TextTask):
         if self.reward_model:
             return super().judge(conversations)
         texts = [
-            "".join(x["content"] for x in messages if x["role"] in ("prompt", *OWN_ROLES)) for messages in conversations
+            "".join(x["content"] for x in messages if x["role"] in ("prompt", *POLICY_ROLES))
+            for messages in conversations
         ]
         inputs = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._model.device)
         logits = self._model(**inputs).logits.double()
@@ -156,6 +157,6 @@ class Dialogue(TextTask):
         if self._score:
             return super().judge(conversations)
         replies = [
-            [x["content"] for x in messages if x["role"] in OWN_ROLES][-self.turns :] for messages in conversations
+            [x["content"] for x in messages if x["role"] in POLICY_ROLES][-self.turns :] for messages in conversations
         ]
         return np.array([sum("?" in reply for reply in texts) / self.turns for texts in replies])

@@ -89,12 +89,12 @@ def catch_up(model: OffPolicyAlgorithm, steps: int) -> None:
 @contextmanager
 def on_environment(model: BaseAlgorithm, env: VecEnv) -> Iterator[None]:
     """Puts a model on `env`, and afterwards back on its own environment with its own logger."""
-    own_env, own_logger = model.env, model._custom_logger
+    previous_env, had_custom_logger = model.env, model._custom_logger
     model.env, model._last_obs = env, None
     try:
         yield
     finally:
-        model.env, model._last_obs, model._custom_logger = own_env, None, own_logger
+        model.env, model._last_obs, model._custom_logger = previous_env, None, had_custom_logger
 
 
 def last_observations(model: BaseAlgorithm) -> Any:
@@ -148,8 +148,8 @@ def model_state(model: BaseAlgorithm) -> dict[str, Any]:
 
 
 def load_model_state(model: BaseAlgorithm, state: Mapping[str, Any]) -> None:
-    for name, own in state["modules"].items():
-        restore(attrgetter(name)(model), own)
+    for name, module_state in state["modules"].items():
+        restore(attrgetter(name)(model), module_state)
     for name, tensor in state["tensors"].items():
         attrgetter(name)(model).data.copy_(tensor)
     vars(model).update(state["counters"])

@@ -39,7 +39,7 @@ class Flat:
                     state |= {name: torch.zeros_like(x) for name in _MOMENTS}
             self._originals += [[state[name] for state in self._states] for name in _MOMENTS]
             self._steps = int(self._states[0]["step"])
-        self.values, *self._moments = (torch.cat([x.flatten() for x in own]) for own in self._originals)
+        self.values, *self._moments = (torch.cat([x.flatten() for x in tensors]) for tensors in self._originals)
         self.gradient = torch.empty_like(self.values)
         for moment in self._moments:  # Those of a dead unit sink into subnormal numbers, on which CPUs are slow.
             moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
@@ -58,8 +58,8 @@ class Flat:
         """Copies everything back to the networks and the optimiser."""
         sizes = [x.numel() for x in self._originals[0]]
         for originals, flat in zip(self._originals, [self.values, *self._moments], strict=True):
-            for original, own in zip(originals, flat.split(sizes), strict=True):
-                original.view(-1).copy_(own)
+            for original, updated in zip(originals, flat.split(sizes), strict=True):
+                original.view(-1).copy_(updated)
         for state in self._states:
             state["step"].fill_(self._steps)
 
@@ -75,7 +75,7 @@ class Stack(Flat):
     def __init__(
         self, networks: Sequence[Sequence[Sequence[nn.Linear]]], optimizer: Any = None, *, normed: bool, narrow: bool
     ) -> None:
-        depths = [[layer for own in depth for layer in own] for depth in zip(*networks, strict=True)]
+        depths = [[layer for side_by_side in depth for layer in side_by_side] for depth in zip(*networks, strict=True)]
         groups = [[getattr(layer, name) for layer in depth] for depth in depths for name in ("weight", "bias")]
         super().__init__([x for group in groups for x in group], optimizer)
         self._count, self._normed = len(networks), normed
@@ -92,8 +92,8 @@ class Stack(Flat):
         self.last_bias = self._layers[-1][1]
         self._rounded = [x.bfloat16() for x in (self.values, self.gradient)] if narrow else []
         self._inner = sum(sizes[:-2])
-        for own, rounded in zip((self._layers, self._gradients), self._rounded, strict=False):
-            own[:-1] = layers(rounded)[:-1]
+        for views, rounded in zip((self._layers, self._gradients), self._rounded, strict=False):
+            views[:-1] = layers(rounded)[:-1]
         self._kept: list[tuple[Tensor, Any]] = []
         self._transposed = [(weight.transpose(1, 2), bias) for weight, bias in self._layers]
         # Layer normalisation is vectorised only if it has weights.

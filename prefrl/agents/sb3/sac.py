@@ -98,7 +98,7 @@ class _Update:
     def __init__(self, model: SAC) -> None:
         self._model: Any = model
         actor: Any = model.actor
-        critics, targets = ([_linear(x) for x in own.q_networks] for own in (model.critic, model.critic_target))
+        critics, targets = ([_linear(x) for x in critic.q_networks] for critic in (model.critic, model.critic_target))
         wide = critics[0][-1][0].in_features >= _WIDE
         narrow = wide and isinstance(actor.features_extractor, Encoder) and actor.features_extractor.narrow
         stack = partial(Stack, normed=model.policy.activation_fn is NormedReLU, narrow=narrow)
@@ -145,12 +145,15 @@ class _Update:
 
     def _temperature(self, log_p: Tensor) -> Tensor:
         """Returns the entropy's weight, and moves it for the next step if it is learned."""
-        if not (own := self._log_temperature):
+        if not (log_temperature := self._log_temperature):
             return self._model.ent_coef_tensor
         if self._holds_actor:  # The weight would grow without end if the entropy cannot follow it.
-            return own.values.exp()
-        temperature, own.gradient = own.values.exp(), -self._model.target_entropy - log_p.mean(0)
-        own.step()
+            return log_temperature.values.exp()
+        temperature, log_temperature.gradient = (
+            log_temperature.values.exp(),
+            -self._model.target_entropy - log_p.mean(0),
+        )
+        log_temperature.step()
         return temperature
 
 

@@ -94,7 +94,7 @@ class Sample:
 
     def features(self) -> dict[str, Tensor]:
         """Returns the differences, scaled by their prior deviations."""
-        return {name: own * self.deviations[name] for name, own in self.differences.items()}
+        return {name: differences * self.deviations[name] for name, differences in self.differences.items()}
 
     def differences_of(self, block: Block) -> dict[str, Tensor]:
         sums = self._basis.expand(block.inputs, block.weights, self.pairs)
@@ -114,13 +114,14 @@ class Sample:
         self.differences |= self._centred(rows, torch.cat(steps))
         self.deviations = normalised(self.differences, self._basis.levels)
         self.groups: dict[str, list[Group]] = {
-            name: [(name, (place,)) for place in range(own.shape[1])] for name, own in self.differences.items()
+            name: [(name, (place,)) for place in range(differences.shape[1])]
+            for name, differences in self.differences.items()
         }
         self.groups["surface"] = [("surface", pair) for pair in pairs]
 
     def _centred(self, rows: dict[str, Tensor], steps: Tensor) -> dict[str, Tensor]:
         played, absorbed = steps[:, :, None, None].unbind(dim=1)
-        centred = {name: own - played * self.means[name] for name, own in rows.items()} if played.any() else rows
+        centred = {name: values - played * self.means[name] for name, values in rows.items()} if played.any() else rows
         return centred | {ENDING: absorbed} if self._endings else centred
 
 

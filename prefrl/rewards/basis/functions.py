@@ -57,9 +57,12 @@ class Basis(nn.Module):
         """Takes the statistics from blocks of (steps, size) inputs. An input that is constant among them is ignored."""
         count, centre, variance = 0, self.centre.double() * 0, self.centre.double() * 0
         for block in blocks:
-            (own, mean), count = torch.var_mean(block[:, :-1].double(), dim=0, correction=0), count + len(block)
+            (block_variance, mean), count = (
+                torch.var_mean(block[:, :-1].double(), dim=0, correction=0),
+                count + len(block),
+            )
             share, shift = len(block) / count, mean - centre
-            variance.lerp_(own, share).add_(share * (1 - share) * shift.square())
+            variance.lerp_(block_variance, share).add_(share * (1 - share) * shift.square())
             centre.add_(share * shift)
         spread = variance.sqrt()
         self.centre.copy_(centre)

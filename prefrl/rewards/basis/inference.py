@@ -79,8 +79,8 @@ class _Block(_Line):
         return (self._root.to(values) @ values.unflatten(0, self.shift.shape)).flatten(0, 1)
 
     def gram(self, columns: Tensor) -> Tensor:
-        own = columns.T.unflatten(0, self.shift.shape)
-        return own @ own.mT
+        by_answer = columns.T.unflatten(0, self.shift.shape)
+        return by_answer @ by_answer.mT
 
     def refine(self, mean: Tensor, covariance: Tensor, calibrate: bool) -> None:
         # Where the posterior is a standard normal, the one that leaves the answer out has these variances along `axes`.
@@ -112,8 +112,8 @@ class Sites:
 
     def __init__(self, likelihood: Likelihood, answers: Sequence[Comparison], device: torch.device) -> None:
         self._groups = [
-            (_Line if form.rows == 1 else _Block)(likelihood, form, list(own), device)
-            for form, own in groupby(answers, likelihood.form_of)
+            (_Line if form.rows == 1 else _Block)(likelihood, form, list(of_form), device)
+            for form, of_form in groupby(answers, likelihood.form_of)
         ]
         self._sizes = [group.shift.numel() for group in self._groups]
 
@@ -127,13 +127,13 @@ class Sites:
             return self.rooted(values[:, None])[:, 0]
         if len(self._groups) == 1:
             return self._groups[0].rooted(values)
-        return torch.cat([x.rooted(own) for x, own in zip(self._groups, values.split(self._sizes), strict=True)])
+        return torch.cat([x.rooted(rows) for x, rows in zip(self._groups, values.split(self._sizes), strict=True)])
 
     def refine(self, mean: Tensor, columns: Tensor, prior: Tensor | None = None, calibrate: bool = True) -> None:
         """Updates all sites at once. The rows' posterior covariance is C'C for these columns, or `prior` less that."""
         places = torch.arange(len(mean), device=mean.device).split(self._sizes)
-        for group, own, rows in zip(self._groups, columns.split(self._sizes, dim=1), places, strict=True):
-            rows, gram = rows.view_as(group.shift), group.gram(own)
+        for group, group_columns, rows in zip(self._groups, columns.split(self._sizes, dim=1), places, strict=True):
+            rows, gram = rows.view_as(group.shift), group.gram(group_columns)
             group.refine(
                 mean[rows], gram if prior is None else prior[rows[:, :, None], rows[:, None]] - gram, calibrate
             )

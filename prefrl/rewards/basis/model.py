@@ -62,9 +62,14 @@ class Blend(nn.Module):
     def basis_inputs(self, obs: Any, action: Any, next_obs: Any, terminated: Tensor) -> Tensor:
         """Returns, side by side, the latest observation that is read, the action, the change and the ending."""
         given = {"obs": obs, "action": action, "next_obs": next_obs}
-        own = {name: flat(given[name], space) for name, space in self._spaces.items()}
-        changes = own["next_obs"] - own["obs"] if {"obs", "next_obs"} <= own.keys() else None
-        columns = own.get("next_obs", own.get("obs")), own.get("action"), changes, terminated[:, None].float()
+        numbers = {name: flat(given[name], space) for name, space in self._spaces.items()}
+        changes = numbers["next_obs"] - numbers["obs"] if {"obs", "next_obs"} <= numbers.keys() else None
+        columns = (
+            numbers.get("next_obs", numbers.get("obs")),
+            numbers.get("action"),
+            changes,
+            terminated[:, None].float(),
+        )
         return torch.cat([column for column in columns if column is not None], dim=1)
 
     def forward(self, obs: Any, action: Any, next_obs: Any, terminated: Tensor) -> Tensor:
@@ -133,7 +138,7 @@ class BasisFit(Stateful):
         strengths, sites = self._structure.strengths, Sites(self._likelihood, chosen, device)
         found = sorted((group for group in strengths if group[0] == "surface"), key=strengths.__getitem__, reverse=True)
         sample.take_surfaces(
-            [*(own for _, own in found), *[(0, 0)] * _SURFACES][:_SURFACES], self._inputs.blocks(searched)
+            [*(pair for _, pair in found), *[(0, 0)] * _SURFACES][:_SURFACES], self._inputs.blocks(searched)
         )
         self._fit_weights(sample, chosen, searched, sites)
         judge(sites)
@@ -156,8 +161,8 @@ class BasisFit(Stateful):
         matrix, rest = known.new_empty(len(offset), known.shape[1]), np.flatnonzero(~is_known).tolist()
         matrix[np.flatnonzero(is_known).tolist()] = known
         for block in self._inputs.blocks([c for c in chosen if c.query.id not in ids]):
-            own = columns(sample.differences_of(block))
-            matrix[rest[: len(own)]], rest = own, rest[len(own) :]
+            block_rows = columns(sample.differences_of(block))
+            matrix[rest[: len(block_rows)]], rest = block_rows, rest[len(block_rows) :]
         noise = matrix.new_tensor(self._rng.standard_normal((matrix.shape[1], len(self._members))))
         mean, draws = fit_weights(matrix, offset, sites, noise, sweeps=7)
         # The draws are centred, so that the members' mean, from which the agent learns, is the posterior mean.
@@ -166,13 +171,13 @@ class BasisFit(Stateful):
         for number, (member, column) in enumerate(zip(self._members, drawn.T, strict=True)):
             member.basis.load_state_dict(self._basis.state_dict())
             member.share.fill_(self._structure.mean_share)
-            weights = {name: torch.zeros_like(own) for name, own in prior.items()}
-            for name, own in zip(prior, column.split([len(used[k]) * prior[k].shape[1] for k in prior]), strict=True):
-                weights[name][used[name]] = own.view_as(prior[name][used[name]]) * prior[name][used[name]]
+            weights = {name: torch.zeros_like(deviations) for name, deviations in prior.items()}
+            for name, draw in zip(prior, column.split([len(used[k]) * prior[k].shape[1] for k in prior]), strict=True):
+                weights[name][used[name]] = draw.view_as(prior[name][used[name]]) * prior[name][used[name]]
             ending = weights.pop(ENDING, None)
             member.basis.set_weights(weights)
             if ending is not None:  # The member's absorbing state keeps its output, and all others move beside it.
-                usual = sum((sample.means[name] * own).sum() for name, own in weights.items())
+                usual = sum((sample.means[name] * values).sum() for name, values in weights.items())
                 member.basis.add((1 - member.share) * self._ensemble.absorbing[number] - usual - ending.sum())
 
     def _candidate_pairs(self) -> list[tuple[int, ...]]:

@@ -55,10 +55,10 @@ def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tens
     orders = torch.arange(SURFACE_WAVES, device=differences["line"].device).square()
     spectrum = (1 + (orders[:, None] + orders) / 4).flatten() ** -_ROUGHNESS
     deviations = {}
-    for name, own in differences.items():
-        shape = spectrum if name == "surface" else own.new_ones(own.shape[2])
-        pairs = own.flatten(1).any(dim=1).sum().clamp(min=1) if name in _RARE else len(own)
-        sizes = ((own * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
+    for name, gaps in differences.items():
+        shape = spectrum if name == "surface" else gaps.new_ones(gaps.shape[2])
+        pairs = gaps.flatten(1).any(dim=1).sum().clamp(min=1) if name in _RARE else len(gaps)
+        sizes = ((gaps * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
         # A group that hardly varies between fragments must not be blown up, as it may vary much from step to step.
         least = 1.0 if name in _RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
         deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
@@ -80,7 +80,7 @@ class Structure(Stateful):
 
     def note(self, weight: float) -> None:
         """Moves the averages by `weight` towards the present state."""
-        kept = {group: (1 - weight) * own for group, own in self.strengths.items() if (1 - weight) * own > 1e-3}
+        kept = {group: (1 - weight) * mean for group, mean in self.strengths.items() if (1 - weight) * mean > 1e-3}
         for group, strength in filter(None, self.slots):
             kept[group] = kept.get(group, 0.0) + weight * strength
         self.strengths = kept
@@ -92,9 +92,9 @@ class Structure(Stateful):
     def average_prior(self, groups: Mapping[str, list[Group]], levels: int) -> dict[str, Tensor]:
         """Returns, by family, the (groups,) strengths under which the final weights are fitted."""
         prior = {}
-        for name, own in groups.items():
-            sparse = torch.tensor([self.strengths.get(group, 0.0) for group in own])
-            prior[name] = sparse.hypot(self.mean_blankets.get(name, 0.0) * _blanket(name, len(own), levels))
+        for name, family in groups.items():
+            sparse = torch.tensor([self.strengths.get(group, 0.0) for group in family])
+            prior[name] = sparse.hypot(self.mean_blankets.get(name, 0.0) * _blanket(name, len(family), levels))
         return prior | {name: _rare(name, len(groups[name])) for name in _RARE if name in groups}
 
 
@@ -123,13 +123,13 @@ class Search:
     ) -> None:
         self._structure, self._features, self._groups = structure, features, groups
         self._gaps, self._sites, self._rng = network_gaps, sites, rng
-        self._places = {group: place for own in groups.values() for place, group in enumerate(own)}
+        self._places = {group: place for family in groups.values() for place, group in enumerate(family)}
         self._blankets = {
             name: _gram(features[name] * _blanket(name, len(groups[name]), levels).to(network_gaps.device)[:, None])
             for name in _BLANKETS
         }
-        self._shown = [name for name, own in self._blankets.items() if own.any()]
-        blankets = [structure.blankets[name] ** 2 * own for name, own in self._blankets.items()]
+        self._shown = [name for name, gram in self._blankets.items() if gram.any()]
+        blankets = [structure.blankets[name] ** 2 * gram for name, gram in self._blankets.items()]
         blankets += [_gram(x * _rare(k, x.shape[1])[0]) for k, x in features.items() if k in _RARE]
         self._kernel = torch.stack(blankets).sum(dim=0) + sum(map(self._slot_kernel, structure.slots))
 
@@ -152,12 +152,12 @@ class Search:
         return Posterior(self._sites, self._structure.share * self._gaps, kernel)
 
     def _sample_blanket(self, name: str) -> None:
-        structure, own = self._structure, self._blankets[name]
-        rest = self._kernel - structure.blankets[name] ** 2 * own
-        posteriors = [self._posterior(rest + strength**2 * own) for strength in _BLANKET_STRENGTHS]
+        structure, gram = self._structure, self._blankets[name]
+        rest = self._kernel - structure.blankets[name] ** 2 * gram
+        posteriors = [self._posterior(rest + strength**2 * gram) for strength in _BLANKET_STRENGTHS]
         choice = self._choose(torch.stack([posterior.log_evidence for posterior in posteriors]))
         structure.blankets[name] = _BLANKET_STRENGTHS[choice]
-        self._kernel = rest + structure.blankets[name] ** 2 * own
+        self._kernel = rest + structure.blankets[name] ** 2 * gram
         if self._gaps.any():
             evidence = [posteriors[choice].given(share * self._gaps)[1] for share in _NETWORK_SHARES]
             structure.share = _NETWORK_SHARES[self._choose(torch.stack(evidence))]
