@@ -95,7 +95,7 @@ class Pixels(Narrowing):
         return convs, SparseConvs(*convs[:2]) if len(convs) > 1 else None
 
     def filters(self) -> Tensor:
-        """The first layer's weights are far fewer than the pixels, so they take all that is done to those."""
+        """Returns the first layer's weights with scale, motion and blur folded in, which costs less than on pixels."""
         weight = self.convs[0].weight * self.scale
         if self.motion:
             weight = weight - self.motion * weight.mean(1, keepdim=True)
@@ -105,7 +105,7 @@ class Pixels(Narrowing):
 
 
 def _gaussian(size: int, deviation: float) -> Tensor:
-    """Returns a matrix that blurs so many numbers, and keeps the variance of independent ones."""
+    """Returns a (size, size) matrix that blurs a vector, and keeps the variance of independent entries."""
     places = torch.arange(size)
     return nn.functional.normalize((-0.5 * ((places[:, None] - places) / deviation).square()).exp())
 
@@ -170,7 +170,7 @@ class Standardised(Vector):
         self.offset.copy_(torch.where(mean.abs() > 3 * spread, torch.asinh(mean * self.stretch), 0))
 
     def freeze(self) -> None:
-        """Gives the values so far an infinite weight, so that later ones change nothing."""
+        """Makes the count infinite, so that later observations leave the statistics as they are."""
         self.moments[0] = torch.inf
 
     def forward(self, values: Tensor) -> Tensor:
@@ -219,7 +219,7 @@ class Encoder(Narrowing):
 
 
 def is_picture(space: Space, smallest: int) -> bool:
-    """Returns whether it is an image that is worth convolutions. A tiny one is mostly a grid of symbols."""
+    """Returns whether the space is an image that is worth convolutions. A tiny one is mostly a grid of symbols."""
     return is_image(space) and max((space.shape or ())[-2:]) >= smallest
 
 

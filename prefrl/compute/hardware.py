@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _DRIVER = Path("/proc/driver/nvidia/version")
 _LEAST_DRIVER = {"12": 525, "13": 580}
-"""By the major version of CUDA."""
+"""The oldest NVIDIA driver that each major version of CUDA works with."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def tuned_for(heavy: bool, threads: int | None, cpus: int | None = None) -> Iterator[int]:
-    """Yields torch's threads. Images and text are `heavy`; small dense networks gain nothing from a second one."""
+    """Sets and yields torch's number of threads. Only `heavy` work, on images or text, gains from more than one."""
     keep_freed_memory()
     threads = threads or ((cpus or available_cpus()) if heavy else 1)
     with torch_threads(threads):

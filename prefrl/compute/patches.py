@@ -10,8 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
-MOST_LIT, MOST_LIT_FOR_GRADIENTS = 0.25, 0.45
-"""With a larger share of patches that are not black, gathering them costs more than it saves."""
+MOST_LIT = 0.25
+"""The largest share of patches that are not black at which gathering them saves time in a forward pass."""
+MOST_LIT_FOR_GRADIENTS = 0.45
+"""The largest such share in a pass that needs gradients."""
 
 
 class Conv(NamedTuple):
@@ -30,7 +32,7 @@ class SparseConvs:
         self._first, self._second = first, second
 
     def __call__(self, images: Tensor) -> Tensor | None:
-        """Returns None if too little of the images is black."""
+        """Returns the second layer's maps, or None if too little of the images is black."""
         first, second = self._first, self._second
         planes, kernel = images.contiguous().numpy(), first.weight.shape[2:]
         lit = _lit(planes, kernel, first.stride)
@@ -75,9 +77,9 @@ class _Layout(NamedTuple):
     columns: np.ndarray
     phases: np.ndarray
     targets: np.ndarray
-    """(places, taps): the cells of the output that each place adds to. One past the last stands for any outside."""
+    """The (places, taps) output cells that each place adds to. One past the last cell stands for any outside."""
     shape: tuple[int, int]
-    """Of the output."""
+    """The height and the width of the output."""
 
 
 @lru_cache(32)

@@ -18,7 +18,7 @@ from prefrl.feedback.npz import new_npz, open_npz, read_header
 from prefrl.formats.storage import replacing
 
 MAX_UNPACKED_BYTES = 64 << 30
-"""The most that the compressed arrays of an NPZ file may unpack to, which happens in a temporary file."""
+"""The most bytes that the compressed arrays of an NPZ file may unpack to, which happens in a temporary file."""
 _ZIP_HEADER_BYTES = 30
 
 

@@ -15,15 +15,18 @@ logger = logging.getLogger(__name__)
 
 FLAGS = ("terminals", "terminations", "timeouts", "dones", "episode_starts")
 _BLOCK_BYTES = 4 << 20
+"""The most bytes of observations that are compared at a time."""
 _MOST_ENVS = 1_024
+"""The largest number of environments whose interleaved rows are detected."""
 _SOME_ENDS = 64
+"""The number of episode ends, from the start of the file, that are inspected to tell what the flags mean."""
 _LONG_RUN = 5
-"""No task that has episodes of several steps has, on average, this many of one step in a row."""
+"""Flags that come in runs of this many rows on average mark a goal, and not as many episodes of one step."""
 
 
 @dataclass(frozen=True)
 class Boundaries:
-    """Each array has an entry for each episode."""
+    """Where and how the episodes end. Each array has an entry for each episode."""
 
     ends: np.ndarray
     terminal: np.ndarray
@@ -85,7 +88,7 @@ def find_boundaries(
 
 
 def at_time_limit(lengths: np.ndarray) -> np.ndarray:
-    """For flags that are set at any end: the greatest length is a time limit if several episodes have it."""
+    """Flags the episodes that ended at a time limit, which is the greatest length if several episodes have it."""
     longest = lengths == lengths.max()
     return longest & (longest.sum() > 1 < lengths.max())
 
@@ -148,7 +151,7 @@ def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _refuse_interleaving(
     path: Path, arrays: Mapping[str, Any], observed: Sequence[str], has_next: bool, ended: np.ndarray
 ) -> None:
-    """Refuses rows that follow from the row N before, and not from their neighbour. The first ones are looked at."""
+    """Refuses a file whose first rows follow from the row N before them, and not from their neighbour."""
     count = min(max(_block_rows(arrays, observed), 64), 4 * _MOST_ENVS)
     now, then = (_joined(arrays, [x + name for name in observed], slice(count)) for x in ("", "next_" * has_next))
     lags = range(2, min(len(now) // 4, _MOST_ENVS) + 1)

@@ -32,6 +32,7 @@ _SPELLINGS = {
 }
 _COLUMNS = {name: column for column, others in _SPELLINGS.items() for name in (column, *others.split())}
 _FEWEST_UNWRITTEN = 4
+"""The fewest rows of zeros at the end of the arrays that count as unwritten, and not as play."""
 
 
 def column_of(name: str) -> str | None:
@@ -102,7 +103,7 @@ class Flat:
         self._starts = self._boundaries.ends - self.lengths
 
     def read(self, episode: int, start: int, stop: int) -> dict[str, np.ndarray]:
-        """Without `next_observations`, an episode's last observation is repeated."""
+        """Returns the steps as they are stored. Without `next_observations`, the last observation is repeated."""
         low, high, arrays = int(self._starts[episode] + start), int(self._starts[episode] + stop), self._arrays
         columns = {"action": arrays["actions"][low:high]}
         if "rewards" in arrays:
@@ -144,7 +145,7 @@ class Flat:
         self._file.write_with(changes, path)
 
     def _count_unwritten(self, stored: Mapping[str, Any], steps: int) -> int:
-        """Returns how many steps at the end hold nothing but zeros, unless they are so few that they may be play."""
+        """Returns how many steps at the end hold nothing but zeros, or 0 if those few steps may be play."""
         block, written = max(1, (4 << 20) // max(math.prod(x.shape[1:]) for x in stored.values())), steps
         while written:
             low = max(written - block, 0)
@@ -156,7 +157,7 @@ class Flat:
         return steps - written if written and (steps - written) * (self._envs or 1) >= _FEWEST_UNWRITTEN else 0
 
     def _count_environments(self) -> int | None:
-        """Returns their number if all arrays have an axis for them, as those of a replay buffer do."""
+        """Returns the number of environments if all arrays have an axis for them, as those of a replay buffer do."""
         scalars = [x.shape for column, x in self._arrays.items() if column in (*FLAGS, "rewards")]
         if not scalars or len(scalars[0]) < 2 or not all(scalars[0][:2]):
             return None

@@ -19,7 +19,7 @@ _READ = (*NEEDED, "rews", "terminal")
 
 
 class Indexed:
-    """Each episode has one observation more than it has steps."""
+    """Reads the layout of imitation, in which each episode has one observation more than it has steps."""
 
     signature: Signature | None = None
     has_unit_actions = False

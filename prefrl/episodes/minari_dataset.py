@@ -104,7 +104,7 @@ def _replace_in_hdf5(data: Path, rewards: Iterable[np.ndarray]) -> None:
 
 
 def _replace_in_tables(data: Path, rewards: Iterable[np.ndarray], kind: str) -> None:
-    """An episode is a folder with one table, whose last row only holds the final observation."""
+    """Rewrites the rewards in each episode's table, whose last row holds only the final observation."""
     import pyarrow.dataset
 
     for episode, episode_rewards in enumerate(rewards):

@@ -30,7 +30,7 @@ def write_episodes(path: Path, signature: Signature, episodes: Iterable[Trajecto
 
 
 class Numbered:
-    """A file needs no header."""
+    """Reads a file of numbered episodes, with or without a header."""
 
     has_unit_actions = False
 

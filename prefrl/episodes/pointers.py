@@ -59,7 +59,10 @@ class _Rows:
 
 
 class LabelTable:
-    """The settings say how long fragments are, how rows are counted, and what becomes of those that do not fit."""
+    """Reads a table of labels as comparisons.
+
+    The settings say how long fragments are, how rows are counted, and what becomes of fragments that do not fit.
+    """
 
     def __init__(self, path: Path, episodes: Episodes, settings: FitSettings | OfflineSettings) -> None:
         length, overflow, bad_rows = settings.fragment_length, settings.overflow, settings.bad_rows
@@ -68,7 +71,7 @@ class LabelTable:
         self.path, self.signature = path, episodes.signature
         self.counts: dict[str, Any] = {"bad_rows": 0, "overrunning_pairs": 0, "authors": Counter()}
         self.touched: dict[str, set[int]] = {}
-        """By the id of each comparison, the episodes that it has steps of."""
+        """The episodes from which each comparison has steps, by the comparison's id."""
         self._episodes, self._length, self._overflow = episodes, length, overflow
         self._rows = _Rows(episodes, settings.rows == "qlearning")
         self._pairs: list[tuple[int, int, int, float | None]] = []

@@ -22,11 +22,14 @@ from prefrl.formats.signature import UNPREPARED, Signature, column_spaces, outli
 
 logger = logging.getLogger(__name__)
 
-_BLOCK_BYTES, _BLOCK_STEPS = 4 << 20, 16_384
+_BLOCK_BYTES = 4 << 20
+"""The most bytes of an episode that are read at a time."""
+_BLOCK_STEPS = 16_384
+"""The most steps of an episode that are read at a time."""
 
 
 def open_episodes(location: str | Path, signature: Signature | None = None) -> "Episodes":
-    """Without a `signature`, the spaces are those that the file names, or else they are told from its arrays."""
+    """Opens a file of episodes. Without a `signature`, the spaces are those that it names or that its arrays imply."""
     path = Path(location).expanduser()
     layout = _file_layout(path, signature) if path.is_file() else _minari_layout(path, str(location), signature)
     try:

@@ -30,7 +30,7 @@ class Answer:
 
 
 class AnswerBook:
-    """Each change is one transaction, after which a query is either open or a comparison, never both."""
+    """Stores open queries and their answers. After each change, a query is either open or a comparison, never both."""
 
     def __init__(self, archive: Archive, kind: str) -> None:
         self._archive, self._kind = archive, kind
@@ -157,7 +157,7 @@ class ReplyBook:
             database.execute(insert, astuple(reply)[:-1])
 
     def find(self, query_id: str, first_on_left: bool, repeat: bool, follow_up: bool) -> Reply | None:
-        """Returns the reply to this very question, if it has been paid for already."""
+        """Returns the stored reply to exactly this request, if there is one."""
         select = (
             f"SELECT *, {follow_up:d} FROM {_REPLY_TABLES[follow_up]} WHERE id = ? AND first_on_left = ? AND repeat = ?"
         )

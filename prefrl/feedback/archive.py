@@ -19,7 +19,7 @@ Origin = Literal["teacher", "labels_from", "demos", "volunteered"]
 
 
 class Archive:
-    """Holds no connection between calls, and keeps the default journal: WAL fails on network disks."""
+    """The file of labels. It holds no connection between calls, and avoids WAL, which fails on network disks."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._is_old = path, False

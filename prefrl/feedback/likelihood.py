@@ -56,7 +56,10 @@ class Form(NamedTuple):
 
 
 class Likelihood:
-    """`criterion` is the loss for pairs. One of the user's own also serves graded answers and rankings."""
+    """Gives each answer the loss of its kind.
+
+    `criterion` is the loss for pairs. If it is the user's own, it also serves graded answers and rankings.
+    """
 
     def __init__(self, asked: Kind, criterion: Loss, flip_rate: float) -> None:
         self._kinds, self._criterion, self._flip_rate = known_kinds(asked), criterion, flip_rate
@@ -82,7 +85,7 @@ class Likelihood:
         return groups
 
     def prepare(self, pool: Sequence[Comparison], ties_are_grades: bool) -> None:
-        """Precedes a fit. Pairs count as strengths if some are graded, as the mean of two opinions may be.
+        """Chooses the models for a fit. Pairs count as strengths if some are graded, as a mean of two opinions may be.
 
         With `ties_are_grades`, any grade or tie suffices for that, and the margin of a tie is then learned. The
         networks keep the criterion's margin until grades are common, as their settings for sparse rewards rest on it.
@@ -106,7 +109,7 @@ class Likelihood:
         return model.mistaken_loss(returns, terms, self._flip_rate)
 
     def agreement(self, labels: Sequence[Label], returns: Tensor) -> Tensor:
-        """Returns their (draws, labels) probability from a teacher who makes no mistakes, where chance is a half."""
+        """Returns each label's (draws, labels) probability from a teacher without mistakes, where chance is a half."""
         model, terms = self._terms(labels, returns)
         return model.agreement(returns, terms)
 

@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid
 from prefrl.sequences import position_ids, segment_sum
 
 _MAX_MARGIN = 2.0
+"""The widest margin of a tie, in log-odds."""
 
 
 class Loss(Protocol):

@@ -25,7 +25,7 @@ _OPTIONAL: dict[str, Any] = {"p_first": math.nan, "marks": math.nan, "kind": "pa
 
 
 def write_comparisons(path: Path, signature: Signature, comparisons: Iterable[Comparison]) -> int:
-    """Streams them out, one fragment in memory at a time, and returns how many there were."""
+    """Writes the comparisons with one fragment in memory at a time, and returns their number."""
     header = {"format": "prefrl-comparisons", "version": _VERSION, "signature": signature.to_json()}
     ids: list[str] = []
     answers: list[tuple[Marks, str, str]] = []
@@ -51,7 +51,7 @@ def write_comparisons(path: Path, signature: Signature, comparisons: Iterable[Co
 
 
 class ComparisonFile:
-    """Reads lazily, and checks each array's claimed size before unpacking it."""
+    """Reads an NPZ file of comparisons lazily, and checks each array's claimed size before unpacking it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -10,6 +10,7 @@ from prefrl.core import Comparison, Fragment, Marks, Query, is_share
 _SITTING_ANSWERS = 24
 """A sitting has about this many answers of one author, or more if there would otherwise be too many sittings."""
 _MOST_SITTINGS = 12
+"""The most sittings into which one author's answers are divided."""
 
 
 class Side(NamedTuple):

@@ -50,7 +50,7 @@ def head_of(path: Path) -> bytes:
 
 
 def check_comparison(signature: Signature, comparison: Comparison, kinds: Mapping[str, "Kind"] | None) -> None:
-    """`kinds` are those that may be learned from, if anything is to be."""
+    """Refuses a comparison that does not fit the signature or, if `kinds` are given, whose answer fits none."""
     sides = comparison.query.open()
     for side in sides:
         signature.check(side)

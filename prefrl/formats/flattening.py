@@ -67,7 +67,7 @@ def _by_name(observations: Any) -> dict[str, np.ndarray]:
 
 
 def _replay(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Version 4 did not store which steps are void. They repeat their observation, are cut off, and were paid 0."""
+    """Version 4 did not store which steps are void. They repeat their observation, are cut off, and have reward 0."""
     old = state["replay"]
     rows, envs = old["columns"]["dones"].shape
     columns = {name: x.reshape(rows * envs, *x.shape[2:]) for name, x in old["columns"].items()}

@@ -28,7 +28,7 @@ class Input:
 
 
 def inputs_of(signature: Signature, names: Sequence[str] | None = None) -> list[Input]:
-    """`names` are those of `env.names`: one for each input of the observation, and then perhaps of the action."""
+    """Returns the inputs. `names`, from `env.names`, name those of the observation, and perhaps those of the action."""
     inputs: list[Input] = []
     for column, space in {**column_spaces(signature.observation_space), ACTION: signature.action_space}.items():
         if is_image(space):

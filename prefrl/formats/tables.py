@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 Rows = Iterator[tuple[str, Any]]
 """Each row has its place, such as `line 3`. One that cannot be read is a UsageError, so that the caller may go on."""
 _PREAMBLE_ROWS = 10
+"""The number of lines at the top of a table among which its header is looked for."""
 _SCIENTIFIC = re.compile(r"\d\.\d+e[-+]\d")
 
 
@@ -111,7 +112,7 @@ def _names(header: str, delimiter: str | None) -> list[str]:
 
 
 def _name(cell: str) -> str:
-    """The "# " of `numpy.savetxt` stays in the first name where another program saves the table again."""
+    """Returns a column's name, without the "# " of `numpy.savetxt`, which other programs keep when they save."""
     return cell.strip(' "').lower().removeprefix("# ")
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from prefrl.core import Candidates, Comparison, Comparisons, Fragment, Query, RewardModel, Selector
 
 _DRAWS = 6
-"""The selector is asked at most this many times in a row for queries in the place of those that cannot be asked."""
+"""The most times in a row that the selector is asked, when some of its queries cannot be used."""
 _REDRAWN_PAIRS = 16
-"""It is asked for at least this many pairs in the place of those that show one clip twice."""
+"""The fewest pairs that the selector is asked for, to replace those that show one clip twice."""
 
 
 @runtime_checkable
@@ -27,10 +27,11 @@ class Forked(Protocol):
 
 @dataclass
 class Arranging:
-    """The clips of doubtful pairs are also worth ranking or rating, so any selector serves every kind of answer.
+    """Regroups the clips of a selector's pairs into queries of `clips` clips each.
 
-    No query shows one clip twice. With `keep`, each pair begins with the clip that ended the one before (Hwang et al.
-    2023, SeqRank).
+    The clips of doubtful pairs are also worth ranking or rating, so any selector serves every kind of answer. No query
+    shows one clip twice. With `keep`, each pair begins with the clip that ended the one before (Hwang et al. 2023,
+    SeqRank).
     """
 
     selector: Selector
@@ -103,7 +104,7 @@ class Repeating:
 
     selector: Selector
     ahead: dict[str, Comparison]
-    """By id, oldest first. Whoever records the answers takes them out."""
+    """The stored answers by id, oldest first. The part that records an answer removes it from here."""
 
     def select(
         self, candidates: Candidates, count: int, reward: RewardModel, dataset: Comparisons, rng: np.random.Generator

@@ -1,4 +1,4 @@
-"""More to learn from than was labelled: crops and pseudo-labels (Park et al. 2022, SURF)."""
+"""Crops and pseudo-labels, which give the networks more examples than were labelled (Park et al. 2022, SURF)."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ class Crops:
     def returns(
         self, rewards: Tensor, lengths: list[int], clips: list[int], discount: float, rng: np.random.Generator
     ) -> Tensor:
-        """Returns (count, fragments). The windows are masks over one pass of the network over the whole fragments.
+        """Returns the windows' (count, fragments) returns. Each is a mask over one pass on the whole fragment.
 
         `rewards` has the shape (steps,), and holds the fragments end to end. `clips` says how many each query has.
         """

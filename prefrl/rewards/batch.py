@@ -39,7 +39,7 @@ _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
 
 
 def once(key: Any, compute: Callable[[], Item]) -> Item:
-    """Computes what all members of an ensemble need of a batch only for the first of them."""
+    """Returns `compute()`. While an ensemble runs on a batch, its first member computes and the others reuse that."""
     if (known := _shared.get()) is None:
         return compute()
     if key not in known:
@@ -52,8 +52,8 @@ class NetworkInputs:
 
     A step network gets all steps end to end, (steps, ...). A sequence network gets them packed,
     (rows, width, ...), with `position_ids`. Inputs that `network.inputs` leaves out are None. Either gets
-    `terminated` if it takes that. A conversation
-    network gets the messages of each trajectory, and returns a reward for each, which falls on its last step.
+    `terminated` if it takes that. A conversation network gets the messages of each trajectory, and returns a reward
+    for each, which falls on its last step.
     """
 
     def __init__(self, trajectories: Sequence[Trajectory], network: nn.Module, device: torch.device) -> None:

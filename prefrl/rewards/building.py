@@ -66,7 +66,7 @@ def build_reward(settings: Part, run: RewardContext) -> RewardModel:
 
 
 def warn_if_blind_to_endings(reward: RewardModel) -> None:
-    """Is called where episodes terminate, once a reward has had all its labels."""
+    """Warns if no label has shown an ending. A run whose episodes terminate calls it after its last label."""
     scorer = scorer_of(reward)
     if isinstance(scorer, Ensemble) and scorer.version and not scorer.knows_endings:
         logger.warning(

@@ -22,12 +22,18 @@ from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.roles import Rated
 from prefrl.rewards.sampling import Priorities
 
-# The normalisation follows the last 20 or so batches, which is enough to be steady when rewards are sparse.
 _MOMENT_DECAY = 0.95
+"""The decay per batch of the rewards' moments. They span about 20 batches, which keeps sparse rewards steady."""
 _VALIDATED_PAIRS = 256
-_CALIBRATED, _CALIBRATE_EVERY = 256, 32
-"""The thresholds of a teacher's grades are learned from so many answers, and anew after so many updates."""
-_IMITATION_UPDATES, _IMITATION_PIECES = 30, 8
+"""The number of the latest answers by which the bootstrap adapts the weight decay."""
+_CALIBRATED_ANSWERS = 256
+"""The most answers from which the thresholds of a teacher's grades are learned."""
+_CALIBRATE_EVERY = 32
+"""The number of gradient steps after which those thresholds are learned anew."""
+_IMITATION_UPDATES = 30
+"""The number of gradient steps in one call of `imitate`."""
+_IMITATION_PIECES = 8
+"""The number of trajectories in the batch of each of those steps."""
 
 
 class Descent(Stateful):
@@ -42,7 +48,7 @@ class Descent(Stateful):
         parts: TrainingParts,
         seed: int,
     ) -> None:
-        """`likelihood` is built on `loss`, whose own weights learn too if it has any."""
+        """`likelihood` must be built on `loss`. If the loss has weights, they are trained with the networks."""
         self._ensemble, self._likelihood, self._settings = ensemble, likelihood, settings
         self._crops, self._pseudo_labels, self._bootstrap = parts.crops, parts.pseudo_labels, parts.bootstrap
         self._rng, self._dropout = np.random.default_rng(seed), GlobalStream(seed, ensemble.device)
@@ -63,7 +69,7 @@ class Descent(Stateful):
         )
 
     def run(self, pool: Sequence[Comparison], updates: int) -> Tensor:
-        """Takes so many steps on batches from `pool`, and returns the sum of their losses over all members."""
+        """Takes `updates` gradient steps on batches from `pool`, and returns their losses summed over all members."""
         if self._priorities:
             self._priorities.keep_only(pool)
         if self._bootstrap:
@@ -75,7 +81,7 @@ class Descent(Stateful):
         with self._dropout.active():
             for update in range(updates):
                 for answers in graded if update % _CALIBRATE_EVERY == 0 else ():
-                    self._calibrate(answers[:: math.ceil(len(answers) / _CALIBRATED)])
+                    self._calibrate(answers[:: math.ceil(len(answers) / _CALIBRATED_ANSWERS)])
                 batch = self._draw(pool)
                 self._optimizer.zero_grad()
                 total += self.backward(batch)

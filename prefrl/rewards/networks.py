@@ -26,7 +26,7 @@ class StepFeatures(nn.Module):
         self.standardises = bool(encoder.get("standardise"))
         self.act = Encoder(action_space, standardise=self.standardises)
         self.is_shared = False
-        """Whether all members have the same, which holds for those of a `Blend`: no weights, and equal statistics."""
+        """Whether all members compute the same features, as in a `Blend`, where the encoders have no weights."""
         self.features_dim = sum(self._encoder(name).features_dim for name in self.spaces)
 
     def forward(self, obs: Any, action: Any, next_obs: Any) -> Tensor:

@@ -12,8 +12,15 @@ from prefrl.formats.state import Stateful
 from prefrl.rewards.ensemble import Ensemble
 
 _ALPHA = 0.5
-_BETA_MAX, _BETA_MIN, _BETA_DECAY = 3.0, 1.0, 1 / 30
+"""The weight of the largest trusted divergence in the noise filter's limit, which is RIME's alpha."""
+_BETA_MAX = 3.0
+"""The standard deviations of the divergences that are added to that limit at first."""
+_BETA_MIN = 1.0
+"""The fewest standard deviations that are added to it."""
+_BETA_DECAY = 1 / 30
+"""The standard deviations by which that allowance falls with each fit."""
 _FLIP_ABOVE = 3 * math.log(10)
+"""The divergence, in nats, above which a label is flipped."""
 
 
 class Priorities(Stateful):
@@ -80,7 +87,10 @@ class Bootstrap(Stateful):
 
 
 class NoiseFilter(Stateful):
-    """Judges each label by its divergence from the model's prediction. The dataset is left as it is."""
+    """Leaves out the labels that are probably wrong (Cheng et al. 2024, RIME, equations 4 to 7).
+
+    It judges each label by its divergence from the model's prediction. The dataset is left as it is.
+    """
 
     _STATE = ("_trusted",)
 

@@ -8,9 +8,11 @@ import numpy as np
 from prefrl.formats.state import Stateful
 
 _RATES = np.linspace(0.0025, 0.4975, 100)
+"""The grid of flip rates, as shares of the answers, on which the posterior is evaluated."""
 _LOG_PRIOR = 8 * np.log1p(-_RATES)
 """A Beta(1, 9) prior, whose mean is 10%."""
 _SHARPNESSES = 2.0 ** np.arange(-1.0, 2.1, 0.5)
+"""The factors on a network's log-odds that are tried, since its forecasts are seldom calibrated."""
 REMEMBERED = 500
 """The teacher is judged by this many of the latest answers."""
 

@@ -36,7 +36,7 @@ from prefrl.targets import build_callable, parameters, path_of, target_of
 _PARTS = 10
 """A fixed set of comparisons is learned in this many parts."""
 _SCALING_PAIRS = 128
-"""The rewards of the basis functions are normalised over every other one of so many of the latest comparisons."""
+"""The number of the latest comparisons that anchor the absorbing state. Every other one normalises the rewards."""
 
 
 @dataclass(kw_only=True)

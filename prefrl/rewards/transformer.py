@@ -13,7 +13,7 @@ from prefrl.rewards.networks import StepFeatures, bounded
 from prefrl.sequences import block_causal_mask
 
 _BIAS_GAIN = 20
-"""Adam moves each weight by about the learning rate, too slowly for a head to settle on one distance."""
+"""The factor on the distance bias. Without it, Adam's steps are too small for a head to settle on one distance."""
 
 
 class Transformer(nn.Module):

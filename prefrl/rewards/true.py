@@ -66,5 +66,5 @@ class NoReward(Stateful):
         return np.zeros((1, sum(map(len, trajectories))), np.float32)
 
     def prefer(self, pairs: Sequence[Sequence[Trajectory]]) -> np.ndarray:
-        """Returns no member's opinion."""
+        """Returns a probability of 0.5 for every pair."""
         return np.full((1, len(pairs)), 0.5)

@@ -9,8 +9,8 @@ from prefrl.sequences.arrays import Array, full, is_array, is_tensor, join, like
 from prefrl.sequences.packing import Packing
 from prefrl.sequences.segments import position_ids, segment_ids
 
-# Gathering this many elements at a time keeps the index in cache.
 _BLOCK = 1 << 15
+"""The number of elements that are gathered at a time, which keeps their index in the CPU's cache."""
 
 
 def gather(packing: Packing, column: Sequence[Any] | Array) -> Array:

@@ -1,4 +1,4 @@
-"""First-fit decreasing on lengths alone."""
+"""Packs sequences into rows by first-fit decreasing, which needs only their lengths."""
 
 import heapq
 from dataclasses import dataclass

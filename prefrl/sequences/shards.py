@@ -59,7 +59,7 @@ class Shards:
         return range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop))
 
     def _part(self, start: Fraction, stop: Fraction) -> "Shards":
-        """Holds only its own futures, so that sending it to a worker does not pin the others."""
+        """Returns a part that holds only the futures it needs, so that a worker that gets it pins no others."""
         part = copy.copy(self)
         if self._futures:
             overlap = self._overlap(start, stop)

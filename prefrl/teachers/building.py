@@ -28,7 +28,7 @@ from prefrl.teachers.simulated import Simulated
 
 
 def build_teacher(settings: Part, given: Any, kind: Kind, **offered: Any) -> Teacher | SlowTeacher:
-    """A teacher that is built gets `kind` as `feedback`, and those of `offered`, if its constructor names them."""
+    """Returns the run's teacher. A constructor gets `kind` as `feedback`, and each of `offered`, if it names them."""
     keywords, target = settings.as_dict(), target_of(settings, "teacher") if given is None else given
     slow = _settings_for_workers(keywords, target, is_built=given is not None)
     offered, teacher = offered | {"feedback": kind}, given
@@ -52,7 +52,7 @@ def build_teacher(settings: Part, given: Any, kind: Kind, **offered: Any) -> Tea
 
 
 def is_simulated(teacher: object) -> bool:
-    """Such a teacher judges by the true reward, at once and at no cost, so it can be asked again after a kill."""
+    """Returns whether the teacher judges by the true reward, at no cost, and so can be asked again after a kill."""
     return isinstance(teacher, Simulated)
 
 

@@ -34,10 +34,10 @@ class Asking:
     function: Callable[..., Any]
     kind: Kind = field(default_factory=Pairs)
     inputs: int | None = None
-    """How many fragments it takes, unless any number will do. One that takes two ranks more by how often each wins."""
+    """The number of fragments that the function takes, or None for any. One for pairs ranks clips by their wins."""
 
     def __call__(self, fragments: Sequence[Fragment], wait: Callable[[Any], Any] = lambda x: x) -> Marks | None:
-        """`wait` turns what the function returns into its result."""
+        """Returns the function's marks, or None for a skip. `wait` turns what the function returns into its result."""
         clips = len(fragments)
         if (inputs := self.inputs or clips) >= clips:  # A prompt may have too few forks that differ.
             marks = self._marks(wait(self.function(*fragments, *[fragments[-1]] * (inputs - clips))), inputs)

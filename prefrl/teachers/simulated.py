@@ -17,7 +17,7 @@ from prefrl.feedback.kinds import Kind, Pairs
 from prefrl.formats.state import Stateful
 
 _REMEMBERED = 100
-"""The teacher's sense of what is usual comes from so many of the latest clips."""
+"""The number of the latest clips from which the teacher takes the mean and the spread of returns."""
 
 
 @dataclass(kw_only=True)
@@ -44,7 +44,7 @@ class Simulated(Stateful):
         # Exact sums, so that the same rewards in another order still tie.
         returns = [[math.fsum(self._weighted(x)) for x in query.fragments] for query in queries]
         self._returns.extend(chain(*returns))
-        seen = [self._see(query, true) for query, true in zip(queries, returns, strict=True)]
+        seen = [self._see(query, values) for query, values in zip(queries, returns, strict=True)]
         self._seen.extend(float(x) for x in chain(*seen))
         self._answers += [
             Comparison(query, self._judge(query, values)) for query, values in zip(queries, seen, strict=True)
@@ -73,7 +73,7 @@ class Simulated(Stateful):
     def _judge(self, query: Query, seen: np.ndarray) -> Any:
         returns, settings = [math.fsum(_true_rewards(x)) for x in query.fragments], self.settings
         usual = self.mean_reward() * len(query.first)
-        # B-Pref's bar, skip * usual, lies this far below a positive mean. A negative one gets the same gap.
+        # B-Pref's bar, skip * usual, lies (1 - skip) * |usual| below a positive mean. A negative one gets that gap too.
         if settings.skip is not None and max(returns) <= usual * (settings.skip if usual >= 0 else 2 - settings.skip):
             return None
         lowest, *others = np.argsort(returns)

@@ -25,7 +25,7 @@ from prefrl.text.play import Episode, Player, divergences
 _RECENT = 128
 """The number of conversations over which the metrics are means."""
 _KL_GAIN = 4.0
-"""Once the KL is over its target by the inverse of this share, it weighs as much in an update as the reward does."""
+"""The weight of the KL, relative to the reward, per unit of excess. At 25% over its target, the two weigh the same."""
 
 
 def leave_one_out(returns: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ class TextAgent(Agent, Protocol):
 
 @dataclass(kw_only=True)
 class Rloo(Stateful):
-    """The settings are documented in `configs/agent/rloo.yaml`."""
+    """The RLOO agent. The settings are documented in `configs/agent/rloo.yaml`."""
 
     _STATE = ("penalty", "scoreboard", "_groups", "_kls", "_cut", "_rng", "_optimizer")
 
@@ -157,7 +157,7 @@ class Rloo(Stateful):
         return episodes, pieces
 
     def _update(self, samples: Sequence[Merged], advantages: np.ndarray, excess: float) -> None:
-        """`excess` weighs each token's exact KL. The noise of the sampled one would drown the reward at that weight."""
+        """Updates the policy. `excess` weighs each token's exact KL, as the sampled KL is too noisy for that weight."""
         device, starting = self.hardware.device, self.reference.distributions(samples)
         weights = torch.tensor(advantages / len(samples), dtype=torch.float32, device=device)
         narrow = torch.autocast(device.type, torch.bfloat16, self.hardware.bfloat16)

@@ -55,7 +55,7 @@ def build_text_agent(
 
 
 def build_text_reward(settings: Part, run: RewardContext, task: TextSettings | None = None) -> RewardModel:
-    """The model of `task` is the default of `reward.network.model`."""
+    """Builds the reward model for comparisons of text. The model of `task` is the default of `reward.network.model`."""
     if isinstance(settings, FrozenSettings) and settings.path and not _is_ours(Path(settings.path).expanduser()):
         return import_reward(settings.path, run)
     if isinstance(settings, TrainerSettings) and isinstance(settings.network, NetworkSettings):

@@ -20,12 +20,12 @@ from prefrl.sequences import Merged, Turn
 from prefrl.text.messages import as_chat
 
 POLICY_ROLES = ("assistant", "completion")
-"""`prompt` and `completion` are the roles of plain text, which is continued as it is."""
+"""The roles of the messages that the policy writes. Plain text has the roles `prompt` and `completion`."""
 _PLACEHOLDER = "PREFRL0REPLY"
 
 
 class Chat:
-    """A reply keeps the ids that were sampled. Only the text around the replies is ever tokenised."""
+    """Turns messages into tokens. A reply keeps the ids that were sampled, and only the text around it is tokenised."""
 
     def __init__(self, tokenizer: Any, model: Any = None) -> None:
         self.tokenizer = tokenizer

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 class Classifier:
-    """A language model without such a head gets one that is zero.
+    """Wraps a sequence classifier. A language model without such a head gets one whose weights are zero.
 
     Where the head reads the last token of a causal model, sequences are packed, and two neighbours that begin alike
     share that beginning. That is tried once. Any other model reads each sequence alone.
@@ -75,7 +75,7 @@ class Classifier:
         return seen[0] if seen[0].ndim == 1 else seen[0][len(self._unpadded(tokens)) - 1]
 
     def _unpadded(self, tokens: np.ndarray) -> np.ndarray:
-        """transformers reads the last token that is not the padding token, which is often the end of a text too."""
+        """Drops padding from the end, as transformers does. The padding token often marks the end of a text too."""
         return tokens[: max(np.flatnonzero(tokens != self._padding), default=0) + 1]
 
     def _packed(self, sequences: Sequence[np.ndarray]) -> Tensor:
@@ -94,7 +94,7 @@ class Classifier:
 
     @torch.no_grad()
     def _can_pack(self) -> bool:
-        """Interrupts a sequence with a long branch, which also shows up attention that is local to the row."""
+        """Returns whether packing keeps the outputs. The test has a long branch, which also exposes local attention."""
         size = self.module.get_input_embeddings().num_embeddings
         long = np.random.default_rng(0).integers(size, size=min(self._maskable, 300))
         short = np.r_[long[:3], long[-3:]]

@@ -13,7 +13,7 @@ from prefrl.sequences import Forkable, Turn
 from prefrl.text.model import LanguageModel
 
 Sampler = Callable[[Tensor, Sequence[int]], object]
-"""Changes the (vocabulary,) logits in place, given the tokens so far."""
+"""A function that changes the next token's (vocabulary,) logits in place, given the tokens before it."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TopP:
 
 
 class Conversation:
-    """Made by `Executor.start`. Its `turns` are ready for `merge`."""
+    """A sequence of tokens that is being sampled. `Executor.start` makes it, and its `turns` are ready for `merge`."""
 
     def __init__(self, executor: "Executor", tokens: Sequence[int], seed: int) -> None:
         self.tokens: list[int] = []
@@ -105,7 +105,7 @@ class Conversation:
 
 
 class Executor:
-    """All its conversations lie in one row of one cache, and a mask shows each its own past.
+    """Steps conversations together. They all lie in one row of one cache, and a mask shows each its own past.
 
     A fork therefore copies nothing, and no conversation can write where another reads. The cache
     only grows, and belongs to the weights that filled it: make a new executor for each batch.
@@ -154,7 +154,7 @@ class Executor:
         stop: Callable[[Conversation, Sequence[int]], bool] | None = None,
         samplers: Sequence[Sampler] = (),
     ) -> list[Turn]:
-        """Samples a turn for each, until `stop` accepts its reply so far or `max_tokens` truncates it."""
+        """Samples each conversation's turn, until `stop` accepts the unfinished reply or `max_tokens` truncates it."""
         replies: dict[Conversation, list[int]] = {x: [] for x in conversations}
         logprobs: dict[Conversation, list[float]] = {x: [] for x in conversations}
         talking = list(replies)

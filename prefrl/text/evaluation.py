@@ -12,6 +12,7 @@ from prefrl.text.model import LanguageModel
 from prefrl.text.play import Episode, Player, divergences
 
 _SAMPLES = 5
+"""The number of conversations that the summary shows from before and after training."""
 
 
 def evaluate(

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_KEPT, _RECENT = 100_000, 1_024
-"""How many conversations' features are remembered: of those trained on, at least, and of those only scored."""
+_KEPT = 100_000
+"""The cache has room for the features of at least this many conversations that are trained on."""
+_RECENT = 1_024
+"""The cache keeps the features of at most this many conversations that were only scored."""
 
 
 class FeatureCache:

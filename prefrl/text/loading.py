@@ -17,7 +17,7 @@ POLICY_FOLDER = "policy"
 
 
 def load(kind: str, name: str | Path, *, merge: bool = True, **options: Any) -> Any:
-    """`kind` is one of transformers' Auto classes. Models come in float32, with dropout off.
+    """Loads `name` with the Auto class of transformers that `kind` names. Models come in float32, with dropout off.
 
     The adapter of a PEFT folder is merged into its base model, unless `merge` is off.
     """

@@ -10,7 +10,7 @@ from prefrl.core import Messages
 from prefrl.errors import UsageError
 
 MAX_CHARACTERS = 1_000_000
-"""The longest text that one cell or message may hold."""
+"""The most characters that one cell or message may hold."""
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "function_call"), "assistant"),
@@ -18,6 +18,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "observation"), "tool"),
 }
 _KEPT = ("tool_calls", "tool_call_id", "name", "reasoning_content")
+"""The keys of a message that are kept beside its role and its content."""
 _READ = ("role", "from", "content", "value", *_KEPT)
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
 

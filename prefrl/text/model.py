@@ -14,7 +14,7 @@ from prefrl.sequences import Merged, block_causal_mask, collate, pack, segment_s
 logger = logging.getLogger(__name__)
 
 ROW_TOKENS = 512
-"""The usual width of a packed row. Wider ones would spend more on masked attention than they save."""
+"""The usual width of a packed row, in tokens. Wider ones would spend more on masked attention than they save."""
 
 
 def max_tokens_of(config: Any) -> int:
@@ -134,7 +134,7 @@ class LanguageModel:
 
     @torch.no_grad()
     def _can_pack(self) -> bool:
-        """Interrupts a sequence with a long one, which also shows up attention that is local to the row."""
+        """Returns whether packing keeps the logits. The test's long sequence also exposes local attention."""
         other = min(self.max_tokens, 300)
         tokens = np.random.default_rng(0).integers(self.module.get_input_embeddings().num_embeddings, size=6 + other)
         places = np.r_[:3, other + 3 : other + 6]

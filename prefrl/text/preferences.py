@@ -55,7 +55,7 @@ class Preference:
 
 
 class RowReader:
-    """`for_chat` says whether the model has a chat template, for which a transcript is split into its turns."""
+    """Reads a file's rows. With `for_chat`, the model has a chat template, and transcripts are split into turns."""
 
     def __init__(self, columns: ColumnSettings, for_chat: bool = False) -> None:
         self._columns, self._for_chat = columns, for_chat
@@ -187,7 +187,7 @@ class RowReader:
         return first[:shared], first[shared:], second[shared:]
 
     def _whole(self, prompt: Messages, side: Messages) -> Messages:
-        """A side follows the prompt, unless it repeats it and so is the whole conversation."""
+        """Returns the prompt followed by the side, or the side alone if that repeats the prompt."""
         prompt, side = as_chat(prompt), as_chat(side)
         said = {x["content"].strip() for x in side[:-1]}
         if side[0]["role"] == "assistant" or not any(x["content"].strip() in said for x in prompt):

@@ -41,7 +41,7 @@ class Reading:
 
 
 def open_labels(location: str | Path, model: str | None, settings: RunSettings | None = None) -> Source:
-    """`model` tokenises text, and a run's `settings` say how to read it."""
+    """Opens stored comparisons. Text is tokenised for `model`, and a run's `settings` say how to read it."""
     path = fetched(str(location)) if model and is_hub_name(str(location)) else Path(location).expanduser()
     if not is_table(path):
         return open_comparisons(path)

@@ -18,6 +18,7 @@ from prefrl.text.files import read_prompts
 from prefrl.text.loading import load
 
 _HELD_OUT = 0.2
+"""The share of the prompts that is held out for evaluation."""
 _SUBJECTS = (
     "movie film story plot acting ending script soundtrack sequel cast dialogue director show book album "
     "play game restaurant hotel concert documentary comedy episode novel performance"

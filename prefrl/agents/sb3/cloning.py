@@ -18,6 +18,7 @@ from prefrl.errors import UsageError
 from prefrl.sequences import join
 
 _BATCH = 128
+"""The number of demonstrated steps in each batch."""
 _LEARNING_RATE = 1e-3
 
 

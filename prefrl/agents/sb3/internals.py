@@ -31,7 +31,7 @@ class Persistent(OffPolicyAlgorithm):
 
     @property
     def explores_itself(self) -> bool:
-        """Whether it has been given no other way to explore."""
+        """Whether `explore` is used, which holds unless the model has action noise or gSDE."""
         return not (self.action_noise or self.use_sde)
 
     @abstractmethod

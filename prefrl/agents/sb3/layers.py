@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from prefrl.agents.sb3.portable import NormedReLU
 
 _EPSILON = 1e-5
+"""The number that layer normalisation adds to the variance."""
 _NEGLIGIBLE = 1e-30
+"""Adam's moments below this size are set to 0."""
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _ADAM_OPTIONS = ("amsgrad", "maximize", "weight_decay", "capturable")
+"""The options of Adam that `Flat` does not implement."""
 
 
 ACTIVATIONS = (nn.ReLU, NormedReLU)
-"""Those whose gradients `Stack` knows."""
+"""The activations whose gradients `Stack` knows."""
 
 
 def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
@@ -45,7 +48,7 @@ class Flat:
             moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
 
     def step(self) -> None:
-        """Uses up `gradient`."""
+        """Takes one step of Adam, and overwrites `gradient` while doing so."""
         (mean, square), (first, second) = self._moments, self._group["betas"]
         self._steps += 1
         mean.lerp_(self.gradient, 1 - first)

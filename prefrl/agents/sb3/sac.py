@@ -18,11 +18,11 @@ from prefrl.agents.sb3.portable import Features, Normalised
 from prefrl.compute.encoders import Encoder
 
 _BATCHES = 32
-"""The most that are drawn from the replay buffer, and encoded, at once."""
+"""The most batches that are drawn from the replay, and encoded, at once."""
 _WIDE = 128
-"""Narrower networks gain nothing from bfloat16."""
+"""The fewest hidden units at which a network gains from bfloat16."""
 _FIXED_ENCODERS = (Encoder, Features, Normalised, FlattenExtractor, CombinedExtractor)
-"""Without weights, these give the actor and the critics the same features."""
+"""The encoders that give the actor and the critics the same features, provided that they have no weights."""
 _EDGE = 1e-6
 """What stable-baselines3 adds to the slope of tanh before it takes the logarithm."""
 
@@ -114,7 +114,11 @@ class _Update:
 
     @torch.inference_mode()
     def step(self, states: Tensor, played: Tensor, rewards: Tensor, discounts: Tensor, noise: Tensor) -> None:
-        """`states` has the features before each step and then those after it. `played` adds actions to the first."""
+        """Takes one gradient step for the critics, the actor and the entropy's weight.
+
+        `states` holds the features before each transition, and then those after it. `played` holds the features
+        before each transition beside its action.
+        """
         size = len(played)
         mean, raw_log_std = self._actor.forward(states)[0].chunk(2, dim=1)
         log_std = raw_log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)

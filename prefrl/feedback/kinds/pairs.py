@@ -55,7 +55,7 @@ class ByPairs(Kind):
         return losses.view_as(first).mean(dim=-1) * (returns.shape[-1] - 1)
 
     def mistaken_loss(self, returns: Tensor, terms: Tensor, flip_rate: float) -> Tensor:
-        """The criterion allows for mistakes itself, if at all."""
+        """Returns the plain loss, since it is for the criterion to allow for mistakes."""
         return self.loss(returns, terms)
 
     def agreement(self, returns: Tensor, terms: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from prefrl.feedback.kinds.kind import Choice, Kind, Sittings, require_clips
 from prefrl.feedback.kinds.scale import NO_SCALE, Scale, band_loss
 
 _THRESHOLDS = (-0.84, -0.25, 0.25, 0.84)
-"""In deviations from the usual return. A simulated teacher then gives each mark to a fifth of normal returns."""
+"""A simulated teacher's thresholds, in deviations from the usual return. Each mark gets 20% of normal returns."""
 
 
 @dataclass

@@ -5,8 +5,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 _FAR = 1e4
+"""The log-odds that stand in for infinity at the open ends of a scale."""
 _QUANTILES = (np.arange(256) + 0.5) / 256
+"""The quantiles by which the predicted values are summarised."""
 _TAIL = np.arange(1.0, 9.0)
+"""The distances, in log-odds, at which the grid continues beyond the lowest and the highest value."""
 
 
 class Scale:
@@ -35,7 +38,7 @@ def mirrored(grades: np.ndarray, gaps: np.ndarray) -> Scale:
 
 
 NO_SCALE = Scale(np.zeros(0), np.zeros(1))
-"""That of a teacher of whom nothing is known. Each of its bands holds every value."""
+"""The scale of a teacher of whom nothing is known. Each of its bands holds every value."""
 
 
 def band_loss(values: Tensor, low: Tensor, high: Tensor) -> Tensor:

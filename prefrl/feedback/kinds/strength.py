@@ -49,5 +49,5 @@ class Strength(Pairs):
 
 
 def _grades(marks: np.ndarray) -> np.ndarray:
-    """Rounding makes 0.9 for one side the same grade as 0.1 is for the other."""
+    """Returns the gap between the two marks, rounded so that 0.9 and 0.1 are exactly opposite grades."""
     return (marks[:, 0] - marks[:, 1]).round(6)

@@ -15,13 +15,14 @@ from prefrl.rewards.batch import micro_batches, steps_of
 from prefrl.rewards.ensemble import Ensemble
 
 _KEPT_NUMBERS = 16_000_000
+"""The most input numbers, over all comparisons, that are cached from one fit to the next."""
 
 
 class Block(NamedTuple):
     """Answers of one form whose fragments are equally long."""
 
     inputs: Tensor
-    """They have the shape (fragments, steps, size)."""
+    """The inputs of the basis functions, of shape (fragments, steps, size)."""
     weights: Tensor
     """The (fragments, steps) weights of the steps in a return, which are 0 after an ending."""
     form: Form
@@ -30,7 +31,7 @@ class Block(NamedTuple):
 
 
 class Inputs:
-    """Keeps the inputs of comparisons from one fit to the next, as far as a fixed room allows."""
+    """Keeps the inputs of comparisons from one fit to the next, up to `_KEPT_NUMBERS` numbers."""
 
     def __init__(self, ensemble: Ensemble, likelihood: Likelihood, read: Callable[..., Tensor], basis: Basis) -> None:
         self._ensemble, self._likelihood, self._read, self._basis = ensemble, likelihood, read, basis
@@ -58,7 +59,7 @@ class Inputs:
         self._kept |= self._opened([c for c in wanted if c.query.id not in self._kept])
 
     def blocks(self, comparisons: Sequence[Comparison]) -> Iterator[Block]:
-        """`comparisons` are in the order of their shapes."""
+        """Yields the comparisons as blocks. They must be sorted by `shape_of`."""
         for (form, steps), same in groupby(comparisons, self.shape_of):
             length = sum(self._ensemble.discount**step for step in range(steps))
             for group in micro_batches(same, steps_of, self._basis.steps_at_once):
@@ -75,7 +76,7 @@ class Inputs:
 
 
 class Sample:
-    """The rows of some answers, by family, as (rows, groups, functions). They set the scales for all others.
+    """Holds the (rows, groups, functions) differences of some answers, by family, which set the scales for all others.
 
     The functions are centred. With `endings`, what an ending is worth beside usual play is a weight of its own, which
     counts the steps in the absorbing state.
@@ -85,7 +86,7 @@ class Sample:
         self._basis, self._endings = basis, endings
         self.differences: dict[str, Tensor] = {}
         self.means: dict[str, Tensor] = {}
-        """By family, the (groups, functions) means per played step."""
+        """The (groups, functions) means per played step of each family."""
         self._take(pairs, blocks, basis.expand)
 
     def take_surfaces(self, pairs: Sequence[tuple[int, ...]], blocks: Iterable[Block]) -> None:

@@ -12,10 +12,16 @@ from prefrl.rewards.batch import once
 
 _REACH = 3.0
 """Beyond about this many deviations, an input grows only logarithmically."""
-_CURVE_WAVES, SURFACE_WAVES, _RANDOM_WAVES = 12, 7, 128
+_CURVE_WAVES = 12
+"""The number of cosines in the curve of one input."""
+SURFACE_WAVES = 7
+"""The number of cosines, the constant included, along each of a surface's two inputs."""
+_RANDOM_WAVES = 128
+"""The number of random Fourier features of all inputs together."""
 _PRODUCTS = 256
+"""The most products of an observation's number with an action's number."""
 _NUMBERS_AT_ONCE = 1 << 17
-"""Each input becomes about twenty functions, so steps are taken in blocks."""
+"""A block of steps holds about this many input numbers, since each of them becomes about twenty functions."""
 _NEAR_ZERO = (0.01, 0.1, 1.0)
 """The widths, in deviations, of the functions that single out an input's zero."""
 _AXES = 3
@@ -161,7 +167,7 @@ def _waves(scores: Tensor) -> Tensor:
 
 
 def _surfaces(waves: Tensor, weights: Tensor, places: Tensor) -> dict[str, Tensor]:
-    """`waves` is (fragments, steps, inputs, waves), and `places` names two of those inputs for each surface."""
+    """Sums the surfaces of (fragments, steps, inputs, waves) `waves`. `places` names the two inputs of each."""
     factors = waves.flatten(2)
     products = ((factors * weights[..., None]).mT @ factors).view(len(waves), *waves.shape[2:] * 2)
     return {"surface": products.transpose(2, 3)[:, places[:, 0], places[:, 1]].flatten(2)}

@@ -17,8 +17,13 @@ from prefrl.core import Comparison
 from prefrl.feedback.likelihood import Form, Likelihood
 
 _DAMPING = 0.6
+"""The share of the way to its new value that a site moves in one sweep."""
 _GRID = torch.linspace(-4.75, 4.75, 64, dtype=torch.float64)
-_POINTS, _CALIBRATING = 256, 16
+"""The points, in standard deviations, at which the likelihood of an answer with one row is evaluated."""
+_POINTS = 256
+"""The number of points that each of the two proposals draws for an answer with several rows."""
+_CALIBRATING = 16
+"""The number of draws per answer from which the teacher's thresholds are learned."""
 _NARROWEST = 0.02
 """In one sweep, an answer with several rows leaves at least this share of the variance in each direction."""
 
@@ -41,7 +46,7 @@ class _Line:
         return (self._weights * self._likelihood.agreement(self._answers, self._returns)).sum(dim=0)
 
     def refine(self, mean: Tensor, covariance: Tensor, calibrate: bool) -> None:
-        """`mean` is (answers, rows), and `covariance` (answers, rows, rows). Both are of the present posterior."""
+        """Updates the sites from the posterior's (answers, rows) mean and (answers, rows, rows) covariance."""
         variance = covariance[:, 0].clamp(min=1e-9)
         left_out = 1 / (1 / variance - self._precision[:, 0]).clamp(min=1e-9)
         centre, grid = left_out * (mean / variance - self.shift), _GRID.to(mean)[:, None, None]

@@ -27,15 +27,23 @@ MAX_INPUTS = 512
 MAX_ROWS = 4_096
 """The weights are fitted to at most this many rows, of which a pair has one. The network sees all comparisons."""
 _MAX_ENTRIES = 3_000_000
-"""The most rows times functions. Beyond that, the weakest groups are left to the network."""
-_SEARCHED_ROWS, _SEARCHED_INPUTS, _SURFACES = 320, 24, 6
-_FIRST_STEPS, _LATER_STEPS = 60, 20
+"""The most entries, rows times functions, in the matrix of a fit. The weakest groups are left to the network."""
+_SEARCHED_ROWS = 320
+"""The most rows from which the search chooses the groups."""
+_SEARCHED_INPUTS = 24
+"""The most inputs whose pairs one search tries as surfaces."""
+_SURFACES = 6
+"""The number of surfaces, which are functions of two inputs, that the model keeps."""
+_FIRST_STEPS = 60
+"""The number of Gibbs steps in the first search."""
+_LATER_STEPS = 20
+"""The number of Gibbs steps in each later search, which continues the same chain."""
 _GROWTH = 0.1
-"""While labels stream in, the weights are fitted again once they have grown by this share, which bounds the time."""
+"""While labels stream in, the weights are fitted again once the number of labels has grown by this share."""
 
 
 def suits(signature: Signature, smallest: int) -> bool:
-    """`smallest` is the encoder's: an image below that size counts as numbers."""
+    """Returns whether basis functions suit the task. An image of under `smallest` pixels a side counts as numbers."""
     parts = column_spaces(signature.observation_space).values()
     size = spaces.flatdim(signature.observation_space) + spaces.flatdim(signature.action_space)
     return size <= MAX_INPUTS and not any(is_picture(part, smallest) for part in parts)
@@ -91,7 +99,7 @@ class BasisFit(Stateful):
         self._basis = self._members[0].basis
         self._structure, self._rng = Structure(), np.random.default_rng(seed)
         self._forecasts: dict[str, list[float]] = {}
-        """By query, the rows that the networks predicted before they were trained on its answer."""
+        """The rows that the networks predicted for each query before they were trained on its answer."""
         self._fitted, self._inputs = 0, Inputs(ensemble, likelihood, self._members[0].basis_inputs, self._basis)
 
     @torch.no_grad()
@@ -115,7 +123,7 @@ class BasisFit(Stateful):
 
     @torch.no_grad()
     def fit(self, pool: Sequence[Comparison], added: int, judge: Callable[[Sites], None]) -> None:
-        """`judge` is shown what the other answers say of each, and may then change the loss."""
+        """Searches for the groups, and fits their weights. `judge` gets the answers' sites, and may change the loss."""
         self._forecasts = {c.query.id: self._forecasts[c.query.id] for c in pool if c.query.id in self._forecasts}
         self._likelihood.prepare(pool, ties_are_grades=True)
         chosen, device = sorted(self._sample(pool, MAX_ROWS), key=self._inputs.shape_of), self._ensemble.device
@@ -145,7 +153,7 @@ class BasisFit(Stateful):
         self._fitted = added
 
     def _fit_weights(self, sample: Sample, chosen: list[Comparison], searched: list[Comparison], sites: Sites) -> None:
-        """`searched` are those of `chosen` that `sample` has already."""
+        """Fits the weights to `chosen`. `sample` already holds the rows of those of them that are in `searched`."""
         offset = self._structure.mean_share * self._foreseen(chosen)
         strengths = self._structure.average_prior(sample.groups, self._basis.levels)
         prior = {name: x.to(offset.device)[:, None] * sample.deviations[name] for name, x in strengths.items()}
@@ -197,7 +205,7 @@ class BasisFit(Stateful):
         return torch.tensor(rows, dtype=torch.float64, device=self._ensemble.device)
 
     def _sample(self, comparisons: Sequence[Comparison], rows: int) -> list[Comparison]:
-        """Returns some of the comparisons, in their order, which have at most so many rows."""
+        """Returns a random subset of the comparisons, in their order, with at most `rows` rows in all."""
         places = self._rng.permutation(len(comparisons))
         places = places[np.cumsum([self._rows(comparisons[place]) for place in places]) <= rows]
         return [comparisons[place] for place in sorted(places.tolist())]

@@ -18,9 +18,11 @@ from prefrl.rewards.basis.functions import SURFACE_WAVES
 from prefrl.rewards.basis.inference import Posterior, Sites
 
 SLOTS = 5
+"""The number of slots, and hence the most groups that are singled out at one time."""
 _AMPLITUDE = 6.0
 """The typical gap, in log-odds, that a group of strength 1 makes between two fragments."""
 _STRENGTHS = (0.5, 1.0, 2.0)
+"""The strengths, as multiples of `_AMPLITUDE`, that a group in a slot may have."""
 _SLOT_PRIOR = {
     "line": 0.2,
     "parabola": 0.1,
@@ -30,13 +32,16 @@ _SLOT_PRIOR = {
     "approach": 0.03,
     "surface": 0.3,
 }
-"""A slot is empty with the remaining probability."""
+"""The prior probability that a slot holds a group of each family. It is empty with the remaining probability."""
 _BLANKETS = {"line": 0.5, "parabola": 0.3, "curve": 0.3, "field": 0.3, "response": 0.4, "approach": 0.4}
+"""The strength of each family's blanket, which the sampler multiplies by one of `_BLANKET_STRENGTHS`."""
 _BLANKET_STRENGTHS = (0.05, 0.5, 1.0, 2.0)
 _CHANGES = 0.4
 """In a blanket, the strength of an observation's change relative to that of its level."""
 _NETWORK_SHARES = (0.02, 0.1, 0.25, 0.5, 1.0)
+"""The factors on the network's output among which the sampler chooses."""
 _ROUGHNESS = 0.25
+"""The exponent by which the prior deviation of a surface's cosine falls with its squared frequency."""
 _CANDIDATES = 64
 """The most groups of one family that a step compares."""
 
@@ -108,7 +113,10 @@ def _blanket(name: str, count: int, levels: int) -> Tensor:
 
 
 class Search:
-    """`features` holds, by family, the (rows, groups, functions) differences, scaled by their prior deviations."""
+    """The Gibbs sampler of a `Structure`.
+
+    `features` holds, by family, the (rows, groups, functions) differences, scaled by their prior deviations.
+    """
 
     def __init__(
         self,
@@ -134,8 +142,9 @@ class Search:
         self._kernel = torch.stack(blankets).sum(dim=0) + sum(map(self._slot_kernel, structure.slots))
 
     def run(self, steps: int, judge_teacher: Callable[[Sites], None]) -> None:
-        """Samples for so many steps, and leaves the averages over the last three quarters of them in the structure."""
-        earlier = steps // 2 if self._structure.mean_blankets else 0  # The last fit's averages count as so many steps.
+        """Takes `steps` Gibbs steps, and leaves the averages over the last 75% of them in the structure."""
+        # The last fit's averages weigh as much as half of this fit's steps.
+        earlier = steps // 2 if self._structure.mean_blankets else 0
         for step in range(-3, steps):
             self._posterior(self._kernel).refine_sites()
             if step < 0:  # The sites start flat, and need a few sweeps before they can judge a group.

@@ -35,7 +35,7 @@ _SKIP = "skip"
 Status = Callable[[bool], Mapping[str, Any]]
 """Returns what the run adds to the queue's figures. It is told whether the server is about to close."""
 _FAREWELL_SECONDS = 1.5
-"""An open page asks for the status every second."""
+"""The seconds for which the server stays up to say that it is closing. An open page asks once a second."""
 _HEADERS = [("cache-control", "no-store"), ("referrer-policy", "same-origin"), ("x-content-type-options", "nosniff")]
 _NAME = ("1 to 64 printable characters", lambda x: isinstance(x, str) and _is_name(_tidy(x)))
 _IDS = ("a list of ids", lambda x: isinstance(x, list) and all(isinstance(item, str) for item in x))

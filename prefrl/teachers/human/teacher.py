@@ -18,7 +18,7 @@ from prefrl.video import require_encoder
 
 @dataclass
 class Human:
-    """The settings are documented in `configs/teacher/human.yaml`."""
+    """The people at the page as the teacher. The settings are documented in `configs/teacher/human.yaml`."""
 
     settings: HumanSettings
     looks = True

@@ -172,7 +172,7 @@ class Endpoint:
         }
 
     def _without_key(self, text: str) -> str:
-        """A local server takes any key, and one as short as `A` or `none` may well be a word of the reply."""
+        """Hides the key in a text, unless it is as short as `A` or `none`, which may well be a word of the reply."""
         return text.replace(self._key, "[the key]") if len(self._key) > len("unsure") else text
 
 

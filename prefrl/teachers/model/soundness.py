@@ -10,15 +10,19 @@ from prefrl.errors import TrainingError, UsageError
 logger = logging.getLogger(__name__)
 
 _RECENT = 100
-"""The pairs that are looked at, so that a model which goes wrong late is noticed too."""
+"""The number of the latest pairs that are looked at, so that a model which goes wrong late is noticed too."""
 _TRIES = 12
+"""The fewest pairs after which a model is stopped for leaving more than half of them without a verdict."""
 _ONE_SIDED = 0.9
-_SUSPECT, _CERTAIN = 16, 40
-"""The numbers of pairs after which a model that nearly always says the same is warned of, and is stopped."""
+"""The share of equal verdicts from which a model counts as always saying the same."""
+_SUSPECT = 16
+"""The number of pairs after which such a model is warned of."""
+_CERTAIN = 40
+"""The number of pairs after which such a model is stopped."""
 
 
 class Soundness:
-    """It is safe to call from any thread. `earlier` has the pair's id and the verdict of each stored reply."""
+    """Watches a model's verdicts, from any thread. `earlier` has the pair's id and the verdict of each stored reply."""
 
     def __init__(self, model: str, both_ways: bool, earlier: Iterable[tuple[str, str]]) -> None:
         self._model, self._lock, self._warned = model, threading.Lock(), False
@@ -35,7 +39,7 @@ class Soundness:
             self._require_attention()
 
     def unjudged(self, cause: str, declined: bool) -> None:
-        """`declined` says that the service refused or cut the pair. Otherwise the model's replies had no verdict."""
+        """Counts a pair without a verdict. `declined` says that the service refused or cut it."""
         with self._lock:
             first = not any(self._unjudged)
             self._unjudged.append(True)
@@ -85,6 +89,6 @@ def _pairs(verdicts: list[tuple[str, str]]) -> int:
 
 
 def _nearly_always(verdicts: list[tuple[str, str]]) -> tuple[str, int] | None:
-    """Returns the verdict that nearly all are, with its count. Sparse tasks tie by right."""
+    """Returns the verdict that nearly all replies gave, with its count. Ties are normal where rewards are sparse."""
     counts = Counter(verdict for _, verdict in verdicts if verdict != "tie")
     return next((x for x in counts.most_common(1) if x[1] >= _ONE_SIDED * len(verdicts)), None)

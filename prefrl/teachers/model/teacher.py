@@ -22,7 +22,7 @@ from prefrl.teachers.slow.workers import Unjudged, Workers
 
 @dataclass
 class Model:
-    """The settings are documented in `configs/teacher/model.yaml`."""
+    """A model as the teacher. The settings are documented in `configs/teacher/model.yaml`."""
 
     settings: ModelSettings
     looks = True
@@ -70,7 +70,7 @@ class Model:
         return (0.5, 0.5) if is_pairs(self._kind) else tuple(map(fmean, zip(marks, other or (), strict=True)))
 
     def _marks(self, query: Query, ticket: Ticket) -> Marks | None:
-        """A reply without a verdict is followed by one request for the verdict alone."""
+        """Asks the model for a query's marks. A reply without a verdict is followed by one request for it alone."""
         from prefrl.teachers.model.endpoint import Declined
 
         settings, kind, clips = self.settings, self._kind, len(query.fragments)

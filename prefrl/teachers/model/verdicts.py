@@ -25,7 +25,7 @@ _ENDS = 2_000
 
 
 def is_pairs(kind: Kind) -> bool:
-    """A plain pair has its own wording, and a reader that knows the many ways in which models name a side."""
+    """Returns whether the kind is a plain pair, which has a prompt and a reader of verdicts to itself."""
     return kind.choices.keys() == {*_SIDES.values()}
 
 
@@ -50,7 +50,7 @@ def verdict_of(reply: str, kind: Kind) -> str | None:
 
 
 def marks_of(verdict: str, kind: Kind, clips: int) -> Marks | None:
-    """Returns None if the verdict is no answer of this kind, as `UNSURE` is not."""
+    """Returns a verdict's marks, or None if it is `UNSURE` or otherwise no answer of this kind."""
     return kind.read(_SIDES.get(verdict, "") if is_pairs(kind) else verdict, clips)
 
 

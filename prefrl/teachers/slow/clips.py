@@ -20,12 +20,17 @@ from prefrl.video import clip_rate, is_playable, write_video
 
 MEDIA_TYPES = {".mp4": "video/mp4", ".json": "application/json"}
 KEY_LENGTH = 24
-_FRAMES, _STRIP = ".frames", ".jpg"
+"""The number of hexadecimal digits in a query's key."""
+_FRAMES = ".frames"
+"""The suffix of a file with the frames that a model is shown."""
+_STRIP = ".jpg"
+"""The suffix of a picture with those frames side by side."""
 _STRIP_HEIGHT = 240
+"""The greatest height of that picture, in pixels."""
 
 
 def key_of(query_id: str) -> str:
-    """Stands for the id in file names and addresses, as a selector may choose any string."""
+    """Returns a hash that stands for the id in file names and addresses, as a selector may choose any string."""
     return hashlib.sha256(query_id.encode()).hexdigest()[:KEY_LENGTH]
 
 

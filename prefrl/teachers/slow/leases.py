@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 _POLL_SECONDS = 10
-"""A page reports its screen every second. After so long without a word, nobody is taken to look at it."""
+"""The seconds of silence after which a page counts as unwatched. An open page reports once a second."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""All answers so far, indexed so that no request takes longer as they grow."""
+"""The answers of a run, indexed so that no request takes longer as their number grows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +13,10 @@ _FORGOTTEN_AFTER = 20
 
 
 class Opinions:
-    """A share `overlap` of the queries wants a second author, and a share `repeat` wants its author once more."""
+    """Keeps track of the answers, and of the queries that need another.
+
+    A share `overlap` of the queries goes to a second author, and a share `repeat` to the same author once more.
+    """
 
     def __init__(self, answers: Iterable[Answer], overlap: float = 0.0, repeat: float = 0.0) -> None:
         self._overlap, self._repeat = overlap, repeat
@@ -54,7 +57,7 @@ class Opinions:
         return any(key in self._seconds[x.author] or key in self._repeats[x.author] for x in self.by_key[key])
 
     def give_up(self, key: str) -> None:
-        """Wants no further opinion on this query."""
+        """Stops offering this query for a second opinion or a repeat."""
         for answer in self.by_key.get(key, ()):
             self._seconds[answer.author].pop(key, None)
             self._repeats[answer.author].pop(key, None)

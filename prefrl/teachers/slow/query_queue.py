@@ -19,7 +19,7 @@ from prefrl.teachers.slow.opinions import Opinions
 Item = TypeVar("Item")
 
 _AFTERTHOUGHT_SECONDS = 5
-"""A run does not end so soon after an answer at the page, which leaves the time to undo the last one."""
+"""The seconds for which a run stays open after an answer at the page, so that the last one can be undone."""
 
 
 class Refusal(Exception):

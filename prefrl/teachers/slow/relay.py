@@ -12,8 +12,9 @@ from prefrl.teachers.slow.clips import Illustrator, key_of
 from prefrl.teachers.slow.query_queue import QueryQueue, Withdrawn
 
 GRACE_SECONDS = 5
-"""The time that a stopping run gives to the clips that are not yet drawn, and to the calls that are under way."""
+"""The seconds that a stopping run gives to the clips that are not yet drawn, and to the calls that are under way."""
 _REMIND_SECONDS = 600
+"""The seconds between two reminders that training is waiting for answers."""
 
 
 class Relay:
