@@ -80,10 +80,10 @@ class Playground:
         return Recorder(self._make(1), self.job.seed("explored env"), self.task.has_reward, first_episode=-1 << 40)
 
     def figures(self) -> dict[str, float | None]:
-        if not self.task.success:
-            return dict(self._further)
-        rate = float(np.mean(self.scoreboard.successes)) if self.scoreboard.successes else None
-        return {**self._further, "success_rate": rate}
+        figures: dict[str, float | None] = {**self._further, "episodes_ended": self.scoreboard.take_finished()}
+        if self.task.success:
+            figures["success_rate"] = float(np.mean(self.scoreboard.successes)) if self.scoreboard.successes else None
+        return figures
 
     def _make(self, num_envs: int) -> Watch:
         env = self.camera.make(num_envs) if self.camera else self.task.make(num_envs, "train")

@@ -24,8 +24,8 @@ def caveats(group: Group) -> list[str]:
             said.append(f"A callback stopped {run.path} at {steps}. Its final figures are from there.")
         if cut := summary.get("cut_episodes"):
             said.append(
-                f"The final evaluation of {run.path} had to cut {_counted(cut, 'episode')} short, and counts what was "
-                "earned until then."
+                f"The final evaluation of {run.path} had to cut {_counted(cut, 'episode')} after "
+                f"{summary['cut_at']:,} steps, and counts what was earned until then."
             )
         if step := summary.get("reward_failing_at"):
             said.append(f"{run.path} warned at step {step} that its reward model was failing to learn.")

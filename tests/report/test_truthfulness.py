@@ -78,6 +78,14 @@ def test_a_measurement_is_drawn_once_and_the_final_evaluation_beside_it(values, 
     assert (curve.get_xdata().tolist(), final.get_xydata().tolist()) == (drawn, [[1_000, -120]])
 
 
+@pytest.mark.slow
+def test_a_return_that_never_changes_is_drawn_whenever_episodes_have_ended(train):
+    config = {"env.kwargs.horizon": 64, "round_steps": 32, "warmup_steps": 32, "fragment_length": 4}
+    result = train(toys.Counter, config, labels=4, run_dir="sweep/a")
+    assert sum(line["episodes_ended"] for line in result.metrics) == 4
+    assert curves(*groups(), "true_return")[0].tolist() == [128, 256]
+
+
 def test_accuracy_is_drawn_only_while_labels_come():
     stored("a", None, [{"labels": labels, "reward_accuracy": 0.75} for labels in (4, 8, 8, 8)])
     assert curves(*groups(), "reward_accuracy")[0].tolist() == [100, 200]
@@ -116,7 +124,7 @@ def test_every_setting_has_files_of_its_own():
 def test_a_finished_seed_stands_for_its_setting_and_what_is_incomplete_is_said(cli):
     stored("0", None, [{"true_return": -9.5}], {"seed": 0})
     stored("1", {"true_return": -5.0, "steps": 300, "stopped_by_callback": True}, settings={"seed": 1})
-    stored("2", {"true_return": -1.0, "cut_episodes": 3}, settings={"seed": 2})
+    stored("2", {"true_return": -1.0, "cut_episodes": 3, "cut_at": 50}, settings={"seed": 2})
     printed, page = cli("report sweep --figures paper")[1], Path("sweep/report.html").read_text()
     said = ["A callback stopped sweep/1 at 300 of 1,000 steps", "sweep/2 had to cut 3 episodes", "Seed 0 is unfinished"]
     said += ["The reward model cannot be shown", "The agent cannot be shown"]
