@@ -16,7 +16,8 @@ import yaml
 from prefrl.compute.hardware import CPU, available_cpus
 from prefrl.config.compose import compose
 from prefrl.config.keys import GROUPS
-from prefrl.config.sections import TrainSettings, validated
+from prefrl.config.resolving import draft
+from prefrl.config.sections import TrainSettings
 from prefrl.envs.task import build_task
 from prefrl.recipes.deriving import derive_for_play
 from prefrl.recipes.job import Job
@@ -39,7 +40,7 @@ def train(overrides: Sequence[str], run_dir: Path) -> tuple[dict[str, Any], list
 
 def preset(overrides: Mapping[str, Any] | None = None, **choices: str) -> TrainSettings:
     """Returns the settings of `prefrl train GROUP=OPTION ... KEY=VALUE ...`."""
-    return validated(TrainSettings, compose(choices, overrides).values)
+    return draft(compose(choices, overrides))
 
 
 def derived(overrides: Mapping[str, Any] | None = None, **choices: str) -> TrainSettings:

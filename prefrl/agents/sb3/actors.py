@@ -104,7 +104,8 @@ def _copy_of(
     seed: int,
 ) -> Sb3Actor:
     """Loads a model that only acts, and so needs no room for a replay."""
-    changes: dict[str, Any] = {"n_envs": recorder.num_envs, "seed": None, "buffer_size": 1}
+    changes: dict[str, Any] = {"n_envs": recorder.num_envs, "seed": None}
+    changes |= {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
     changes |= {"policy_class": PlayingPolicy} if alone else {}
     model = algorithm.load(io.BytesIO(saved), device=hardware.device, **changes)
     place(model.policy, hardware)
