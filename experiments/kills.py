@@ -29,7 +29,7 @@ from tests import tiny
 
 _SHARE_OF_FULL_DISKS = 0.15
 _SMALL = {"env.num_envs": 2, "agent.batch_size": 16, "steps": 640, "round_steps": 64, "reward.updates_per_label": 0.5}
-_PPO = {**_SMALL, "agent.n_steps": 16, "agent.n_epochs": 1}
+_PPO = {**_SMALL, "agent": "ppo", "agent.n_steps": 16, "agent.n_epochs": 1}
 
 
 async def unhurried(first: prefrl.Fragment, second: prefrl.Fragment) -> bool:
