@@ -95,11 +95,14 @@ def as_stored(request: Request, agent: str | None, stored: Mapping[str, Any]) ->
     left = [key for key, value in leaves(values).items() if _is_auto(request, key, value)]
     if agent and request.choices.get("agent") == agent and not _names_the_class(request):
         left.append("agent._target_")  # Masks or a start may have chosen the class.
-    values, derived = without(values, left), {}
-    for key in stored:
-        if within(key, left):
-            assign(values, key, escaped(stored[key]))
-            derived[key] = Derived(stored[key], "the run has it so")
+    derived = {key: Derived(value, "the run has it so") for key, value in stored.items() if within(key, left)}
+    # A key that the run lacks belongs to another option, which the caller then refuses.
+    drafted = {
+        key: x for key, x in _derive(request, values, None).items() if not any(within(k, [key]) for k in derived)
+    }
+    values = without(values, left)
+    for key, (value, _) in (drafted | derived).items():
+        assign(values, key, escaped(value))
     return Resolved(typed_settings(request.interpolated(values), request), request.choices, derived, {})
 
 

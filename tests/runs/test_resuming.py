@@ -226,7 +226,7 @@ def test_a_finished_run_needs_no_checkpoints_to_be_returned(train):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"seed": 1}, "seed was 0 and is now 1"), ({"config": {"agent.gamma": 0.5}}, "agent.gamma was 0.98")],
+    [({"seed": 1}, "seed was 0 and is now 1"), ({"config": {"agent.gamma": 0.5}}, "agent.gamma was 0.99")],
 )
 def test_any_other_change_is_refused_by_key(change, message, train):
     stop(train, toys.Match)

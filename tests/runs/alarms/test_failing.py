@@ -6,7 +6,7 @@ from tests import toys
 
 pytestmark = pytest.mark.slow
 
-QUICK = {"reward.updates_per_label": 0.1, "fragment_length": 4, "agent.n_steps": 32}
+QUICK = {"reward.updates_per_label": 0.1, "fragment_length": 4}
 
 
 def test_a_teacher_who_guesses_is_warned_of_once(train, caplog):
