@@ -49,6 +49,8 @@ def main(arguments: Sequence[str]) -> None:
         )
     values, flags = settings.as_dict(), {name: value for name, value in vars(args).items() if value is not None}
     values["eval"] |= {name: flags[name] for name in flags.keys() & values["eval"].keys()}
+    if args.episodes is not None:
+        values["eval"]["steps"] = None
     settings = validated(type(settings), values | {name: flags[name] for name in flags.keys() & {"device", "seed"}})
     result = _text(settings, args) if settings.plays_text else _control(settings, args)
 
@@ -75,11 +77,13 @@ def _text(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
     from prefrl.text.loading import POLICY_FOLDER, load
     from prefrl.text.model import LanguageModel
 
-    hardware, own, seed = choose_hardware(args.device, "auto"), settings.eval, derive_seed(settings.seed, "eval")
+    hardware, evaluation, seed = choose_hardware(args.device, "auto"), settings.eval, derive_seed(settings.seed, "eval")
     policy = LanguageModel(load("AutoModelForCausalLM", args.run_dir.absolute() / POLICY_FOLDER).to(hardware.device))
     with tuned_for(heavy=True, threads=None):
         agent, _, player = build_text_agent(cast(TextSettings, settings.env), settings.agent, hardware, seed)
-        return evaluate(policy, agent.reference, player, agent.samplers, seed, own.episodes, bool(own.deterministic))
+        return evaluate(
+            policy, agent.reference, player, agent.samplers, seed, evaluation.episodes, bool(evaluation.deterministic)
+        )
 
 
 def _control(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any]:
@@ -96,16 +100,16 @@ def _control(settings: TrainSettings, args: argparse.Namespace) -> dict[str, Any
 
     policy, signature = load_policy(args.run_dir, choose_hardware(args.device, "auto"))
     task, seed = build_task(env, run_dir=args.run_dir), derive_seed(settings.seed, "eval")
-    own = with_mode_of(args.run_dir, settings.eval)
+    evaluation = with_mode_of(args.run_dir, settings.eval)
     task.signature.require(signature, f"The agent in {args.run_dir}")
     if args.video:
-        film(policy, task, seed, own, args.video)
+        film(policy, task, seed, evaluation, args.video)
     if not args.record:
-        return Evaluator(policy, task, seed, own)()
+        return Evaluator(policy, task, seed, evaluation)()
     returns: list[float] = []
 
     def scored() -> Iterator[Trajectory]:
-        for episode in record(policy, task, seed, own):
+        for episode in record(policy, task, seed, evaluation):
             returns.extend(float(rewards.sum()) for rewards in episode.privileged.values())
             yield episode
 

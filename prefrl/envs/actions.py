@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import Space, spaces
 
-from prefrl.envs.observations import ARRAYS, flat_from_zero
+from prefrl.envs.observations import ARRAYS, flat_from_zero, to_numpy
 from prefrl.errors import UsageError
 
 _NO_BOUND = 1e9
@@ -46,8 +46,9 @@ def bounded(space: Any, limit: float) -> spaces.Box:
 def mask_of(env: gym.Env, info: Any) -> np.ndarray | None:
     """Returns the choices that are allowed now, from the method `action_masks` or the info `action_mask`."""
     if env.has_wrapper_attr("action_masks"):
-        return np.hstack(env.get_wrapper_attr("action_masks")()).astype(bool)
-    return np.hstack(info["action_mask"]).astype(bool) if isinstance(info, dict) and "action_mask" in info else None
+        return np.hstack(to_numpy(env.get_wrapper_attr("action_masks")())).astype(bool)
+    has_mask = isinstance(info, dict) and "action_mask" in info
+    return np.hstack(to_numpy(info["action_mask"])).astype(bool) if has_mask else None
 
 
 def random_action(space: Space, mask: np.ndarray | None) -> Any:

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 VOID = "void"
-"""In the infos, which steps are no real transitions. Such a step ends its episode, and repeats its observation."""
+"""In the infos, which steps only reset an environment. Each is an episode of one step that repeats its observation."""
 
 
 class Batch(VectorEnv):
@@ -17,8 +17,6 @@ class Batch(VectorEnv):
 
     For a teacher who looks, the infos also have `render_states`, for as many environments as are filmed.
     """
-
-    has_voids = False
 
     def __init__(self, num_envs: int, observations: Space, actions: Space) -> None:
         self.num_envs = self.whole = num_envs

@@ -1,5 +1,8 @@
 """The task whose factory returns a whole batch."""
 
+import logging
+import statistics
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import closing
@@ -13,16 +16,16 @@ from prefrl.envs.actions import bounded, lacks_bounds, random_action, standard_a
 from prefrl.envs.batch import VOID, Batch
 from prefrl.envs.native import native_form
 from prefrl.envs.observations import Reading
-from prefrl.envs.own_batch import OwnBatch, layout_of
-from prefrl.envs.probe import Findings
+from prefrl.envs.own_batch import NEVER_RESETS, OVERRUN, UserBatch, has_masks, layout_of, stated_limit
+from prefrl.envs.probe import EPISODES, MOST_STEPS, Findings, warn_of_added_limit
+from prefrl.envs.replayable import Generators
 from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.envs.task import Purpose, wrap
-from prefrl.envs.watch import Watch
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.targets import plain
 
-_PROBE_STEPS = 2_000
+logger = logging.getLogger(__name__)
 
 
 class BatchTask:
@@ -32,7 +35,8 @@ class BatchTask:
         self.settings, self._factory = settings, factory
         self._idle = [wrap(first, settings.wrappers)]
         self.close = weakref.finalize(self, _close_all, self._idle)
-        self.has_reward, self.success, self.has_masks = settings.has_reward, settings.success, False
+        self.has_reward, self.success, self.has_masks = settings.has_reward, settings.success, has_masks(self._idle[0])
+        self.found: Findings | None = None
         given = {"horizon": settings.horizon, "short_steps": settings.short_steps, "workers": settings.workers}
         for name in filter(given.get, given) if settings.action_repeat == 1 else ["action_repeat"]:
             raise UsageError(
@@ -56,10 +60,14 @@ class BatchTask:
         """Returns a batch of the factory's own size."""
         if purpose == "film":
             self.make_one()
+        is_endless = purpose == "train" and not (found := self._findings()).lengths and not found.limit
+        return self._open(learns=purpose == "train", limit=found.limited().limit if is_endless else None)
+
+    def _open(self, learns: bool, limit: int | None) -> UserBatch:
         env = self._idle.pop() if self._idle else wrap(self._factory(), self.settings.wrappers)
-        self.statistics.attach(env, learns=purpose == "train")
-        own: Any = {"has_reward": self.has_reward, "success": self.success, "release": self._idle.append}
-        return OwnBatch(env, self.signature, self._reading, **own)
+        self.statistics.attach(env, learns)
+        scoring: Any = {"has_reward": self.has_reward, "success": self.success}
+        return UserBatch(env, self.signature, self._reading, **scoring, limit=limit, release=self._idle.append)
 
     def make_one(self, render: bool = False) -> NoReturn:
         raise UsageError("A batch cannot be drawn, or taken apart. For that, let env.factory return one environment.")
@@ -71,21 +79,47 @@ class BatchTask:
         return num_envs
 
     def probe(self) -> Findings:
-        """Plays until each environment has ended once."""
-        lengths, terminates, limit, space = dict[int, int](), False, None, self.signature.action_space
-        space.seed(0)
-        with closing(Watch(batch := self.make(self.num_envs, "train"))) as env:
-            env.reset(seed=0)
-            for step in range(1, _PROBE_STEPS + 1):
-                actions = np.array([random_action(space, mask) for mask in batch.action_masks()])
-                _, _, terminated, truncated, info = env.step(actions)
-                if len(lengths) == self.num_envs:  # This step has shown how the batch resets.
-                    break
-                for index in env.finished.keys() - lengths.keys():
-                    lengths[index] = max(step - int(info[VOID][index]), 1)
-                    terminates = terminates or bool(terminated[index])
-                    limit = lengths[index] if truncated[index] else limit
-        return Findings(list(lengths.values()), terminates, limit)
+        return self._findings().limited()
+
+    def _findings(self) -> Findings:
+        if self.found is None:
+            limit = stated_limit(self._idle[0]) if self._idle else None
+            with Generators(0).active(), closing(self._open(learns=True, limit=None)) as batch:
+                self.found = _play_at_random(batch, limit)
+            if not self.found.lengths and not self.found.limit:
+                warn_of_added_limit(self.found.limited().limit, "Let the batch truncate its episodes for another.")
+            if batch.loses_last_observations:
+                logger.warning(
+                    "The batch gives no final_obs in its infos, so each episode's last observation is taken to be the "
+                    "one before. Isaac Lab gives it with compute_final_obs=True."
+                )
+        return self.found
+
+
+def _play_at_random(batch: UserBatch, limit: int | None) -> Findings:
+    """Plays until each environment has ended, and has then shown how it resets."""
+    space, share = batch.single_action_space, -(-EPISODES // batch.num_envs)
+    space.seed(0)
+    batch.reset(seed=0)
+    lengths: list[list[int]] = [[] for _ in range(batch.num_envs)]
+    steps, terminates, times, squares = np.zeros(batch.num_envs, int), False, list[float](), list[float]()
+    has_reset = np.zeros(batch.num_envs, bool)
+    while len(times) < MOST_STEPS and not has_reset.all():
+        actions, started = np.array([random_action(space, mask) for mask in batch.action_masks()]), time.perf_counter()
+        _, rewards, terminated, truncated, info = batch.step(actions)
+        times.append((time.perf_counter() - started) / batch.num_envs)
+        if batch.overrun.min() >= OVERRUN:
+            raise UsageError(NEVER_RESETS)
+        has_reset |= np.array([bool(seen) for seen in lengths]) & (batch.overrun == 0)
+        steps += ~info[VOID]
+        squares += [float(np.square(rewards[~info[VOID]]).mean())] if not info[VOID].all() else []
+        for index in np.flatnonzero(info["game_over"]):
+            lengths[index].append(int(steps[index]))
+            terminates, limit = terminates or bool(terminated[index]), int(steps[index]) if truncated[index] else limit
+            steps[index] = 0
+    # Each environment has its share, because taking all would favour short episodes.
+    taken = [length for seen in lengths for length in seen[:share]]
+    return Findings(taken, terminates, limit, statistics.median(times), statistics.fmean(squares) ** 0.5)
 
 
 def _close_all(batches: list[Any]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -61,7 +62,9 @@ class Copies(Batch):
         super().__init__(len(makers), signature.observation_space, signature.action_space)
         shares = np.array_split(np.arange(len(makers)), min(workers, len(makers)) or 1)
         groups = [{index: makers[index] for index in share.tolist()} for share in shares]
-        self._members: Group | Workers = Workers(Group, groups) if workers else Group(groups[0])
+        self._members: Group | Workers = (
+            Workers(Group, groups, partial(_modules_of, makers[0])) if workers else Group(groups[0])
+        )
         self._replayed, self._histories = replayed, list[dict[str, Any]]()
         self._episodes: list[tuple[dict[str, Any], list[Any]]] = []
         self.metadata["render_fps"] = self._call("fps")[0]
@@ -76,12 +79,12 @@ class Copies(Batch):
         info: dict[str, Any] = {}
         if any(infos):
             info = {key: np.array([x.get(key, False) for x in infos]) for key in set().union(*infos) - {FRAME}}
-            info["render_states"] = [own[FRAME] for own in infos if FRAME in own]
+            info["render_states"] = [x[FRAME] for x in infos if FRAME in x]
         if self._replayed:
-            info["render_states"] = [self._noted(*own) for own in zip(self._episodes, actions, strict=True)]
+            info["render_states"] = [self._noted(*step) for step in zip(self._episodes, actions, strict=True)]
         if any(endings):
             info["final_obs"] = [ending and ending[0] for ending in endings]
-            self._episodes = [(x[1], []) if x else own for own, x in zip(self._episodes, endings, strict=False)]
+            self._episodes = [(x[1], []) if x else episode for episode, x in zip(self._episodes, endings, strict=False)]
         return _stacked(observations), np.array(rewards, float), np.array(terminated), np.array(truncated), info
 
     def histories(self) -> list[dict[str, Any]]:
@@ -110,8 +113,9 @@ class Copies(Batch):
         return [row for rows in self._members.call(name, *args) for row in rows]
 
     def _note_episodes(self) -> None:
-        for own in [self.histories()] if self._replayed else ():
-            self._episodes = [({"seed": x["seed"], "random": x["random"]}, list(x["actions"])) for x in own]
+        if self._replayed:
+            histories = self.histories()
+            self._episodes = [({"seed": x["seed"], "random": x["random"]}, list(x["actions"])) for x in histories]
 
     @staticmethod
     def _noted(episode: tuple[dict[str, Any], list[Any]], action: Any) -> tuple[Any, ...] | None:
@@ -122,7 +126,18 @@ class Copies(Batch):
         return origin, actions, len(actions)
 
 
+def _modules_of(make: Maker) -> set[str]:
+    """Opens an environment once, and returns the names of the modules that define it."""
+    with make() as env:
+        return {base.__module__ for base in type(env.unwrapped).mro()} - {
+            gym.Env.__module__,
+            "typing",
+            "builtins",
+            "abc",
+        }
+
+
 def _stacked(observations: Sequence[Any]) -> Any:
     if isinstance(first := observations[0], dict):
-        return {key: np.array([own[key] for own in observations]) for key in first}
+        return {key: np.array([single[key] for single in observations]) for key in first}
     return np.array(observations)

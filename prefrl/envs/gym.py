@@ -1,8 +1,10 @@
 """Any Gymnasium environment, seals' included."""
 
 import importlib
+import itertools
 import logging
-import statistics
+import math
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -17,20 +19,21 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
+from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import GymSettings
 from prefrl.envs.actions import bounded, lacks_bounds, standard_actions
 from prefrl.envs.batch_task import BatchTask
 from prefrl.envs.camera import Camera, Filmed, allow_no_display, can_replay, draw, fps_of
 from prefrl.envs.cartpole import CartInView
 from prefrl.envs.copies import Copies, Maker
-from prefrl.envs.interface import check_interface
+from prefrl.envs.interface import OLD_API, check_interface
 from prefrl.envs.native import native_form
 from prefrl.envs.observations import Reading
-from prefrl.envs.own_batch import is_batch
+from prefrl.envs.own_batch import from_maniskill, is_batch
 from prefrl.envs.pace import workers_for
-from prefrl.envs.probe import Findings, play_at_random, time_limit
+from prefrl.envs.probe import Findings, play_at_random, time_limit, warn_of_added_limit
 from prefrl.envs.repeat import Repeated
-from prefrl.envs.replayable import Replayable
+from prefrl.envs.replayable import Generators, PrivateGenerators, Replayable
 from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.envs.standard import Standard
 from prefrl.envs.task import Purpose, Task, wrap
@@ -43,11 +46,6 @@ logger = logging.getLogger(__name__)
 gym.register_envs(ale_py)
 gym.register("prefrl/Ball-v0", "prefrl.envs.ball:Ball", max_episode_steps=60)
 gym.register("prefrl/Recall-v0", "prefrl.envs.recall:Recall", max_episode_steps=200)
-
-_ENDLESS = 30_000
-"""An episode of random play that lasts so many steps is taken never to end."""
-_LIMIT = 1_000
-"""A task without a time limit gets this one, or twice the median episode of random play if that is longer."""
 
 
 def gym_task(settings: GymSettings, threads: int = 1) -> Task:
@@ -66,6 +64,9 @@ class GymTask:
 
     settings: GymSettings
     threads: int = 1
+    found: Findings | None = field(default=None, init=False)
+    """What random play has shown of the task's own episodes."""
+    has_callbacks: bool = field(default=False, init=False)
     _spec: EnvSpec | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -74,7 +75,7 @@ class GymTask:
         self._require_source()
         with closing(self._wrapped(own_limit=True)) as env:
             self._reading = Reading(env.observation_space, settings.find_images)
-            self._is_limited, self.has_masks = bool(time_limit(env)), env.has_wrapper_attr("action_masks")
+            self._stated_limit, self.has_masks = time_limit(env), env.has_wrapper_attr("action_masks")
             preprocessing = {"wrappers": plain(settings.wrappers)}
             if settings.action_repeat > 1:
                 preprocessing["action_repeat"] = settings.action_repeat
@@ -105,8 +106,14 @@ class GymTask:
     def camera(self, cameras: int, replay: bool, trains: bool = True) -> Camera:
         unfilmed, filmed = (partial(self._make, trains, render, learns=trains) for render in (False, True))
 
+        stages = itertools.count()
+
         def stage() -> Replayable:
-            return Replayable(self._make(trains, render=True))
+            make = partial(self._make, trains, render=True)
+            if not self._findings().draws_globally:
+                return Replayable(make())
+            # Each is built from another seed, so that `can_replay` notices if the copies of this task differ.
+            return Replayable(PrivateGenerators(make, next(stages)))
 
         def replayed(num_envs: int) -> VectorEnv:
             return self._copies([unfilmed] * num_envs, trains, self._workers, replayed=True)
@@ -132,36 +139,31 @@ class GymTask:
         return Camera(live, fps)
 
     def probe(self) -> Findings:
-        with closing(self._wrapped(own_limit=True)) as env:
-            check_interface(env, self._standard)
-        if horizon := self.settings.horizon:
-            if self.settings.on_end == "reset":
-                return Findings([horizon])
-            with closing(self.make_one()) as env:
-                return play_at_random(env, horizon)
-        if not (limit := self._added_limit):
-            return self._own_episodes
-        logger.warning(
-            "This task seems to have no time limit, so it gets one of %d steps. env.horizon=N sets it.", limit
-        )
-        return replace(self._own_episodes, lengths=self._own_episodes.lengths or [limit], limit=limit)
+        findings = self._findings().limited(self.settings.horizon)
+        if self.settings.horizon and self.settings.on_end == "reset":
+            return replace(findings, lengths=[self.settings.horizon], terminates=False)
+        return findings
 
-    @cached_property
-    def _own_episodes(self) -> Findings:
-        with closing(self._repeated(self._wrapped(own_limit=True))) as env:
-            return play_at_random(env, max(self.settings.horizon, _LIMIT) if self.settings.horizon else _ENDLESS)
-
-    @property
-    def _added_limit(self) -> int | None:
-        """The time limit of the task's own episodes, where it has none itself."""
-        if self._is_limited or self._own_episodes.limit:
-            return None
-        return self.settings.horizon or max(_LIMIT, 2 * statistics.median_high(self._own_episodes.lengths or [0]))
+    def _findings(self) -> Findings:
+        if self.found is None:
+            generators, horizon = Generators(0), self.settings.horizon
+            unused = generators.digest()
+            limit = self._stated_limit and math.ceil(self._stated_limit / self.settings.action_repeat)
+            with generators.active():
+                with closing(self._wrapped(own_limit=True)) as env:
+                    check_interface(env, self._standard)
+                with closing(self._repeated(self._wrapped(own_limit=not horizon))) as env:
+                    found = play_at_random(env, limit, horizon)
+            self.found = replace(found, draws_globally=generators.digest() != unused)
+            if not (found.limit or horizon):
+                warn_of_added_limit(found.limited().limit, "env.horizon=N sets it.")
+        return self.found
 
     def _make(self, trains: bool, render: bool, learns: bool = False) -> gym.Env:
-        """Only with `trains` do the settings change its episodes. One that `learns` moves the wrappers' statistics."""
+        """Only with `trains` are its episodes changed or cut. One that `learns` moves the wrappers' statistics."""
         horizon = self.settings.horizon if trains else None
-        limit = horizon or self._added_limit
+        is_unlimited = trains and not (horizon or self._stated_limit or self._findings().limit)
+        limit = self.probe().limit if is_unlimited else horizon
         env = self._repeated(self._wrapped(not horizon, render, learns))
         if horizon and self.settings.on_end == "reset":
             # The reset takes a step of its own, so the terminal observation is still seen.
@@ -187,6 +189,9 @@ class GymTask:
 
     def _copies(self, makers: Sequence[Maker], trains: bool, workers: int, replayed: bool = False) -> Copies:
         """Short episodes end at a time limit, whatever the play, and so leak nothing about the task."""
+        if self._findings().draws_globally:
+            seeds = (derive_seed(index, "train" if trains else "evaluate") for index in range(len(makers)))
+            makers = [partial(PrivateGenerators, make, seed) for make, seed in zip(makers, seeds, strict=True)]
         whole = self.scored_envs(len(makers)) if trains else len(makers)
         short = [partial(_with_limit, make, self.settings.short_steps or 0) for make in makers[whole:]]
         batch = Copies([*makers[:whole], *short], self.signature, workers, replayed)
@@ -195,13 +200,14 @@ class GymTask:
 
     @cached_property
     def _workers(self) -> int:
-        limit, workers = self._added_limit, self.settings.workers  # Each worker would otherwise probe for the limit.
+        workers = self.settings.workers
         if workers and self.statistics:
             raise UsageError("Workers cannot share the running statistics of these env.wrappers. Set env.workers=0.")
         if workers is not None or self.statistics or self.num_envs == 1:
             return workers or 0
-        make = partial(_with_limit, partial(self._make, False, False), limit or _ENDLESS)
-        return workers_for(make, self.signature, self.num_envs, self.threads)
+        findings, make = self._findings(), partial(self._make, True, False)
+        trial = partial(PrivateGenerators, make, 0) if findings.draws_globally else make
+        return workers_for(trial, self.signature, findings, self.num_envs, self.threads, self.has_callbacks)
 
     def _require_source(self) -> None:
         if (self.settings.id is None) == (self.settings.factory is None):
@@ -213,6 +219,7 @@ class GymTask:
             if not isinstance(env, gym.Env):
                 raise UsageError(
                     f"The factory must return a Gymnasium environment or a batch of them, not {type(env).__name__}."
+                    + (f" {OLD_API}" if hasattr(env, "step") else "")
                 )
             return env
         if self._spec:  # A worker lacks what the user's script has registered.
@@ -225,12 +232,15 @@ class GymTask:
                 warnings.filterwarnings("ignore", ".*precision lowered")
                 if "mujoco" in str(gym.registry[name].entry_point if name in gym.registry else ""):
                     importlib.import_module("mujoco").set_mju_user_warning(_mujoco_warning)
-                return gym.make(name, disable_env_checker=True, **{**limit, **self.settings.kwargs, **rendering})
+                options: Any = {**limit, **self.settings.kwargs, **rendering}
+                return from_maniskill(gym.make(name, disable_env_checker=True, **options))
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             if "mujoco" in str(error).lower() and "mujoco-py" not in str(error).replace("_", "-"):
                 raise missing_extra(name, "mujoco") from None
             raise UsageError(f"Cannot make {name}: {error}") from None
         except (TypeError, gym.error.Error) as error:
+            if "inherit from the gymnasium.Env" in str(error) or "incompatible with Gym" in str(error):
+                raise UsageError(f"{name} is no Gymnasium environment. {OLD_API}") from None
             if "render_mode" in str(error) and rendering:
                 raise UsageError(f"{name} takes no render_mode='rgb_array', so it cannot be filmed.") from None
             if not self.settings.kwargs:
@@ -241,7 +251,7 @@ class GymTask:
 def _from_factory(settings: GymSettings, **rendering: str) -> Any:
     factory = locate(settings.factory) if isinstance(settings.factory, str) else settings.factory
     size = {"num_envs": settings.num_envs} if "num_envs" in parameters(factory) else {}
-    return call(factory, "env.kwargs", settings.kwargs, **size, **rendering)
+    return from_maniskill(call(factory, "env.kwargs", settings.kwargs, **size, **rendering))
 
 
 def _with_limit(make: Maker, steps: int) -> gym.Env:
@@ -264,5 +274,9 @@ def _registered(env_id: str) -> str:
             raise UsageError(f"Cannot import the module of env.id={env_id}: {error}.") from None
     if name not in gym.registry and not any(known.startswith(f"{name}-v") for known in gym.registry):
         hint = suggestion(name, gym.registry) or " If a module of yours registers it, write MODULE:ID."
+        if (old := sys.modules.get("gym.envs.registration")) and name in getattr(
+            old.registry, "env_specs", old.registry
+        ):
+            hint = f" The old gym package has it. {OLD_API}"
         raise UsageError(f"Gymnasium has no environment '{name}'.{hint}")
     return name

@@ -9,15 +9,18 @@ import numpy as np
 from gymnasium import spaces
 
 from prefrl.envs.actions import mask_of, random_action
-from prefrl.envs.observations import ARRAYS
+from prefrl.envs.observations import ARRAYS, to_numpy
 from prefrl.errors import UsageError
 
-_OLD_API = "For an environment of the old gym package, wrap it in shimmy.GymV21CompatibilityV0."
+OLD_API = (
+    "For an environment of the old gym package, install shimmy, and return shimmy.GymV21CompatibilityV0(env=ENV) from "
+    "the factory, or GymV26CompatibilityV0 if its step has five results."
+)
 
 
 def check_interface(env: gym.Env, standard: Callable[[gym.Env], gym.Env]) -> None:
     """`standard` adds our own wrapper, which checks the reward and the flags."""
-    own = standard(env)
+    wrapped = standard(env)
     try:
         _try(env)
     except UsageError:
@@ -25,27 +28,27 @@ def check_interface(env: gym.Env, standard: Callable[[gym.Env], gym.Env]) -> Non
     except (TypeError, ValueError):
         _try(env.unwrapped)  # A wrapper fails while it unpacks the results. The environment shows the cause.
         raise
-    own.reset(seed=0)
-    own.step(random_action(own.action_space, mask_of(own, None)))
+    wrapped.reset(seed=0)
+    wrapped.step(random_action(wrapped.action_space, mask_of(wrapped, None)))
 
 
 def _try(env: gym.Env) -> None:
     name, takes = type(env.unwrapped).__name__, inspect.signature(env.reset).parameters.values()
     if not ({"seed", "options"} <= {x.name for x in takes} or any(x.kind is x.VAR_KEYWORD for x in takes)):
-        raise UsageError(f"{name}.reset must take the keywords seed and options. {_OLD_API}")
+        raise UsageError(f"{name}.reset must take the keywords seed and options. {OLD_API}")
     start: Any = env.reset(seed=0, options=None)
     if not (isinstance(start, tuple | list) and len(start) == 2):
-        raise UsageError(f"{name}.reset must return an observation and an info dict. {_OLD_API}")
+        raise UsageError(f"{name}.reset must return an observation and an info dict. {OLD_API}")
     env.action_space.seed(0)
     result: Any = env.step(random_action(env.action_space, mask_of(env, start[1])))
     if not (isinstance(result, tuple | list) and len(result) == 5):
         count = len(result) if isinstance(result, tuple | list) else 1
         raise UsageError(
             f"{name}.step must return five results (observation, reward, terminated, truncated and info), not "
-            f"{count}. {_OLD_API}"
+            f"{count}. {OLD_API}"
         )
     for verb, observation in (("reset", start[0]), ("step", result[0])):
-        _check_shape(observation, env.observation_space, f"The observation of {name}.{verb}")
+        _check_shape(to_numpy(observation), env.observation_space, f"The observation of {name}.{verb}")
 
 
 def _check_shape(value: Any, space: gym.Space, subject: str) -> None:

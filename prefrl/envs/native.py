@@ -1,11 +1,11 @@
 """Notes how a task's spaces differ from those that our models see, so that exported files can use the task's."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from prefrl.envs.observations import leaves_of
 from prefrl.formats.signature import is_image
 
 
@@ -17,7 +17,7 @@ def native_form(observations: Space, seen: Space, actions: Space, has_masks: boo
     seen_parts = dict(seen.spaces) if isinstance(seen, spaces.Dict) else {"": seen}
     parts = [
         {"name": name, "path": list(path), **_describe(part), **_conversion(part, seen_parts[name])}
-        for path, part in _leaves(observations, ())
+        for path, part in leaves_of(observations)
         if (name := "/".join(map(str, path))) in seen_parts
     ]
     is_nested = not isinstance(actions, spaces.Box) and len(actions.shape or ()) > 1
@@ -26,14 +26,6 @@ def native_form(observations: Space, seen: Space, actions: Space, has_masks: boo
         **({"actions": _describe(actions)} if is_nested or np.any(getattr(actions, "start", 0)) else {}),
         **({"masks": True} if has_masks else {}),
     }
-
-
-def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        yield path, space
-        return
-    for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-        yield from _leaves(part, (*path, key))
 
 
 def _describe(space: Any) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Turns any observation into an array, or into a flat Dict of arrays."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
@@ -24,7 +25,7 @@ class Reading:
     """`space` is what agents and reward networks see. The names of nested parts are joined, as in `arm/0`."""
 
     def __init__(self, space: Space, find_images: bool = True) -> None:
-        leaves = dict(_leaves(space))
+        leaves = dict(leaves_of(space))
         self.left_out = {_name(path): part for path, part in leaves.items() if not isinstance(part, ARRAYS)}
         """By name, the parts that are not numbers."""
         parts = {path: _convertible(x, find_images) for path, x in leaves.items() if isinstance(x, ARRAYS)}
@@ -34,7 +35,7 @@ class Reading:
                 "them into numbers with a gymnasium.ObservationWrapper in env.wrappers."
             )
         self._parts = [(_name(path), path, convert) for path, (_, convert) in parts.items()]
-        named = {_name(path): own for path, (own, _) in parts.items()}
+        named = {_name(path): seen for path, (seen, _) in parts.items()}
         if len(named) < len(parts):
             raise UsageError(f"Two parts of the observations {space} have one name once they are joined by '/'.")
         self._is_array = () in parts
@@ -54,9 +55,21 @@ class Reading:
 
     def __call__(self, value: Any, batch: tuple[int, ...] = ()) -> Any:
         """Returns a copy, as environments reuse their buffers. `batch` is the shape of any leading axes."""
+        value = to_numpy(value)
         if self._is_array:
             return self._parts[0][2](value, batch)
         return {name: convert(reduce(getitem, path, value), batch) for name, path, convert in self._parts}
+
+
+def to_numpy(value: Any) -> Any:
+    """Replaces the tensors in a value by arrays, on whichever device and however deeply nested they are."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, torch.Tensor):
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if isinstance(value, Mapping):
+        return {key: to_numpy(part) for key, part in value.items()}
+    return tuple(map(to_numpy, value)) if isinstance(value, tuple | list) else value
 
 
 def flat_from_zero(space: Space) -> Space:
@@ -65,12 +78,12 @@ def flat_from_zero(space: Space) -> Space:
     return spaces.MultiDiscrete(space.nvec.ravel()) if isinstance(space, spaces.MultiDiscrete) else space
 
 
-def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
+def leaves_of(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         yield path, space
         return
     for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-        yield from _leaves(part, (*path, key))
+        yield from leaves_of(part, (*path, key))
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -1,24 +1,67 @@
 """A batch that the user's factory returns: of Gymnasium, stable-baselines3 or envpool, or a simulator on tensors."""
 
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from prefrl.envs.batch import VOID, Batch
-from prefrl.envs.observations import Reading
+from prefrl.envs.observations import Reading, to_numpy
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 
-_FINAL = ("final_obs", "final_observation")
+_FINAL = ("final_obs", "final_observation", "terminal_observation")
+OVERRUN = 30
+"""A batch that reports an ending in this many steps in a row, after a longer episode, has not been reset."""
+NEVER_RESETS = (
+    "The batch goes on reporting an ending in every step, so it does not reset its environments. Let it do that, or "
+    "set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.DISABLED and let its reset take "
+    "options={'reset_mask': FLAGS}."
+)
 
 
 def is_batch(env: Any) -> bool:
-    return isinstance(env, VectorEnv | VecEnv) or _is_envpool(env) or _found(env, "single_action_space") is not None
+    """An environment may have the `single_` spaces and still be single, as ManiSkill's `CPUGymWrapper` is."""
+    if isinstance(env, VectorEnv | VecEnv) or _is_envpool(env):
+        return True
+    if _found(env, "single_action_space") is None:
+        return False
+    is_unbatched = getattr(env, "observation_space", None) == _found(env, "single_observation_space")
+    return not (isinstance(env, gym.Env) and _found(env, "num_envs") == 1 and is_unbatched and not _mode_named(env))
+
+
+def from_maniskill(env: Any) -> Any:
+    """Puts the wrapper that ManiSkill has for it around one of its plain environments, which never reset themselves."""
+    if not (
+        isinstance(env, gym.Env) and any(x.__module__.startswith("mani_skill.") for x in type(env.unwrapped).mro())
+    ):
+        return env
+    if _found(env, "num_envs") > 1 or _found(env, "gpu_sim_enabled"):
+        return import_module("mani_skill.vector.wrappers.gymnasium").ManiSkillVectorEnv(env)
+    # ManiSkillVectorEnv writes its mode into metadata that all of ManiSkill's environments share.
+    env.unwrapped.metadata = {key: value for key, value in env.metadata.items() if key != "autoreset_mode"}
+    return import_module("mani_skill.utils.wrappers.gymnasium").CPUGymWrapper(env) if is_batch(env) else env
+
+
+def stated_limit(env: Any) -> int | None:
+    """Returns the time limit of a batch's episodes, where the batch states it."""
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", "_max_episode_steps")):
+        return max(inner.get_attr("_max_episode_steps"))
+    if isinstance(env, VecEnv):
+        return max(env.get_attr("_max_episode_steps")) if env.has_attr("_max_episode_steps") else None
+    return _found(env, "max_episode_steps") or getattr(_found(env, "spec"), "max_episode_steps", None)
+
+
+def _mode_named(env: Any) -> AutoresetMode | None:
+    named = _found(env, "autoreset_mode") or (getattr(env, "metadata", None) or {}).get("autoreset_mode")
+    return AutoresetMode(named) if named else None
 
 
 def layout_of(env: Any) -> tuple[int, Space, Space]:
@@ -36,9 +79,12 @@ def _found(env: Any, name: str) -> Any:
     return getattr(env, name, getattr(getattr(env, "unwrapped", None), name, None))
 
 
-class OwnBatch(Batch):
-    """Two kinds of step are void. One is the filler with which a batch resets in the step after an ending, and the
-    other is the last of an episode whose final observation the batch does not give. `release` takes `env` back."""
+class UserBatch(Batch):
+    """Makes the user's batch reset in the step in which an episode ends, whichever way it has itself.
+
+    Where it resets only in the next step, that filler is void. Where it gives no last observation, the one before
+    stands in for it. The whole batch starts again once an episode has lasted `limit` steps. `release` takes `env` back.
+    """
 
     def __init__(
         self,
@@ -48,59 +94,68 @@ class OwnBatch(Batch):
         *,
         has_reward: bool,
         success: str | None,
+        limit: int | None,
         release: Callable[[Any], None],
     ) -> None:
         num_envs, _, self._actions = layout_of(env)
         super().__init__(num_envs, signature.observation_space, signature.action_space)
         self._env, self._reading, self._release = env, reading, release
-        self._has_reward, self._success = has_reward, success
-        usual = AutoresetMode.NEXT_STEP if isinstance(env, VectorEnv) or _is_envpool(env) else AutoresetMode.SAME_STEP
-        self._mode = AutoresetMode((getattr(env, "metadata", None) or {}).get("autoreset_mode", usual))
+        self._has_reward, self._success, self._limit = has_reward, success, limit
+        named = AutoresetMode.NEXT_STEP if _is_envpool(getattr(env, "unwrapped", env)) else _mode_named(env)
+        self._mode = named or (AutoresetMode.NEXT_STEP if isinstance(env, VectorEnv) else AutoresetMode.SAME_STEP)
+        if self._mode is AutoresetMode.NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
+            self._mode = AutoresetMode.DISABLED  # These can reset single environments, which saves the fillers.
+        # A wrapper may change the reward of a filler, which otherwise is 0.
+        self._may_reward_fillers = bool(named) and getattr(env, "unwrapped", env) is not env
         self._device: torch.device | None = None
-        self.has_voids = self._mode is not AutoresetMode.DISABLED and not isinstance(env, VecEnv)
+        self._has_mask_method, self.loses_last_observations = has_masks(env), False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if isinstance(self._env, VecEnv):
             self._env.seed(seed)
-            observations, self._info = self._env.reset(), {}
+            observations, info = self._env.reset(), self._env.reset_infos
         else:
             seeding = {} if _is_envpool(self._env) else {"seed": seed}  # envpool takes its seed when it is made.
-            observations, self._info = self._env.reset(**seeding)
-        self._seen, self._filling = self._read(observations), np.zeros(self.num_envs, bool)
+            observations, info = self._env.reset(**seeding)
+        self._seen, self._masks = self._read(observations), self._entry(info, "action_mask")
+        self._filling, self._lengths = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, int)
+        self.overrun = np.zeros(self.num_envs, int)
+        """For each environment, the endings in a row that began with that of an episode of several steps."""
         return self._seen, {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        own, before, fillers = self._actions, self._seen, self._filling
-        actions = np.asarray(actions.reshape(self.num_envs, *own.shape or ()) + getattr(own, "start", 0), own.dtype)
-        observations, *results, self._info = self._step(actions)
+        space, before, fillers = self._actions, self._seen, self._filling
+        actions = actions.reshape(self.num_envs, *space.shape or ()) + getattr(space, "start", 0)
+        observations, *results, given = self._step(np.asarray(actions, space.dtype))
         rewards, terminated, truncated = (self._numbers(x) for x in results)
         terminated, truncated = terminated.astype(bool), truncated.astype(bool)
-        ended, seen = terminated | truncated, self._read(observations)
-        if (fillers & (ended | (rewards != 0))).any():
-            raise UsageError(
-                "The batch played on in the step after an ending, which was to be its reset. If it resets in the same "
-                "step, set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.SAME_STEP."
-            )
-        info = self._successes()
-        lasts, self._filling, void = self._given_lasts(ended), np.zeros_like(ended), fillers
+        ended, self._seen = terminated | truncated, self._read(observations)
+        self._masks, self._filling = self._entry(given, "action_mask"), np.zeros_like(ended)
+        self._check_resets(fillers, rewards, ended, truncated)
+        lasts, info = self._given_lasts(given, ended), self._successes(given, ended)
         if lasts is None and self._mode is AutoresetMode.SAME_STEP:
-            lasts, void = _rows(before, ended), ended
+            lasts, self.loses_last_observations = _rows(before, ended), True
         elif lasts is None:
-            lasts = _rows(seen, ended)
+            lasts = _rows(self._seen, ended)
             if self._mode is AutoresetMode.NEXT_STEP:
                 self._filling = ended
-            elif ended.any():
-                observations, self._info = self._env.reset(options={"reset_mask": ended})
-                seen = self._read(observations)
-        self._seen = seen
-        info |= {"final_obs": lasts | _rows(before, fillers), VOID: void, "game_over": ended}
-        return seen, rewards.astype(float) * self._has_reward, terminated, truncated | fillers, info
+            else:
+                self._reset_some(ended)
+        lasts, over = lasts | _rows(before, fillers), ended
+        self._lengths = np.where(ended | fillers, 0, self._lengths + 1)
+        if self._limit and self._lengths.max() >= self._limit:
+            lasts, over = _rows(self._seen, ~ended) | lasts, ended | (self._lengths >= self._limit)
+            truncated = truncated | ~ended
+            self.reset()
+        rewards = np.where(fillers, 0.0, rewards.astype(float)) * self._has_reward
+        info |= {"final_obs": lasts, VOID: fillers, "game_over": over}
+        return self._seen, rewards, terminated, truncated | fillers, info
 
     def action_masks(self) -> np.ndarray:
-        if isinstance(self._env, VecEnv) and self._env.has_attr("action_masks"):
-            return np.stack(self._env.env_method("action_masks"))
-        masks = _arrays(self._info.get("action_mask"))
-        return super().action_masks() if masks is None else masks.reshape(self.num_envs, -1).astype(bool)
+        masks = _masks_by_method(self._env) if self._has_mask_method else self._masks
+        if masks is None:
+            return super().action_masks()
+        return np.stack([np.hstack(to_numpy(mask)) for mask in to_numpy(masks)]).astype(bool)
 
     def close_extras(self, **options: Any) -> None:
         self._release(self._env)
@@ -109,30 +164,66 @@ class OwnBatch(Batch):
         if not isinstance(self._env, VecEnv):
             return self._env.step(actions if self._device is None else torch.as_tensor(actions, device=self._device))
         observations, rewards, ended, infos = self._env.step(actions)
-        truncated = np.array([own.get("TimeLimit.truncated", False) for own in infos])
-        info = {key: [own.get(key, False) for own in infos] for key in {self._success} & set().union(*infos)}
-        if all("terminal_observation" in infos[index] for index in np.flatnonzero(ended)):
-            info["final_obs"] = [own.get("terminal_observation") for own in infos]
-        else:
-            self.has_voids = True
-        return observations, rewards, ended & ~truncated, truncated, info
+        ended = self._numbers(ended).astype(bool)
+        truncated = ended & self._flags(infos, "TimeLimit.truncated")
+        for index in np.flatnonzero(ended):  # The mask must be that of the next episode.
+            if "action_mask" in (start := self._env.reset_infos[index]):
+                infos[index]["action_mask"] = start["action_mask"]
+        return observations, rewards, ended & ~truncated, truncated, infos
 
-    def _given_lasts(self, ended: np.ndarray) -> dict[int, Any] | None:
+    def _check_resets(self, fillers: np.ndarray, rewards: np.ndarray, ended: np.ndarray, truncated: np.ndarray) -> None:
+        if (fillers & (ended | ((rewards != 0) & (not self._may_reward_fillers)))).any():
+            raise UsageError(
+                "The batch gave a reward or an ending in the step after an ending, which was to be its reset. If it "
+                "resets in the same step, set its metadata['autoreset_mode'] to "
+                "gymnasium.vector.AutoresetMode.SAME_STEP. If it never resets, set that to DISABLED. If a wrapper "
+                "changes its rewards, set it to NEXT_STEP."
+            )
+        if self._mode is AutoresetMode.SAME_STEP:
+            self.overrun = np.where(ended & ((self.overrun > 0) | (self._lengths > 0)), self.overrun + 1, 0)
+            if (truncated & (self.overrun >= OVERRUN)).all():
+                raise UsageError(NEVER_RESETS)
+
+    def _reset_some(self, ended: np.ndarray) -> None:
+        if ended.any():
+            observations, info = self._env.reset(options={"reset_mask": ended.copy()})
+            self._seen, masks = self._read(observations), self._entry(info, "action_mask")
+            if masks is not None and self._masks is not None:  # The infos of a partial reset lack the others' masks.
+                self._masks = [(masks if is_new else self._masks)[index] for index, is_new in enumerate(ended)]
+
+    def _given_lasts(self, info: Any, ended: np.ndarray) -> dict[int, Any] | None:
         """They come as one object for each environment, or as a batch."""
-        given = next((self._info[key] for key in _FINAL if key in self._info), None)
-        if given is None or not ended.any():
-            return None
+        if not ended.any():
+            return {}
+        given = next((x for key in _FINAL if (x := self._entry(info, key)) is not None), None)
         if isinstance(given, list) or getattr(given, "dtype", None) == np.dtype(object):
-            return {index: self._reading(_arrays(given[index])) for index in np.flatnonzero(ended).tolist()}
-        return _rows(self._read(given), ended)
+            rows = {index: given[index] for index in np.flatnonzero(ended).tolist()}  # type: ignore[index]
+            return None if any(x is None for x in rows.values()) else {i: self._reading(x) for i, x in rows.items()}
+        return None if given is None else _rows(self._reading(given, (self.num_envs,)), ended)
 
-    def _successes(self) -> dict[str, Any]:
-        sources = (self._info, self._info.get("final_info"))
-        flags = [self._numbers(x[self._success]) for x in sources if isinstance(x, Mapping) and self._success in x]
-        return {str(self._success): np.any(flags, axis=0)} if flags else {}
+    def _successes(self, info: Any, ended: np.ndarray) -> dict[str, Any]:
+        """Where there is a `final_info`, the other infos of an ended environment are already its next episode's."""
+        final = self._entry(info, "final_info")
+        if not self._success or all(self._entry(x, self._success) is None for x in (info, final)):
+            return {}
+        flags = self._flags(info, self._success)
+        return {self._success: flags if final is None else np.where(ended, self._flags(final, self._success), flags)}
+
+    def _flags(self, info: Any, key: str) -> np.ndarray:
+        if isinstance(given := self._entry(info, key), list) or getattr(given, "dtype", None) == np.dtype(object):
+            given = [bool(flag) for flag in given]
+        return np.zeros(self.num_envs, bool) if given is None else self._numbers(given).astype(bool)
+
+    @staticmethod
+    def _entry(info: Any, key: str) -> Any:
+        """Returns an entry of all environments, whether the infos are one mapping or one for each, or else None."""
+        if info is None or isinstance(info, Mapping):
+            return None if info is None else info.get(key)
+        values = [single.get(key) if single else None for single in info]
+        return values if any(value is not None for value in values) else None
 
     def _numbers(self, values: Any) -> np.ndarray:
-        if (array := np.asarray(_arrays(values))).size != self.num_envs:
+        if (array := np.asarray(to_numpy(values))).size != self.num_envs:
             raise UsageError(f"A batch of {self.num_envs} must give as many rewards and flags, not {array.shape}.")
         return array.ravel()
 
@@ -141,15 +232,23 @@ class OwnBatch(Batch):
         while isinstance(leaf, Mapping | tuple):
             leaf = next(iter(leaf.values() if isinstance(leaf, Mapping) else leaf))
         self._device = leaf.device if isinstance(leaf, torch.Tensor) else None
-        return self._reading(_arrays(observations), (self.num_envs,))
+        return self._reading(observations, (self.num_envs,))
 
 
-def _arrays(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _arrays(part) for key, part in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(_arrays, value))
-    return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+def has_masks(env: Any) -> bool:
+    """Returns whether a batch, or each of its environments, has the method `action_masks`."""
+    if isinstance(env, VecEnv):
+        return env.has_attr("action_masks")
+    if isinstance(inner := getattr(env, "unwrapped", env), SyncVectorEnv | AsyncVectorEnv):
+        return all(inner.call("has_wrapper_attr", "action_masks"))
+    return _found(env, "action_masks") is not None
+
+
+def _masks_by_method(env: Any) -> Any:
+    if isinstance(env, VecEnv):
+        return env.env_method("action_masks")
+    method = _found(env, "action_masks")
+    return method() if method else env.unwrapped.call("action_masks")
 
 
 def _rows(observations: Any, chosen: np.ndarray) -> dict[int, Any]:

@@ -1,30 +1,47 @@
 """What a little random play shows of a task's episodes."""
 
+import json
+import logging
 import statistics
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from prefrl.envs.actions import mask_of, random_action
+from prefrl.formats.storage import check_format, write_text
 
-_EPISODES = 20
-_STEPS = 1_000
+logger = logging.getLogger(__name__)
+
+PROBE_FILE = "probe.json"
+_VERSION = 1
+MOST_STEPS = 5_000
+"""The probe takes no more steps than this."""
+EPISODES = 20
+_ENOUGH_STEPS = 1_000
 """No further episode is started after this many steps, once there are two."""
+_LIMIT = 1_000
+"""A task without a time limit gets this one, or twice the median episode of random play if that is longer."""
 _USUAL_FRAGMENT, _SHORTEST_FRAGMENT = 50, 16
 
 
 @dataclass(frozen=True)
 class Findings:
     lengths: list[int] = field(default_factory=list)
-    """Those of a few episodes. It is empty if they never end."""
+    """The lengths of a few episodes. It is empty if they never end."""
     terminates: bool = False
     limit: int | None = None
     """The time limit, where one is known."""
     step_seconds: float = field(default=0.0, compare=False)
     reward_size: float = field(default=0.0, compare=False)
     """The root mean square of the true reward, which only the baseline `reward=true` may use."""
+    limit_is_ours: bool = False
+    """Whether the task has shown no time limit, so that `limit` is one that training adds."""
+    draws_globally: bool = False
+    """Whether the task draws from the global generators of NumPy, torch or Python."""
 
     @property
     def longest(self) -> int | None:
@@ -39,29 +56,52 @@ class Findings:
         usual = max(_SHORTEST_FRAGMENT, int(statistics.median(self.lengths)))
         return min(_USUAL_FRAGMENT, usual, self.limit or usual)
 
+    def limited(self, horizon: int | None = None) -> "Findings":
+        """Returns the findings under the time limit of training, which is `horizon`, the task's, or else ours."""
+        limit = horizon or self.limit or max(_LIMIT, 2 * statistics.median_high(self.lengths or [0]))
+        lengths = [min(length, limit) for length in self.lengths] or [limit]
+        terminates = self.terminates and min(self.lengths) <= limit
+        return replace(self, lengths=lengths, terminates=terminates, limit=limit, limit_is_ours=not self.limit)
 
-def play_at_random(env: gym.Env, endless: int) -> Findings:
-    """Gives up on an episode after `endless` steps."""
-    lengths: list[int] = []
-    terminates, limit, times, rewards = False, time_limit(env), list[float](), list[float]()
+    def save(self, directory: Path, task: Any) -> None:
+        """`task` is plain JSON that tells this task from any other."""
+        stored = {"format": "prefrl-probe", "version": _VERSION, "task": task, "findings": asdict(self)}
+        write_text(directory / PROBE_FILE, json.dumps(stored))
 
-    def findings() -> Findings:
-        return Findings(lengths, terminates, limit, statistics.median(times), float(np.square(rewards).mean() ** 0.5))
+    @staticmethod
+    def load(directory: Path, task: Any) -> "Findings | None":
+        """Returns what the run in `directory` has found, unless that was another task."""
+        if not (path := directory / PROBE_FILE).exists():
+            return None
+        try:
+            stored = json.loads(path.read_bytes())
+        except ValueError:
+            stored = None
+        check_format(path, stored, "probe", _VERSION)
+        return Findings(**stored["findings"]) if stored["task"] == task else None
 
+
+def play_at_random(env: gym.Env, limit: int | None, horizon: int | None = None) -> Findings:
+    """`limit` is the task's time limit, where it states one. With a `horizon`, endless play is given up sooner."""
+    lengths, terminates, times, rewards = list[int](), False, list[float](), list[float]()
+    most = min(max(2 * horizon, _ENOUGH_STEPS), MOST_STEPS) if horizon else MOST_STEPS
     env.action_space.seed(0)
-    while len(lengths) < 2 or (len(lengths) < _EPISODES and sum(lengths) < _STEPS):
+    while len(times) < most and (len(lengths) < 2 or (len(lengths) < EPISODES and len(times) < _ENOUGH_STEPS)):
         env.reset(seed=len(lengths))
-        steps, terminated, truncated = 0, False, False
-        while not (terminated or truncated):
-            if (steps := steps + 1) > endless:
-                return findings()
+        for steps in range(1, most - len(times) + 1):
             action, started = random_action(env.action_space, mask_of(env, None)), time.perf_counter()
             reward, terminated, truncated = env.step(action)[1:4]
             times.append(time.perf_counter() - started)
             rewards.append(float(reward))
-        lengths.append(steps)
-        terminates, limit = terminates or terminated, steps if truncated else limit
-    return findings()
+            if terminated or truncated:
+                lengths.append(steps)
+                terminates, limit = terminates or terminated, steps if truncated else limit
+                break
+    return Findings(lengths, terminates, limit, statistics.median(times), float(np.square(rewards).mean() ** 0.5))
+
+
+def warn_of_added_limit(limit: int | None, remedy: str) -> None:
+    logger.warning("This task seems to have no time limit, so training gives it one of %d steps. %s", limit, remedy)
 
 
 def time_limit(env: gym.Env) -> int | None:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from prefrl.envs.actions import mask_of, standard_actions
-from prefrl.envs.observations import Reading
+from prefrl.envs.observations import Reading, to_numpy
 from prefrl.errors import UsageError
 
 
@@ -38,11 +38,11 @@ class Standard(gym.Wrapper):
         return self.convert(observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        own = self.env.action_space
-        if isinstance(own, spaces.Discrete):
+        native = self.env.action_space
+        if isinstance(native, spaces.Discrete):
             action = int(action + self._first_action)
         else:
-            action = np.asarray(np.reshape(action, own.shape or ()) + self._first_action, own.dtype)
+            action = np.asarray(np.reshape(action, native.shape or ()) + self._first_action, native.dtype)
         observation, reward, terminated, truncated, info = self.env.step(action)
         key, self._info = self._success, info
         kept = {key: bool(_single(info[key], f"info[{key!r}]"))} if key and key in info else {}
@@ -59,6 +59,6 @@ def _single(value: Any, name: str) -> Any:
     """Returns a number, also if the environment gave it as an array of one element."""
     if isinstance(value, float | int | np.generic):
         return value
-    if (array := np.asarray(value)).size != 1 or array.dtype.kind not in "biuf":
+    if (array := np.asarray(to_numpy(value))).size != 1 or array.dtype.kind not in "biuf":
         raise UsageError(f"The environment's {name} must be one number or flag per step; got {value!r:.80}.")
     return array.item()

@@ -1,5 +1,7 @@
 """What the rest of the package knows about an environment."""
 
+import json
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -9,17 +11,18 @@ from gymnasium.vector import VectorEnv
 
 from prefrl.compute.hardware import available_cpus
 from prefrl.config.fields import Part
-from prefrl.config.parts import ControlSettings
+from prefrl.config.parts import ControlSettings, GymSettings
 from prefrl.envs.camera import Camera
 from prefrl.envs.probe import Findings
 from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.errors import UsageError
 from prefrl.formats.inputs import inputs_of
 from prefrl.formats.signature import Signature
-from prefrl.targets import instantiate, locate
+from prefrl.targets import instantiate, locate, plain
 
 Purpose = Literal["train", "evaluate", "film"]
 WrapperSpec = str | Mapping[str, Any] | Callable[[Any], Any]
+_SHAPING = ("id", "factory", "task", "kwargs", "wrappers", "action_repeat", "action_limit", "horizon", "has_reward")
 
 
 class Task(Protocol):
@@ -48,7 +51,7 @@ class Task(Protocol):
         """Returns a single environment that observes and acts as those of `make` do."""
 
     def scored_envs(self, num_envs: int) -> int:
-        """Returns how many of so many training environments play whole episodes."""
+        """Returns how many of `num_envs` training environments play whole episodes."""
 
     def camera(self, cameras: int, replay: bool, trains: bool = True) -> Camera:
         """Refuses a task that cannot be drawn. Without `replay`, or if that fails, `cameras` are filmed live."""
@@ -57,15 +60,34 @@ class Task(Protocol):
         """Refuses a task that departs from Gymnasium's interface, and says what its episodes are like in training."""
 
 
-def build_task(settings: Part, threads: int | None = None, run_dir: Path | None = None) -> Task:
+def build_task(
+    settings: Part, threads: int | None = None, run_dir: Path | None = None, has_callbacks: bool = False
+) -> Task:
     """`threads` are those that an emulator may use, by default one for each CPU. Its wrappers get the statistics
-    that the run in `run_dir` has saved."""
+    that the run in `run_dir` has saved. Callbacks may change a task as it plays, and so keep it from workers."""
     task = instantiate(settings, "env", threads=threads or available_cpus())
     if isinstance(settings, ControlSettings) and settings.names is not None:
         inputs_of(task.signature, settings.names)
+    if isinstance(settings, GymSettings):
+        task.has_callbacks = has_callbacks
     if run_dir:
         task.statistics.load(run_dir)
+        if isinstance(settings, GymSettings):
+            task.found = Findings.load(run_dir, _identity(settings))
     return task
+
+
+def save_task(task: Task, run_dir: Path) -> None:
+    """Saves the wrappers' statistics, and what the probe has found, which a resumed run then need not repeat."""
+    task.statistics.save(run_dir)
+    if found := getattr(task, "found", None):
+        found.save(run_dir, _identity(task.settings))
+
+
+def _identity(settings: ControlSettings) -> int:
+    """Returns a checksum of the settings that may change a task's episodes."""
+    values = plain({name: value for name, value in vars(settings).items() if name in _SHAPING})
+    return zlib.crc32(json.dumps(values, sort_keys=True).encode())
 
 
 def wrap(env: Any, wrappers: Sequence[WrapperSpec]) -> Any:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from prefrl.config.sections import TrainSettings
-from prefrl.envs.task import build_task
+from prefrl.envs.task import build_task, save_task
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
 from prefrl.formats.signature import has_image
@@ -25,7 +25,8 @@ from prefrl.text.sources import open_labels
 
 def build(job: Job[TrainSettings]) -> Parts:
     # The task, what a few episodes of random play show of it, and the defaults that follow.
-    task = build_task(job.settings.env, job.settings.threads or job.cpus, job.plan.directory)
+    threads, has_callbacks = job.settings.threads or job.cpus, bool(job.settings.callbacks)
+    task = build_task(job.settings.env, threads, job.plan.directory, has_callbacks)
     job.stack.callback(task.close)
     signature, episodes = task.signature, task.probe()
     start = read_start(job, task)
@@ -75,7 +76,7 @@ def build(job: Job[TrainSettings]) -> Parts:
 
     def save(directory: Path) -> None:
         policy.save(signature, directory)
-        task.statistics.save(directory)
+        save_task(task, directory)
 
     return Parts(
         agent=agent,

@@ -15,6 +15,11 @@ def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
     if returns := result["true_returns"]:
         spread = f"deviation {brief(np.std(returns))} over {len(returns)} episodes" if returns[1:] else "one episode"
         lines.append(f"Evaluation: true return {brief(np.mean(returns))} ({spread})")
+    if cut := result.get("cut_episodes"):
+        lines.append(
+            f"Evaluation had to cut {cut} of its episodes, which had not ended after {result['cut_at']:,} steps. "
+            "They count with what they had by then."
+        )
     if "true_return_greedy" in result:
         acts, other = ("greedy", "sampled") if result["deterministic"] else ("sampled", "greedy")
         lines.append(

@@ -1,11 +1,12 @@
 """The agent's true return on fresh environments, and a film of it."""
 
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import EvalSettings
 from prefrl.core import Trajectory
 from prefrl.envs.camera import draw, fps_of
-from prefrl.envs.task import Task
+from prefrl.envs.task import Purpose, Task
 from prefrl.envs.watch import Watch
 from prefrl.errors import UsageError
 from prefrl.play.objective import Objective, Scorer
@@ -27,13 +28,23 @@ from prefrl.video import write_video
 
 _TRIAL_EPISODES, _OTHER_EPISODES = 10, 20
 """The most episodes that each mode plays to be chosen, and that the mode which was not chosen plays for the summary."""
+_CHOICE_SHARE, _OTHER_SHARE = 0.08, 0.14
+"""The shares of `eval.steps` that each mode gets to be chosen, and that the mode which was not chosen gets."""
+_REACH = 10
+"""A task is taken to be endless once an episode has lasted this many times the limit that training gave it."""
 _SCORED_STEPS = 64
 _MARGIN = 0.05
 """Sampled actions must gain this share. A smaller gain may be an error of the reward, and noise has its risks."""
 
 
+class _Result(NamedTuple):
+    true_return: float
+    succeeded: bool
+    is_cut: bool
+
+
 class Evaluator:
-    """Plays a policy on the task's own episodes. One that lasts `max_steps` counts with what it has by then.
+    """Plays a policy on the task's own episodes. One that has to be cut counts with what it has by then.
 
     Unless the settings name a mode, the one with the higher return under `objective` is chosen, on episodes of its own.
     The true reward therefore has no say in how the saved agent acts.
@@ -51,21 +62,32 @@ class Evaluator:
         self._episodes = episodes = settings.episodes
         self._measures = bool(episodes and (task.has_reward or task.success))
         self._mode, self._max_steps = (settings.deterministic, settings.max_steps) if episodes else (True, 1)
+        self._budget = settings.steps if episodes else None
         self._copies = task.num_envs if episodes else 1
+        self._cut, self._length = self._max_steps, 1
         self.every = settings.every if self._measures else None
 
     def __call__(self) -> dict[str, Any]:
-        """Returns the summary's `true_returns` and mode, and its `success_rate` if the task has one."""
-        task, mode = self._task, self._choose() if self._mode is None else self._mode
-        results = list(self._results(mode, self._episodes)) if self._measures else []
-        returns = [own for own, _ in results] if task.has_reward else []
+        """Returns the summary's `true_returns` and mode, any `success_rate`, and the episodes that had to be cut."""
+        task, chooses = self._task, self._mode is None
+        if self._measures or chooses:
+            self._cut, self._length = _survey(self._policy, task, self._seed, self._mode, self._max_steps, self._budget)
+        mode = self._choose() if self._mode is None else self._mode
+        # One episode's worth of the budget may have gone into the survey.
+        share = 1 - chooses * (2 * _CHOICE_SHARE + _OTHER_SHARE) - self._length / (self._budget or math.inf)
+        results = self._results(mode, self._episodes, share) if self._measures else []
+        returns = [result.true_return for result in results] if task.has_reward else []
         summary: dict[str, Any] = {"true_returns": returns, "deterministic": mode}
         if task.success:
-            summary["success_rate"] = float(np.mean([success for _, success in results])) if results else None
-        if self._mode is None and returns:
-            others = [own for own, _ in self._results(not mode, min(self._episodes, _OTHER_EPISODES))]
-            for greedy, own in ((mode, returns), (not mode, others)):
-                summary[f"true_return_{'greedy' if greedy else 'sampled'}"] = float(np.mean(own))
+            summary["success_rate"] = float(np.mean([result.succeeded for result in results])) if results else None
+        if cut := sum(result.is_cut for result in results):
+            summary |= {"cut_episodes": cut, "cut_at": self._cut}
+        if chooses and returns:
+            others = self._results(not mode, min(self._episodes, _OTHER_EPISODES), _OTHER_SHARE)
+            for greedy, played in ((mode, results), (not mode, others)):
+                summary[f"true_return_{'greedy' if greedy else 'sampled'}"] = float(
+                    np.mean([x.true_return for x in played])
+                )
         return summary
 
     def require_further_copy(self) -> None:
@@ -87,7 +109,7 @@ class Evaluator:
 
     def _learned_return(self, reward: Objective, deterministic: bool) -> float:
         """Returns the sum over a few episodes, which begin alike in both modes."""
-        total, episodes = 0.0, min(self._episodes, _TRIAL_EPISODES)
+        total, episodes = 0.0, self._affordable(min(self._episodes, _TRIAL_EPISODES), _CHOICE_SHARE)
         with closing(self._open(episodes)) as env:
             for batch in range(max(episodes // env.num_envs, 1)):
                 seed, source, playing = (
@@ -105,20 +127,70 @@ class Evaluator:
                         total += float(join([x.learned_rewards for x in source.assign(reward, firsts)]).sum())
         return total
 
-    def _results(self, deterministic: bool, episodes: int) -> Iterator[tuple[float, bool]]:
-        """Yields the return of each episode, and whether it succeeded."""
-        with closing(self._open(episodes)) as env, closing(play(self._policy, env, self._seed, deterministic)) as steps:
-            # Each environment has its share, because taking the first to finish would favour short episodes.
-            left = [len(share) for share in np.array_split(np.arange(episodes), env.num_envs)]
-            while any(left):
+    def _results(self, deterministic: bool, episodes: int, share: float) -> list[_Result]:
+        """Plays `episodes` episodes, or as many as fit into `share` of the budget."""
+        budget, results = share * self._budget if self._budget else math.inf, list[tuple[int, _Result]]()
+        with (
+            closing(self._open(self._affordable(episodes, share))) as env,
+            closing(play(self._policy, env, self._seed, deterministic)) as steps,
+        ):
+            # Each environment has its quota, because taking the first to finish would favour short episodes.
+            quotas = np.array([len(part) for part in np.array_split(np.arange(episodes), env.num_envs)])
+            counts, spent, waves = np.zeros(env.num_envs, int), 0, 0
+            next(steps)
+            while (counts < quotas).any():
                 next(steps)
-                for index in [index for index in env.finished if left[index]]:
-                    left[index] -= 1
-                    yield env.finished[index], index in env.succeeded
+                spent += env.num_envs
+                for index, true_return in env.finished.items():
+                    if counts[index] < quotas[index]:
+                        results.append((counts[index], _Result(true_return, index in env.succeeded, index in env.cut)))
+                    counts[index] += 1
+                if counts.min() > waves and spent * (1 + 1 / (waves := counts.min())) > budget:
+                    return [result for wave, result in results if wave < waves]
+        return [result for _, result in results]
+
+    def _affordable(self, episodes: int, share: float) -> int:
+        """Returns how many of `episodes` fit into `share` of the budget if all of them are long, and at least one."""
+        return min(episodes, max(int(share * self._budget / self._length), 1)) if self._budget else episodes
 
     def _open(self, episodes: int) -> Watch:
         task = self._task
-        return Watch(task.make(min(episodes, self._copies), "evaluate"), self._max_steps, task.success)
+        return Watch(task.make(min(episodes, self._copies), "evaluate"), self._cut, task.success)
+
+
+def _survey(
+    policy: Policy, task: Task, seed: int, deterministic: bool | None, max_steps: int, budget: int | None = None
+) -> tuple[int, int]:
+    """Returns the steps after which an episode is cut, and those that a long one is expected to take.
+
+    Random play may have missed a task's time limit, so the policy plays one episode where none has been seen. The
+    limit of training is kept only if the user gave it or no episode has ever ended, and that one finds no other.
+    """
+    found, horizon = task.probe(), task.settings.horizon
+    longest = min(found.longest or max_steps, max_steps)
+    may_be_endless = bool(horizon) or not found.terminates
+    if not (found.limit and found.limit_is_ours and found.limit < max_steps and (may_be_endless or budget)):
+        return max_steps, longest
+    reach = min(max(_REACH * found.limit, (budget or 0) // 4), max_steps) if may_be_endless else max_steps
+    with (
+        closing(Watch(task.make(1, "evaluate"), reach)) as env,
+        closing(play(policy, env, derive_seed(seed, "survey"), deterministic is not False, keep=True)) as steps,
+    ):
+        next(steps)
+        for length, recorder in enumerate(steps, 1):  # noqa: B007
+            if 0 in env.finished:
+                break
+            recorder.discard()
+        terminated = recorder.take()[0].terminated
+    if may_be_endless and (0 in env.cut or (horizon and terminated)):
+        return found.limit, longest
+    return max_steps, max(length, longest)
+
+
+def _watched(policy: Policy, task: Task, seed: int, settings: EvalSettings, purpose: Purpose) -> Watch:
+    """Returns one environment, whose episodes are cut where those of the evaluation are."""
+    cut, _ = _survey(policy, task, seed, bool(settings.deterministic), settings.max_steps, settings.steps)
+    return Watch(task.make(1, purpose), cut)
 
 
 def with_mode_of(run_dir: Path, settings: EvalSettings) -> EvalSettings:
@@ -130,7 +202,7 @@ def with_mode_of(run_dir: Path, settings: EvalSettings) -> EvalSettings:
 def film(policy: Policy, task: Task, seed: int, settings: EvalSettings, path: Path) -> None:
     """Writes one episode as MP4, WebM or GIF."""
     with (
-        closing(Watch(task.make(1, "film"), max_steps=settings.max_steps)) as env,
+        closing(_watched(policy, task, seed, settings, "film")) as env,
         closing(play(policy, env, seed, bool(settings.deterministic))) as steps,
     ):
         frames = (draw(lambda: env.render()[0]) for _ in itertools.takewhile(lambda _: not env.finished, steps))  # type: ignore[index]
@@ -139,7 +211,7 @@ def film(policy: Policy, task: Task, seed: int, settings: EvalSettings, path: Pa
 
 def record(policy: Policy, task: Task, seed: int, settings: EvalSettings) -> Iterator[Trajectory]:
     """Yields whole episodes, one at a time."""
-    with closing(Watch(task.make(1, "evaluate"), max_steps=settings.max_steps)) as env:
+    with closing(_watched(policy, task, seed, settings, "evaluate")) as env:
         for number in range(settings.episodes):
             with closing(play(policy, env, seed + number, bool(settings.deterministic), keep=True)) as steps:
                 next(steps)

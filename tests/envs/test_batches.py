@@ -1,11 +1,15 @@
 """One toy task gives the same transitions however its environments are stepped."""
 
+import importlib
+import multiprocessing
 import os
+import random
 import signal
 import subprocess
 import sys
 import threading
-import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,17 +18,21 @@ import psutil
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from joblib.externals.loky.backend import get_context
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import prefrl
 from prefrl import TrainingError, UsageError
 from prefrl.agents.recorder import Recorder
 from prefrl.envs import pace
+from prefrl.envs.probe import Findings
 from prefrl.feedback.sources import open_comparisons
 from prefrl.queries.candidates import RecentPlay
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.runs.evaluation import Evaluator
 from tests import toys
+from tests.placement import OTHER, SecondDevice
 
 
 class Climb(gym.Env):
@@ -69,6 +77,11 @@ def vector(mode):
 
 KINDS = {
     **{mode.name: vector(mode) for mode in AutoresetMode},
+    "fillers": lambda num_envs: VectorWrapper(vector(AutoresetMode.NEXT_STEP)(num_envs)),
+    "rewarded fillers": lambda num_envs: gym.wrappers.vector.TransformReward(
+        SyncVectorEnv([lambda: gym.wrappers.TransformReward(Climb(), lambda x: x + 1)] * num_envs), lambda x: x - 1
+    ),
+    "listed infos": lambda num_envs: gym.wrappers.vector.DictInfoToList(vector(AutoresetMode.SAME_STEP)(num_envs)),
     "sb3": lambda num_envs: DummyVecEnv([Climb] * num_envs),
     "tensors": lambda num_envs: OnTensors(num_envs, keeps_last=True),
     "lossy": lambda num_envs: OnTensors(num_envs, keeps_last=False),
@@ -91,22 +104,110 @@ def is_real(steps):
     return np.array_equal(np.diff(played.observations, axis=0), np.c_[played.actions, np.ones(len(played))])
 
 
-@pytest.mark.parametrize("kind", list(KINDS)[:-1])
-def test_a_batch_gives_the_episodes_of_a_single_environment(kind):
-    assert episodes_of(KINDS[kind]).keys() == episodes_of(Climb).keys() and len(episodes_of(Climb)) == 3
+class ByClock:
+    """Stands in for a policy. It climbs in every step, in every second or only in the first, by its environment."""
+
+    def play(self, recorder, seed, deterministic):
+        seen = recorder.reset()
+        while True:
+            yield
+            seen = recorder.step(seen[:, 1] % np.array([1, 2, 9])[: len(seen)] == 0)[0]
 
 
-def test_without_last_observations_an_episode_loses_one_step_but_keeps_its_ending_and_its_return():
-    def outline(episodes, lost):
-        return {(len(x) + lost, x.terminated, x.privileged["true_reward"].sum()) for x in episodes.values()}
+def result_of(factory):
+    """Returns what the probe finds, the episodes, and the evaluation."""
+    task = toys.task({"env.factory": factory, "env.num_envs": 3, "env.success": "top"})
+    found, settings = task.probe(), toys.settings({"eval.episodes": 6, "eval.steps": None}).eval
+    summary = Evaluator(ByClock(), task, 0, settings)()
+    episodes = {(*x.actions, *x.privileged["true_reward"], x.terminated) for x in episodes_of(factory).values()}
+    return found.terminates, found.longest, episodes, sorted(summary["true_returns"]), summary["success_rate"]
 
-    lossy = episodes_of(KINDS["lossy"])
-    assert outline(lossy, 1) == outline(episodes_of(Climb), 0) and all(map(is_real, lossy.values()))
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_task_gives_the_same_result_as_a_batch_as_it_does_alone(kind):
+    result = result_of(KINDS[kind])
+    assert result == result_of(Climb) and result[3:] == ([4, 4, 6, 6, 6, 6], pytest.approx(2 / 3))
+    episodes = episodes_of(KINDS[kind])
+    if kind == "lossy":  # The last observation but one stands in for the last.
+        assert all(is_real(x.cut(0, len(x) - 1)) and np.array_equal(*x.observations[-2:]) for x in episodes.values())
+    else:
+        assert episodes.keys() == episodes_of(Climb).keys()
+
+
+def test_tensors_on_a_device_may_stand_anywhere_in_what_a_task_returns():
+    class OnDevice(gym.Wrapper):
+        def step(self, action):
+            *results, info = self.env.step(action)
+            info |= {"action_mask": [True, True]}
+            return *(torch.tensor(x).to(OTHER) for x in results), {
+                k: torch.tensor(x).to(OTHER) for k, x in info.items()
+            }
+
+    class FlagsOnDevice(DummyVecEnv):
+        def step_wait(self):
+            *results, infos = super().step_wait()
+            return *results, [{key: torch.tensor(x).to(OTHER) for key, x in info.items()} for info in infos]
+
+    with SecondDevice():
+        assert result_of(lambda: OnDevice(Climb())) == result_of(lambda: FlagsOnDevice([Climb] * 3)) == result_of(Climb)
+
+
+def test_short_episodes_of_a_batch_allow_the_fragments_that_they_do_alone():
+    alone, batch = (
+        toys.task(x).probe()
+        for x in ({"env.id": "Blackjack-v1"}, {"env.factory": lambda: gym.make_vec("Blackjack-v1", 16)})
+    )
+    assert (batch.fragment_length, batch.longest) == (alone.fragment_length, alone.longest) == (16, 1_000)
+    assert toys.task({"env.factory": lambda: gym.make_vec("CartPole-v1", 4)}).probe().longest == 500
+
+
+class NeverReset(gym.Env):
+    """Has the attributes of a batch, and plays on after its time is up."""
+
+    single_observation_space, single_action_space = spaces.Box(0, 999, (1,)), spaces.Discrete(2)
+
+    def __init__(self, size, flag=3, limit=5):
+        self.num_envs, self.shape, self.flag, self.limit = size or 1, (size,) if size else (), flag, limit
+        self.observation_space, self.action_space = spaces.Box(0, 999, (*self.shape, 1)), self.single_action_space
+
+    def reset(self, *, seed=None, options=None):
+        self.clock = np.zeros((*self.shape, 1), np.float32)
+        return self.clock, {}
+
+    def step(self, action):
+        self.clock = self.clock + 1
+        flags = [np.full(self.shape, place == self.flag) & (self.clock[..., 0] >= self.limit) for place in (2, 3)]
+        return self.clock, np.ones(self.shape), *flags, {}
+
+
+def test_a_simulator_that_never_resets_itself_is_reset_if_it_is_single_and_otherwise_refused():
+    assert set(toys.task({"env.factory": lambda: NeverReset(0)}).probe().lengths) == {5}
+    for flag in (2, 3):
+        with pytest.raises(UsageError, match="does not reset its environments"):
+            toys.task({"env.factory": lambda flag=flag: NeverReset(4, flag)}).probe()
+
+
+def test_an_endless_batch_gets_the_limit_of_an_endless_task():
+    env = toys.task({"env.factory": lambda: NeverReset(2, flag=None)}).make(2, "train")
+    env.reset(seed=0)
+    *_, (seen, _, terminated, truncated, info) = (env.step(np.zeros(2, int)) for _ in range(1_000))
+    assert truncated.all() and not terminated.any() and not seen.any() and info["final_obs"][1] == 1_000
+
+
+def test_the_masks_of_a_batch_are_those_of_its_environments():
+    class Masked(Climb):
+        def action_masks(self):
+            return np.array([True, self.state[1] != 0])
+
+    for factory in (Masked, lambda: SyncVectorEnv([Masked] * 2), lambda: DummyVecEnv([Masked] * 2)):
+        env = (task := toys.task({"env.factory": factory})).make(2, "train")
+        env.reset(seed=0)
+        assert task.has_masks and env.action_masks().tolist() == [[True, False]] * 2
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
-@pytest.mark.parametrize("kind", ["NEXT_STEP", "sb3", "lossy"])
+@pytest.mark.parametrize("kind", ["fillers", "sb3"])
 def test_only_real_transitions_reach_the_reward_model_and_the_scores_are_whole(kind, agent, train, monkeypatch):
     batch, read = Ensemble.batch, []
     monkeypatch.setattr(Ensemble, "batch", lambda self, pieces: read.extend(pieces) or batch(self, pieces))
@@ -160,10 +261,12 @@ def test_a_teacher_sees_the_steps_that_workers_played(replay, train):
 
 
 class Fragile(Climb):
-    def __init__(self, fault):
-        self.fault = fault
+    def __init__(self, fault, home):
+        self.fault, self.home = fault, home
 
     def step(self, action):
+        if os.getpid() == self.home:
+            return super().step(action)
         Path(f"{os.getpid()}.pid").touch()
         if self.fault == "raises":
             raise ValueError("the gearbox has jammed")
@@ -173,7 +276,7 @@ class Fragile(Climb):
 @pytest.mark.slow
 @pytest.mark.parametrize(("fault", "cause"), [("raises", "gearbox has jammed"), ("dies", "killed by SIGKILL")])
 def test_a_workers_failure_is_reported_with_its_cause_and_leaves_no_worker(fault, cause):
-    factory = lambda: gym.wrappers.TimeLimit(Fragile(fault), 9)  # noqa: E731
+    factory = partial(Fragile, fault, os.getpid())
     env = toys.task({"env.factory": factory, "env.workers": 2}).make(2, "train")
     env.reset(seed=0)
     with pytest.raises(TrainingError, match=cause):
@@ -208,17 +311,96 @@ def test_a_script_needs_no_guard_and_its_workers_end_when_it_is_killed():
     assert len(pids) == 2
 
 
+class Lottery(Climb):
+    """Ignores its seed, and draws from every global generator."""
+
+    def __init__(self):
+        self.stake = np.random.rand()
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.stake + np.random.rand() + random.random() + torch.rand(()).item(), *rest
+
+
+def rewards_of(factory, workers, seed=0):
+    with closing(toys.task({"env.factory": factory, "env.workers": workers}).make(3, "train")) as env:
+        env.reset(seed=seed)
+        return np.array([env.step(np.ones(3, int))[1] for _ in range(9)])
+
+
 @pytest.mark.slow
+def test_draws_from_the_global_generators_follow_from_the_seed_wherever_the_task_plays():
+    state, here = random.getstate(), rewards_of(Lottery, 0)
+    assert np.array_equal(here, rewards_of(Lottery, 2)) and len(np.unique(here)) == here.size
+    assert not np.array_equal(here, rewards_of(Lottery, 0, seed=7)) and random.getstate() == state
+
+
+TUNABLE = """
+from tests.toys import Counter
+BONUS, OPENED = 0.0, False
+
+class Tunable(Counter):
+    scale = 1.0
+
+    def __init__(self):
+        global OPENED
+        super().__init__()
+        OPENED = True
+
+    def step(self, action):
+        self.reward = BONUS * self.scale
+        return super().step(action)
+"""
+
+
+@pytest.fixture
+def tunable(monkeypatch):
+    Path("tunable.py").write_text(TUNABLE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield importlib.import_module("tunable")
+    del sys.modules["tunable"]
+
+
+@pytest.mark.slow
+def test_workers_get_what_a_script_has_set_even_under_a_foreign_start_method(tunable, monkeypatch):
+    monkeypatch.setattr(multiprocessing.context._default_context, "_actual_context", get_context("loky"))
+    tunable.BONUS, tunable.Tunable.scale = 7.0, 3.0
+    assert (rewards_of(tunable.Tunable, 2) == 21).all() and multiprocessing.get_start_method() == "loky"
+
+
+@pytest.fixture
+def as_command(monkeypatch):
+    """Leaves the task's module as the only one of the user's, as under the command."""
+    monkeypatch.setattr(pace, "is_command", lambda: True)
+    monkeypatch.setattr(pace, "user_modules", lambda: {"tunable"} & sys.modules.keys())
+
+
+def unasked(make, seconds=5e-3, has_callbacks=False):
+    signature = toys.task({"env.factory": make}).signature
+    return pace.workers_for(
+        lambda: toys.standard(make()), signature, Findings(step_seconds=seconds), 8, 3, has_callbacks
+    )
+
+
 @pytest.mark.parametrize(("seconds", "busy", "workers"), [(1e-4, 1e-4, 0), (5e-3, 5e-3, 3), (5e-3, 1e-4, 8)])
-def test_the_time_of_a_step_decides_on_the_workers(seconds, busy, workers, monkeypatch):
+def test_the_time_of_a_step_decides_on_the_workers(seconds, busy, workers, as_command, monkeypatch):
     monkeypatch.setattr(pace, "_trial", lambda *_, workers: ([0], seconds, busy))
-    assert pace.workers_for(Climb, toys.VECTORS, num_envs=8, cpus=3) == workers
+    assert unasked(Climb, seconds) == workers and unasked(Climb, seconds, has_callbacks=True) == 0
 
 
-@pytest.mark.slow
-def test_a_slow_task_that_cannot_travel_stays_here_and_says_so(caplog, monkeypatch):
+def test_a_script_gets_no_workers_unasked_and_is_told_how_to(caplog):
+    assert unasked(Climb) == 0 and "env.workers=8" in caplog.text
+
+
+def test_a_task_whose_copies_share_a_value_or_that_cannot_travel_stays_here(tunable, as_command, caplog):
+    class Counting(tunable.Tunable):
+        def step(self, action):
+            tunable.BONUS += 1
+            return super().step(action)
+
     lock = threading.Lock()
-    monkeypatch.setattr(pace, "_SLOW_SECONDS", 0)
-    monkeypatch.setattr(time, "process_time", lambda: 0.0)
-    toys.task({"env.factory": lambda: lock and Climb()}).make(2, "train").close()
-    assert "stays in this process" in caplog.text and "pickle" in caplog.text
+    assert unasked(Counting) == 0 and "share tunable.BONUS" in caplog.text
+    assert unasked(lambda: lock and Climb()) == 0 and "pickle" in caplog.text

@@ -113,7 +113,7 @@ class Named(gym.ActionWrapper):
         (
             spaces.Tuple([VECTOR, CHOICE]),
             CHOICE,
-            {"agent.memory": 2},
+            {"agent": "ppo", "agent.memory": 2},
             "FlattenObservation",
             {"env.wrappers": ["gymnasium.wrappers.FlattenObservation"]},
         ),
