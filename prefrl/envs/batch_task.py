@@ -17,7 +17,7 @@ from prefrl.envs.batch import VOID, Batch
 from prefrl.envs.native import native_form
 from prefrl.envs.observations import Reading
 from prefrl.envs.own_batch import NEVER_RESETS, OVERRUN, UserBatch, has_masks, layout_of, stated_limit
-from prefrl.envs.probe import EPISODES, MOST_STEPS, Findings, warn_of_added_limit
+from prefrl.envs.probe import ENOUGH_STEPS, EPISODES, MOST_STEPS, Findings, warn_of_added_limit
 from prefrl.envs.replayable import Generators
 from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.envs.task import Purpose, wrap
@@ -97,14 +97,16 @@ class BatchTask:
 
 
 def _play_at_random(batch: UserBatch, limit: int | None) -> Findings:
-    """Plays until each environment has ended, and has then shown how it resets."""
+    """Plays as much as one environment would, and until each has ended and has then shown how it resets."""
     space, share = batch.single_action_space, -(-EPISODES // batch.num_envs)
     space.seed(0)
     batch.reset(seed=0)
     lengths: list[list[int]] = [[] for _ in range(batch.num_envs)]
     steps, terminates, times, squares = np.zeros(batch.num_envs, int), False, list[float](), list[float]()
     has_reset = np.zeros(batch.num_envs, bool)
-    while len(times) < MOST_STEPS and not has_reset.all():
+    while len(times) < MOST_STEPS:
+        if has_reset.all() and (min(map(len, lengths)) >= share or len(times) * batch.num_envs >= ENOUGH_STEPS):
+            break
         actions, started = np.array([random_action(space, mask) for mask in batch.action_masks()]), time.perf_counter()
         _, rewards, terminated, truncated, info = batch.step(actions)
         times.append((time.perf_counter() - started) / batch.num_envs)

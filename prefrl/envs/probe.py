@@ -21,7 +21,7 @@ _VERSION = 1
 MOST_STEPS = 5_000
 """The probe takes no more steps than this."""
 EPISODES = 20
-_ENOUGH_STEPS = 1_000
+ENOUGH_STEPS = 1_000
 """No further episode is started after this many steps, once there are two."""
 _LIMIT = 1_000
 """A task without a time limit gets this one, or twice the median episode of random play if that is longer."""
@@ -84,9 +84,9 @@ class Findings:
 def play_at_random(env: gym.Env, limit: int | None, horizon: int | None = None) -> Findings:
     """`limit` is the task's time limit, where it states one. With a `horizon`, endless play is given up sooner."""
     lengths, terminates, times, rewards = list[int](), False, list[float](), list[float]()
-    most = min(max(2 * horizon, _ENOUGH_STEPS), MOST_STEPS) if horizon else MOST_STEPS
+    most = min(max(2 * horizon, ENOUGH_STEPS), MOST_STEPS) if horizon else MOST_STEPS
     env.action_space.seed(0)
-    while len(times) < most and (len(lengths) < 2 or (len(lengths) < EPISODES and len(times) < _ENOUGH_STEPS)):
+    while len(times) < most and (len(lengths) < 2 or (len(lengths) < EPISODES and len(times) < ENOUGH_STEPS)):
         env.reset(seed=len(lengths))
         for steps in range(1, most - len(times) + 1):
             action, started = random_action(env.action_space, mask_of(env, None)), time.perf_counter()
