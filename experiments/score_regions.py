@@ -15,7 +15,7 @@ import numpy as np
 from ale_py import roms
 from PIL import Image, ImageDraw
 
-from prefrl.envs import masks
+import prefrl.envs
 
 _MOMENTS = (150, 300, 450, 700, 1_000)
 _VALUES = (0x00, 0x01, 0x02, 0x05, 0x08, 0x10, 0x11, 0x23, 0x40, 0x48, 0x57, 0x76, 0x88, 0x99)
@@ -114,7 +114,7 @@ def main() -> None:
             draw.rectangle((left - 1, top - 1, right, bottom), outline="magenta")
         sheet.paste(picture, (160 * (place % 13), 262 * (place // 13)))
     lines = (f' "{game}": {json.dumps(own)}' for game, own in regions.items())
-    Path(masks.__file__).with_name("score_regions.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    Path(prefrl.envs.__file__).with_name("score_regions.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     if sys.argv[1:]:
         sheet.save(sys.argv[1])
 

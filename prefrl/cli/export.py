@@ -52,7 +52,7 @@ def _agent(run_dir: Path, file: Path) -> str:
 
 def _conditions(preprocessing: Mapping[str, Any], run_dir: Path) -> list[str]:
     """Returns a sentence for each way in which the run's environment was more than the bare task."""
-    from prefrl.envs.running_statistics import STATISTICS_FILE
+    from prefrl.envs.task import STATISTICS_FILE
 
     lines = []
     if repeat := preprocessing.get("action_repeat"):

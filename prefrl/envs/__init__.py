@@ -1,1 +1,1 @@
-"""Atari and Gymnasium tasks as vector environments, and the fixed-horizon guard."""
+"""Atari and Gymnasium tasks as batches, with their spaces in one form and pictures of their steps."""

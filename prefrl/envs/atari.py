@@ -20,11 +20,9 @@ from prefrl.compute.hardware import patient_threads
 from prefrl.config.parts import AtariSettings
 from prefrl.envs.batch import Batch
 from prefrl.envs.camera import Camera, still
-from prefrl.envs.masks import SCREEN, has_seals_boxes, score_mask
+from prefrl.envs.frames import SCREEN, SingleGame, has_seals_boxes, score_mask
 from prefrl.envs.probe import Findings
-from prefrl.envs.running_statistics import RunningStatistics
-from prefrl.envs.single_game import SingleGame
-from prefrl.envs.task import Purpose, wrap
+from prefrl.envs.task import Purpose, RunningStatistics, wrap
 from prefrl.envs.watch import PENALTY
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.signature import Signature

@@ -22,21 +22,16 @@ from gymnasium.vector import VectorEnv
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import GymSettings
 from prefrl.envs.actions import bounded, lacks_bounds, standard_actions
-from prefrl.envs.batch_task import BatchTask
 from prefrl.envs.camera import Camera, Filmed, allow_no_display, can_replay, draw, fps_of
-from prefrl.envs.cartpole import CartInView
 from prefrl.envs.copies import Copies, Maker
-from prefrl.envs.interface import OLD_API, check_interface
-from prefrl.envs.native import native_form
+from prefrl.envs.drawing import CartInView
 from prefrl.envs.observations import Reading
-from prefrl.envs.own_batch import from_maniskill, is_batch
 from prefrl.envs.pace import workers_for
 from prefrl.envs.probe import Findings, play_at_random, time_limit, warn_of_added_limit
-from prefrl.envs.repeat import Repeated
 from prefrl.envs.replayable import Generators, PrivateGenerators, Replayable
-from prefrl.envs.running_statistics import RunningStatistics
-from prefrl.envs.standard import Standard
-from prefrl.envs.task import Purpose, Task, wrap
+from prefrl.envs.standard import OLD_API, Repeated, Standard, check_interface, native_form
+from prefrl.envs.task import Purpose, RunningStatistics, Task, wrap
+from prefrl.envs.user_batch import BatchTask, from_maniskill, is_batch
 from prefrl.errors import UsageError, missing_extra, suggestion
 from prefrl.formats.signature import Signature
 from prefrl.targets import call, locate, parameters, plain
@@ -44,8 +39,8 @@ from prefrl.targets import call, locate, parameters, plain
 logger = logging.getLogger(__name__)
 
 gym.register_envs(ale_py)
-gym.register("prefrl/Ball-v0", "prefrl.envs.ball:Ball", max_episode_steps=60)
-gym.register("prefrl/Recall-v0", "prefrl.envs.recall:Recall", max_episode_steps=200)
+gym.register("prefrl/Ball-v0", "prefrl.envs.shipped:Ball", max_episode_steps=60)
+gym.register("prefrl/Recall-v0", "prefrl.envs.shipped:Recall", max_episode_steps=200)
 
 
 def gym_task(settings: GymSettings, threads: int = 1) -> Task:

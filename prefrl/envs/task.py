@@ -1,5 +1,6 @@
-"""What the rest of the package knows about an environment."""
+"""What the rest of the package knows about an environment, and what a run stores of it."""
 
+import copy
 import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -7,18 +8,59 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import gymnasium as gym
+import torch
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from prefrl.compute.hardware import available_cpus
 from prefrl.config.fields import Part
 from prefrl.config.parts import ControlSettings, GymSettings
 from prefrl.envs.camera import Camera
 from prefrl.envs.probe import Findings
-from prefrl.envs.running_statistics import RunningStatistics
 from prefrl.errors import UsageError
 from prefrl.formats.inputs import inputs_of
 from prefrl.formats.signature import Signature
+from prefrl.formats.storage import load_weights, save_weights
 from prefrl.targets import instantiate, locate, plain
+
+STATISTICS_FILE = "wrappers.safetensors"
+_VERSION = 1
+_FIELDS = ("mean", "var", "count")
+
+
+class RunningStatistics:
+    """All the environments of a task share one set. Only those of training move it."""
+
+    def __init__(self) -> None:
+        self._shared: list[RunningMeanStd] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._shared)
+
+    def attach(self, env: Any, learns: bool) -> None:
+        found = []
+        while env is not None:
+            found += [(env, name) for name, value in vars(env).items() if isinstance(value, RunningMeanStd)]
+            env = vars(env).get("env")
+        self._shared += [getattr(wrapper, name) for wrapper, name in found[len(self._shared) :]]
+        for (wrapper, name), shared in zip(found, self._shared, strict=True):
+            setattr(wrapper, name, shared if learns else copy.deepcopy(shared))
+            if not learns:
+                wrapper.update_running_mean = False
+
+    def save(self, directory: Path) -> None:
+        if self._shared:
+            arrays = {
+                f"{place}.{k}": torch.tensor(getattr(x, k)) for place, x in enumerate(self._shared) for k in _FIELDS
+            }
+            save_weights(directory / STATISTICS_FILE, "wrappers", _VERSION, {}, tensors)
+
+    def load(self, directory: Path) -> None:
+        if self._shared and (directory / STATISTICS_FILE).exists():
+            stored = load_weights(directory / STATISTICS_FILE, ["wrappers"], _VERSION)[1]
+            for place, moments in enumerate(self._shared):
+                vars(moments).update({name: stored[f"{place}.{name}"].numpy()[()] for name in _FIELDS})
+
 
 Purpose = Literal["train", "evaluate", "film"]
 WrapperSpec = str | Mapping[str, Any] | Callable[[Any], Any]

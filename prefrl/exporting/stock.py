@@ -19,7 +19,7 @@ from prefrl.agents.sb3.q_lambda import DuelingNetwork
 from prefrl.agents.sb3.zips import EMBEDDED
 from prefrl.compute.encoders import Encoder, Pixels, Standardised
 from prefrl.compute.hardware import CPU
-from prefrl.envs.running_statistics import STATISTICS_FILE
+from prefrl.envs.task import STATISTICS_FILE
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.formats.storage import load_weights, replacing

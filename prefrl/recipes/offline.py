@@ -12,7 +12,7 @@ from prefrl.agents.offline.custom import CustomOffline
 from prefrl.config.parts import CloningSettings, RlooSettings
 from prefrl.config.sections import OfflineSettings
 from prefrl.envs.camera import Renderer
-from prefrl.envs.posing import ObservedImages, Posing
+from prefrl.envs.drawing import ObservedImages, Posing
 from prefrl.envs.probe import Findings
 from prefrl.envs.task import Task, build_task
 from prefrl.episodes import Episodes, open_episodes

@@ -21,9 +21,9 @@ from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import Sb3Settings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates
-from prefrl.envs.batch_task import BatchTask
 from prefrl.envs.camera import Camera
 from prefrl.envs.task import Task, build_task
+from prefrl.envs.user_batch import BatchTask
 from prefrl.envs.watch import Scoreboard, Watch
 from prefrl.errors import UsageError, missing_extra
 from prefrl.play.player import Player, PlayerAhead, PlayerHere

@@ -19,7 +19,7 @@ from prefrl.config.parts import ControlSettings, TextSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import PLACES, Comparison, Fragment, Trajectory
 from prefrl.envs.camera import Camera
-from prefrl.envs.ending import with_ending
+from prefrl.envs.drawing import with_ending
 from prefrl.envs.task import build_task
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError

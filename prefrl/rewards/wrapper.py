@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from prefrl.core import Trajectory, to_columns
 from prefrl.envs.actions import lacks_bounds
+from prefrl.envs.frames import PREPARED
 from prefrl.envs.observations import Reading
-from prefrl.envs.single_game import PREPARED
 from prefrl.envs.standard import Standard
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature, outline

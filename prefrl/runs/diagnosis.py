@@ -7,7 +7,7 @@ import numpy as np
 
 from prefrl.config.sections import FitSettings
 from prefrl.core import Fragment
-from prefrl.envs.formulas import FORMULAS
+from prefrl.envs.shipped import FORMULAS
 from prefrl.errors import UsageError
 from prefrl.feedback.orders import implied_pairs
 from prefrl.feedback.sources import checked

@@ -30,7 +30,7 @@ RUN_FORMAT = {"format": "prefrl-run", "version": _VERSION}
 """This heads the config and the summary, and covers the metrics beside them."""
 _WRITTEN = (
     *(METRICS_FILE, SUMMARY_FILE, "labels.sqlite", "agent.safetensors", "reward.safetensors", "page.json"),
-    *("wrappers.safetensors", "checkpoints", "policy", "clips"),
+    *("wrappers.safetensors", "probe.json", "checkpoints", "policy", "clips"),
 )
 """The names that a run replaces or deletes from."""
 

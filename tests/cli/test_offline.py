@@ -9,7 +9,7 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 import prefrl
-from prefrl.envs.posing import Posing
+from prefrl.envs.drawing import Posing
 from prefrl.episodes import open_episodes
 from prefrl.recipes import fit
 from tests import toys

@@ -4,7 +4,7 @@ import pytest
 from ale_py import roms
 
 from prefrl import Fragment, Trajectory, UsageError
-from prefrl.envs.masks import SCREEN, score_mask
+from prefrl.envs.frames import SCREEN, score_mask
 from prefrl.envs.watch import Watch
 from tests import toys
 

@@ -7,7 +7,7 @@ import pytest
 from prefrl import TrainingError, UsageError
 from prefrl.agents.recorder import Recorder
 from prefrl.core import Trajectory
-from prefrl.envs.masks import SCREEN, score_mask
+from prefrl.envs.frames import SCREEN, score_mask
 from tests import toys
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from prefrl import Trajectory, UsageError
-from prefrl.envs.posing import Posing
+from prefrl.envs.drawing import Posing
 from tests import toys
 
 

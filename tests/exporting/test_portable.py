@@ -8,8 +8,8 @@ from sb3_contrib import QRDQN, TQC, MaskablePPO
 from stable_baselines3 import PPO, SAC, TD3
 
 from prefrl.agents.sb3 import portable
-from prefrl.envs.native import native_form
 from prefrl.envs.observations import Reading
+from prefrl.envs.standard import native_form
 from tests import toys
 
 FORCES, DRAWS = spaces.Box(np.float32([-4, 0]), np.float32([4, 2])), 4_000

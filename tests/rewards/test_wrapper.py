@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import prefrl
 from prefrl import LearnedReward, Trajectory, UsageError
-from prefrl.envs.masks import score_mask
+from prefrl.envs.frames import score_mask
 from tests import toys
 
 pytestmark = pytest.mark.slow

@@ -24,8 +24,7 @@ from prefrl.agents.sb3.last_step import LastStep
 from prefrl.agents.sb3.pickles import read_gym_space
 from prefrl.agents.sb3.starting import Start, algorithm_of
 from prefrl.agents.sb3.statistics import with_statistics
-from prefrl.envs.frames import require_prepared
-from prefrl.envs.masks import has_seals_boxes, score_mask
+from prefrl.envs.frames import has_seals_boxes, require_prepared, score_mask
 from prefrl.envs.observations import flat_from_zero
 from prefrl.envs.task import Task
 from prefrl.errors import UsageError

@@ -13,7 +13,7 @@ from PIL import Image
 
 from prefrl.core import PLACES, Fragment
 from prefrl.envs.camera import Renderer
-from prefrl.envs.ending import with_ending
+from prefrl.envs.drawing import with_ending
 from prefrl.formats import codec
 from prefrl.formats.storage import replacing, write_text
 from prefrl.video import clip_rate, is_playable, write_video

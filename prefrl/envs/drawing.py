@@ -1,4 +1,4 @@
-"""Draws recorded steps from their observations alone: as the images that they hold, or by posing the environment."""
+"""Pictures that an environment does not draw itself: of recorded steps, of an ending, and of a cart off its track."""
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control import PendulumEnv
+from PIL import Image, ImageDraw, ImageFont
 
 from prefrl.core import Trajectory
-from prefrl.envs.camera import draw, fps_of
+from prefrl.envs.camera import Renderer, draw, fps_of
 from prefrl.errors import UsageError
 from prefrl.video import pictures
 
@@ -58,13 +59,13 @@ def _pose_of(env: gym.Env) -> Pose:
     inner: Any = env.unwrapped
     seen = env.reset(seed=0)[0]
     if isinstance(inner, PendulumEnv) and np.shape(seen) == (3,):
-        return lambda own, rows, row: setattr(own, "state", np.array([np.arctan2(*rows[row, 1::-1]), rows[row, 2]]))
+        return lambda posed, rows, row: setattr(posed, "state", np.array([np.arctan2(*rows[row, 1::-1]), rows[row, 2]]))
     if _begins_with(seen, getattr(inner, "state", None)) and np.shape(seen) == np.shape(inner.state):
-        return lambda own, rows, row: setattr(own, "state", rows[row].astype(float))
+        return lambda posed, rows, row: setattr(posed, "state", rows[row].astype(float))
     repeat = env.get_wrapper_attr("action_repeat") if env.has_wrapper_attr("action_repeat") else 1
     for hidden in range(3) if hasattr(inner, "set_state") else ():
         if _begins_with(seen, np.r_[inner.data.qpos[hidden:], inner.data.qvel]):
-            return lambda own, rows, row: _pose_joints(own, rows[: row + 1], hidden, own.dt * repeat)
+            return lambda posed, rows, row: _pose_joints(posed, rows[: row + 1], hidden, posed.dt * repeat)
     raise UsageError(
         f"These episodes have no images, and the state of {type(inner).__name__} does not follow from its "
         "observations, so they cannot be drawn. Use a teacher that reads the observations."
@@ -80,3 +81,46 @@ def _pose_joints(env: Any, rows: np.ndarray, hidden: int, seconds: float) -> Non
     joints = env.model.nq - hidden
     velocities = rows[:, joints : joints + env.model.nv]
     env.set_state(np.r_[seconds * velocities[1:, :hidden].sum(axis=0), rows[-1, :joints]], velocities[-1])
+
+
+_WORDS = "ENDED"
+"""They must not say whether the ending is good."""
+
+
+def with_ending(camera: Renderer, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
+    """Yields the frames of `steps`. From the step that ends the episode on, they are that step's, with a banner."""
+    if not trajectory.terminated:
+        yield from camera.frames(trajectory, steps)
+        return
+    played = trajectory.played()
+    wanted, last = [step for step in range(len(trajectory)) if steps is None or step in steps], len(played) - 1
+    drawn = sorted({min(step, last) for step in wanted})
+    for step, frame in zip(drawn, camera.frames(played, set(drawn)), strict=True):
+        yield from [frame] if step < last else [_marked(frame)] * sum(later >= last for later in wanted)
+
+
+def _marked(frame: np.ndarray) -> np.ndarray:
+    """Writes on a band along the top, and leaves the rest to be judged."""
+    image = Image.fromarray(frame)
+    band, pen = max(min(image.height // 8, image.width // 4), 7), ImageDraw.Draw(image)
+    pen.rectangle((0, 0, image.width, band), "black")
+    pen.text((image.width / 2, band / 2), _WORDS, "white", ImageFont.load_default(0.8 * band), anchor="mm")
+    return np.asarray(image)
+
+
+_OFF_TRACK = np.array([1.0, 0.82, 0.82])
+
+
+class CartInView(gym.Wrapper):
+    """Draws a cart that has left the track at that end of it, in a red picture."""
+
+    def render(self) -> Any:
+        cartpole: Any = self.unwrapped
+        state, limit = cartpole.state, cartpole.x_threshold
+        if state is None or abs(state[0]) <= limit:
+            return self.env.render()
+        cartpole.state = (0.9 * limit * np.sign(state[0]), *state[1:])
+        try:
+            return (np.asarray(self.env.render()) * _OFF_TRACK).astype(np.uint8)
+        finally:
+            cartpole.state = state
