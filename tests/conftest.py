@@ -6,15 +6,10 @@ from hypothesis import settings
 
 import prefrl
 from prefrl.cli import main
-from prefrl.config.compose import compose
-from prefrl.config.resolving import draft
-from tests import toys
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-toys.settings = lambda overrides=None, **choices: draft(compose({"env": "gym", **choices}, overrides))
-
 TINY = {
     "env.num_envs": 2,
     "agent.batch_size": 16,

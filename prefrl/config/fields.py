@@ -1,13 +1,16 @@
-"""The base of the typed settings, and the ranges that several of them share."""
+"""The base of the typed settings, the ranges that several share, and the warning of those that no part has read."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, Strict
+
+logger = logging.getLogger(__name__)
 
 Reads = set[tuple[type, str]]
 """The settings that have been read, each as its section's class and its name."""
@@ -57,6 +60,29 @@ class Section(BaseModel):
         """Returns the settings as the arguments of a constructor, and so reads them."""
         values = {key: getattr(self, key) for key in self.as_dict() if key not in ("_target_", *without)}
         return {key: value.keywords() if isinstance(value, Section) else value for key, value in values.items()}
+
+
+def warn_of_unused(settings: Section, given: Mapping[str, str], reads: Reads) -> None:
+    """Names the settings that no part has read. `given` has the user's keys, each with the words that name it."""
+    by_reason: dict[str, list[str]] = {}
+    for key, words in given.items():
+        if reason := _why_unused(settings, key.split("."), reads):
+            by_reason.setdefault(reason, []).append(words)
+    for reason, names in by_reason.items():
+        logger.warning("%s %s no effect: %s.", ", ".join(names), "have" if names[1:] else "has", reason)
+
+
+def _why_unused(section: object, path: list[str], reads: Reads) -> str | None:
+    if not (path and isinstance(section, Section)) or path == ["_target_"]:
+        return None
+    name, values = path[0], dict(iter(section))
+    if name not in values:
+        return "this command has no use for it, or an object from Python takes its place"
+    field = type(section).model_fields.get(name)
+    needs = next((x for x in field.metadata if isinstance(x, Needs)), None) if field else None
+    if needs and (type(section), name) not in reads:
+        return f"that needs {needs.what}"
+    return _why_unused(values[name], path[1:], reads)
 
 
 Whole = Annotated[int, BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)]

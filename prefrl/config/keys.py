@@ -36,8 +36,9 @@ def leaves(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """Returns the keys whose values differ. One that is missing counts as None."""
-    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
+    """Returns the keys whose values differ. One that is missing counts as None, and NaN equals NaN."""
+    pairs = {key: (first.get(key), second.get(key)) for key in {**first, **second}}
+    return [key for key, (one, other) in pairs.items() if one != other and repr(one) != repr(other)]
 
 
 def within(key: str, prefixes: Iterable[str]) -> bool:

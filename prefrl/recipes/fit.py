@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from prefrl.compute.hardware import choose_hardware
-from prefrl.config.compose import defaults_of
-from prefrl.config.fields import noting_reads
+from prefrl.config.compose import option_values
+from prefrl.config.fields import noting_reads, warn_of_unused
 from prefrl.config.keys import within
 from prefrl.config.parts import TextSettings, TokenRewardSettings, TrainerSettings
 from prefrl.config.sections import FitSettings
-from prefrl.config.unused import warn_of_unused
 from prefrl.core import Comparison, RewardModel
 from prefrl.envs.task import build_task
 from prefrl.episodes import open_episodes
@@ -28,8 +27,7 @@ from prefrl.feedback.kinds import known_kinds
 from prefrl.feedback.orders import count_independent, implied_pairs
 from prefrl.feedback.sources import Source, checked, is_table
 from prefrl.formats.signature import has_image, is_text
-from prefrl.recipes.deriving import derive_for_recordings
-from prefrl.recipes.job import Job
+from prefrl.recipes.job import Job, derive_for_recordings
 from prefrl.recipes.method import reward_context
 from prefrl.rewards.building import build_reward
 from prefrl.rewards.diagnostics import accuracy, calibration_error
@@ -123,7 +121,7 @@ def _with_language_model(settings: FitSettings) -> tuple[FitSettings, str | None
     if not isinstance(reward.network, TokenRewardSettings):
         return settings, getattr(reward.network, "model", None)
     task = read_settings(data).env if (data / CONFIG_FILE).is_file() else None
-    usual = task.model if isinstance(task, TextSettings) else defaults_of({"env": "prompts"})[0]["env"]["model"]
+    usual = task.model if isinstance(task, TextSettings) else option_values("env", "prompts")["env"]["model"]
     network = reward.network.model_copy(update={"model": reward.network.model or usual})
     return settings.model_copy(update={"reward": reward.model_copy(update={"network": network})}), network.model
 

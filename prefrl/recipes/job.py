@@ -1,4 +1,4 @@
-"""What a recipe is given."""
+"""What a recipe is given, and the facts from which a new run resolves its settings."""
 
 import logging
 from collections.abc import Mapping
@@ -7,17 +7,25 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic
 
+from prefrl.agents.sb3.starting import Start
+from prefrl.compute.encoders import is_picture
 from prefrl.compute.hardware import Hardware, choose_hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.defaults import Facts
 from prefrl.config.keys import within
-from prefrl.config.parts import FixedRewardSettings
+from prefrl.config.parts import FixedRewardSettings, HumanSettings, ModelSettings, TrueRewardSettings
+from prefrl.config.sections import FitSettings, TrainSettings
+from prefrl.envs.probe import Findings
+from prefrl.envs.task import Task
 from prefrl.errors import UsageError
 from prefrl.feedback.kinds import Kind, Pairs, build_kind
+from prefrl.formats.signature import Signature, column_spaces, is_text, observation_bytes
 from prefrl.runs.planning import Plan, Settings
 
 logger = logging.getLogger(__name__)
 
+_SMALLEST_PICTURE = 12
+_SLOW_STEP_SECONDS = 2e-3
 _ANNOUNCED = ("agent", "agent._target_", "steps", "fragment_length", "agent.gamma")
 """The derived settings that a run prints when it starts."""
 
@@ -86,3 +94,49 @@ def rule_out(reason: str, settings: Mapping[str, object]) -> None:
     """Refuses the first of these settings that is turned on."""
     for name in filter(settings.get, settings):
         raise UsageError(f"{reason}, which rules out {name}.")
+
+
+def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, start: Start | None) -> None:
+    """Resolves a new run's settings from its task, and from the `episodes` of random play."""
+    if not job.plan.is_new:
+        return
+    settings = dict(iter(job.settings))  # Looking at the draft does not count as using a setting.
+    facts = Facts(
+        **_of_spaces(task.signature),
+        plays=True,
+        num_envs=getattr(job.given("agent"), "n_envs", None) or task.num_envs,
+        masks=task.has_masks,
+        longest=episodes.longest,
+        lengths=tuple(episodes.lengths),
+        terminates=episodes.terminates,
+        fragment_length=episodes.fragment_length,
+        reward_size=episodes.reward_size if isinstance(settings["reward"], TrueRewardSettings) else 0.0,
+        watched=isinstance(settings["teacher"], HumanSettings | ModelSettings),
+        start=start.option if start else None,
+        start_target=start.target if start else None,
+    )
+    job.resolve(facts)
+    if episodes.step_seconds > _SLOW_STEP_SECONDS:
+        steps = job.settings.steps
+        job.notes.append(
+            f"A step takes {1e3 * episodes.step_seconds:,.0f} ms, so one process plays these {steps:,} steps in about "
+            f"{steps * episodes.step_seconds / 60:,.0f} min. Lower steps=, or share them with env.workers=N."
+        )
+
+
+def derive_for_recordings(job: Job[TrainSettings] | Job[FitSettings], signature: Signature) -> None:
+    """Resolves the settings of a new run that plays nothing, from the spaces of its data."""
+    if job.plan.is_new:
+        job.resolve(Facts() if is_text(signature) else Facts(**_of_spaces(signature)))
+
+
+def _of_spaces(signature: Signature) -> dict[str, Any]:
+    parts = column_spaces(signature.observation_space).values()
+    return {
+        "actions": signature.action_space,
+        "observations": signature.observation_space,
+        "observation_bytes": observation_bytes(signature.observation_space),
+        "pictures": any(is_picture(part, _SMALLEST_PICTURE) for part in parts),
+        "game": "game" in signature.preprocessing,
+        "dark": bool(signature.preprocessing.get("subtract_background")),
+    }

@@ -11,9 +11,8 @@ import yaml
 
 from prefrl.compute.hardware import choose_hardware
 from prefrl.config.defaults import Facts
-from prefrl.config.fields import noting_reads
+from prefrl.config.fields import noting_reads, warn_of_unused
 from prefrl.config.sections import FitSettings, OfflineSettings, TrainSettings
-from prefrl.config.unused import warn_of_unused
 from prefrl.recipes import fit, offline, online, text
 from prefrl.recipes.job import DryRun, Job
 from prefrl.recipes.method import task_weight

@@ -22,8 +22,7 @@ from prefrl.feedback.sources import Source, is_table, open_comparisons
 from prefrl.formats.signature import column_spaces, has_image, is_image
 from prefrl.play.objective import Pursuing
 from prefrl.recipes import labelling, method, recorded
-from prefrl.recipes.deriving import derive_for_recordings
-from prefrl.recipes.job import Job, rule_out
+from prefrl.recipes.job import Job, derive_for_recordings, rule_out
 from prefrl.rewards.building import build_reward
 from prefrl.runs.evaluation import Evaluator
 from prefrl.runs.parts import Outcome, Parts

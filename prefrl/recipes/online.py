@@ -9,8 +9,7 @@ from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
 from prefrl.formats.signature import has_image
 from prefrl.recipes import labelling, method, recorded
-from prefrl.recipes.deriving import derive_for_play
-from prefrl.recipes.job import Job, rule_out
+from prefrl.recipes.job import Job, derive_for_play, rule_out
 from prefrl.recipes.players import Playground
 from prefrl.recipes.starting import read_start
 from prefrl.rewards.building import build_reward

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from stable_baselines3 import A2C
 
-from prefrl.config import unused
+from prefrl.config import fields
 from prefrl.config.keys import leaves
 from prefrl.recipes import launch
 from prefrl.runs.run import Run
@@ -77,7 +77,7 @@ def test_no_part_reads_a_setting_later_that_was_said_to_have_no_effect(line, cli
     """The reads of the whole run are compared with those that were made before it began."""
 
     def idle(settings, reads):
-        return {key for key in leaves(settings.as_dict()) if unused._why_unused(settings, key.split("."), reads)}
+        return {key for key in leaves(settings.as_dict()) if fields._why_unused(settings, key.split("."), reads)}
 
     def execute(run, on_round):
         with launch.noting_reads() as later:
