@@ -1,7 +1,7 @@
 """A batch of copies of one environment, in this process or in workers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
@@ -128,13 +128,9 @@ class Copies(Batch):
 
 def _modules_of(make: Maker) -> set[str]:
     """Opens an environment once, and returns the names of the modules that define it."""
-    with make() as env:
-        return {base.__module__ for base in type(env.unwrapped).mro()} - {
-            gym.Env.__module__,
-            "typing",
-            "builtins",
-            "abc",
-        }
+    with closing(make()) as env:
+        bases = [base for base in type(env.unwrapped).mro() if base not in gym.Env.mro()]
+    return {base.__module__ for base in bases} - {"abc"}
 
 
 def _stacked(observations: Sequence[Any]) -> Any:

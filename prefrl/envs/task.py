@@ -50,7 +50,7 @@ class RunningStatistics:
 
     def save(self, directory: Path) -> None:
         if self._shared:
-            arrays = {
+            tensors = {
                 f"{place}.{k}": torch.tensor(getattr(x, k)) for place, x in enumerate(self._shared) for k in _FIELDS
             }
             save_weights(directory / STATISTICS_FILE, "wrappers", _VERSION, {}, tensors)
