@@ -66,7 +66,7 @@ def test_a_zip_acts_as_it_did_until_its_values_are_relearned_and_resumes_without
 
 
 def test_a_run_is_a_start_too_and_the_anchor_holds_its_agent_near(train):
-    first = train("pendulum")
+    first = train("pendulum", agent="ppo")
     seen = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
 
     def moved(anchor):

@@ -8,11 +8,17 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.policies import (
+    ActorCriticCnnPolicy,
+    ActorCriticPolicy,
+    BasePolicy,
+    MultiInputActorCriticPolicy,
+)
 
+from prefrl.agents.sb3.policies import ImagePolicy
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature, has_image, is_image, outline
-from prefrl.targets import parameters, path_of
+from prefrl.targets import locate, parameters, path_of
 
 _ALGORITHMS = {
     "ActorCriticPolicy": "stable_baselines3.PPO",
@@ -28,6 +34,9 @@ _ALGORITHMS = {
 }
 """For each family of policies, the algorithm that loads and trains it."""
 _OPTIONS = {"stable_baselines3.PPO": "ppo", "stable_baselines3.SAC": "sac", "stable_baselines3.DQN": "qlambda"}
+_MASKABLE_PPO = _ALGORITHMS["MaskableActorCriticPolicy"]
+_WITHOUT_MASKS = (ActorCriticPolicy, ActorCriticCnnPolicy, MultiInputActorCriticPolicy, ImagePolicy)
+"""MaskablePPO can train these too, so that a start of PPO obeys its task's masks."""
 _INHERITED = ("gamma", "use_sde", "sde_sample_freq", "top_quantiles_to_drop_per_net")
 """A start keeps these hyperparameters, unless the run's settings have them."""
 _AT_ONCE = {"learning_starts": 0, "exploration_initial_eps": 0.1}
@@ -75,14 +84,22 @@ class Start:
     def keywords(self, algorithm: type[BaseAlgorithm], given: Mapping[str, Any]) -> dict[str, Any]:
         """Adds what the constructor needs to build this policy. Unless told otherwise, it plays from the first step."""
         families = {algorithm_of(policy) for policy in algorithm.policy_aliases.values()}
-        if algorithm is not self.algorithm and algorithm_of(self.policy) not in families:
-            advice = f"agent={self.option}" + (f" agent._target_={self.target}" if self.target else "")
+        policy, layout = self.policy, dict(self.policy_kwargs)
+        if _MASKABLE_PPO in families and policy in _WITHOUT_MASKS:
+            policy = locate("sb3_contrib.ppo_mask.MlpPolicy")  # It has the same weights, given the same extractor.
+            extractor = parameters(self.policy)["features_extractor_class"].default
+            layout = {"features_extractor_class": extractor} | {
+                k: x for k, x in layout.items() if k in parameters(policy)
+            }
+        elif algorithm is not self.algorithm and algorithm_of(policy) not in families:
+            target = self.target or (_MASKABLE_PPO in families and algorithm_of(policy))
+            advice = f"agent={self.option}" + (f" agent._target_={target}" if target else "")
             raise UsageError(
                 f"{algorithm.__name__} cannot train the {self.policy.__name__} of {self.source}. Add {advice}."
             )
         accepted = parameters(algorithm)
         defaults = {key: value for key, value in {**self.hyperparameters, **_AT_ONCE}.items() if key in accepted}
-        return defaults | dict(given) | {"policy": self.policy, "policy_kwargs": dict(self.policy_kwargs)}
+        return defaults | dict(given) | {"policy": policy, "policy_kwargs": layout}
 
     def new_policy(self) -> BasePolicy:
         """Returns an untrained policy of this shape, and leaves torch's random stream alone."""
