@@ -117,8 +117,8 @@ class PlayerAhead(PlayerHere):
             return _finished(self._play_with(*arguments))
 
     def _play_with(self, steps: int, weights: Any, seed: int) -> dict[str, Any]:
-        self._actor.load_weights(weights)
         with nullcontext() if self._actor.has_generator else ThreadStream(seed):
+            self._actor.load_weights(weights)
             rollout = self._act(steps)
         return {"pieces": rollout.pieces, "notes": rollout.notes, "scores": self._scores.hand_over()}
 
