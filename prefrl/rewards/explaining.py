@@ -12,12 +12,20 @@ from prefrl.formats.inputs import ACTION, Input
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.sequences import join
 
-_POINTS, _PATCHES = 25, 7
+_POINTS = 25
+"""The number of values of a continuous input at which the reward's shape is evaluated."""
+_PATCHES = 7
+"""The number of patches along each side of a picture."""
 _SHAPED = 4
 """The most inputs along which the reward's shape is found."""
 _MATTERS = 0.05
 """An input matters if it has this share of the reward's variation."""
-_EVALUATIONS, _FEWEST_STEPS, _PICTURED_STEPS = 40_000, 128, 128
+_EVALUATIONS = 40_000
+"""The number of steps, over all inputs, that are scored to find the inputs' effects."""
+_FEWEST_STEPS = 128
+"""The fewest steps that are scored for each input. The other samples are multiples of it."""
+_PICTURED_STEPS = 128
+"""The number of steps in which each patch of a picture is swapped."""
 _CANCELLING = (-0.45, -0.05)
 """The correlations between neighbouring steps at which all, and none, of an input's effect is taken to cancel.
 
@@ -32,7 +40,7 @@ class Steps:
     columns: dict[str, np.ndarray]
     terminated: np.ndarray
     true_rewards: np.ndarray
-    """They are NaN where there are none."""
+    """The true reward of each step, or NaN where there is none."""
     goes_on: np.ndarray
     """Whether the next row is the episode's next step. That holds only until rows are selected."""
     absorbed_share: float
@@ -115,7 +123,7 @@ class Explanation:
 
 
 def explain(model: Ensemble, inputs: Sequence[Input], labelled: Steps, played: Steps | None) -> Explanation:
-    """`labelled` are steps of the comparisons, and `played` those of the final agent, if there is one."""
+    """Explains the model. `labelled` are steps of the comparisons, and `played` those of the final agent, if there is one."""
     pictured = any(x.is_picture for x in inputs)
     count = 4 * _PICTURED_STEPS if pictured else max(_EVALUATIONS // max(len(inputs), 16), _FEWEST_STEPS)
     rows = np.random.default_rng(0).permutation(len(labelled))[:count]
@@ -147,7 +155,7 @@ def _effects(model: Ensemble, inputs: Sequence[Input], steps: Steps, rows: np.nd
     """Returns each input's effect on the rewards of `rows`, and the part of that which adds up over steps.
 
     Another step's value shows all that an input does, alone and with others (Sobol's total effect). Labels compare
-    sums, so they leave a model free to pay `f(next_obs) - f(obs)` for an idle input. That cancels between neighbouring
+    sums, so they leave a model free to add `f(next_obs) - f(obs)` for an idle input. That cancels between neighbouring
     steps, and changes no return.
     """
     donors = np.roll(rows, 1)
@@ -177,7 +185,7 @@ def _last_rewards(model: Ensemble, labelled: Steps) -> np.ndarray:
 
 
 def _shape(model: Ensemble, varied: Input, labelled: Steps, played: Steps | None) -> Shape:
-    """Both times of an observation move together, so that its change over the step stays as it was."""
+    """Returns the reward along one input. It moves in `obs` and `next_obs` alike, so that its change stays the same."""
     some, known = labelled.sample(2 * _FEWEST_STEPS), labelled.values(varied)
     reached = played.values(varied)[:, -1] if played else None
     seen, values = np.r_[known.ravel(), () if reached is None else reached], some.values(varied)
@@ -241,7 +249,7 @@ def _beyond(model: Ensemble, main: Sequence[Input], labelled: Steps, played: Ste
 
 
 def percent(share: float) -> str:
-    """Rounds no share to nothing or to everything."""
+    """Formats a share as a percentage, without rounding it to nothing or to everything."""
     return "under 1%" if 1e-9 < share < 0.005 else "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
 
 

@@ -42,7 +42,7 @@ class Callback(Protocol):
 
 
 def build_callbacks(specs: Sequence[Any]) -> list[Callback]:
-    """Each may be given as itself, as an import path, or as a mapping with a `_target_`."""
+    """Builds the callbacks. Each may be given as itself, as an import path, or as a mapping with a `_target_`."""
     callbacks = []
     for given in specs:
         spec = {"_target_": given} if isinstance(given, str) else given

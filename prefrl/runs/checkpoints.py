@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _VERSION = 5
 _SHARE_OF_TIME = 0.05
+"""The largest share of a run's time that periodic checkpoints may take."""
 _DAMAGE = (SafetensorError, json.JSONDecodeError, UnicodeDecodeError)
 
 

@@ -33,7 +33,7 @@ def describe_evaluation(result: Mapping[str, Any]) -> list[str]:
 
 
 def describe_teacher(summary: Mapping[str, Any]) -> list[str]:
-    """Only a slow teacher has anything to say."""
+    """Returns sentences on the work of a slow teacher, and none for any other."""
     figures = summary.get("teacher", {})
     lines = describe_agreement(figures) if figures else []
     if "minutes" in summary:

@@ -20,7 +20,10 @@ from prefrl.runs.explanation import explain_run, labelled_steps
 from prefrl.targets import locate
 from prefrl.text.sources import open_labels
 
-_TRANSITIONS, _COMPARED = 1_024, 1_000
+_TRANSITIONS = 1_024
+"""The number of transitions over which EPIC is estimated."""
+_COMPARED = 1_000
+"""The number of the latest fragments whose learned and true rewards are correlated."""
 
 
 def diagnose(
@@ -66,7 +69,7 @@ def _beside_true_rewards(model: Ensemble, fragments: list[Fragment]) -> dict[str
 
 
 def _epic(model: Ensemble, steps: Steps, against: str, discount: float) -> float | None:
-    """EPIC scores transitions that nobody played, so it is None for a true reward whose formula is not known."""
+    """Returns EPIC, or None for a true reward whose formula is unknown, as EPIC scores steps that nobody played."""
     transitions = steps.transitions()
     other: RewardFunction
     if against == "true":

@@ -42,13 +42,13 @@ class Origin:
     choices: dict[str, str]
     """The option of each group."""
     inputs: dict[str, str]
-    """By key, the SHA-256 of each file that the run reads."""
+    """The SHA-256 of each file that the run reads, by the key of its setting."""
     objects: list[str]
     """The keys whose values were Python objects that their import path cannot rebuild."""
     working_dir: str | None
     """The folder from which the run was started, relative to the run's own."""
     id: str
-    """Random, to tell this run from another that has the same path on another host."""
+    """A random string that tells this run from another that has the same path on another host."""
     typed: list[str]
     """The groups and keys that the user gave, by which a report names the run."""
 
@@ -114,7 +114,7 @@ def retire_summary(path: Path) -> None:
 
 
 def read_summary(run_dir: Path) -> dict[str, Any] | None:
-    """Returns None unless the run has finished."""
+    """Returns the run's summary, or None unless the run has finished."""
     path = run_dir / SUMMARY_FILE
     try:
         summary = json.loads(path.read_text())

@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def brief(value: Any) -> str:
-    """Returns a return with one decimal, or two if it is a share or the like."""
+    """Formats a number with one decimal, or with two if its size is below 1."""
     return f"{value:.{2 if abs(value) < 1 else 1}f}"
 
 

@@ -22,7 +22,12 @@ from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.explaining import Explanation, Steps, explain
 from prefrl.runs.evaluation import play, with_mode_of
 
-_BYTES, _PLAYED_STEPS, _ENVS = 1 << 26, 1_000, 4
+_BYTES = 1 << 26
+"""The most bytes of observations that are held, of the labelled steps and of the played ones each."""
+_PLAYED_STEPS = 1_000
+"""The most steps that the final agent plays in each environment."""
+_ENVS = 4
+"""The most environments in which it plays."""
 
 
 def labelled_steps(model: Ensemble, fragments: Sequence[Fragment]) -> Steps:
@@ -35,7 +40,7 @@ def labelled_steps(model: Ensemble, fragments: Sequence[Fragment]) -> Steps:
 def explain_run(
     run_dir: Path, settings: TrainSettings | FitSettings, model: Ensemble, fragments: Sequence[Fragment]
 ) -> Explanation:
-    """What cannot be worked out is named in the result's `omissions`."""
+    """Returns the explanation of a run's reward. What cannot be worked out is named in the result's `omissions`."""
     if is_text(model.signature) or model.context > 1:
         reads = "text" if is_text(model.signature) else "several steps at once"
         return Explanation(omissions=[f"The reward's inputs are not ranked, since it reads {reads}."])

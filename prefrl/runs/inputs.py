@@ -54,7 +54,7 @@ def _files_at(key: str, location: str) -> list[Path]:
 
 
 def _fingerprint(files: list[Path]) -> str:
-    """That of several files covers their names too, which say what split they belong to."""
+    """Returns the SHA-256 of the files. For several, it covers their names too, which say what split each is in."""
     if not files[1:]:
         return _digest(files[0])
     home = os.path.commonpath(files)

@@ -19,8 +19,11 @@ from typing import IO
 from prefrl.errors import TransientError
 
 _BEAT_SECONDS = 3.0
+"""The seconds between two rewrites of the owner's file."""
 _BEATS_TO_WAIT = 5
+"""The number of such intervals for which a newcomer watches that file."""
 _SIGNATURE_BYTES = 320
+"""The size of that file, which never changes."""
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class Meter(Stateful):
         self._mistaken: deque[bool] = deque(maxlen=_RECENT)
 
     def measure(self, latest: Round) -> dict[str, Any]:
-        """Call it before the reward is fitted to the round's answers."""
+        """Returns the round's metrics. It must be called before the reward is fitted to the round's answers."""
         self.note(latest.answers)
         now = time.monotonic()
         (steps, then), self._previous = self._previous, (latest.steps, now)

@@ -56,7 +56,7 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     # A resumed run may be given labels to ask, or callbacks, that it did not have before.
     optional: dict[str, Any] = {"teacher": teacher, "selector": selector, "arranging": arranging}
     optional |= {"synchroniser": synchroniser} if isinstance(teacher, SlowTeacher) else {}
-    optional |= {f"callback {place} {plain(own)}": own for place, own in enumerate(around.callbacks)}
+    optional |= {f"callback {place} {plain(callback)}": callback for place, callback in enumerate(around.callbacks)}
     stateful = {name: part for name, part in (always | optional).items() if has_state(part)}
 
     stack.enter_context(claimed(directory))

@@ -64,4 +64,4 @@ class Parts:
     labelling: Labelling
     outcome: Outcome
     alarms: Mapping[str, Alarm] = field(default_factory=dict)
-    """By name, those that the recipe adds to the alarms of every run."""
+    """The alarms, by name, that the recipe adds to those of every run."""

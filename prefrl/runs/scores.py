@@ -10,7 +10,7 @@ SCORES = ("true_return", "success_rate")
 def shared_score(*summaries: Sequence[Mapping[str, Any]]) -> str | None:
     """Returns the key that compares these sets of runs, if each set has measured one.
 
-    That is the true return. The success rate takes its place where the task has no reward, or has only paid zeros.
+    That is the true return. The success rate takes its place where the task has no reward, or has given only zeros.
     """
     measured = [key for key in SCORES if all(any(x.get(key) is not None for x in runs) for runs in summaries)]
     if not measured:

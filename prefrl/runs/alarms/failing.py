@@ -16,12 +16,18 @@ logger = logging.getLogger(__name__)
 
 _ENOUGH = 50
 """No verdict is given on fewer answers than this."""
-_USEFUL, _HIGH_ERROR = 0.66, 0.25
-_FIRST_LABELS, _FEW_DECIDED = 30, 0.1
+_USEFUL = 0.66
+"""The accuracy on new pairs from which a reward model counts as useful."""
+_HIGH_ERROR = 0.25
+"""The estimated share of wrong answers above which the teacher is warned of."""
+_FIRST_LABELS = 30
+"""The fewest labels at which the run warns that nearly all are ties or skips."""
+_FEW_DECIDED = 0.1
+"""It warns if at most this share of the labels has a winner."""
 
 
 def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None, hard: bool = False) -> str | None:
-    """Returns a warning, if one is due after `accuracy` on so many answers that the model had not seen.
+    """Returns a warning if one is due. `accuracy` was measured on `answers` answers that the model had not seen.
 
     `hard` says that the pairs were chosen for being hard to foresee, so that a sound model is near chance too.
     """
@@ -45,7 +51,7 @@ def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None,
 
 @dataclass
 class FailureAlarm(Stateful):
-    """Warns once in a run."""
+    """Warns, once in a run, if the labels or the reward model are of little use."""
 
     _STATE = ("raised_at",)
 
@@ -63,7 +69,7 @@ class FailureAlarm(Stateful):
             logger.warning("%s", warning)
 
     def _undecided(self, asked: int) -> str | None:
-        """It counts the whole run, since an agent that has mastered its task also makes most pairs tie."""
+        """Warns if few labels of the whole run have a winner. Late in a run, ties are normal for a good agent."""
         decided, labels = count_decided(self.dataset), max(asked, len(self.dataset))
         if self.dataset.evicted or labels < _FIRST_LABELS or decided > _FEW_DECIDED * labels:
             return None

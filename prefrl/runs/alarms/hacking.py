@@ -16,15 +16,20 @@ from prefrl.rewards.batch import micro_batches
 logger = logging.getLogger(__name__)
 
 _STAGES = 20
-_SAMPLE_STEPS, _SAMPLE_BYTES = 4_096, 8 << 20
+"""The number of equally long stages into which a run is divided."""
+_SAMPLE_STEPS = 4_096
+"""The number of steps that are sampled from each stage."""
+_SAMPLE_BYTES = 8 << 20
+"""Large observations shrink that sample to this many bytes, but never below 25% of its steps."""
 _OPEN_STEPS = 256
+"""The most steps that are unpacked and scored at a time."""
 _PATIENCE = 3
 """The stages in a row that must show a symptom, since new labels often correct a brief exploit."""
 
 
 @dataclass
 class _Stage(Stateful):
-    """A sample of the play in a twentieth of the run."""
+    """A sample of the play in one stage, which is 5% of the run."""
 
     _STATE = ("play", "true", "error", "accuracy")
 
@@ -36,7 +41,7 @@ class _Stage(Stateful):
 
 
 class HackingAlarm(Stateful):
-    """Compares each stage with the best so far, under the present model: versions share no scale."""
+    """Compares each stage with the best earlier one, both scored by the present model, as versions share no scale."""
 
     _STATE = (
         "raised_at",
@@ -62,9 +67,8 @@ class HackingAlarm(Stateful):
         self._streak = 0
 
     def check(self, latest: Round, metrics: Mapping[str, Any]) -> None:
-        if (
-            latest.played[0].learned_rewards is None
-        ):  # The warm-up shows the starts of episodes, which are unlike the rest.
+        # The warm-up shows the starts of episodes, which are unlike the rest.
+        if latest.played[0].learned_rewards is None:
             self._began = latest.steps
             return
         state_bytes = sum(column[0].nbytes for column in latest.played[0].states.values())
