@@ -54,7 +54,7 @@ def main(arguments: Sequence[str]) -> None:
     settings = validated(type(settings), values | {name: flags[name] for name in flags.keys() & {"device", "seed"}})
     result = _text(settings, args) if settings.plays_text else _control(settings, args)
 
-    from prefrl.runs.closing import describe_evaluation
+    from prefrl.runs.display import describe_evaluation
 
     if args.json:
         returns = result["true_returns"]

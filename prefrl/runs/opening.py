@@ -16,8 +16,7 @@ from prefrl.loop import Progress
 from prefrl.queries.arranging import Arranging
 from prefrl.queries.demos import WithDemos
 from prefrl.queries.selectors import Entropy
-from prefrl.runs.alarms.eviction import EvictionAlarm
-from prefrl.runs.alarms.failing import FailureAlarm
+from prefrl.runs.alarms.failing import EvictionAlarm, FailureAlarm
 from prefrl.runs.checkpoints import Checkpoints
 from prefrl.runs.directory import CONFIG_FILE, claimed, retire_summary, write_config
 from prefrl.runs.metrics import Meter
@@ -25,8 +24,7 @@ from prefrl.runs.parts import Labelling, Parts
 from prefrl.runs.planning import Plan
 from prefrl.runs.run import Run, Surroundings
 from prefrl.runs.store import Store
-from prefrl.runs.synchroniser import Synchroniser
-from prefrl.runs.teaching import QuickTeaching, SlowTeaching
+from prefrl.runs.teaching import QuickTeaching, SlowTeaching, Synchroniser
 from prefrl.targets import plain
 from prefrl.teachers.building import is_simulated
 from prefrl.teachers.roles import SlowTeacher, TeacherContext

@@ -23,9 +23,8 @@ from prefrl.rewards.roles import Lagging, Saveable
 from prefrl.runs.alarms import Alarm
 from prefrl.runs.callbacks import Callback, RunView, added_metrics
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.closing import describe_evaluation, describe_teacher
 from prefrl.runs.directory import write_summary
-from prefrl.runs.display import Display
+from prefrl.runs.display import Display, describe_evaluation, describe_teacher
 from prefrl.runs.logs import logs
 from prefrl.runs.metrics import Meter
 from prefrl.runs.parts import Parts

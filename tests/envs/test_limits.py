@@ -6,7 +6,7 @@ import pytest
 
 from prefrl import UsageError
 from prefrl.envs.task import build_task, save_task
-from prefrl.runs.closing import describe_evaluation
+from prefrl.runs.display import describe_evaluation
 from prefrl.runs.evaluation import Evaluator
 from tests import toys
 

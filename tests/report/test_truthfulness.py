@@ -152,7 +152,7 @@ def test_the_runs_of_earlier_releases_get_a_report(cli):
 
 def test_a_part_that_fails_is_named_and_costs_no_other(monkeypatch):
     monkeypatch.setattr("prefrl.report.exhibits._from_play", lambda *_: 1 / 0)
-    monkeypatch.setattr("prefrl.runs.explanation._final_play", lambda *_: 1 / 0)
+    monkeypatch.setattr("prefrl.runs.diagnosis._final_play", lambda *_: 1 / 0)
     shown = exhibit(*read_runs([Path(shutil.copytree(FORMATS / "v1/finished", "run"))]))
     assert shown.explanation and shown.disputes and not shown.has_play
     assert ["division by zero" in note for note in shown.notes] == [True, True]

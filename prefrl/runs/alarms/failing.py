@@ -1,4 +1,4 @@
-"""Notices labels that say nothing, a reward model that learns nothing from them, and a teacher who is often wrong."""
+"""Notices labels that teach the reward model nothing: ties, wrong or unlearnable answers, and those evicted unused."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from typing import Any
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.orders import count_decided
 from prefrl.formats.state import Stateful
-from prefrl.loop import Round
+from prefrl.loop import Progress, Round
 from prefrl.runs.metrics import Meter
 
 logger = logging.getLogger(__name__)
@@ -81,3 +81,26 @@ class FailureAlarm(Stateful):
 
     def summary(self) -> dict[str, Any]:
         return {"reward_failing_at": self.raised_at}
+
+
+@dataclass
+class EvictionAlarm:
+    """Notices comparisons that leave the dataset before the reward model has been fitted to them."""
+
+    dataset: Dataset
+    progress: Progress
+    warned: bool = False
+
+    def check(self, latest: Round, metrics: Mapping[str, Any]) -> None:
+        dataset, new = self.dataset, self.dataset.added - self.progress.fitted
+        if dataset.evicted > self.progress.fitted and not self.warned:
+            self.warned = True
+            key = "max_pairs" if len(dataset) == dataset.max_pairs else "max_bytes"
+            logger.warning(
+                "%d comparisons arrived at once, but dataset.%s=%d holds only %d, so the others are never trained on. "
+                "They stay in the archive. Raise dataset.%s, or spread the labels with a lower schedule.initial.",
+                *(new, key, getattr(dataset, key), len(dataset), key),
+            )
+
+    def summary(self) -> dict[str, Any]:
+        return {}
