@@ -19,8 +19,7 @@ from prefrl.config.keys import GROUPS
 from prefrl.config.resolving import draft
 from prefrl.config.sections import TrainSettings
 from prefrl.envs.task import build_task
-from prefrl.recipes.deriving import derive_for_play
-from prefrl.recipes.job import Job
+from prefrl.recipes.job import Job, derive_for_play
 from prefrl.runs.directory import read_metrics
 from prefrl.runs.planning import plan
 from prefrl.runs.provenance import commit, versions

@@ -8,7 +8,6 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from prefrl.agents.custom import CustomLearner, custom_policy
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3.learners import OffPolicyLearner, OnPolicyLearner
 from prefrl.agents.sb3.models import borrowed, make_model
 from prefrl.agents.sb3.starting import Start
@@ -19,6 +18,7 @@ from prefrl.config.parts import CloningSettings, RlooSettings, Sb3Settings
 from prefrl.config.sections import validated
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
+from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Learner
 from prefrl.targets import is_sb3, target_of
 

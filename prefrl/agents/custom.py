@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from prefrl.agents.recorder import Recorder
 from prefrl.compute.hardware import CPU, Hardware
 from prefrl.compute.randomness import GlobalStream, derive_seed
 from prefrl.config.fields import Part
@@ -23,6 +22,7 @@ from prefrl.formats.state import Checkpointed
 from prefrl.formats.storage import AGENT_FILE, save_weights
 from prefrl.formats.tree import from_arrays, to_arrays
 from prefrl.play.objective import Objective
+from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Reset, Rollout, packed, unpacked
 from prefrl.targets import instantiate, parameters, plain, require_role
 

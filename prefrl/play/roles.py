@@ -10,12 +10,12 @@ import cloudpickle
 import numpy as np
 import torch
 
-from prefrl.agents.recorder import Recorder
 from prefrl.compute.hardware import Hardware
 from prefrl.core import Columns, Trajectory
 from prefrl.formats.signature import Signature
 from prefrl.formats.state import Checkpointed
 from prefrl.play.objective import Objective, split_like
+from prefrl.play.recorder import Recorder
 
 
 @dataclass(frozen=True)

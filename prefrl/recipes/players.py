@@ -12,7 +12,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from prefrl.agents import custom
 from prefrl.agents.building import build_learner
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import models as sb3
 from prefrl.agents.sb3.learners import OffPolicyLearner
 from prefrl.agents.sb3.starting import Start
@@ -27,6 +26,7 @@ from prefrl.envs.user_batch import BatchTask
 from prefrl.envs.watch import Scoreboard, Watch
 from prefrl.errors import UsageError, missing_extra
 from prefrl.play.player import Player, PlayerAhead, PlayerHere
+from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Copyable, Learner
 from prefrl.queries.candidates import FilmedPlay, RecentPlay
 from prefrl.recipes.job import Job, rule_out

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefrl.agents.recorder import Recorder
 from prefrl.compute.hardware import torch_threads
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import EvalSettings
@@ -20,6 +19,7 @@ from prefrl.envs.task import Purpose, Task
 from prefrl.envs.watch import Watch
 from prefrl.errors import UsageError
 from prefrl.play.objective import Objective, Scorer
+from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Policy
 from prefrl.rewards.true import ConstantReward, NoReward
 from prefrl.runs.directory import read_summary

@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import TrainSettings
 from prefrl.envs.task import Task
+from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Policy
 from prefrl.runs.evaluation import Evaluator
 

@@ -7,9 +7,9 @@ from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common.buffers import ReplayBuffer
 
 import prefrl
-from prefrl.agents.recorder import Recorder
 from prefrl.play import replay
 from prefrl.play.objective import Objective
+from prefrl.play.recorder import Recorder
 from tests import toys
 from tests.playing import agent_of
 

@@ -6,9 +6,9 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from prefrl.agents.recorder import Recorder
 from prefrl.compute.randomness import GlobalStream
 from prefrl.play.objective import Scorer
+from prefrl.play.recorder import Recorder
 from tests import toys
 from tests.playing import agent_of
 

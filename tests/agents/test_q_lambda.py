@@ -4,9 +4,9 @@ import torch
 from gymnasium import spaces
 
 import prefrl
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.errors import UsageError
+from prefrl.play.recorder import Recorder
 from tests import toys
 from tests.playing import agent_of
 

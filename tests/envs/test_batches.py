@@ -24,10 +24,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import prefrl
 from prefrl import TrainingError, UsageError
-from prefrl.agents.recorder import Recorder
 from prefrl.envs import pace
 from prefrl.envs.probe import Findings
 from prefrl.feedback.sources import open_comparisons
+from prefrl.play.recorder import Recorder
 from prefrl.queries.candidates import RecentPlay
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.runs.evaluation import Evaluator

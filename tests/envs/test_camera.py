@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from prefrl import TrainingError, UsageError
-from prefrl.agents.recorder import Recorder
 from prefrl.core import Trajectory
 from prefrl.envs.frames import SCREEN, score_mask
+from prefrl.play.recorder import Recorder
 from tests import toys
 
 

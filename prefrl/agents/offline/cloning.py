@@ -7,7 +7,6 @@ from stable_baselines3 import PPO
 from torch import Tensor
 
 from prefrl.agents.offline.transitions import OfflineAgent, TransitionBatch
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3.cloning import cloning_loss
 from prefrl.agents.sb3.models import make_model, updating
 from prefrl.agents.sb3.saved import Sb3Policy
@@ -17,6 +16,7 @@ from prefrl.config.parts import CloningSettings, Sb3Settings
 from prefrl.core import Reward, Trajectory
 from prefrl.episodes import Episodes
 from prefrl.formats.signature import has_image
+from prefrl.play.recorder import Recorder
 
 
 class Cloning(OfflineAgent):

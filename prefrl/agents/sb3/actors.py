@@ -19,7 +19,6 @@ from stable_baselines3.common.noise import NormalActionNoise, VectorizedActionNo
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.td3.policies import TD3Policy
 
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import masks_for, resume_play, with_memory
 from prefrl.agents.sb3.policies import PlayingPolicy, can_play_alone
@@ -28,6 +27,7 @@ from prefrl.compute.hardware import Hardware
 from prefrl.core import Columns, to_columns
 from prefrl.envs.actions import random_action
 from prefrl.formats.state import Stateful, capture, restore
+from prefrl.play.recorder import Recorder
 
 _DETERMINISTIC_NOISE = 0.1
 """A deterministic policy that was given no action noise gets this share of the actions' reach, as in TD3's paper."""

@@ -19,7 +19,6 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.her import HerReplayBuffer
 
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.actors import OffPolicyActor, OnPolicyActor, Sb3Actor, env_axis
 from prefrl.agents.sb3.buffers import give_replay
@@ -31,6 +30,7 @@ from prefrl.core import OBS, Trajectory, from_columns, to_columns
 from prefrl.errors import UsageError
 from prefrl.formats.state import capture, restore
 from prefrl.play.objective import Objective
+from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Reset, Rollout
 
 _MAX_WEIGHT = 2.0

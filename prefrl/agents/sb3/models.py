@@ -16,7 +16,6 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 from torch.distributions import Distribution
 
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.policies import SCALED, ImagePolicy, needs_scaling
 from prefrl.agents.sb3.starting import Start
@@ -28,6 +27,7 @@ from prefrl.config.parts import Sb3Extras, Sb3Settings
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.signature import has_image, is_image, observation_bytes
 from prefrl.formats.storage import check_finite
+from prefrl.play.recorder import Recorder
 from prefrl.targets import call, locate, parameters
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,6 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq
 
-from prefrl.agents.recorder import Recorder
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.models import masks_for, with_memory
 from prefrl.compute.encoders import place
@@ -20,6 +19,7 @@ from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
 from prefrl.formats.state import capture, restore
 from prefrl.formats.storage import AGENT_FILE, save_weights
+from prefrl.play.recorder import Recorder
 from prefrl.targets import locate, parameters, path_of, plain
 
 _VERSION = 1

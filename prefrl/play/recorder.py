@@ -22,10 +22,10 @@ class Recorder(VecEnv):
     def __init__(
         self, env: VectorEnv, seed: int, has_reward: bool, first_episode: int = 0, has_masks: bool = False
     ) -> None:
-        self._played_space = own = env.single_action_space
-        if isinstance(own, spaces.Box) and own.dtype.kind != "f":  # Agents would cut their actions towards zero.
-            own = spaces.Box(own.low.astype(np.float32), own.high.astype(np.float32))
-        super().__init__(env.num_envs, env.single_observation_space, own)
+        self._played_space = actions = env.single_action_space
+        if isinstance(actions, spaces.Box) and actions.dtype.kind != "f":  # Agents would cut theirs towards zero.
+            actions = spaces.Box(actions.low.astype(np.float32), actions.high.astype(np.float32))
+        super().__init__(env.num_envs, env.single_observation_space, actions)
         self._env, self._batch = env, cast(Batch, env.unwrapped)
         self._seed: int | None = seed
         self._has_reward, self.has_masks = has_reward, has_masks
@@ -51,8 +51,8 @@ class Recorder(VecEnv):
 
     def as_played(self, actions: np.ndarray) -> np.ndarray:
         """Returns a copy of an agent's actions as the environment receives them, rounded if it takes whole numbers."""
-        own = self._played_space
-        return np.array(actions if self.action_space is own else np.rint(actions), own.dtype)
+        played = self._played_space
+        return np.array(actions if self.action_space is played else np.rint(actions), played.dtype)
 
     def action_masks(self) -> np.ndarray:
         if self._masks is None:
@@ -83,14 +83,14 @@ class Recorder(VecEnv):
         pieces = []
         for index, ends in enumerate(self._ends):
             for start, stop in pairwise(sorted({0, *ends, len(self._actions)})):
-                own = {key: column[index, start : stop + 1] for key, column in states.items()}
+                seen = {key: column[index, start : stop + 1] for key, column in states.items()}
                 last, terminated, void = ends.get(stop, (None, False, False))
                 if last:  # That row is already the next episode's first observation.
-                    own = {key: np.concatenate([column[:-1], last[key][None]]) for key, column in own.items()}
+                    seen = {key: np.concatenate([column[:-1], last[key][None]]) for key, column in seen.items()}
                 privileged = {"true_reward": rewards[index, start:stop]} if self._has_reward else {}
                 pieces.append(
                     Trajectory(
-                        own,
+                        seen,
                         actions[index, start:stop],
                         privileged,
                         self._episodes[index],
@@ -129,8 +129,8 @@ class Recorder(VecEnv):
         self._begin(saved)
         self._masks = None
         same = bool(reached) and all(
-            own is not None and all(np.array_equal(part, saved[key][index]) for key, part in to_columns(own).items())
-            for index, own in enumerate(reached)
+            last is not None and all(np.array_equal(part, saved[key][index]) for key, part in to_columns(last).items())
+            for index, last in enumerate(reached)
         )
         if not same:
             self._seed = derive_seed(self._first_seed, f"restart {self._next_episode}")
