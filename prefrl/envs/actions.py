@@ -1,5 +1,7 @@
 """The actions that agents may take: their space, their bounds and their masks."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -7,6 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from prefrl.envs.observations import ARRAYS, flat_from_zero, to_numpy
+from prefrl.envs.replayable import Generators
 from prefrl.errors import UsageError
 
 _NO_BOUND = 1e9
@@ -49,6 +52,16 @@ def mask_of(env: gym.Env, info: Any) -> np.ndarray | None:
         return np.hstack(to_numpy(env.get_wrapper_attr("action_masks")())).astype(bool)
     has_mask = isinstance(info, dict) and "action_mask" in info
     return np.hstack(to_numpy(info["action_mask"])).astype(bool) if has_mask else None
+
+
+def starts_with_mask(actions: Space, reset: Callable[[], Any]) -> bool:
+    """Returns whether the info of a reset has an `action_mask`, or the first of a list of infos."""
+    if isinstance(actions, spaces.Box):
+        return False
+    with suppress(Exception), Generators(0).active():  # The probe names what is wrong with a reset that fails.
+        info = reset()[1]
+        return "action_mask" in (info[0] if isinstance(info, list) else info)
+    return False
 
 
 def random_action(space: Space, mask: np.ndarray | None) -> Any:

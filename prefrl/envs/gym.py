@@ -21,7 +21,7 @@ from gymnasium.vector import VectorEnv
 
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import GymSettings
-from prefrl.envs.actions import bounded, lacks_bounds, standard_actions
+from prefrl.envs.actions import bounded, lacks_bounds, standard_actions, starts_with_mask
 from prefrl.envs.camera import Camera, Filmed, allow_no_display, can_replay, draw, fps_of
 from prefrl.envs.copies import Copies, Maker
 from prefrl.envs.drawing import CartInView
@@ -71,6 +71,7 @@ class GymTask:
         with closing(self._wrapped(own_limit=True)) as env:
             self._reading = Reading(env.observation_space, settings.find_images)
             self._stated_limit, self.has_masks = time_limit(env), env.has_wrapper_attr("action_masks")
+            self.has_masks = self.has_masks or starts_with_mask(env.action_space, partial(env.reset, seed=0))
             preprocessing = {"wrappers": plain(settings.wrappers)}
             if settings.action_repeat > 1:
                 preprocessing["action_repeat"] = settings.action_repeat

@@ -72,7 +72,7 @@ class Task(Protocol):
     success: str | None
     """The key of the info that says whether an episode has succeeded."""
     has_masks: bool
-    """Whether it has the method `action_masks`."""
+    """Whether it has the method `action_masks`, or the info `action_mask`."""
     signature: Signature
     statistics: RunningStatistics
 

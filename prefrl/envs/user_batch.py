@@ -17,7 +17,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from prefrl.config.parts import GymSettings
-from prefrl.envs.actions import bounded, lacks_bounds, random_action, standard_actions
+from prefrl.envs.actions import bounded, lacks_bounds, random_action, standard_actions, starts_with_mask
 from prefrl.envs.batch import VOID, Batch
 from prefrl.envs.observations import Reading, to_numpy
 from prefrl.envs.probe import ENOUGH_STEPS, EPISODES, MOST_STEPS, Findings, warn_of_added_limit
@@ -68,6 +68,8 @@ def stated_limit(env: Any) -> int | None:
         return max(inner.get_attr("_max_episode_steps"))
     if isinstance(env, VecEnv):
         return max(env.get_attr("_max_episode_steps")) if env.has_attr("_max_episode_steps") else None
+    if _is_envpool(inner):
+        return inner.config["max_episode_steps"]
     return _found(env, "max_episode_steps") or getattr(_found(env, "spec"), "max_episode_steps", None)
 
 
@@ -295,6 +297,8 @@ class BatchTask:
         actions = (
             bounded(actions, settings.action_limit) if lacks_bounds(actions) and settings.action_limit else actions
         )
+        reset = (lambda: (env.reset(), env.reset_infos)) if isinstance(env, VecEnv) else env.reset
+        self.has_masks = self.has_masks or starts_with_mask(actions, reset)
         native = native_form(observations, self._reading.space, actions, self.has_masks)
         self.signature = Signature(
             self._reading.space, standard_actions(actions), {"wrappers": plain(settings.wrappers)}, native

@@ -182,7 +182,9 @@ def _values(modules: Iterable[str]) -> Iterator[tuple[Place, Any]]:
 
 
 def _digest(value: Any) -> bytes | None:
-    """Functions and sets count by what they hold, since their pickles differ from one process to the next."""
+    """Functions, sets and spaces count by what they hold, since their pickles differ from one process to the next."""
+    if isinstance(value, gym.Space):
+        value = repr(value)
     if inspect.isfunction(value):
         value = value.__module__, value.__qualname__, value.__code__.co_code
     try:

@@ -162,9 +162,18 @@ def test_an_agent_that_takes_masks_gets_them_wherever_it_plays(make, train):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("batch", [False, True])
+def test_the_default_agent_obeys_masks_in_the_infos(batch, train):
+    def make():
+        return MaskedByInfo(Masked())
+
+    assert train((lambda: gym.vector.SyncVectorEnv([make] * 2)) if batch else make).summary["true_return"] == 0
+
+
+@pytest.mark.slow
 def test_an_agent_that_ignores_masks_is_told_of_one_that_does_not(train, caplog):
-    train(type("Lenient", (toys.Match,), {"action_masks": Masked.action_masks}))
-    assert "agent=ppo agent._target_=sb3_contrib.MaskablePPO" in caplog.text
+    train(type("Lenient", (toys.Match,), {"action_masks": Masked.action_masks}), agent="dqn")
+    assert "agent=qlambda and agent=ppo obey them" in caplog.text
 
 
 def test_a_game_for_two_players_is_refused():
