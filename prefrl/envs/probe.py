@@ -101,7 +101,7 @@ def play_at_random(env: gym.Env, limit: int | None, horizon: int | None = None) 
 
 
 def warn_of_added_limit(limit: int | None, remedy: str) -> None:
-    logger.warning("This task seems to have no time limit, so training gives it one of %d steps. %s", limit, remedy)
+    logger.warning("This task seems to have no time limit, so in training it gets one of %d steps. %s", limit, remedy)
 
 
 def time_limit(env: gym.Env) -> int | None:
