@@ -12,7 +12,7 @@ anneal: true
 gamma: 0.99  # the best of several noisy values drifts upwards over a longer horizon
 trace_decay: 0.6  # λ: at 0 a return looks one step ahead, and at 1 to the end of its stretch
 action_gap: 0.0  # from 0 to under 1: sets the values of worse actions further below the best one, so that noise misleads less
-target_update_interval: 128
+target_update_interval: auto
 persistence: 32  # a random action is held for one step, in the first environment, to about so many in the last
 exploration_fraction: 0.2
 exploration_initial_eps: auto

@@ -155,7 +155,9 @@ class QLambdaRules(DqnRules):
         if _plays_numbers(facts):
             updates = self._updates(facts, self._usual_steps(facts).value, train_freq=16, steps_per_update=8)
         rate = Derived(5e-4, _GENTLE) if facts.start else Derived(1e-3, _USUAL)
-        return super().settings(facts) | {"learning_rate": rate, "gradient_steps": updates}
+        interval = Derived(max(128, facts.num_envs), "it is 128 steps, and at least one of each environment")
+        values = {"learning_rate": rate, "gradient_steps": updates, "target_update_interval": interval}
+        return super().settings(facts) | values
 
     def _usual_steps(self, facts: Facts) -> Derived:
         return _by_actions(facts, 100_000, 240_000)

@@ -40,7 +40,7 @@ class Resolved:
         reasons = {key: f"it is tuned for {condition}" for key, condition in self.tuned.items()}
         reasons |= {key: f"{x.value}: {x.reason}" if key == "agent" else x.reason for key, x in self.derived.items()}
         text = yaml.safe_dump(plain(self.settings), sort_keys=False, allow_unicode=True, width=math.inf)
-        lines, sections = text.splitlines(), [("", yaml.compose(text))]
+        lines, sections = text.split("\n"), list[tuple[str, Any]]([("", yaml.compose(text))])
         for prefix, section in sections:
             for name, node in section.value:
                 if isinstance(node, yaml.MappingNode):
@@ -48,7 +48,7 @@ class Resolved:
                 is_long_text = isinstance(node, yaml.ScalarNode) and node.end_mark.line > name.start_mark.line
                 if reason := reasons.get(prefix + name.value):
                     lines[(node.end_mark if is_long_text else name.start_mark).line] += f"  # {reason}"
-        return "\n".join(lines) + "\n"
+        return "\n".join(lines)
 
 
 def resolve(request: Request, facts: Facts | None) -> Resolved:
@@ -186,7 +186,7 @@ def _class_for(request: Request, facts: Facts) -> dict[str, Derived]:
     option = request.base_option("agent")
     if option == "custom" and facts.start_target:
         return {"agent._target_": Derived(facts.start_target, "it made the policy of agent.init")}
-    if option == "ppo" and facts.masks and not facts.start and not isinstance(facts.actions, spaces.Box):
+    if option == "ppo" and facts.masks and not isinstance(facts.actions, spaces.Box):
         return {"agent._target_": Derived(MASKABLE_PPO, "the task has action masks")}
     return {}
 
@@ -233,8 +233,8 @@ def _require_agent_keys(
         takes = bool(facts and target) and name in {*parameters(locate(str(target))), *Sb3Extras.model_fields}
         if key in lacking or not takes or (chooses and not _names_the_class(request)):
             subject = f"This task gets agent={option}, which" if chooses else f"agent={request.choices['agent']}"
-            further = f" To pass it to that agent's class all the same, write agent={option} +{key}=VALUE."
-            raise UsageError(f"{subject} has no setting '{key}'. Add {having}.{further * (takes or facts is None)}")
+            further = f" If you mean the argument of that agent's class, write agent={option} +{key}=VALUE."
+            raise UsageError(f"{subject} has no setting '{key}'. Add {having}.{further * takes}")
 
 
 def _having(group: str, candidates: list[str], name: str) -> str:

@@ -154,8 +154,8 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
         reason = _listed([f"{key} was {was.get(key)} and is now {now.get(key)}" for key in refused])
         _refuse(directory, reason, same_question="teacher.instructions" not in refused)
     if kept := [key for key in untyped if not within(key, INCIDENTAL) and key not in changed]:
-        differences = _listed([f"{key}={was[key]} (now {plain(today.get(key))})" for key in kept])
-        logger.warning("%s keeps its own settings where a new run would differ: %s.", directory, differences)
+        listed = _listed([f"{key}={was[key]} (now {plain(today.get(key))})" for key in kept])
+        logger.warning("%s keeps its own settings where a new run would differ: %s.", directory, listed)
 
     summary = read_summary(directory)
     if summary and _reopens(directory, before, after, changed):

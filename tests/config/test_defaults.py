@@ -65,6 +65,8 @@ def option(name, text):
         ({}, {**CHOICES, "masks": True}, "qlambda", "QLambda"),
         ({}, {"actions": spaces.MultiDiscrete([2, 2])}, "ppo", "PPO"),
         ({}, {"actions": spaces.MultiDiscrete([2, 2]), "masks": True}, "ppo", "MaskablePPO"),
+        ({}, {**CHOICES, "masks": True, "start": "ppo"}, "ppo", "MaskablePPO"),
+        ({"env": "pong"}, {**GAME, "start": "qlambda"}, "qlambda", "QLambda"),
         ({}, {"pictures": True}, "ppo", "PPO"),
         ({}, {"start": "custom", "start_target": "stable_baselines3.TD3"}, "custom", "TD3"),
         ({"agent": "custom"}, {"start": "custom", "start_target": "stable_baselines3.TD3"}, "custom", "TD3"),
@@ -82,7 +84,7 @@ def test_the_agent_follows_from_the_task_and_from_no_other_key(typed, facts, age
     ("typed", "facts", "message"),
     [
         ({"agent.n_epochs": 3}, {}, "gets agent=sac, which has no setting 'agent.n_epochs'. Add agent=ppo.$"),
-        ({"agent.n_steps": 64}, CHOICES, "gets agent=qlambda, which has no setting 'agent.n_steps'. Add agent=ppo. To"),
+        ({"agent.n_steps": 64}, CHOICES, "gets agent=qlambda, which has no setting 'agent.n_steps'. Add agent=ppo. If"),
         ({"agent": "ppo", "agent.buffer_size": 99}, {}, "agent=ppo has no setting 'agent.buffer_size'. Add agent=sac."),
     ],
 )
