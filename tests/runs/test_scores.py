@@ -8,6 +8,7 @@ import pytest
 
 import prefrl
 from prefrl import UsageError
+from prefrl.play.objective import Objective
 from prefrl.runs.evaluation import Evaluator
 from tests import toys
 
@@ -58,7 +59,8 @@ class PaysOne(toys.Counter):
 @pytest.mark.parametrize("liked", [0, 1])
 def test_the_learned_reward_chooses_the_mode_and_both_are_reported(liked):
     task = toys.task({"env.factory": lambda: PaysOne(100)})
-    result = Evaluator(ByMode(), task, 0, toys.settings({"eval.episodes": 3}).eval, ForAction(liked))()
+    objective = Objective({"learned": 1.0}, ForAction(liked))
+    result = Evaluator(ByMode(), task, 0, toys.settings({"eval.episodes": 3}).eval, lambda: objective)()
     assert (result["deterministic"], result["true_returns"]) == (liked, [100 * liked] * 3)
     assert (result["true_return_greedy"], result["true_return_sampled"]) == (100, 0)
 
