@@ -215,3 +215,21 @@ def test_a_loaded_agent_has_the_noise_that_it_was_trained_to(train):
     agent, seen = prefrl.load_agent(result.run_dir), observations(signature.observation_space)
     gaps = np.abs(agent.predict(seen)[0] - agent.predict(seen, deterministic=True)[0])
     assert 0 < gaps.max() < 0.01
+
+
+class OnlyLeft(gym.Wrapper):
+    def action_masks(self):
+        return np.array([True, False])
+
+    def step(self, action):
+        assert action == 0
+        return self.env.step(action)
+
+
+@pytest.mark.slow
+def test_a_start_of_ppo_obeys_the_masks_of_its_task():
+    (first := PPO("MlpPolicy", "CartPole-v1", **small())).save(ZIP)
+    config = {"agent.init": "agent.zip", "env.num_envs": 2, "eval.episodes": 1, "progress": False, "threads": 1}
+    config |= {"agent.n_steps": 16, "agent.batch_size": 16, "agent.learning_rate": 1e-12, "fragment_length": 4}
+    agent = prefrl.train(lambda: OnlyLeft(gym.make("CartPole-v1")), steps=64, labels=2, config=config).agent
+    assert_same_actions(agent, first, observations(first.observation_space))
