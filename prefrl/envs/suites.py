@@ -34,9 +34,10 @@ class DmcTask(GymTask):
         from dm_control import suite
         from shimmy.dm_control_compatibility import DmControlCompatibilityV0
 
-        own = suite.load(*str(self.settings.task).split("-"), task_kwargs=dict(self.settings.kwargs))
-        env = DmControlCompatibilityV0(own, rendering.get("render_mode"), {"camera_id": 0})
-        env.metadata = {**env.metadata, "render_fps": 1 / own.control_timestep()}  # Shimmy's is a step's milliseconds.
+        simulator = suite.load(*str(self.settings.task).split("-"), task_kwargs=dict(self.settings.kwargs))
+        env = DmControlCompatibilityV0(simulator, rendering.get("render_mode"), {"camera_id": 0})
+        # Shimmy gives the milliseconds of a step as the frame rate.
+        env.metadata = {**env.metadata, "render_fps": 1 / simulator.control_timestep()}
         return gym.wrappers.FlattenObservation(env)
 
 

@@ -125,7 +125,7 @@ class FilmedPlay(RecentPlay):
                 unpack_render_states(state["render_states"][episode]), np.cumsum([len(x) for x in pieces])[:-1]
             )
             self._episodes[episode] = deque(
-                replace(x, render_states=own) for x, own in zip(pieces, render_states, strict=True)
+                replace(x, render_states=filmed) for x, filmed in zip(pieces, render_states, strict=True)
             )
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:

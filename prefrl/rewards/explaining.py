@@ -123,7 +123,7 @@ class Explanation:
 
 
 def explain(model: Ensemble, inputs: Sequence[Input], labelled: Steps, played: Steps | None) -> Explanation:
-    """`labelled` are steps of the comparisons, and `played` those of the final agent, if there is one."""
+    """Explains the model on the steps of the comparisons, and on those that the final agent has `played`, if any."""
     pictured = any(x.is_picture for x in inputs)
     count = 4 * _PICTURED_STEPS if pictured else max(_EVALUATIONS // max(len(inputs), 16), _FEWEST_STEPS)
     rows = np.random.default_rng(0).permutation(len(labelled))[:count]

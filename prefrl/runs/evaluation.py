@@ -26,13 +26,18 @@ from prefrl.runs.directory import read_summary
 from prefrl.sequences import join
 from prefrl.video import write_video
 
-_TRIAL_EPISODES, _OTHER_EPISODES = 10, 20
-"""The most episodes that each mode plays to be chosen, and that the mode which was not chosen plays for the summary."""
-_CHOICE_SHARE, _OTHER_SHARE = 0.08, 0.14
-"""The shares of `eval.steps` that each mode gets to be chosen, and that the mode which was not chosen gets."""
+_TRIAL_EPISODES = 10
+"""The most episodes that greedy and sampled actions each play before one of the two is chosen."""
+_OTHER_EPISODES = 20
+"""The most episodes that the mode which was not chosen plays for the summary."""
+_CHOICE_SHARE = 0.08
+"""The share of `eval.steps` that each mode may play before one is chosen."""
+_OTHER_SHARE = 0.14
+"""The share of `eval.steps` that the mode which was not chosen may play for the summary."""
 _REACH = 10
 """A task is taken to be endless once an episode has lasted this many times the limit that training gave it."""
 _SCORED_STEPS = 64
+"""The number of steps that each environment plays before the reward model scores them."""
 _MARGIN = 0.05
 """Sampled actions must gain this share. A smaller gain may be an error of the reward, and noise has its risks."""
 

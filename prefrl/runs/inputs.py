@@ -47,9 +47,9 @@ def _files_at(key: str, location: str) -> list[Path]:
     if key in ("episodes", "demos", "queries_from") and not path.is_file():
         folder = minari_data(path, location)
         return sorted(filter(Path.is_file, folder.rglob("*"))) if folder else []
-    own = path / {"reward.path": "reward.safetensors", "agent.init": "agent.safetensors"}.get(key, ARCHIVE_FILE)
-    if not path.is_dir() or own.is_file() or (path / CONFIG_FILE).exists():
-        return list(filter(Path.is_file, (path, own)))
+    inside = path / {"reward.path": "reward.safetensors", "agent.init": "agent.safetensors"}.get(key, ARCHIVE_FILE)
+    if not path.is_dir() or inside.is_file() or (path / CONFIG_FILE).exists():
+        return list(filter(Path.is_file, (path, inside)))
     return sorted(filter(Path.is_file, path.glob("[!.]*"))) if key == "reward.path" else shards_in(path)
 
 

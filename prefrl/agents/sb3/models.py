@@ -1,4 +1,4 @@
-"""stable-baselines3 models from settings, or from the user's hands."""
+"""Builds a stable-baselines3 model or borrows the user's, and prepares it to play and to learn."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +33,7 @@ from prefrl.targets import call, locate, parameters
 logger = logging.getLogger(__name__)
 
 _BYTES_PER_STEP = 64
-"""What a rollout holds for each step besides the observation."""
+"""The bytes that a rollout holds for each step besides the observation."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,15 @@ class Annealed:
 
 def make_model(
     algorithm: type[BaseAlgorithm],
-    own: Sb3Settings,
+    section: Sb3Settings,
     env: Recorder,
     hardware: Hardware,
     seed: int,
     start: Start | None = None,
 ) -> BaseAlgorithm:
-    """Builds the algorithm, with our encoder or the policy of `start`. Settings not our own go to its constructor."""
-    settings = own.keywords(without=(*Sb3Extras.model_fields, *(("policy", "use_sde") if start else ())))
-    memory = own.memory
+    """Builds the algorithm, with our encoder or the policy of `start`. Other settings go to its constructor."""
+    settings = section.keywords(without=(*Sb3Extras.model_fields, *(("policy", "use_sde") if start else ())))
+    memory = section.memory
     if memory > 1 and not (isinstance(env.observation_space, spaces.Box) and env.observation_space.shape):
         raise UsageError(
             f"agent.memory={memory} stacks Box observations, not {env.observation_space}. "
@@ -64,11 +64,11 @@ def make_model(
         )
     seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
     settings |= (
-        start.keywords(algorithm, settings) if start else _new_policy(algorithm, own, settings.get("policy"), env)
+        start.keywords(algorithm, settings) if start else _new_policy(algorithm, section, settings.get("policy"), env)
     )
     if issubclass(algorithm, internals.Persistent):
-        settings["persistence"] = own.persistence
-    if own.anneal:
+        settings["persistence"] = section.persistence
+    if section.anneal:
         if "learning_rate" not in settings:
             raise UsageError("agent.anneal=true needs a rate to start from. Add +agent.learning_rate=RATE.")
         settings["learning_rate"] = Annealed(settings["learning_rate"])
@@ -101,13 +101,13 @@ def make_model(
     return model
 
 
-def _new_policy(algorithm: type[BaseAlgorithm], own: Sb3Settings, policy: Any, env: Recorder) -> dict[str, Any]:
+def _new_policy(algorithm: type[BaseAlgorithm], section: Sb3Settings, policy: Any, env: Recorder) -> dict[str, Any]:
     """Returns the constructor's `policy` and `policy_kwargs`."""
-    standardising = {"standardise": True} if own.standardise else {}
-    pixels = own.encoder.keywords() if has_image(env.observation_space) and own.encoder else {}
+    standardising = {"standardise": True} if section.standardise else {}
+    pixels = section.encoder.keywords() if has_image(env.observation_space) and section.encoder else {}
     ours = {"features_extractor_class": Encoder, "features_extractor_kwargs": pixels | standardising}
-    kwargs = {} if "features_extractor_class" in (own.policy_kwargs or {}) else {**ours, "normalize_images": False}
-    for name, value in (own.policy_kwargs or {}).items():
+    kwargs = {} if "features_extractor_class" in (section.policy_kwargs or {}) else {**ours, "normalize_images": False}
+    for name, value in (section.policy_kwargs or {}).items():
         kwargs[name] = locate(value) if isinstance(value, str) and name.endswith(("_class", "_fn")) else value
     if policy is None:
         kind = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
@@ -115,7 +115,7 @@ def _new_policy(algorithm: type[BaseAlgorithm], own: Sb3Settings, policy: Any, e
     stock: Any = algorithm.policy_aliases.get(policy)
     if stock is ActorCriticPolicy and is_image(env.observation_space):
         policy = ImagePolicy
-    if own.standardise and issubclass(algorithm, OnPolicyAlgorithm) and needs_scaling(env.action_space):
+    if section.standardise and issubclass(algorithm, OnPolicyAlgorithm) and needs_scaling(env.action_space):
         policy = SCALED.get(stock, policy)
         if stock not in SCALED:
             logger.warning("This policy starts around the action 0, whatever the range. Try a RescaleAction wrapper.")
@@ -150,8 +150,12 @@ def borrowed(model: BaseAlgorithm, env: Recorder) -> Iterator[None]:
 
 def with_memory(env: Recorder, seen: Space) -> VecEnv:
     """Returns `env`, with its observations stacked if a policy with the observation space `seen` needs that."""
-    own, wanted = env.observation_space.shape, seen.shape
-    return VecFrameStack(env, wanted[0] // own[0], channels_order="first") if own and wanted and own != wanted else env
+    single, wanted = env.observation_space.shape, seen.shape
+    return (
+        VecFrameStack(env, wanted[0] // single[0], channels_order="first")
+        if single and wanted and single != wanted
+        else env
+    )
 
 
 def takes_masks(model: BaseAlgorithm) -> bool:
