@@ -24,9 +24,8 @@ from prefrl.play.objective import Pursuing
 from prefrl.recipes import labelling, method, recorded
 from prefrl.recipes.job import Job, derive_for_recordings, rule_out
 from prefrl.rewards.building import build_reward
-from prefrl.runs.evaluation import Evaluator
+from prefrl.runs.evaluation import Evaluator, untrained_return
 from prefrl.runs.parts import Outcome, Parts
-from prefrl.runs.untrained import untrained_return
 from prefrl.targets import instantiate, is_sb3, section_of, target_of
 from prefrl.teachers.building import filming_for
 

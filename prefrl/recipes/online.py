@@ -15,9 +15,8 @@ from prefrl.recipes.starting import read_start
 from prefrl.rewards.building import build_reward
 from prefrl.rewards.true import NoReward
 from prefrl.runs.alarms.hacking import HackingAlarm
-from prefrl.runs.evaluation import Evaluator
+from prefrl.runs.evaluation import Evaluator, untrained_return
 from prefrl.runs.parts import Outcome, Parts
-from prefrl.runs.untrained import untrained_return
 from prefrl.teachers.building import filming_for
 from prefrl.text.sources import open_labels
 

@@ -34,8 +34,7 @@ from prefrl.rewards.ensemble import REWARD_FILE, Ensemble
 from prefrl.rewards.explaining import in_words
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.diagnosis import explain_run
-from prefrl.runs.evaluation import play, with_mode_of
-from prefrl.runs.untrained import untrained_policy
+from prefrl.runs.evaluation import play, untrained_policy, with_mode_of
 from prefrl.teachers.slow.clips import Clips, key_of
 from prefrl.video import clip_rate, pictures, write_video
 

@@ -72,7 +72,7 @@ class StoredRun:
             if self.summary.get(key) is not None:
                 return self.summary[key]
         from prefrl.envs.task import build_task
-        from prefrl.runs.untrained import untrained_return
+        from prefrl.runs.evaluation import untrained_return
 
         try:
             with closing(build_task(self.typed.env, run_dir=self.path)) as task:

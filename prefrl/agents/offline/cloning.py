@@ -8,9 +8,8 @@ from torch import Tensor
 
 from prefrl.agents.offline.transitions import OfflineAgent, TransitionBatch
 from prefrl.agents.sb3.cloning import cloning_loss
-from prefrl.agents.sb3.models import make_model, updating
+from prefrl.agents.sb3.models import make_model, standardise_by, updating
 from prefrl.agents.sb3.saved import Sb3Policy
-from prefrl.agents.sb3.units import standardise_by
 from prefrl.compute.hardware import Hardware
 from prefrl.config.parts import CloningSettings, Sb3Settings
 from prefrl.core import Reward, Trajectory

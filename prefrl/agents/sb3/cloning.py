@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.nn.functional import cross_entropy, mse_loss
 
 from prefrl.agents.sb3 import internals
-from prefrl.agents.sb3.units import freeze_statistics, standardise_by
+from prefrl.agents.sb3.models import freeze_statistics, standardise_by
 from prefrl.compute.randomness import GlobalStream
 from prefrl.core import Trajectory, from_columns
 from prefrl.errors import UsageError

@@ -23,9 +23,8 @@ from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.actors import OffPolicyActor, OnPolicyActor, Sb3Actor, env_axis
 from prefrl.agents.sb3.buffers import give_replay
 from prefrl.agents.sb3.holding import Hold, values_of
-from prefrl.agents.sb3.models import updating
+from prefrl.agents.sb3.models import standardise_by, updating
 from prefrl.agents.sb3.saved import Sb3Policy
-from prefrl.agents.sb3.units import standardise_by
 from prefrl.core import OBS, Trajectory, from_columns, to_columns
 from prefrl.errors import UsageError
 from prefrl.formats.state import capture, restore

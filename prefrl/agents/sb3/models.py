@@ -1,7 +1,7 @@
 """Builds a stable-baselines3 model or borrows the user's, and prepares it to play and to learn."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,11 +19,11 @@ from torch.distributions import Distribution
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.policies import SCALED, ImagePolicy, needs_scaling
 from prefrl.agents.sb3.starting import Start
-from prefrl.agents.sb3.units import freeze_statistics
-from prefrl.compute.encoders import Encoder, place
+from prefrl.compute.encoders import Encoder, Standardised, observe, place
 from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import Sb3Extras, Sb3Settings
+from prefrl.core import Trajectory
 from prefrl.errors import UsageError, suggestion
 from prefrl.formats.signature import has_image, is_image, observation_bytes
 from prefrl.formats.storage import check_finite
@@ -186,3 +186,16 @@ def updating(policy: torch.nn.Module) -> Iterator[None]:
     finally:
         Distribution.set_default_validate_args(validating)
         check_finite(policy.state_dict(), "agent")
+
+
+def standardise_by(model: BaseAlgorithm, played: Sequence[Trajectory]) -> None:
+    """Adds this play to the statistics of the policy's encoders, if they keep any."""
+    for encoder in model.policy.modules():
+        if isinstance(encoder, Encoder):
+            observe(encoder, [x.observations for x in played])
+
+
+def freeze_statistics(model: BaseAlgorithm) -> None:
+    for part in model.policy.modules():
+        if isinstance(part, Standardised):
+            part.freeze()
