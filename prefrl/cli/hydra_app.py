@@ -16,12 +16,14 @@ from unittest.mock import patch
 
 import hydra
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from prefrl.agents.defaults import options_for
 from prefrl.config import compose
 from prefrl.config.compose import Request
 from prefrl.config.keys import GROUPS, within
@@ -35,6 +37,8 @@ Execute = Callable[[Request, int | None], float]
 """Carries out a request on the given number of CPUs, and returns what a sweeper should maximise."""
 _UNNAMED = (*INCIDENTAL, *INSTRUCTIONS, "dry_run")
 """These stay out of the name of a job's directory, unless the sweep varies them."""
+_AGENT_KEYS = "+agent_keys=all"
+"""Hydra lets a sweeper set only keys that it knows, and `agent=auto` has none. The jobs never see this override."""
 _PLUGINS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}
 _NEEDED = {"train": "env=NAME", "offline": "episodes=FILE", "fit": "data=FILE"}
 
@@ -62,7 +66,10 @@ def launch(job: Execute, command: str, arguments: Sequence[str], implied: Sequen
 
     def main(config: DictConfig) -> float | None:
         swept: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
-        lines = [prefixes[key_of(x)] + x.lstrip("+~") if key_of(x) in prefixes else x for x in swept] + deleted
+        lines = [
+            prefixes[key_of(x)] + x.lstrip("+~") if key_of(x) in prefixes else x for x in swept if x != _AGENT_KEYS
+        ]
+        lines += deleted
         name = _job_name([x for x in lines if key_of(x) in varied or not within(key_of(x), _UNNAMED)])
         if sweep:  # Otherwise the last job's objects would count towards this one's memory.
             gc.collect()
@@ -92,6 +99,10 @@ def launch(job: Execute, command: str, arguments: Sequence[str], implied: Sequen
     keep = [x for x in safe if is_group(key_of(x), folder) or "hydra" in key_of(x) or (as_typed and x[0] not in "+~")]
     deleted = [x for x in safe if x[0] == "~" and x not in keep]
     line = [x if x in keep else f"++{x.lstrip('+')}" for x in safe if x not in deleted]
+    if sweep and command == "train":
+        keys: Any = OmegaConf.merge(*(compose.option_values("agent", option) for option in options_for(None)))
+        ConfigStore.instance().store("all", keys, group="agent_keys", package="agent")
+        line.insert(0, _AGENT_KEYS)
     line += ["-m"] * flags.multirun + [
         f"--{name.replace('_', '-')}={x}" for name in ("config_dir", "cfg", "info") if (x := getattr(flags, name))
     ]

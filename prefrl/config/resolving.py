@@ -223,7 +223,7 @@ def _require_agent_keys(
     agent, option = values.get("agent"), request.base_option("agent")
     if not isinstance(agent, Mapping) or option not in options_for(None):
         return
-    for name in [x for x in agent if x not in option_values("agent", option)]:
+    for name in sorted(agent.keys() - option_values("agent", option).keys()):
         key, others = f"agent.{name}", options_for(facts.actions if facts else None)
         if not (request.is_users(key) or key in lacking) or not (having := _having("agent", others, name)):
             continue

@@ -45,7 +45,9 @@ def test_optuna_gets_a_finite_number_from_each_job(cli):
     search = "hydra/sweeper=optuna hydra.sweeper.direction=maximize hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=1"
     assert cli(f"train -m {SMALL} {search} agent.gamma=interval(0.5,0.9)", tiny=True)[0] == 0
     best = max(x["true_return"] for x in summaries().values())
-    assert f"best_value: {best}" in Path("runs/sweep/optimization_results.yaml").read_text()
+    results = Path("runs/sweep/optimization_results.yaml").read_text()
+    assert f"best_value: {best}" in results and "\n  agent.gamma: 0." in results
+    assert not any("agent_keys" in name for name in summaries())
 
 
 def test_submitits_signal_requeues_a_job_that_then_resumes():
