@@ -114,7 +114,7 @@ class OnPolicyLearner(Sb3Learner):
         if rollout.rewards is None:
             return
         last = {name.removeprefix("last_"): notes.pop(name) for name in list(notes) if name.startswith("last_")}
-        arrays = {name: np.require(x.swapaxes(0, env_axis(name)), requirements="CW") for name, x in notes.items()}
+        arrays = {name: np.require(x.swapaxes(0, env_axis(name)), requirements=["C", "W"]) for name, x in notes.items()}
         seen = from_columns({name: arrays.pop(name) for name in list(arrays) if name.partition(".")[0] == OBS})
         if rollout.stale:
             buffer.reset()

@@ -36,8 +36,8 @@ class DuelingNetwork(QNetwork):
         with torch.no_grad():  # The highest of several random values would start every return too high.
             for weight in layers[-1].parameters():
                 weight.mul_(0.1)
-        own = isinstance(self.features_extractor, Encoder)
-        self._takes_bytes = own and is_image(self.observation_space) and not self.normalize_images
+        is_ours = isinstance(self.features_extractor, Encoder)
+        self._takes_bytes = is_ours and is_image(self.observation_space) and not self.normalize_images
 
     def forward(self, obs: Any) -> Tensor:
         encoder = self.features_extractor
