@@ -52,8 +52,8 @@ def is_secret(key: str, value: Any) -> bool:
         return any(is_secret(key, item) for item in value)
     if not isinstance(value, str) or value in ("", KEY_VARIABLE):
         return False
-    own = os.environ.get(KEY_VARIABLE, "").strip()
-    if _ISSUED.search(value) or (len(own) >= 2 * _SHORTEST and own in value):
+    in_use = os.environ.get(KEY_VARIABLE, "").strip()
+    if _ISSUED.search(value) or (len(in_use) >= 2 * _SHORTEST and in_use in value):
         return True
     if url := re.fullmatch(r"\w+://([^/?#]*)[^?]*\??(\S*)", value):
         return "@" in url[1] or any(_is_in_a_query(*field) for field in parse_qsl(url[2]))

@@ -35,7 +35,7 @@ def with_present_weights(ensemble: Mapping[str, Any]) -> dict[str, Any]:
         notches, lines = ensemble[f"{basis}notch_weights"], ensemble[f"{basis}line_weights"]
         changes = lines.new_zeros(len(lines) - len(notches), 3)
         zeros = {"length": notches * 0, "outcome": notches * 0, "approach": changes, "stop": lines[:1] * 0}
-        added |= {f"{basis}{name}_weights": own for name, own in zeros.items()}
+        added |= {f"{basis}{name}_weights": zero for name, zero in zeros.items()}
     return added | dict(ensemble)
 
 
@@ -103,7 +103,7 @@ def run_from_1(config: Mapping[str, Any]) -> dict[str, Any]:
         env["_target_"] = "prefrl.envs.gym.gym_task"
     if env.get("horizon") and "agent" in run and "episodes" not in run:  # The default did not look at the episodes.
         run["fragment_length"] = run["fragment_length"] or min(50, env["horizon"])
-    networks = [own for own in (reward.get("network"),) if own]
+    networks = [network for network in (reward.get("network"),) if network]
     ours = [x for x in (env, teacher, run.get("agent"), *networks) if x and _has_our_settings(x)]
     for section in (run, reward, *ours, *(x["encoder"] for x in ours if x.get("encoder"))):
         for key in _ADDED.keys() & section.keys():
@@ -164,7 +164,7 @@ def _choices(run: Mapping[str, Any]) -> dict[str, str]:
         return {}
     env, teacher, reward, method = (run[name] for name in ("env", "teacher", "reward", "method"))
     parts = {"agent": run["agent"], "queries": run["queries"], "reward": reward.get("network", reward)}
-    names = {group: str(own["_target_"]).rpartition(".")[2].lower() for group, own in parts.items()}
+    names = {group: str(part["_target_"]).rpartition(".")[2].lower() for group, part in parts.items()}
     ours = {x: x for x in "ppo sac dqn rloo mlp cnn transformer frozen uniform entropy disagreement".split()}  # noqa: SIM905
     ours |= {"truereward": "true", "tokenreward": "tokens"}
     task = re.sub(r"^\w+/|(2d)?-v\d$", "", str(env.get("id")).lower()).replace("ball", "demo")
@@ -206,7 +206,9 @@ _NOT_OURS = ("teacher", "selector", "learner", "model")
 
 def checkpoint_from_1(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a checkpoint of version 1 as one of version 2."""
-    parts = {name: own if name in _NOT_OURS or " " in name else _part(own) for name, own in checkpoint["parts"].items()}
+    parts = {
+        name: part if name in _NOT_OURS or " " in name else _part(part) for name, part in checkpoint["parts"].items()
+    }
     if "alarm" in parts:
         parts["hacking"] = parts.pop("alarm")
     if "play" in parts:
@@ -235,8 +237,8 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
     reward, teacher = parts.get("reward"), parts.get("teacher")
     if isinstance(reward, dict) and "ensemble" in reward and reward.get("basis"):
         reward["basis"]["forecasts"] = {query_id: [gap] for query_id, gap in reward["basis"]["forecasts"].items()}
-    if own := parts.get("synchroniser"):
-        own["labels"] = {query_id: (p_first, 1 - p_first) for query_id, p_first in own["labels"].items()}
+    if pacing := parts.get("synchroniser"):
+        pacing["labels"] = {query_id: (p_first, 1 - p_first) for query_id, p_first in pacing["labels"].items()}
     if isinstance(teacher, dict) and teacher.keys() == {"rng"}:  # It was a simulated one.
         teacher |= {"returns": [], "seen": [], "last": (b"", 0.0)}
     return checkpoint
@@ -245,7 +247,7 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def _part(state: Any) -> Any:
     if not isinstance(state, dict):
         return state
-    state = {_RENAMED.get(key, key): own if key in _NOT_OURS else _part(own) for key, own in state.items()}
+    state = {_RENAMED.get(key, key): value if key in _NOT_OURS else _part(value) for key, value in state.items()}
     for keys, added in _ADDED_STATE.items():
         if state.keys() >= set(keys):
             state = added | state
@@ -264,8 +266,8 @@ def _part(state: Any) -> Any:
 def archive_from_2(tables: set[str]) -> dict[str, str]:
     """Returns, by table, what selects its rows from an archive of version 1 or 2 that has these tables."""
     holders, opinions = (
-        [f"main.{name}" for name in own if name in tables]
-        for own in (("comparisons", "open_queries"), ("answers", "repeats"))
+        [f"main.{name}" for name in names if name in tables]
+        for names in (("comparisons", "open_queries"), ("answers", "repeats"))
     )
     sides = [
         f"SELECT id, {place} AS place, {x}_steps AS steps, {x} AS public, {x}_privileged AS privileged FROM {table}"
