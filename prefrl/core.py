@@ -62,6 +62,8 @@ class Trajectory:
     """How many of the last steps come after that ending. They repeat its observation and action, at no true reward."""
     void: bool = False
     """Whether it is a step that the simulator spent on a reset. No model sees it, and no learner replays it."""
+    masks: np.ndarray | None = None
+    """Which choices were allowed at each step, as (steps, choices), if the task says. No fragment keeps them."""
 
     def __post_init__(self) -> None:
         for extra, columns in ((1, self.states), (0, self.privileged)):
@@ -93,6 +95,7 @@ class Trajectory:
             render_states=None if self.render_states is None else self.render_states[start:stop],
             terminated=self.terminated and stop >= played,
             absorbed=max(stop - max(start, played), 0),
+            masks=None if self.masks is None else self.masks[start:stop],
         )
 
     def padded(self, steps: int) -> Trajectory:
@@ -107,6 +110,7 @@ class Trajectory:
             actions=lengthened(self.actions),
             privileged={name: lengthened(column, "constant") for name, column in self.privileged.items()},
             learned_rewards=None,
+            masks=None,
             absorbed=self.absorbed + steps,
         )
 
@@ -151,6 +155,7 @@ class Trajectory:
             render_states=None if first.render_states is None else join([piece.render_states for piece in pieces]),
             terminated=rest[-1].terminated,
             absorbed=rest[-1].absorbed,
+            masks=None if any(x.masks is None for x in pieces) else join([piece.masks for piece in pieces]),
         )
 
 

@@ -26,7 +26,8 @@ def checkpoint_from_4(checkpoint: dict[str, Any]) -> dict[str, Any]:
     unmeasured |= {"moments": np.zeros(3), "ends": False, "sizes": (1.0, 1.0)}
     learner = {"model": state.get("model", state.get("learner")), "hold": hold if "first" in wrappers else None}
     parts["agent"] = {
-        "learner": learner | ({"replay": _replay(state)} if "replay" in state else {}),
+        "learner": learner
+        | ({"replay": _replay(state, "novelty" if seeking["active"] else "learned")} if "replay" in state else {}),
         "player": _player(state) if "recorder" in state else _pool(parts["play"]),
         "weighing": wrappers.get("objective", unmeasured),
         "seeking": seeking if "entropy" in wrappers else None,
@@ -39,7 +40,7 @@ def checkpoint_from_4(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def _player(state: Mapping[str, Any]) -> dict[str, Any]:
     model = state.get("model", {})
-    actor = {"recorder": state["recorder"], "seen": state["seen"], "starts": state.get("starts")}
+    actor = {"recorder": state["recorder"], "seen": state["seen"], "starts": state.get("starts"), "memory": None}
     actor |= {"noise": model.get("counters", {}).pop("noise", None), "random": state.get("rng", model.get("random"))}
     ahead = [_rollout(played) for played in (state.get("ahead"), state.get("later")) if played]
     player = {"actor": actor, "scorer": state["source"], "stream": state["stream"]}
@@ -66,7 +67,7 @@ def _by_name(observations: Any) -> dict[str, np.ndarray]:
     )
 
 
-def _replay(state: Mapping[str, Any]) -> dict[str, Any]:
+def _replay(state: Mapping[str, Any], leading_term: str) -> dict[str, Any]:
     """Version 4 did not store which steps are void. They repeat their observation, are cut off, and have reward 0."""
     old = state["replay"]
     rows, envs = old["columns"]["dones"].shape
@@ -87,7 +88,7 @@ def _replay(state: Mapping[str, Any]) -> dict[str, Any]:
         "frame_sizes": np.full(count, len(old["frames"]) // max(count, 1)),
         "ended": ended,
         "void": void,
-        "added": old["pos"] + rows * old["full"],
-        "relabelled_at": 0,
-        "scored_by": None,
+        "added": (added := old["pos"] + rows * old["full"]),
+        "relabelled_at": added - (state["model"]["counters"]["num_timesteps"] - state["relabelled_at"]) // envs,
+        "scored_by": None if state["version"] is None else (leading_term, (state["version"], 1.0)),
     }

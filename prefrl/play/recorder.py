@@ -47,6 +47,7 @@ class Recorder(VecEnv):
         return from_columns(self._states[-1])
 
     def step_async(self, actions: np.ndarray) -> None:
+        self._allowed += [self.action_masks()] if self.has_masks else []
         self._actions.append(self.as_played(actions).reshape(self._env.action_space.shape))
 
     def as_played(self, actions: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ class Recorder(VecEnv):
         """Returns what was played since the last call: all of the first environment, then the second, ..."""
         states = {key: np.stack([state[key] for state in self._states], axis=1) for key in self._states[0]}
         actions, rewards = np.stack(self._actions, axis=1), np.stack(self._rewards, axis=1)
-        pieces = []
+        masks, pieces = np.stack(self._allowed, axis=1) if self.has_masks else None, []
         for index, ends in enumerate(self._ends):
             for start, stop in pairwise(sorted({0, *ends, len(self._actions)})):
                 seen = {key: column[index, start : stop + 1] for key, column in states.items()}
@@ -98,6 +99,7 @@ class Recorder(VecEnv):
                         render_states=self._render_states_of(index, start, stop),
                         terminated=terminated,
                         void=bool(void),
+                        masks=None if masks is None else masks[index, start:stop],
                     )
                 )
                 self._starts[index] += stop - start
@@ -149,6 +151,7 @@ class Recorder(VecEnv):
         self._states = [state]
         self._actions: list[np.ndarray] = []
         self._rewards: list[np.ndarray] = []
+        self._allowed: list[np.ndarray] = []
         self._render_states: list[Sequence[Any]] = []
         self._ends: list[dict[int, tuple[dict[str, np.ndarray], bool, bool]]] = [{} for _ in range(self.num_envs)]
         """By environment and step, an episode's last observation, and whether that step terminates and is void."""

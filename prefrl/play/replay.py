@@ -23,7 +23,7 @@ class Replay:
     """A ring of `rows` rows, each with one step of every environment. A step's *place* is `row * num_envs + env`.
 
     The columns are tensors on the learner's device: the observations, the same with `next_` before their names,
-    `rewards`, `terminated`, `true_rewards` if the task has them, and the actor's notes, among them `actions`.
+    `rewards`, `terminated`, `true_rewards` and `masks` if the task has them, and the actor's `actions` and notes.
     Pictures stay in the host's memory, where each frame is stored once. So do `ended` and `void`, which only decide
     which places are read, so that drawing a batch never waits for the device.
 
@@ -72,6 +72,8 @@ class Replay:
         for name in self.spaces:
             columns[name] = by_env([piece.states[name][:-1] for piece in pieces])
             columns[f"next_{name}"] = by_env([piece.states[name][1:] for piece in pieces])
+        if pieces[0].masks is not None:
+            columns["masks"] = by_env([piece.masks for piece in pieces])
         if pieces[0].privileged:
             columns["true_rewards"] = by_env([piece.privileged["true_reward"] for piece in pieces])
         self.extend({name: x.swapaxes(0, 1) for name, x in columns.items()}, ended.T, by_env([void]).T)
@@ -83,7 +85,10 @@ class Replay:
         self.added += len(ended)
         places = self.places(np.arange(len(ended))[::-1]).ravel()
         self.ended[places], self.void[places] = ended.ravel(), void.ravel()
-        self._write(places, {name: x.reshape(len(places), *x.shape[2:]) for name, x in columns.items()})
+        unmasked = {
+            k: np.ones((len(places), x.shape[1]), bool) for k, x in self._columns.items() if k.endswith("masks")
+        }
+        self._write(places, unmasked | {name: x.reshape(len(places), *x.shape[2:]) for name, x in columns.items()})
 
     def places(self, ages: np.ndarray, envs: np.ndarray | None = None) -> np.ndarray:
         """Returns the places in the rows of these ages, where 0 is the latest. All environments add a last axis."""
@@ -178,7 +183,7 @@ class Replay:
             return {name: column.numpy(force=True) for name, column in self.read(at, *names).items()}
 
         stops = np.union1d(np.flatnonzero(self.ended[places]) + 1, [len(places)])
-        steps = read(places, *self.spaces, "actions", *filter(self.__contains__, ["true_rewards"]))
+        steps = read(places, *self.spaces, "actions", *filter(self.__contains__, ["true_rewards", "masks"]))
         lasts = read(places[stops - 1], *(f"next_{name}" for name in self.spaces), "terminated")
         actions, pieces = as_played(steps["actions"]), []
         for number, (start, stop) in enumerate(pairwise([0, *stops.tolist()])):
@@ -189,10 +194,9 @@ class Replay:
                 for name, space in self.spaces.items()
             }
             true = {"true_reward": steps["true_rewards"][start:stop]} if "true_rewards" in steps else {}
-            terminated, void = bool(lasts["terminated"][number]), bool(self.void[places[start]])
-            pieces.append(
-                Trajectory(states, actions[start:stop], true, episode + number, terminated=terminated, void=void)
-            )
+            flags: dict[str, Any] = {"terminated": bool(lasts["terminated"][number]), "void": self.void[places[start]]}
+            flags["masks"] = steps["masks"][start:stop] if "masks" in steps else None
+            pieces.append(Trajectory(states, actions[start:stop], true, episode + number, **flags))
         return pieces
 
     def _write(self, places: np.ndarray, columns: Columns) -> None:

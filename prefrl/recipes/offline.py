@@ -115,7 +115,7 @@ def _refuse_what_needs_play(settings: OfflineSettings) -> None:
     if not settings.episodes:
         raise UsageError("Name the episodes, as in episodes=FILE.hdf5, episodes=FILE.npz or episodes=MINARI_ID.")
     if is_sb3(target_of(settings.agent, "agent")) or isinstance(settings.agent, RlooSettings):
-        raise UsageError("This agent learns by playing. prefrl offline takes agent=iql, agent=bc or one of your own.")
+        raise UsageError("This agent learns by playing. prefrl offline takes agent=iql or agent=bc, or your own.")
     playing = {
         "a text task": settings.plays_text,
         "demos": settings.demos,

@@ -56,6 +56,7 @@ class Consumer:
     def __init__(self, lengths: tuple[int, int], window: int) -> None:
         self._play, self._scorer = RecentPlay(lengths, window), Scorer()
         self._objective: Objective | None = None
+        self._round: list[Trajectory] = []
 
     def consume(self, chunk: Shards, objective: bytes | None) -> dict[str, Any]:
         """`objective` is a packed one, or None if it is the same as for the last chunk."""
@@ -68,16 +69,21 @@ class Consumer:
                 self._objective.reward.move(CPU)
         # Copies: what Ray hands out are views, which would hold whole shards in its store.
         pieces, rewards = copy.deepcopy([piece for row in chunk.get()["play"] for piece in row]), None
-        self._play.add(pieces)
+        self._round += pieces
         if self._objective:
             pieces, rewards = self._scorer.score(self._objective, pieces)
         return {
             "learned_rewards": [piece.learned_rewards for piece in pieces],
             "rewards": rewards,
-            "longest": self._play.longest,
             "bytes": sum(_fetched),
             "seconds": time.perf_counter() - started,
         }
+
+    def end_round(self) -> int:
+        """Adds the round's play to the candidates, and returns the longest fragment that could be cut."""
+        self._play.add(self._round)
+        self._round = []
+        return self._play.longest
 
     def draw(self, lengths: np.ndarray, seed: int) -> list[Trajectory]:
         return self._play.draw(lengths, np.random.default_rng(seed))

@@ -73,7 +73,10 @@ class Pool(Stateful):
         pass
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
-        """Does nothing, since the consumers have the play already."""
+        """Only ends the round, since the consumers have the play already."""
+        futures = {place: consumer.end_round.remote() for place, consumer in enumerate(self._consumers) if consumer}
+        for place, future in futures.items():
+            self._longest[place] = self._result(future, self._consumers, place, time.monotonic() + self._timeout) or 0
 
     def pairs(self, count: int, rng: np.random.Generator) -> list[Pair]:
         shortest, longest = self._lengths[0], min(self._lengths[1], self._longest.max())
@@ -127,7 +130,6 @@ class Pool(Stateful):
         rows = Shards(futures, ray.get, self._sizes).get()["play"]
         pieces = copy.deepcopy([piece for row in rows for piece in row])
         self.scoreboard.take_over([report["scoreboard"] for report in reports])
-        self._longest[:] = [result["longest"] for result in results]
         self.figures |= {
             "shard_bytes": max(report["bytes"] for report in reports),
             "consumer_bytes": max(result["bytes"] for result in results),

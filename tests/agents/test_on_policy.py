@@ -3,10 +3,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from prefrl.compute.randomness import GlobalStream
+from prefrl.formats.tree import from_arrays, to_arrays
 from prefrl.play.objective import Scorer
 from prefrl.play.recorder import Recorder
 from tests import toys
@@ -107,3 +109,17 @@ def test_an_algorithm_that_collects_in_its_own_way_is_left_to_do_so(train):
             return super().collect_rollouts(*arguments)
 
     assert train(toys.Match, agent=Counting("MlpPolicy", toys.Match(), n_steps=32, batch_size=32)).agent.rollouts == 8
+
+
+def test_a_recurrent_policy_keeps_its_memory_in_a_checkpoint():
+    def make():
+        recorder = Recorder(toys.batch([lambda: counter(horizon=50)]), 0, has_reward=True)
+        return agent_of(
+            RecurrentPPO("MlpLstmPolicy", recorder, n_steps=4, batch_size=4, policy_kwargs={"lstm_hidden_size": 4})
+        )
+
+    (agent := make()).collect(4)
+    (resumed := make()).load_state_dict(from_arrays(to_arrays(agent.state_dict())))
+    memories = [x.learner.model._last_lstm_states for x in (agent, resumed)]
+    assert memories[0].pi[0].any()
+    torch.testing.assert_close(*memories)

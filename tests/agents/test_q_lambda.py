@@ -4,6 +4,7 @@ import torch
 from gymnasium import spaces
 
 import prefrl
+from prefrl.agents.sb3.holding import distances
 from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.errors import UsageError
 from prefrl.play.recorder import Recorder
@@ -127,3 +128,11 @@ def test_the_best_next_value_is_that_of_an_allowed_action():
     agent_of(model).collect(32)
     model.q_net_target = lambda symbols: 100.0 * (torch.arange(4) == (symbols + 1) % 4) + 1
     assert (model._returns(model._stretches(32)) == 1).all()
+
+
+def test_the_anchor_measures_from_the_best_action_that_was_allowed():
+    recorder = Recorder(toys.task({"env.factory": Guarded}).make(2, "train"), 0, True, has_masks=True)
+    model = QLambda("MlpPolicy", recorder, learning_starts=0, exploration_initial_eps=0, exploration_final_eps=0)
+    model.q_net.q_net[-1].bias.data[1] = 50  # The first choice is then the best, and at times forbidden.
+    played = agent_of(model).collect(64)
+    assert any(x.actions.any() for x in played) and not distances(model.policy, played).any()

@@ -29,6 +29,12 @@ def test_a_run_loads_reports_exports_and_resumes(run, cli, tmp_path):
     assert read_metrics(own)[: len(rounds)] == rounds and read_summary(own)["labels"] == 12
 
 
+def test_a_baseline_whose_replay_has_no_true_rewards_resumes(cli):
+    shutil.copytree(HERE / "baseline_v4", "run")
+    status, _, errors = cli("resume run")
+    assert status == 0 and read_summary(Path("run"))["steps"] == 256, errors
+
+
 def test_a_fitted_model_serves_as_a_frozen_reward(train):
     config = {"reward.path": HERE / "runs_v1/fit"}
     assert train("pendulum", config, reward="frozen").metrics[-1]["learned_reward"] is not None

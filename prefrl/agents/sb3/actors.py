@@ -81,6 +81,7 @@ class Sb3Actor:
             "recorder": self.recorder.state_dict(),
             "seen": internals.last_observations(self.model),
             "starts": internals.episode_starts(self.model),
+            "memory": internals.memory_of(self.model),
             "noise": getattr(self.model, "noise", None),
             "random": capture(self.model.action_space.np_random),
         }
@@ -89,6 +90,8 @@ class Sb3Actor:
         self._callback = internals.start_playing(self.model)
         seen, continued = resume_play(self._env, self.recorder, state["recorder"], state["seen"])
         internals.continue_from(self.model, seen, state["starts"] if continued else None)
+        if state["memory"]:
+            internals.restore_memory(self.model, state["memory"])
         restore(self.model.action_space.np_random, state["random"])
         if isinstance(self.model, internals.Persistent) and state["noise"] is not None:
             self.model.noise = state["noise"]
@@ -136,7 +139,7 @@ def env_axis(name: str) -> int:
 
 
 class OffPolicyActor(Sb3Actor):
-    """Its notes are the `actions` as stable-baselines3 stores them, and any `masks` and `next_masks`."""
+    """Its notes are the `actions` as stable-baselines3 stores them, and the `next_masks` if it obeys any."""
 
     def __init__(self, model: BaseAlgorithm, recorder: Recorder, seed: int) -> None:
         super().__init__(model, recorder, seed)
@@ -168,7 +171,6 @@ class _Notebook:
         if (before := self._masks) is not None:
             self._masks = self._recorder.action_masks()
             # The masks after an episode's last step are not known, so those before it stand in.
-            self.rows["masks"].append(before)
             self.rows["next_masks"].append(np.where(dones[:, None], before, self._masks))
 
 

@@ -15,6 +15,7 @@ from prefrl.core import Trajectory, from_columns
 from prefrl.formats.state import Stateful
 from prefrl.play.roles import Rollout
 from prefrl.sequences import join
+from prefrl.targets import parameters
 
 _SHARE = 0.1
 """The policy is held for this share of the run."""
@@ -44,7 +45,7 @@ class Hold(Stateful):
             self.first = model.policy_class(model.observation_space, model.action_space, model.lr_schedule, **settings)
         self.first.to(model.device).load_state_dict(model.policy.state_dict())
         self.steps = 0
-        """How many steps have been learned from."""
+        """How many steps the policy has been held for."""
         self._varied, self._length = False, 0
 
     def begin(self, learning: bool, total: int) -> None:
@@ -55,6 +56,8 @@ class Hold(Stateful):
     def note(self, rollout: Rollout) -> None:
         if rollout.rewards is not None:
             self.steps += len(rollout.rewards)
+            if self.steps >= self._length:  # A run that is given more steps later must not be held again.
+                self.steps = _MOST_STEPS
         elif not self._varied:
             self._vary(rollout.pieces)
         self._guide()
@@ -106,6 +109,7 @@ def distances(first: Any, trajectories: Sequence[Trajectory]) -> np.ndarray:
     return gaps.reshape(len(actions), -1).mean(axis=1)
 
 
+@torch.no_grad()
 def _likeliest_actions(policy: Any, trajectories: Sequence[Trajectory]) -> np.ndarray:
     """A recurrent policy reads each trajectory from its first step, with an empty memory."""
     states, lengths = _seen(trajectories), np.array([len(x) for x in trajectories])
@@ -113,9 +117,17 @@ def _likeliest_actions(policy: Any, trajectories: Sequence[Trajectory]) -> np.nd
         blocks = [lengths.cumsum() - lengths + np.minimum(step, lengths - 1) for step in range(lengths.max())]
     else:
         blocks = np.split(np.arange(lengths.sum()), range(_AT_ONCE, lengths.sum(), _AT_ONCE))
+    masks = None if any(x.masks is None for x in trajectories) else join([x.masks for x in trajectories])
     chosen, memory = [], None
     for rows in blocks:
-        actions, memory = policy.predict(from_columns({k: x[rows] for k, x in states.items()}), memory, None, True)
+        seen = from_columns({key: column[rows] for key, column in states.items()})
+        if masks is not None and hasattr(policy, "q_net"):
+            values = policy.q_net(policy.obs_to_tensor(seen)[0]).numpy(force=True)
+            actions = np.where(masks[rows], values, -np.inf).argmax(1)
+        elif masks is not None and "action_masks" in parameters(policy.predict):
+            actions, _ = policy.predict(seen, deterministic=True, action_masks=masks[rows])
+        else:
+            actions, memory = policy.predict(seen, memory, None, True)
         chosen.append(actions)
     return np.concatenate(chosen)[np.unique(np.concatenate(blocks), return_index=True)[1]]
 

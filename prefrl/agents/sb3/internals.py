@@ -1,4 +1,4 @@
-"""The only file that touches stable-baselines3's private names, and so the first to check after an upgrade."""
+"""Wraps the private names of stable-baselines3's algorithms. This file is the first to check after an upgrade."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -109,6 +109,15 @@ def continue_from(model: BaseAlgorithm, observations: Any, starts: Any = None) -
     model._last_obs = observations
     if starts is not None:
         model._last_episode_starts = starts
+
+
+def memory_of(model: BaseAlgorithm) -> Any:
+    """Returns the states of a recurrent model's LSTMs, or None."""
+    return getattr(model, "_last_lstm_states", None)
+
+
+def restore_memory(model: Any, memory: Any) -> None:
+    model._last_lstm_states = type(memory_of(model))(*(tuple(x.to(model.device) for x in lstm) for lstm in memory))
 
 
 def set_progress(model: BaseAlgorithm, done: int, total: int) -> None:

@@ -1,0 +1,192 @@
+format: prefrl-run
+version: 4
+overflow: error
+bad_rows: error
+split: null
+columns:
+  prompt: null
+  first: null
+  second: null
+  winner: null
+  first_wins: null
+  second_wins: null
+  tie: null
+seed: 0
+device: cpu
+precision: float32
+threads: 1
+run_dir: sac_baseline
+reward:
+  _target_: prefrl.rewards.true.TrueReward
+  clip: null
+  centre: 0.0
+  gain: 0.014
+feedback:
+  _target_: prefrl.feedback.kinds.Pairs
+  clips: 2
+  keep: false
+steps: 256
+labels: 500
+labels_from: null
+queries_from: null
+demos: null
+demo:
+  share: 0.25
+  preferred: 0
+  clone_updates: 1000
+fragment_length: 25
+warmup_steps: 2000
+round_steps: 1024
+window: 10000
+max_pending: 128
+wait_seconds: 30.0
+schedule:
+  initial: 0.2
+  until: 0.85
+  shape: hyperbolic
+dataset:
+  max_pairs: 5000
+  max_bytes: 500000000
+eval:
+  episodes: 1
+  deterministic: null
+  max_steps: 20
+  every: null
+callbacks: []
+progress: false
+checkpoint:
+  seconds: 0.0
+  keep: 1
+  grace_seconds: 5.0
+wandb:
+  project: null
+  entity: null
+  mode: null
+env:
+  _target_: prefrl.envs.gym.gym_task
+  num_envs: 2
+  kwargs: {}
+  wrappers: []
+  has_reward: true
+  instructions: Prefer the clip in which the pendulum is nearer to standing upright
+    and still.
+  horizon: null
+  on_end: absorb
+  success: null
+  names: null
+  id: Pendulum-v1
+  factory: null
+  action_repeat: 1
+  action_limit: null
+  find_images: true
+  workers: null
+  short_steps: null
+  short_share: 0.75
+agent:
+  _target_: prefrl.agents.sb3.sac.FastSAC
+  anneal: false
+  init: null
+  init_statistics: null
+  anchor: 0.1
+  standardise: true
+  memory: 1
+  relabel_after: 0.1
+  persistence: 32
+  encoder:
+    convs:
+    - - 16
+      - 4
+      - 2
+    - - 32
+      - 4
+      - 2
+    - - 32
+      - 3
+      - 2
+    units: 128
+    gain: 1.0
+    motion: 0.0
+    blur: 0.0
+    smallest: 12
+    norm: false
+  policy_kwargs:
+    net_arch:
+    - 8
+    activation_fn: prefrl.agents.sb3.layers.NormedReLU
+    optimizer_kwargs:
+      fused: true
+  n_steps: 3
+  batch_size: 16
+  buffer_size: 100
+  learning_starts: 32
+  train_freq: 4
+  gradient_steps: 1
+  learning_rate: 0.002
+  gamma: 0.995
+  tau: 0.02
+  ent_coef: auto_0.1
+teacher:
+  _target_: prefrl.teachers.simulated.Simulated
+  noise: 0.0
+  beta: null
+  mistake: 0.0
+  discount: 1.0
+  skip: null
+  equal: 0.0
+queries:
+  _target_: prefrl.queries.selectors.Auto
+  oversample: 10
+method:
+  crop: 1.0
+  crops: 1
+  filter: false
+  bootstrap: false
+  pretrain: false
+  seek: true
+  warm_start: false
+  reset_values: false
+  reset_updates: 0
+  explore: 0.0
+  bonus: 0.0
+  pseudo_labels: 0
+  confidence: 0.99
+  recent_episodes: null
+  recent_share: 0.0
+  window_bytes: null
+rollouts: {}
+origin:
+  choices:
+    method: plain
+    env: pendulum
+    rollouts: local
+    queries: auto
+    feedback: pairs
+    teacher: oracle
+    learner: robust
+    reward: 'true'
+    agent: sac
+  inputs: {}
+  objects: []
+  working_dir: ..
+  id: 98e032c54fbc430bbca8525075423068
+  typed:
+  - agent
+  - agent.batch_size
+  - agent.buffer_size
+  - agent.gradient_steps
+  - agent.learning_starts
+  - agent.policy_kwargs.net_arch
+  - agent.train_freq
+  - checkpoint.keep
+  - checkpoint.seconds
+  - device
+  - env.id
+  - env.num_envs
+  - eval.episodes
+  - eval.max_steps
+  - precision
+  - progress
+  - reward
+  - run_dir
+  - steps
+  - threads
