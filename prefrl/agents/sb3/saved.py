@@ -33,6 +33,7 @@ class Sb3Policy:
     def play(self, recorder: Recorder, seed: int, deterministic: bool) -> Generator[None, None, None]:
         model, seen = self.model, with_memory(recorder, self.model.observation_space)
         exploration = capture(model.action_space.np_random)  # DQN draws its random actions from there.
+        restore(model.action_space.np_random, capture(np.random.default_rng(seed)))
         policy: Any = model.policy
         sde = vars(getattr(policy, "actor", policy).action_dist) if model.use_sde and not deterministic else {}
         training_noise = dict(sde)
