@@ -44,6 +44,7 @@ def test_an_example_trains_sweeps_and_resumes(name, train, cli):
     assert toys.same_weights(prefrl.load_reward("run"), unbroken.reward)
     assert read_metrics(Path("run"))[-1].get("best_eval_return") == unbroken.metrics[-1].get("best_eval_return")
 
+    config = {"agent": arguments["agent"], **config}
     typed = " ".join(f"{key}={value}".replace("'", "") for key, value in config.items())
     assert cli(f"train -m env=cartpole steps=512 labels=4 env.num_envs=2 eval.episodes=1 {typed} {sweep}")[0] == 0
     first, second = (path.read_bytes() for path in Path("runs/sweep").glob("*/agent.safetensors"))

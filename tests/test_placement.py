@@ -122,7 +122,7 @@ def crossings(work):
 @pytest.mark.parametrize(
     ("env", "agent", "longer", "more_updates", "update"),
     [
-        ("Pendulum-v1", "ppo", {"agent.n_steps": 32}, {"agent.n_epochs": 3}, (0, 1)),
+        ("CartPole-v1", "qlambda", {"agent.train_freq": 32}, {"agent.gradient_steps": 3}, (1, 1)),
         ("pong", "ppo", {"agent.n_steps": 32}, {"agent.n_epochs": 3}, (6, 6)),
         ("Pendulum-v1", "sac", {"agent.train_freq": 32}, {"agent.gradient_steps": 3}, (0, 0)),
     ],
@@ -135,7 +135,7 @@ def test_crossings_are_fixed_for_each_step_and_each_update(env, agent, longer, m
 
     def one_round(config):
         sizes = {"agent.n_steps": 16, "agent.n_epochs": 1} if agent == "ppo" else {"agent.train_freq": 16}
-        sizes |= {"agent.gradient_steps": 1, "agent.learning_starts": 0} if agent == "sac" else {}
+        sizes |= {"agent.gradient_steps": 1, "agent.learning_starts": 0} if agent != "ppo" else {}
         own = {**sizes, "env.num_envs": 2, "agent.batch_size": 64, "eval.episodes": 0, "progress": False, **config}
         counts = []
         watch = lambda _: counts.append([SecondDevice.crossings[kind] for kind in ("copies", "reads")])  # noqa: E731

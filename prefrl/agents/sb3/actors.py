@@ -110,7 +110,8 @@ def _copy_of(
     changes: dict[str, Any] = {"n_envs": recorder.num_envs, "seed": None}
     changes |= {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
     changes |= {"policy_class": PlayingPolicy} if alone else {}
-    model = algorithm.load(io.BytesIO(saved), device=hardware.device, **changes)
+    model = algorithm.load(io.BytesIO(saved), device="cpu", **changes)
+    internals.move(model, hardware.device)
     place(model.policy, hardware)
     return actor(model, recorder, seed)
 

@@ -1,4 +1,4 @@
-"""Wraps the private names of stable-baselines3's algorithms. This file is the first to check after an upgrade."""
+"""The only file that calls stable-baselines3's private names, and so the first to check after an upgrade."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -37,6 +37,13 @@ class Persistent(OffPolicyAlgorithm):
     @abstractmethod
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
         """Returns the actions of the next step, as the replay holds them."""
+
+    def prepare(self) -> None:
+        """Is called once the policy and the replay buffer have been built, also by `load`."""
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.prepare()
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> Any:
         if not self.explores_itself:
@@ -118,6 +125,13 @@ def memory_of(model: BaseAlgorithm) -> Any:
 
 def restore_memory(model: Any, memory: Any) -> None:
     model._last_lstm_states = type(memory_of(model))(*(tuple(x.to(model.device) for x in lstm) for lstm in memory))
+
+
+def move(model: BaseAlgorithm, device: torch.device) -> None:
+    """Makes a model act on another device. Its policy is left to the caller."""
+    model.device = device
+    if memory := memory_of(model):
+        restore_memory(model, memory)
 
 
 def set_progress(model: BaseAlgorithm, done: int, total: int) -> None:

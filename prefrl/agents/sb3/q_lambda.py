@@ -122,8 +122,7 @@ class QLambda(DQN, internals.Persistent):
     def _replay(self) -> Replay:
         return cast(ReplayView, self.replay_buffer).replay
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
+    def prepare(self) -> None:
         if isinstance(give_replay(self, 0.0), Mirrored):
             raise ValueError("it replays stretches from a buffer of its own, which rules out replay_buffer_class")
 
