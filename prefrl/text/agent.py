@@ -16,6 +16,7 @@ from prefrl.config.parts import RlooSettings
 from prefrl.core import Agent, Reward, Trajectory
 from prefrl.envs.watch import Scoreboard
 from prefrl.formats.state import Stateful
+from prefrl.play.objective import split_like
 from prefrl.sequences import Merged
 from prefrl.text.adapters import adapt, blocks_of, recomputing
 from prefrl.text.conversations import RepetitionPenalty, TopP
@@ -109,7 +110,7 @@ class Rloo(Stateful):
         played: list[Trajectory] = []
         while (so_far := sum(map(len, played))) < steps:
             episodes, pieces = self._rollout()
-            learned = np.split(reward.score(pieces).mean(axis=0), np.cumsum([len(x) for x in pieces])[:-1])
+            learned = split_like(pieces, reward.score(pieces).mean(axis=0))
             samples = [episode.sample for episode in episodes]
             forks, target = self.settings.forks, self.settings.kl_target
             kls = divergences(samples, self.reference).reshape(-1, forks)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.noise import NormalActionNoise, VectorizedActionNoise
+from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.td3.policies import TD3Policy
 
@@ -150,14 +150,20 @@ class OffPolicyActor(Sb3Actor):
         model, noise = self.model, self.model.action_noise
         if self.has_generator:
             model.least_noise = self.least_noise
-        elif noise is None and isinstance(space := model.action_space, spaces.Box):
-            deviation = max(self.least_noise, _DETERMINISTIC_NOISE * isinstance(model.policy, TD3Policy))
-            each = NormalActionNoise(np.zeros(space.shape), np.full(space.shape, deviation))
-            noise = None if not deviation else VectorizedActionNoise(each, model.n_envs) if model.n_envs > 1 else each
+        elif noise is None:
+            noise = self._default_noise()
         notebook = _Notebook(self.recorder, self.recorder.has_masks and isinstance(model, internals.Persistent))
         frequency = TrainFreq(steps, TrainFrequencyUnit.STEP)
         model.collect_rollouts(self._env, self._callback, frequency, notebook, noise, model.learning_starts)
         return {name: np.stack(rows, axis=1) for name, rows in notebook.rows.items()}
+
+    def _default_noise(self) -> ActionNoise | None:
+        model, space = self.model, self.model.action_space
+        deviation = max(self.least_noise, _DETERMINISTIC_NOISE * isinstance(model.policy, TD3Policy))
+        if not (deviation and isinstance(space, spaces.Box)):
+            return None
+        noise = NormalActionNoise(np.zeros(space.shape), np.full(space.shape, deviation))
+        return VectorizedActionNoise(noise, model.n_envs) if model.n_envs > 1 else noise
 
 
 class _Notebook:
