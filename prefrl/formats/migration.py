@@ -140,6 +140,12 @@ def run_from_4(config: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, "eval": {**config["eval"], "steps": None}} if "eval" in config else dict(config)
 
 
+def run_from_5(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the content of a `config.yaml` of version 5 as that of version 6."""
+    run = dict(config)
+    return run
+
+
 def _has_our_settings(section: Mapping[str, Any]) -> bool:
     """The keys of a user's own class go to its constructor, and so must stay as they are."""
     marks = {"has_reward", "policy_kwargs", "lease_seconds"}
@@ -241,6 +247,11 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
         pacing["labels"] = {query_id: (p_first, 1 - p_first) for query_id, p_first in pacing["labels"].items()}
     if isinstance(teacher, dict) and teacher.keys() == {"rng"}:  # It was a simulated one.
         teacher |= {"returns": [], "seen": [], "last": (b"", 0.0)}
+    return checkpoint
+
+
+def checkpoint_from_5(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint of version 5 as one of version 6."""
     return checkpoint
 
 

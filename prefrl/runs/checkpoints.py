@@ -16,13 +16,14 @@ from safetensors import SafetensorError, safe_open
 
 from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.flattening import checkpoint_from_4
-from prefrl.formats.migration import checkpoint_from_1, checkpoint_from_2, checkpoint_from_3
+from prefrl.formats.migration import checkpoint_from_1, checkpoint_from_2, checkpoint_from_3, checkpoint_from_5
 from prefrl.formats.storage import check_format, replacing
 from prefrl.formats.tree import from_arrays, to_arrays
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 5
+_VERSION = 6
+_MIGRATIONS = (checkpoint_from_1, checkpoint_from_2, checkpoint_from_3, checkpoint_from_4, checkpoint_from_5)
 _SHARE_OF_TIME = 0.05
 """The largest share of a run's time that periodic checkpoints may take."""
 _DAMAGE = (SafetensorError, json.JSONDecodeError, UnicodeDecodeError)
@@ -99,8 +100,7 @@ def _read(path: Path) -> dict[str, Any]:
         arrays = {name: np.array(file.get_tensor(name)) for name in names}
     if header.get("crc32") != _checksum(arrays):
         raise SafetensorError("The checksum differs.")
-    steps = [checkpoint_from_1, checkpoint_from_2, checkpoint_from_3, checkpoint_from_4][header["version"] - 1 :]
-    return reduce(lambda state, step: step(state), steps, from_arrays(arrays))
+    return reduce(lambda state, step: step(state), _MIGRATIONS[header["version"] - 1 :], from_arrays(arrays))
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:

@@ -17,7 +17,7 @@ import yaml
 from prefrl.config.keys import without
 from prefrl.config.sections import FitSettings, RunSettings, TrainSettings, settings_of
 from prefrl.errors import UsageError
-from prefrl.formats.migration import run_from_1, run_from_2, run_from_3, run_from_4
+from prefrl.formats.migration import run_from_1, run_from_2, run_from_3, run_from_4, run_from_5
 from prefrl.formats.storage import check_format, remove_partial_files, require_locks, write_text
 from prefrl.runs.lock import foreign_lock_files, locked
 from prefrl.targets import plain
@@ -25,7 +25,7 @@ from prefrl.targets import plain
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
-_VERSION = 5
+_VERSION = 6
 RUN_FORMAT = {"format": "prefrl-run", "version": _VERSION}
 """This heads the config and the summary, and covers the metrics beside them."""
 _WRITTEN = (
@@ -144,7 +144,7 @@ def read_run(run_dir: Path) -> tuple[TrainSettings | FitSettings, Origin]:
         raise UsageError(f"{path} is damaged: {error}") from error
     check_format(path, content, "run", _VERSION)
     try:
-        for step in (run_from_1, run_from_2, run_from_3, run_from_4)[content["version"] - 1 :]:
+        for step in (run_from_1, run_from_2, run_from_3, run_from_4, run_from_5)[content["version"] - 1 :]:
             content = step(content)
         return settings_of(without(content, [*RUN_FORMAT, "origin"])), Origin(**content["origin"])
     except (UsageError, TypeError, KeyError, AttributeError) as error:
