@@ -41,13 +41,18 @@ def test_ties_are_reported_and_left_out_of_accuracy(train):
 
 @pytest.mark.slow
 def test_accuracy_is_measured_before_training_on_the_answers(train):
-    """Random labels of noise can be learned by heart, but not foreseen."""
-    rng, box = np.random.default_rng(0), toys.spaces.Box(-1, 1, (30,))
+    """Random labels of noise can be learned by heart, but not foreseen.
+
+    With five times as many inputs as labels, the loss falls to about 0.04. An accuracy of 0.7 over 48 guesses lies
+    almost three deviations above chance.
+    """
+    rng, box = np.random.default_rng(0), toys.spaces.Box(-1, 1, (300,))
     result = train(
         lambda: toys.Noise(box, toys.spaces.Discrete(2)),
-        {"learner": "classic", "reward.updates_per_label": 3, "round_steps": 256},
+        {"learner": "classic", "reward.updates_per_label": 4, "reward.members": 1, "fragment_length": 2}
+        | {"round_steps": 128},
         teacher=lambda a, b: rng.integers(2),
-        steps=2048,
+        steps=512,
         labels=60,
     )
     assert result.metrics[-1]["reward_loss"] < 0.2
