@@ -3,10 +3,10 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from prefrl.core import Comparison, Marks, Query
 from prefrl.errors import TrainingError, UsageError
@@ -15,7 +15,10 @@ from prefrl.formats.signature import Signature
 from prefrl.formats.storage import check_format, replacing, require_locks
 
 ARCHIVE_FILE = "labels.sqlite"
-Origin = Literal["teacher", "labels_from", "demos", "volunteered"]
+Origin = Literal["teacher", "labels_from", "demos", "volunteered", "earlier", "overruled"]
+EARLIER: tuple[Origin, ...] = ("earlier", "overruled")
+"""The origins of the answers that a stage has from those before it. Overruled ones are kept, and no longer count."""
+_COUNTING = tuple(origin for origin in get_args(Origin) if origin != "overruled")
 
 
 class Archive:
@@ -50,6 +53,12 @@ class Archive:
                 database.execute("INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
                 schema.put_query(database, c.query)
 
+    def overrule(self, ids: Collection[str]) -> None:
+        """Marks these earlier answers, and no others, as overruled."""
+        with self.writing() as database:
+            database.execute("UPDATE comparisons SET origin = 'earlier' WHERE origin = 'overruled'")
+            database.executemany("UPDATE comparisons SET origin = 'overruled' WHERE id = ?", [(x,) for x in ids])
+
     def ids(self, origin: Origin | None = None) -> set[str]:
         select = "SELECT id FROM comparisons WHERE origin = coalesce(?, origin)"
         with self.reading() as database:
@@ -77,15 +86,20 @@ class Archive:
 
     def __len__(self) -> int:
         with self.reading() as database:
-            return database.execute("SELECT count(*) FROM comparisons").fetchone()[0]
+            return database.execute("SELECT count(*) FROM comparisons WHERE origin != 'overruled'").fetchone()[0]
 
     def __iter__(self) -> Iterator[Comparison]:
-        """Yields the comparisons, oldest first. It reads few at a time, so that a running job is never locked out."""
+        """Yields the comparisons that count, oldest first."""
+        return self.read(_COUNTING)
+
+    def read(self, origins: Collection[Origin]) -> Iterator[Comparison]:
+        """Yields the comparisons of these origins. It reads few at a time, so a running job is never locked out."""
         number, columns = 0, "number, id, p_first, marks, kind, authors"
+        chosen = f"origin IN ({', '.join('?' * len(origins))})"
         while True:
             with self.reading() as database:
-                select = f"SELECT {columns} FROM comparisons WHERE number > ? ORDER BY number LIMIT 64"
-                rows = database.execute(select, [number]).fetchall()
+                select = f"SELECT {columns} FROM comparisons WHERE number > ? AND {chosen} ORDER BY number LIMIT 64"
+                rows = database.execute(select, [number, *origins]).fetchall()
                 comparisons = [
                     Comparison(schema.get_query(database, query_id), schema.from_cells(*cells), kind, who.splitlines())
                     for _, query_id, *cells, kind, who in rows

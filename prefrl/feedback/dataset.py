@@ -43,7 +43,7 @@ class Dataset:
                 )
             self._comparisons.append(replace(comparison, query=Query.of(map(self._hold, query.fragments), query.id)))
             self.added += 1
-            while len(self) > self.max_pairs or self.nbytes > self.max_bytes:
+            while len(self._comparisons) > self.max_pairs or self.nbytes > self.max_bytes:
                 self._release(self._comparisons.popleft())
                 self.evicted += 1
 
