@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -150,10 +151,7 @@ class Request:
                         "%s=%s holds no interpolation that can be resolved, so it is taken as it is.", key, text
                     )
                 assign(values, key, escaped(text))
-        try:
-            result: Any = OmegaConf.to_container(OmegaConf.create(values), resolve=True, throw_on_missing=True)
-        except OmegaConfBaseException as error:
-            raise UsageError(f"Cannot resolve '{error.full_key}': {str(error).splitlines()[0]}.") from None
+        result = copy.deepcopy(values) if _is_literal(values) else _resolved(values)
         for key, value in leaves(self.overrides).items():
             if not isinstance(value, os.PathLike) and not _is_data(value):
                 assign(result, key, value)
@@ -198,8 +196,13 @@ def options(group: str, config_dir: Path | None = None) -> list[str]:
 
 def option_values(group: str, option: str) -> dict[str, Any]:
     """Returns what the file of one of our options holds, laid over the files that it builds on."""
-    file = _read(CONFIGS / group / f"{option}.yaml")
-    bases = [option_values(group, x) for x in file.pop("defaults", ()) if isinstance(x, str) and x != "_self_"]
+    return copy.deepcopy(_option_values(CONFIGS / group, option))
+
+
+@cache
+def _option_values(folder: Path, option: str) -> dict[str, Any]:
+    file = _read(folder / f"{option}.yaml")
+    bases = [_option_values(folder, x) for x in file.pop("defaults", ()) if isinstance(x, str) and x != "_self_"]
     return OmegaConf.to_container(OmegaConf.merge(*bases, file))  # type: ignore[return-value]
 
 
@@ -213,7 +216,8 @@ def unknown_option(group: str, option: str, config_dir: Path | None = None) -> U
 
 def preset_of(env_id: str) -> str:
     """Returns the option of `env` that was made for a Gymnasium id, or else the generic one."""
-    files = {name: yaml.safe_load((CONFIGS / f"env/{name}.yaml").read_bytes()) for name in options("env")}
+    texts = {name: (CONFIGS / f"env/{name}.yaml").read_text("utf-8") for name in options("env")}
+    files = {name: yaml.safe_load(text) for name, text in texts.items() if env_id in text}
     return next((name for name, file in files.items() if file["env"].get("id") == env_id), "gym")
 
 
@@ -289,6 +293,20 @@ def _for_class(values: dict[str, Any], role: str, named: Any) -> dict[str, Any]:
     if role == "agent" and is_sb3(named):
         values[role] = option_values(role, "custom")
     return values
+
+
+def _resolved(values: dict[str, Any]) -> Any:
+    try:
+        return OmegaConf.to_container(OmegaConf.create(values), resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UsageError(f"Cannot resolve '{error.full_key}': {str(error).splitlines()[0]}.") from None
+
+
+def _is_literal(value: Any) -> bool:
+    """Returns whether OmegaConf would give the value back as it is, which it takes 20 ms to do."""
+    if type(value) in (list, dict):
+        return all(map(_is_literal, [*value, *value.values()] if isinstance(value, dict) else value))
+    return not re.search(r"\$\{|\?{3}", value) if type(value) is str else type(value) in (NoneType, bool, int, float)
 
 
 def _resolves(values: dict[str, Any], key: str) -> bool:
