@@ -17,7 +17,7 @@ _ENCODERS = {
     ".webm": ("libvpx-vp9", "-crf 30 -b:v 0"),
     ".gif": ("gif", "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none"),
 }
-_SHORTEST_CLIP_SECONDS = 1.5
+_SHORTEST_CLIP_SECONDS = 1
 
 
 def require_encoder(purpose: str, extra: str) -> None:
@@ -64,7 +64,7 @@ def is_playable(path: Path) -> bool:
 
 
 def clip_rate(steps: int, fps: float) -> float:
-    """Returns the environment's own rate, slowed if the clip would be over before it can be judged."""
+    """Returns the steps that a clip shows in a second: the task's own, or fewer if it would be too short to judge."""
     return min(fps, steps / _SHORTEST_CLIP_SECONDS)
 
 

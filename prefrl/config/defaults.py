@@ -48,6 +48,8 @@ class Facts:
     """The root mean square of the true reward. It is known only to the baseline `reward=true`."""
     watched: bool = False
     """Whether people or a model will look at the clips."""
+    fps: float = 0.0
+    """If they will, the steps in a second of the task's own time."""
     start: str | None = None
     """If the run starts from a trained agent, the option of `agent` that trains it."""
     start_target: str | None = None
@@ -104,9 +106,10 @@ def run_defaults(facts: Facts) -> dict[str, Derived]:
 
 
 def _fragment_length(facts: Facts) -> Derived:
-    if facts.watched and not facts.game:
-        return Derived(facts.fragment_length, "a clip must be long enough to be watched")
-    return Derived(min(_FRAGMENT_STEPS, facts.fragment_length), "short clips show which step mattered")
+    usual, second = min(_FRAGMENT_STEPS, facts.fragment_length), math.ceil(facts.fps)
+    if (watchable := min(second, facts.longest or second)) > usual:
+        return Derived(watchable, f"a clip must be long enough to be watched, and a second has {second} steps")
+    return Derived(usual, "short clips show which step mattered")
 
 
 def _first_share(facts: Facts) -> Derived:

@@ -22,16 +22,53 @@ from prefrl.envs.actions import mask_of, random_action
 from prefrl.envs.replayable import Replayable
 from prefrl.errors import TrainingError, UsageError, missing_extra
 from prefrl.formats import codec
+from prefrl.formats.signature import has_image
 
 FRAME = "prefrl_frame"
 """The key of the info in which a filmed environment has its picture."""
 _FPS = 30
+"""The steps per second of a task that tells neither its time step nor its frame rate."""
+_TIME_STEPS = (0.001, 0.5)
+"""A `dt` outside of this range is taken not to be in seconds."""
+_REPEATS = {
+    "Repeated": "action_repeat",
+    "RepeatAction": "num_repeats",
+    "MaxAndSkipObservation": "_skip",
+    "MaxAndSkipEnv": "_skip",
+}
+"""The wrappers that repeat an action (ours, Gymnasium's and stable-baselines3's), and where each keeps how often."""
+_SHADOW_PIXELS = 1024
 _TRIAL_EPISODES = 10
 _TRIAL_STEPS = 50
 
 
 def fps_of(env: gym.Env | VectorEnv) -> float:
-    return float(env.metadata.get("render_fps") or _FPS)
+    """Returns how many of the agent's steps make a second of the task's own time.
+
+    A time step `dt` counts before `render_fps`, which many tasks set only to look well.
+    """
+    stated = env.metadata.get("render_fps")
+    if isinstance(env, gym.Wrapper):
+        if stated and stated != env.env.metadata.get("render_fps"):
+            return float(stated)
+        return fps_of(env.env) / vars(env).get(_REPEATS.get(type(env).__name__, ""), 1)
+    seconds = getattr(env, "dt", None)
+    if isinstance(seconds, float | np.floating) and _TIME_STEPS[0] <= seconds <= _TIME_STEPS[1]:
+        return round(1 / float(seconds), 3)
+    return float(stated or _FPS)
+
+
+def simplify_scene(env: gym.Env) -> None:
+    """Has MuJoCo draw with coarser shadows, and without reflections or antialiasing. Call it before the first picture.
+
+    Without a GPU, those take four fifths of the time. A task that observes pictures is left as it is.
+    """
+    inner = env.unwrapped
+    model = getattr(getattr(inner, "physics", inner), "model", None)  # DeepMind Control keeps it in `physics`.
+    if model is not None and hasattr(model, "mat_reflectance") and not has_image(env.observation_space):
+        quality = model.vis.quality
+        quality.offsamples, quality.shadowsize = 0, min(quality.shadowsize, _SHADOW_PIXELS)
+        model.mat_reflectance[:] = 0
 
 
 class Renderer(Protocol):
@@ -71,7 +108,10 @@ class Camera:
                 if step in steps
             )
             return
-        stage = self._stage = self._stage or self._make_stage()
+        if not self._stage:
+            self._stage = self._make_stage()
+            simplify_scene(self._stage)
+        stage = self._stage
         origin, actions, count = trajectory.render_states[0]
         stage.replay({**origin, "actions": actions[: count - 1]})
         for step, action in enumerate(trajectory.actions, 1):
@@ -93,6 +133,10 @@ class Camera:
 class Filmed(gym.Wrapper):
     """Draws each step at once, before an automatic reset can follow it."""
 
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        simplify_scene(env)
+
     def step(self, action: Any) -> Any:
         *result, info = self.env.step(action)
         return *result, {**info, FRAME: still(draw(self.env.render))}
@@ -103,6 +147,8 @@ def can_replay(played: Replayable, stage: Replayable) -> bool:
 
     Every step is compared, since a replay that has strayed often ends in the right place by chance.
     """
+    simplify_scene(played)
+    simplify_scene(stage)
     played.action_space.seed(0)
     episodes = []
     for number in range(_TRIAL_EPISODES):

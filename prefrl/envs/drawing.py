@@ -1,5 +1,6 @@
-"""Pictures that an environment does not draw itself: of recorded steps, of an ending, and of a cart off its track."""
+"""The frames of a clip, and the pictures that a task does not draw: of recorded steps, an ending, and a lost cart."""
 
+import math
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,9 @@ from gymnasium.envs.classic_control import PendulumEnv
 from PIL import Image, ImageDraw, ImageFont
 
 from prefrl.core import Trajectory
-from prefrl.envs.camera import Renderer, draw, fps_of
+from prefrl.envs.camera import Renderer, draw, fps_of, simplify_scene
 from prefrl.errors import UsageError
-from prefrl.video import pictures
+from prefrl.video import clip_rate, pictures
 
 Pose = Callable[[Any, np.ndarray, int], None]
 """Puts an unwrapped environment into the state of one row of a fragment's observations."""
@@ -44,6 +45,7 @@ class Posing:
     def frames(self, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:
         if self._env is None:
             self._env = self._make()
+            simplify_scene(self._env)
             self._env.reset(seed=0)
         for step in range(len(trajectory)):
             if steps is None or step in steps:
@@ -85,6 +87,16 @@ def _pose_joints(env: Any, rows: np.ndarray, hidden: int, seconds: float) -> Non
 
 _WORDS = "ENDED"
 """They must not say whether the ending is good."""
+_MOST_FPS = 30
+"""A clip has no more frames than this for each second that it plays."""
+
+
+def film(camera: Renderer, trajectory: Trajectory) -> tuple[Iterator[np.ndarray], float]:
+    """Returns the frames of a clip and their rate. Of a fast task, only every few steps are drawn, and the last."""
+    steps = len(trajectory)
+    rate = clip_rate(steps, camera.fps)
+    shown = range(steps - 1, -1, -math.ceil(rate / _MOST_FPS))
+    return with_ending(camera, trajectory, shown), rate * len(shown) / steps
 
 
 def with_ending(camera: Renderer, trajectory: Trajectory, steps: Container[int] | None = None) -> Iterator[np.ndarray]:

@@ -1,5 +1,6 @@
 """The recipe of `prefrl offline`: the same loop, with recorded episodes in the place of play."""
 
+import math
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -45,13 +46,14 @@ def build(job: Job[OfflineSettings]) -> Parts:
     settings = job.settings
     job.settle(heavy=has_image(episodes.signature.observation_space))
     signature, terminates = episodes.signature, bool(episodes.terminated.any())
-    lengths = labelling.fragment_lengths(job, Findings([int(episodes.lengths.max())]).fragment_length)
-    candidates = recorded.fixed_play(episodes, lengths)
 
     teacher = labelling.teacher_for(job, lambda: episodes.reward_sum / int(episodes.ends[-1]))
     if labelling.needs_true_reward(job, teacher):
         recorded.require_true_rewards(episodes, "Add it, give labels with data=FILE, or choose another teacher.")
     camera = _renderer(episodes, task) if filming_for(teacher) else None
+    longest, second = int(episodes.lengths.max()), math.ceil(camera.fps) if camera else 1
+    lengths = labelling.fragment_lengths(job, max(Findings([longest]).fragment_length, min(second, longest)))
+    candidates = recorded.fixed_play(episodes, lengths)
 
     context = method.reward_context(
         job, signature, candidates, longest=lengths[1], centre=not terminates, labels_at_once=True

@@ -13,10 +13,10 @@ from PIL import Image
 
 from prefrl.core import PLACES, Fragment
 from prefrl.envs.camera import Renderer
-from prefrl.envs.drawing import with_ending
+from prefrl.envs.drawing import film, with_ending
 from prefrl.formats import codec
 from prefrl.formats.storage import replacing, write_text
-from prefrl.video import clip_rate, is_playable, write_video
+from prefrl.video import is_playable, write_video
 
 MEDIA_TYPES = {".mp4": "video/mp4", ".json": "application/json"}
 KEY_LENGTH = 24
@@ -46,8 +46,7 @@ class Videos:
     camera: Renderer
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
-        frames = with_ending(self.camera, fragment.whole())
-        write_video(stem.with_suffix(".mp4"), frames, clip_rate(len(fragment), self.camera.fps))
+        write_video(stem.with_suffix(".mp4"), *film(self.camera, fragment.whole()))
 
     def close(self) -> None:
         self.camera.close()
