@@ -5,6 +5,7 @@ wait_seconds: 60
 teacher:
   _target_: prefrl.teachers.human.Human
   instructions: ${oc.select:env.instructions,"Judge how well the agent does."}  # heads the page
+  sittings: 5  # the labels fall due in so many batches, with unattended training in between; null spreads them evenly
   lead: 0.1  # training pauses once it is this share of the run ahead of the labels; null never pauses
   overlap: 0.0  # share of the queries that a second person answers too
   repeat: 0.05  # share of the queries that the same person is shown again later, with the sides swapped

@@ -284,6 +284,7 @@ class SlowSettings(Part):
 
 class HumanSettings(SlowSettings):
     instructions: f.Text
+    sittings: f.Few | None
     overlap: f.Share
     lease_seconds: f.Positive
     host: f.Text

@@ -143,6 +143,8 @@ def run_from_4(config: Mapping[str, Any]) -> dict[str, Any]:
 def run_from_5(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the content of a `config.yaml` of version 5 as that of version 6."""
     run = dict(config)
+    if "lease_seconds" in run.get("teacher", {}):
+        run["teacher"] = {"sittings": None, **run["teacher"]}
     return run
 
 
@@ -252,6 +254,8 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint_from_5(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Returns a checkpoint of version 5 as one of version 6."""
+    if synchroniser := checkpoint.get("parts", {}).get("synchroniser"):
+        synchroniser["asking"] = True
     return checkpoint
 
 

@@ -19,6 +19,8 @@ _SHAPES: dict[str, Shape] = {
     "inverse_quadratic": lambda t: 1 / (1 + t**2),
 }
 _GRID = np.linspace(0, 1, 1025)
+_SPACING = 1.5
+"""The power by which the breaks between sittings grow, since an agent changes fastest early on."""
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Schedule:
     until: float
     """The share of the steps by which all are due."""
     shape: str | Shape
+    sittings: int | None = None
+    """If given, labels fall due in so many batches. Each has those that `steady` spreads until the next begins."""
 
     def __post_init__(self) -> None:
         rate = _find(self.shape)
@@ -41,9 +45,20 @@ class Schedule:
             raise UsageError("From 0 to 1, schedule.shape must return finite rates, none negative and not all zero.")
         totals = np.cumsum([0, *rates])
         self._shares = totals / totals[-1]
+        self._span = self.until * self.steps - self.warmup_steps
+        count = self.sittings or 0
+        self._ends = [math.ceil(self.warmup_steps + self._span * (k / count) ** _SPACING) for k in range(1, count + 1)]
 
     def __call__(self, steps: int) -> int:
-        span = self.until * self.steps - self.warmup_steps
+        return self.steady(next((end for end in self._ends if end > steps), steps))
+
+    def next_sitting(self, steps: int) -> int | None:
+        """Returns the step after `steps` at which the next sitting begins, or None if none is to come."""
+        return next((end for end in self._ends if end > steps and self(end) > self(steps)), None)
+
+    def steady(self, steps: int) -> int:
+        """Returns how many labels would be due if they were not gathered into sittings."""
+        span = self._span
         progress = 1.0 if span <= 0 else np.interp((steps - self.warmup_steps) / span, _GRID, self._shares)
         first = min(self.labels, max(1, round(self.initial * self.labels)))
         return first + math.floor((self.labels - first) * progress)

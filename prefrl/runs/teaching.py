@@ -1,23 +1,43 @@
 """Connects a run's teacher, quick or slow, to the loop and the archive, and keeps the run in step with a slow one."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from prefrl.core import Comparison, Query, Selector, Teacher
+import numpy as np
+
+from prefrl.core import Candidates, Comparison, Comparisons, Query, RewardModel, Selector, Teacher, Trajectory
+from prefrl.envs.camera import Renderer
 from prefrl.feedback.answers import read_open_queries
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.kinds import Kind
 from prefrl.loop import Budget, Progress
 from prefrl.queries.arranging import Repeating, Unasked
+from prefrl.queries.schedule import Schedule
 from prefrl.runs.directory import read_summary
 from prefrl.runs.signals import Signals
 from prefrl.runs.store import Store
 from prefrl.teachers.roles import Attended, SlowTeacher, TeacherContext
 from prefrl.teachers.volunteering import Volunteering
+
+_WATCHED_SECONDS = 5
+"""People who ask to see the present agent are shown this much of its latest play."""
+_TIMED_ROUNDS = 3
+"""The speed of training is that of so many of the latest rounds."""
+
+
+@runtime_checkable
+class Recent(Protocol):
+    """Candidates that are the agent's own play, in a form that can be shown."""
+
+    def latest(self, steps: int) -> Trajectory | None:
+        """Returns at most so many steps of a recent episode."""
 
 
 @dataclass(kw_only=True)
@@ -31,12 +51,21 @@ class Synchroniser:
     lead: float | None
     signals: Signals
     say: Callable[[str], None]
+    play: Candidates | None = None
+    camera: Renderer | None = None
+    asking: bool = field(default=True, init=False)
+    latest_play: Trajectory | None = field(default=None, init=False)
     ended: bool = field(default=False, init=False)
     """Whether the run has left its loop, which a callback can make it do before the steps are played."""
     _saved: Mapping[str, Any] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.labels = self.budget.labels
+        due = self.budget.labels_due
+        self._sittings = due if isinstance(due, Schedule) and due.sittings else None
+        self._rounds: deque[tuple[int, float]] = deque(maxlen=_TIMED_ROUNDS)
+        self._round_began: tuple[int, float] | None = None
+        self._announced: int | None = None
 
     def catch_up(self, open_queries: Sequence[Query]) -> None:
         """Counts each label that differs from the last checkpoint's as new, so that the reward is fitted to it."""
@@ -53,37 +82,94 @@ class Synchroniser:
         dataset.added = self._saved["added"] + max(len(news), len(dataset) < len(known))
 
     def reopen(self, query: Query) -> None:
-        progress = self.progress
-        if query.id not in progress.pending:
-            progress.pending[query.id] = query
-            progress.labels -= 1
-            progress.fitted = max(progress.fitted - 1, 0)  # The next round fits the reward without it.
-            self.dataset.remove(query.id)
+        if query.id not in self.progress.pending:
+            self.progress.pending[query.id] = query
+            self._forget_answer(query.id)
 
     def withdraw(self, query_id: str) -> None:
-        self.progress.pending.pop(query_id, None)
+        if not self.progress.pending.pop(query_id, None):  # Its answer was taken back just before.
+            self._forget_answer(query_id)
+
+    def _forget_answer(self, query_id: str) -> None:
+        self.progress.labels -= 1
+        self.progress.fitted = max(self.progress.fitted - 1, 0)  # The next round fits the reward without it.
+        self.dataset.remove(query_id)
 
     def is_over(self) -> bool:
         return self.ended or self.progress.steps >= self.budget.steps
 
     def must_wait(self) -> bool:
         progress, budget = self.progress, self.budget
-        if self.lead is None or self.signals or not progress.pending:
+        if self.lead is None or self.signals or not progress.pending or not self.asking:
             return False
-        return progress.labels < budget.labels_due(progress.steps - round(self.lead * budget.steps))
+        # Training goes on during a sitting, for as long as the answers keep up with a steady schedule.
+        needed = self._sittings.steady if self._sittings else budget.labels_due
+        return progress.labels < needed(progress.steps - round(self.lead * budget.steps))
+
+    def would_run_dry(self, answer_seconds: float) -> bool:
+        progress, pending = self.progress, len(self.progress.pending)
+        if self.lead is None or self.signals or not pending or not self.asking:
+            return False
+        has_more = progress.labels + pending < self.budget.labels_due(progress.steps)
+        return has_more and pending * answer_seconds < max((x for _, x in self._rounds.copy()), default=0)
+
+    def set_asking(self, asking: bool) -> None:
+        self.asking, self.signals.wants_checkpoint = asking, True
+
+    def outlook(self) -> dict[str, Any]:
+        steps, due, coming = self.progress.steps, self.budget.labels_due, None
+        if self._sittings and self.asking and not self.is_over() and (start := self._sittings.next_sitting(steps)):
+            coming = {"labels": due(start) - due(steps), "seconds": self._seconds_until(start)}
+        return {"due": due(steps), "next_sitting": coming, "seconds_left": self._seconds_until(self.budget.steps)}
+
+    @contextmanager
+    def between_rounds(self) -> Iterator[None]:
+        """Surrounds the taking of answers, whose time does not count towards the speed of training."""
+        steps, (before, began) = self.progress.steps, self._round_began or (0, 0.0)
+        if before and steps > before:
+            self._rounds.append((steps - before, time.monotonic() - began))
+        if steps > before and isinstance(self.play, Recent):
+            self.latest_play = self.play.latest(math.ceil(_WATCHED_SECONDS * (self.camera.fps if self.camera else 1)))
+        self._round_began = None
+        self._announce()
+        yield
+        self._round_began = steps, time.monotonic()
+
+    def _seconds_until(self, step: int) -> float | None:
+        """Estimates when the round that reaches `step` will end. It is None before a round has been timed."""
+        if not (rounds := self._rounds.copy()):
+            return None
+        steps, seconds = map(sum, zip(*rounds, strict=True))
+        before, began = self._round_began or (self.progress.steps, time.monotonic())
+        played = math.ceil((step - before) / self.budget.round_steps) * self.budget.round_steps
+        return max(played * seconds / steps - (time.monotonic() - began), 0)
+
+    def _announce(self) -> None:
+        """Tells the terminal when a break begins and when it ends."""
+        outlook, labels = self.outlook(), self.progress.labels
+        coming = outlook["next_sitting"]
+        if self._announced is not None and outlook["due"] > self._announced:
+            self.say(f"A sitting of {outlook['due'] - labels} questions is waiting at the page.")
+            self._announced = None
+        elif self._announced is None and coming and labels >= outlook["due"] and (coming["seconds"] or 0) >= 60:
+            self.say(f"The next sitting has {coming['labels']} questions, in about {coming['seconds'] / 60:.0f} min.")
+            self._announced = outlook["due"]
 
     def has_finished(self) -> bool:
         return read_summary(self.directory) is not None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"added": self.dataset.added, "labels": {c.query.id: c.marks for c in self.dataset}}
+        labels = {c.query.id: c.marks for c in self.dataset}
+        return {"added": self.dataset.added, "labels": labels, "asking": self.asking}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._saved = state
+        self._saved, self.asking = state, state["asking"]
 
 
 class QuickTeaching:
     """A teacher whose answers pass through the loop. Those from after a killed run's checkpoint are used again."""
+
+    is_satisfied = False
 
     def __init__(
         self, teacher: Teacher, kind: Kind, selector: Selector, store: Store, progress: Progress, signals: Signals
@@ -118,10 +204,24 @@ class SlowTeaching:
 
     def __init__(self, teacher: SlowTeacher, selector: Selector, context: TeacherContext, stack: ExitStack) -> None:
         asked = chain((c.query for c in context.archive), read_open_queries(context.archive))
-        self.selector: Selector = Unasked(selector, asked)
-        started = teacher.start(context, stack)
-        self.ask, self.answers, self.summary = started.ask, started.answers, teacher.summary
+        self._unasked, self._started = Unasked(selector, asked), teacher.start(context, stack)
+        self.selector: Selector = self
+        self.ask, self.summary = self._started.ask, teacher.summary
         self._teacher, self._training = teacher, context.training
+
+    @property
+    def is_satisfied(self) -> bool:
+        """Whether the teacher has ended the asking, so that the labels which are missing are not wanted."""
+        return isinstance(self._training, Synchroniser) and not self._training.asking
+
+    def select(
+        self, candidates: Candidates, count: int, reward: RewardModel, dataset: Comparisons, rng: np.random.Generator
+    ) -> list[Query]:
+        return [] if self.is_satisfied else self._unasked.select(candidates, count, reward, dataset, rng)
+
+    def answers(self) -> Sequence[Comparison]:
+        with self._training.between_rounds() if isinstance(self._training, Synchroniser) else nullcontext():
+            return self._started.answers()
 
     def record(self, answers: Sequence[Comparison]) -> None:
         """Does nothing, since this teacher archives its answers as they arrive."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from prefrl.config.parts import SlowSettings
-from prefrl.core import Query, Teacher
+from prefrl.core import Query, Teacher, Trajectory
 from prefrl.envs.camera import Renderer
 from prefrl.feedback.archive import Archive
 from prefrl.feedback.kinds import Kind
@@ -42,6 +42,24 @@ class Training(Protocol):
     def say(self, message: str) -> None: ...
 
 
+@runtime_checkable
+class Ongoing(Protocol):
+    """A `Training` whose agent learns while people answer. They can watch it, plan by it, and end its asking."""
+
+    asking: bool
+    """Whether further queries are wanted. It is False once somebody has said that the agent is good enough."""
+    latest_play: Trajectory | None
+    """What the agent did last, if that can be shown."""
+
+    def set_asking(self, asking: bool) -> None: ...
+
+    def outlook(self) -> dict[str, Any]:
+        """Returns `due`, `next_sitting` and `seconds_left`, as the page's API gives them."""
+
+    def would_run_dry(self, answer_seconds: float) -> bool:
+        """Returns whether a person at this pace would use up the open queries in one round, while more are due."""
+
+
 @dataclass(frozen=True)
 class TeacherContext:
     """What a slow teacher gets from its run."""
@@ -51,6 +69,8 @@ class TeacherContext:
     camera: Renderer | None
     """It is None for text, and for a teacher who does not look."""
     training: Training
+    judging: bool = False
+    """Whether the queries rate finished agents, so that nothing trains meanwhile."""
 
 
 @runtime_checkable

@@ -31,6 +31,10 @@ class Siblings(Stateful):
         pairs = [(a, b) for forks in self._groups for a, b in combinations(forks, 2) if a.messages != b.messages]
         return [pairs[place] for place in rng.permutation(len(pairs))[: max(count, 0)]]
 
+    def latest(self, steps: int) -> Trajectory | None:
+        """Returns the newest conversation, which is shown whole however many `steps` it has."""
+        return self._groups[-1][-1] if self._groups else None
+
     def beside(self, query: Query) -> list[Fragment]:
         """Returns the query's conversations, and then the other forks of their prompt. No two say the same."""
         fragments, said = list(query.fragments), [x.messages for x in query.fragments]

@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import uvicorn
 from starlette.applications import Starlette
@@ -21,6 +21,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from prefrl.core import Marks
 from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.kinds.kind import LETTERS
 from prefrl.teachers.human.address import Address
@@ -46,7 +47,20 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "choice": ("one that the kind of answer reads", lambda x: True),
     "holding": _IDS,
     "showing": _IDS,
+    "asking": ("true or false", lambda x: isinstance(x, bool)),
 }
+_WITHOUT_AGENT = {"due": None, "next_sitting": None, "seconds_left": None, "watchable": False, "judging": False}
+"""The entries of the status that stand unless the run gives them."""
+_SCRIPTS = "answering.js", "person.js", "page.js"
+
+
+class Learning(Protocol):
+    """An agent that learns while the page is open."""
+
+    def show(self) -> tuple[bytes, str]:
+        """Returns a clip of its latest play, and the clip's media type."""
+
+    def set_asking(self, asking: bool) -> None: ...
 
 
 def _tidy(name: str) -> str:
@@ -59,9 +73,9 @@ def _is_name(name: str) -> bool:
 
 
 @contextmanager
-def serving(queue: QueryQueue, address: Address, status: Status) -> Iterator[None]:
+def serving(queue: QueryQueue, address: Address, status: Status, agent: Learning | None = None) -> Iterator[None]:
     """Serves from a thread. Before it closes, any page that is open has time to learn why."""
-    api = _Api(queue, address.token, status)
+    api = _Api(queue, address.token, status, agent)
     app = Guard(api.app, address)
     options: dict[str, Any] = {"lifespan": "off", "ws": "none", "http": "h11", "proxy_headers": False}
     config = uvicorn.Config(
@@ -81,8 +95,8 @@ def serving(queue: QueryQueue, address: Address, status: Status) -> Iterator[Non
 
 
 class _Api:
-    def __init__(self, queue: QueryQueue, token: str, status: Status) -> None:
-        self._queue, self._token, self._run = queue, token, status
+    def __init__(self, queue: QueryQueue, token: str, status: Status, agent: Learning | None) -> None:
+        self._queue, self._token, self._run, self._agent = queue, token, status, agent
         self.closing, self.last_request = False, -math.inf
         kind, page = queue.kind, _page()
         choices = [[name, choice.caption] for name, choice in kind.choices.items()]
@@ -100,14 +114,18 @@ class _Api:
                 self._post("/api/rename", self._rename, {"author", "name"}, set()),
                 self._post("/api/answer", self._answer, {"author", "id", "choice"}, set()),
                 self._post("/api/undo", self._undo, {"author"}, {"id"}),
+                self._post("/api/later", self._later, {"author", "id"}, set()),
+                self._post("/api/recent", self._recent, {"author"}, set()),
+                self._post("/api/asking", self._set_asking, {"author", "asking"}, set()),
+                Route("/api/present", self._present),
             ],
             exception_handlers=dict.fromkeys([Refusal, HTTPException, TrainingError, UsageError], refuse),
         )
 
     def _post(self, path: str, handle: Callable[..., Any], needed: set[str], optional: set[str]) -> Route:
         def reply(fields: dict[str, Any]) -> dict[str, Any]:
-            result, last = handle(**fields), self._queue.last_answered(fields["author"])
-            return {**result, "last": last and str(last), "status": self._status()}
+            result, recent = handle(**fields), self._queue.recent(fields["author"])
+            return {**result, "last": str(recent[0][0]) if recent else None, "status": self._status()}
 
         async def endpoint(request: Request) -> Response:
             return JSONResponse(await run_in_threadpool(reply, await _fields(request, needed, optional)))
@@ -117,7 +135,8 @@ class _Api:
     def _status(self) -> dict[str, Any]:
         self.last_request = time.monotonic()
         figures = {**self._queue.figures(), "on_screens": self._queue.watched(), "ended": self._queue.dismissed}
-        return {**self._run(self.closing), **figures, "feedback": self._feedback, "closing": self.closing}
+        figures |= {"pace": self._queue.pace(), "asking": self._queue.asking, "feedback": self._feedback}
+        return {**_WITHOUT_AGENT, **self._run(self.closing), **figures, "closing": self.closing}
 
     def _next(self, author: str, holding: Sequence[str] = (), showing: list[str] | None = None) -> dict[str, Any]:
         while ticket := self._queue.lease(author, holding, showing):
@@ -150,12 +169,40 @@ class _Api:
         if self.closing:
             raise Refusal(410, "The run is closing and could not show that query again, so the answer stands.")
         ticket, marks = self._queue.undo(author, None if id is None else self._queue.ticket(id))
-        return {"pair": self._pair(ticket), "choice": self._queue.kind.write(ticket.turned(marks)) if marks else _SKIP}
+        return {"pair": self._pair(ticket), "choice": self._choice(ticket, marks)}
+
+    def _later(self, author: str, id: str) -> dict[str, Any]:
+        self._queue.put_off(self._queue.ticket(id), author)
+        return {}
+
+    def _recent(self, author: str) -> dict[str, Any]:
+        answers = [
+            {"pair": self._pair(ticket), "choice": self._choice(ticket, x.marks), "answered_at": x.answered_at}
+            for ticket, x in self._queue.recent(author)
+        ]
+        return {"answers": answers}
+
+    def _set_asking(self, author: str, asking: bool) -> dict[str, Any]:
+        self._learning().set_asking(asking)
+        return {}
+
+    def _present(self, request: Request) -> Response:
+        content, media_type = self._learning().show()
+        return Response(content, media_type=media_type)
+
+    def _learning(self) -> Learning:
+        if not self._agent or self.closing or self._queue.dismissed:
+            raise Refusal(410, "No agent is learning behind this page now.")
+        return self._agent
+
+    def _choice(self, ticket: Ticket, marks: Marks | None) -> str:
+        return self._queue.kind.write(ticket.turned(marks)) if marks else _SKIP
 
     def _pair(self, ticket: Ticket) -> dict[str, Any]:
         places = _places(len(self._queue.sides(ticket)))
         clips = [f"/api/clips/{ticket}/{place}?token={self._token}" for place in places]
-        return {"id": str(ticket), "clips": clips, **dict(zip(places, clips, strict=True))}
+        by_place = dict(zip(places, clips, strict=True))
+        return {"id": str(ticket), "clips": clips, "endings": self._queue.endings(ticket), **by_place}
 
     def _clip(self, request: Request) -> Response:
         ticket, place = self._queue.ticket(request.path_params["id"]), request.path_params["place"]
@@ -195,7 +242,7 @@ async def _fields(request: Request, needed: set[str], optional: set[str]) -> dic
 
 def _page() -> HTMLResponse:
     """Returns the page as one response, so that only it needs the token. Nothing else may run in it, or frame it."""
-    names = "page.html", "page.css", "answering.js", "person.js", "page.js"
+    names = "page.html", "page.css", *_SCRIPTS
     html, style, *scripts = (Path(__file__).with_name(name).read_text("utf-8") for name in names)
     script = "".join(scripts)
     style_hash, script_hash = (base64.b64encode(hashlib.sha256(x.encode()).digest()).decode() for x in (style, script))

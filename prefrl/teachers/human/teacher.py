@@ -1,19 +1,25 @@
 """Puts the people at the labelling page in the role of the teacher."""
 
+import math
+import tempfile
+import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from prefrl.config.parts import HumanSettings
-from prefrl.core import Teacher
+from prefrl.core import Fragment, Teacher
 from prefrl.feedback.answers import read_answers
 from prefrl.teachers.human.address import PAGE_FILE, Address
-from prefrl.teachers.roles import TeacherContext
-from prefrl.teachers.slow.clips import Transcripts, Videos
-from prefrl.teachers.slow.query_queue import QueryQueue
+from prefrl.teachers.roles import Ongoing, TeacherContext
+from prefrl.teachers.slow.clips import MEDIA_TYPES, Transcripts, Videos
+from prefrl.teachers.slow.query_queue import QueryQueue, Refusal
 from prefrl.teachers.slow.relay import Relay
 from prefrl.video import require_encoder
+
+_GONE_SECONDS = 60
+"""A person who has not answered for this long no longer holds up the training."""
 
 
 @dataclass
@@ -40,11 +46,19 @@ class Human:
         # The link is printed once, before a tracker begins to copy the output, since its token is a secret.
         page_file = context.archive.path.with_name(PAGE_FILE)
         reminder = f"The run waits for answers. The page's link is above, and in {page_file}."
-        relay = Relay(self._queue, illustrator, training, ahead=2, reminder=reminder)
+        ongoing = training if isinstance(training, Ongoing) else None
+
+        def holds() -> bool:
+            """New queries are chosen only between rounds, so a long round would leave a person without any."""
+            is_answering = time.monotonic() - self._queue.answered_at < _GONE_SECONDS
+            return bool(ongoing and is_answering and ongoing.would_run_dry(self._queue.pace() or math.inf))
+
+        relay = Relay(self._queue, illustrator, training, ahead=math.inf, reminder=reminder, holds=holds)
         stack.enter_context(closing(relay))
+        self._queue.set_asking(not ongoing or ongoing.asking)
 
         def status(closing: bool) -> dict[str, Any]:
-            running = "paused" if training.must_wait() or training.is_over() else "training"
+            running = "paused" if relay.must_wait() or training.is_over() else "training"
             state = ("finished" if training.has_finished() else "stopped") if closing else running
             return {
                 "instructions": settings.instructions,
@@ -52,9 +66,12 @@ class Human:
                 "trained": training.is_over(),
                 "drawing": relay.is_drawing(),
                 "budget": training.labels,
+                "judging": context.judging,
+                **({**ongoing.outlook(), "watchable": ongoing.latest_play is not None} if ongoing else {}),
             }
 
-        stack.enter_context(serving(self._queue, self._address, status))
+        agent = _Pupil(ongoing, self._queue, relay) if ongoing else None
+        stack.enter_context(serving(self._queue, self._address, status, agent))
         print(f"Teach at {link}", flush=True)
         return relay
 
@@ -63,4 +80,30 @@ class Human:
 
     def summary(self) -> dict[str, Any]:
         minutes = sum(answer.seconds or 0 for answer in read_answers(self._archive)) / 60
-        return {"minutes": minutes, "teacher": {"labelled_by": "people", **self._queue.figures()}}
+        teacher = {"labelled_by": "people", **self._queue.figures(), "ended_the_asking": not self._queue.asking}
+        return {"minutes": minutes, "teacher": teacher}
+
+
+@dataclass(frozen=True)
+class _Pupil:
+    """The agent that is being taught, as far as people can reach it from the page."""
+
+    training: Ongoing
+    queue: QueryQueue
+    relay: Relay
+
+    def show(self) -> tuple[bytes, str]:
+        if (play := self.training.latest_play) is None:
+            raise Refusal(404, "The agent has played nothing that can be shown.")
+        with tempfile.TemporaryDirectory() as folder:
+            self.relay.draw_first(Fragment.copy_of(play), Path(folder, "present"))
+            (clip,) = Path(folder).iterdir()
+            return clip.read_bytes(), MEDIA_TYPES[clip.suffix]
+
+    def set_asking(self, asking: bool) -> None:
+        if not (asking or self.queue.figures()["labels"]):
+            raise Refusal(409, "There is no answer yet to learn from. To give up, stop the run.")
+        if asking and self.training.is_over():
+            raise Refusal(410, "Training is over. “prefrl teach” asks further questions once the run has finished.")
+        self.training.set_asking(asking)
+        self.queue.set_asking(asking)

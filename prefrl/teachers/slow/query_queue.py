@@ -1,11 +1,14 @@
 """Hands out open queries, and takes their answers. It is safe to call from any thread."""
 
+import math
 import threading
 import time
 import zlib
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
+from statistics import median
 from typing import Any, TypeVar
 
 from prefrl.core import PLACES, Comparison, Marks, Query, to_marks
@@ -20,6 +23,8 @@ Item = TypeVar("Item")
 
 _AFTERTHOUGHT_SECONDS = 5
 """The seconds for which a run stays open after an answer at the page, so that the last one can be undone."""
+_RECENT = 20
+"""So many of the latest answers tell the pace, and can be picked from a list to be mended."""
 
 
 class Refusal(Exception):
@@ -66,7 +71,14 @@ class QueryQueue:
         self.kind, self.book, self.clips = kind, AnswerBook(archive, kind.name), Clips(archive.path.parent)
         self._sizes = {key_of(query_id): size for query_id, size in archive.sizes().items()}
         self._lock, self._leases = threading.Condition(), Leases(lease_seconds)
-        self._opinions, self._names = Opinions(read_answers(archive), overlap, repeat), read_names(archive)
+        answers = read_answers(archive)
+        self._opinions, self._names = Opinions(answers, overlap, repeat), read_names(archive)
+        self._seconds = deque((answer.seconds for answer in answers if answer.seconds), _RECENT)
+        self.answered_at = -math.inf
+        """When the latest answer came, by `time.monotonic`."""
+        self.asking = True
+        """Whether new queries are taken, and repeats and second opinions are offered."""
+        self._put_off: dict[str, dict[str, None]] = defaultdict(dict)
         self._open = {key_of(query.id): query.id for query in self.book.open_queries()}
         self._changed: dict[str, None] = {}
         self.dismissed = False
@@ -81,8 +93,10 @@ class QueryQueue:
         return self._id(key_of(query.id)) is not None
 
     def post(self, query: Query) -> None:
-        """Opens a query, whose clips must have been written."""
+        """Opens a query, whose clips must have been written. Once the asking has ended, it is withdrawn instead."""
         with self._lock:
+            if not self.asking:
+                return self._note(query.id, (None, []))
             self.book.post(query)
             self._open[key_of(query.id)], self._sizes[key_of(query.id)] = query.id, len(query.fragments)
             self._lock.notify_all()
@@ -101,6 +115,12 @@ class QueryQueue:
         """Returns the names of a query's clips, in the order in which they are shown."""
         return ticket.turned(PLACES[: self._sizes[ticket.key]])
 
+    def endings(self, ticket: Ticket) -> tuple[float | None, ...]:
+        """Returns, for each clip as it is shown, the share of it after which its episode ends, if it does."""
+        with self._lock:
+            clips = self.query(ticket).open() if self._id(ticket.key) else ()
+        return ticket.turned(tuple((len(x.played()) - 1) / len(x) if x.terminated else None for x in clips))
+
     def lease(self, author: str, holding: Collection[str], screen: Collection[str] | None = None) -> Ticket | None:
         """Returns the next query for `author`, other than the tickets in `holding`, whose leases are renewed.
 
@@ -112,6 +132,7 @@ class QueryQueue:
             ticket = next((x for x in self._offers(author, idle) if x.key not in held), None)
             if self.dismissed or not ticket:
                 return None
+            self._put_off[author].pop(ticket.key, None)
             self._leases.grant(ticket.key, author, seen=screen is None or idle, polled=screen is not None)
             return ticket
 
@@ -133,6 +154,21 @@ class QueryQueue:
                 self._leases.release(key)
             self._stay_for(author)
 
+    def put_off(self, ticket: Ticket, author: str) -> None:
+        """Frees a query for others. It comes back to this author once nothing else is left for them."""
+        with self._lock:
+            if ticket.key in self._leases.of(author):
+                self._leases.move_on(ticket.key, author)
+            self._put_off[author].pop(ticket.key, None)
+            self._put_off[author][ticket.key] = None
+
+    def set_asking(self, asking: bool) -> None:
+        """Ends the asking, which withdraws the open queries, or takes it up again."""
+        with self._lock:
+            self.asking = asking
+            for key in () if asking else list(self._open):
+                self.pass_over(Ticket(key, True))
+
     def answer(self, ticket: Ticket, author: str, given: Any) -> bool:
         """Stores an answer on disk, even a late one. Returns False if it is one that was stored already."""
         marks = to_marks(given, self._sizes[ticket.key])
@@ -148,6 +184,8 @@ class QueryQueue:
             answer = Answer(query_id, author, marks, ticket.first_on_left, time.time(), seconds, ticket.repeat)
             self.book.add(answer)
             self._opinions.add(answer)
+            self._seconds.extend([seconds] if seconds else [])
+            self.answered_at = time.monotonic()
             self._open.pop(ticket.key, None)
             self._undone.discard(ticket.key)
             self._leases.move_on(ticket.key, author)
@@ -175,9 +213,15 @@ class QueryQueue:
             self._note(answer.id, before)
             return _ticket_of(answer), answer.marks
 
-    def last_answered(self, author: str) -> Ticket | None:
+    def recent(self, author: str) -> list[tuple[Ticket, Answer]]:
+        """Returns an author's latest answers, newest first."""
         with self._lock:
-            return next(map(_ticket_of, reversed(self._opinions.of(author).values())), None)
+            return [(_ticket_of(x), x) for x in islice(reversed(self._opinions.of(author).values()), _RECENT)]
+
+    def pace(self) -> float | None:
+        """Returns the median of the seconds that the latest answers took."""
+        with self._lock:
+            return median(self._seconds) if self._seconds else None
 
     def rename(self, author: str, name: str) -> None:
         """Says what an author is called. That moves no answer, so two people may have one name."""
@@ -257,14 +301,22 @@ class QueryQueue:
 
     def _offers(self, author: str, idle: bool) -> Iterator[Ticket]:
         """Yields what `author` may be shown. Their own lease comes first, so that asking twice gives the same one."""
-        given, leases = self._opinions.of(author), self._leases
-        wanted = chain(self._opinions.repeats(author), self._opinions.second_opinions(author), self._open)
+        leases, put_off = self._leases, self._put_off[author]
+        again = chain(self._opinions.repeats(author), self._opinions.second_opinions(author)) if self.asking else ()
+        wanted = (key for key in chain(again, self._open) if key not in leases)
         spare = (key for key in leases.unwatched() if key in self._open) if idle else ()
-        for key in chain(leases.of(author), (key for key in wanted if key not in leases), spare):
-            if earlier := given.get((key, False)):
-                yield Ticket(key, not earlier.first_on_left, repeat=True)
+        passed = set()
+        for key in chain(leases.of(author), wanted, spare):
+            if key in put_off:
+                passed.add(key)
             else:
-                yield Ticket(key, zlib.crc32(key_of(key + author).encode()) % 2 == 0)
+                yield self._ticket_for(key, author)
+        yield from (self._ticket_for(key, author) for key in list(put_off) if idle and key in passed)
+
+    def _ticket_for(self, key: str, author: str) -> Ticket:
+        if earlier := self._opinions.of(author).get((key, False)):
+            return Ticket(key, not earlier.first_on_left, repeat=True)
+        return Ticket(key, zlib.crc32(key_of(key + author).encode()) % 2 == 0)
 
     def _may_keep(self, author: str, ticket: str, shown: bool) -> bool:
         key, repeat = ticket[:KEY_LENGTH], ticket[KEY_LENGTH:].startswith("r")

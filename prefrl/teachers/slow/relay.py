@@ -3,10 +3,12 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from queue import SimpleQueue
 
-from prefrl.core import PLACES, Comparison, Query
+from prefrl.core import PLACES, Comparison, Fragment, Query
 from prefrl.teachers.roles import Training
 from prefrl.teachers.slow.clips import Illustrator, key_of
 from prefrl.teachers.slow.query_queue import QueryQueue, Withdrawn
@@ -20,12 +22,22 @@ _REMIND_SECONDS = 600
 class Relay:
     """Draws queries and posts them to the queue, and brings its answers back to the loop.
 
-    Drawing slows training, so while that runs, only `ahead` queries are drawn before anyone asks for them.
+    While training runs, only `ahead` queries are drawn before anyone asks for them. `holds` says whether training
+    should wait for this teacher even though it is not too far ahead.
     """
 
     def __init__(
-        self, queue: QueryQueue, illustrator: Illustrator | None, training: Training, *, ahead: int, reminder: str
+        self,
+        queue: QueryQueue,
+        illustrator: Illustrator | None,
+        training: Training,
+        *,
+        ahead: float,
+        reminder: str,
+        holds: Callable[[], bool] = lambda: False,
     ) -> None:
+        self._holds = holds
+        self._urgent: SimpleQueue[tuple[Fragment, Path, Future[None]]] = SimpleQueue()
         self._queue, self._illustrator, self._training = queue, illustrator, training
         self._ahead, self._reminder, self._remind_at = ahead, reminder, 0.0
         self._thread = ThreadPoolExecutor(1, "clips")
@@ -49,16 +61,16 @@ class Relay:
                 self._drawing.popleft().result()
             if self._failure:
                 raise self._failure
-            answers, changes = [], self._queue.changes(0.2 if self._must_wait() else 0)
+            answers, changes = [], self._queue.changes(0.2 if self.must_wait() else 0)
             for change in changes:
                 if isinstance(change, Withdrawn):
                     self._training.withdraw(change.id)
                 else:
                     self._training.reopen(change.query if isinstance(change, Comparison) else change)
                     answers += [change] if isinstance(change, Comparison) else []
-            if answers or any(isinstance(x, Withdrawn) for x in changes) or not self._must_wait():
+            if answers or any(isinstance(x, Withdrawn) for x in changes) or not self.must_wait():
                 return answers
-            if time.monotonic() >= self._remind_at:
+            if time.monotonic() >= self._remind_at and self._training.must_wait():
                 self._remind_at = time.monotonic() + _REMIND_SECONDS
                 self._training.say(self._reminder)
 
@@ -78,13 +90,28 @@ class Relay:
             self._thread.submit(self._illustrator.close)  # A graphics context belongs to its thread.
         self._thread.shutdown()
 
-    def _must_wait(self) -> bool:
-        return self._training.must_wait() and not self._queue.dismissed
+    def must_wait(self) -> bool:
+        return (self._training.must_wait() or self._holds()) and not self._queue.dismissed
+
+    def draw_first(self, fragment: Fragment, stem: Path) -> None:
+        """Draws a fragment before the queries that wait to be drawn, and returns then. Any thread may call it."""
+        self._urgent.put((fragment, stem, drawn := Future[None]()))
+        self._thread.submit(self._draw_urgent)
+        drawn.result()
+
+    def _draw_urgent(self) -> None:
+        while self._illustrator and not self._urgent.empty():
+            fragment, stem, drawn = self._urgent.get()
+            try:
+                drawn.set_result(self._illustrator.draw(fragment, stem))
+            except Exception as error:
+                drawn.set_exception(error)
 
     def _post(self, query: Query) -> None:
         while self._queue.unclaimed() >= self._ahead and not (self._training.must_wait() or self._closing.wait(0.05)):
             pass
-        if self._illustrator:
+        if self._illustrator and self._queue.asking:
             for side, fragment in zip(PLACES, query.fragments, strict=False):
+                self._draw_urgent()
                 self._illustrator.draw(fragment, self._queue.clips.stem(key_of(query.id), side))
         self._queue.post(query)
