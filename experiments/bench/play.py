@@ -1,6 +1,7 @@
-"""The bench's tasks, and the play that is recorded on them while an agent learns the true reward.
+"""The bench's tasks, and the play that is recorded on them.
 
-The agents are plain stable-baselines3, so the play stays the same when prefrl's presets change.
+Some play is that of an agent that learns the true reward. It is plain stable-baselines3, so the play stays the same
+when prefrl's presets change. The other play is that of `varied.py`.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,9 @@ import torch
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from experiments.bench.toys import Peak, Ridge
+from experiments.behaviours import BEHAVIOURS, SUITE
+from experiments.bench.toys import Goal, Peak, Ridge
+from experiments.bench.varied import Script, metaworld, metaworld_script, play_varied
 from prefrl.core import Trajectory
 
 FOLDER = Path("runs/bench")
@@ -24,11 +27,13 @@ FOLDER = Path("runs/bench")
 @dataclass(frozen=True)
 class Task:
     make: Callable[[], gym.Env]
-    algorithm: type[PPO] | type[SAC]
+    algorithm: type[PPO] | type[SAC] | None
+    """The agent that plays, or None for varied play."""
     steps: int
     fragment_length: int
     held_out: bool = False
     """Whether the task is kept out of all tuning."""
+    script: Script | None = None
 
 
 def _walker() -> gym.Env:
@@ -43,7 +48,15 @@ TASKS = {
     "walker-walk": Task(_walker, SAC, 100_000, 50),
     "hopper": Task(partial(gym.make, "seals:seals/Hopper-v1"), SAC, 100_000, 30, held_out=True),
     "peak": Task(Peak, PPO, 30_000, 25, held_out=True),
+    "goal": Task(Goal, None, 30_000, 25, script=Goal.script),
 }
+for _name in ("button-press", "drawer-open", "door-open"):
+    TASKS[_name] = Task(partial(metaworld, _name), None, 20_000, 25, script=partial(metaworld_script, _name))
+for _name, _behaviour in BEHAVIOURS.items():
+    _second = _behaviour.body.steps_per_second
+    TASKS[_name] = Task(partial(gym.make, f"{_name}-v0"), None, 1_200 * _second, _second, held_out=_name in SUITE)
+_VARIED_FRAGMENTS = 4
+"""The length of an episode of varied play, in fragments."""
 
 
 class _Diary(gym.Wrapper):
@@ -80,7 +93,18 @@ def episodes_of(name: str) -> list[Trajectory]:
 def _record(task: Task, path: Path) -> None:
     torch.set_num_threads(1)
     episodes: list[tuple[list[Any], ...]] = []
-    env = DummyVecEnv([lambda: _Diary(task.make(), episodes)] * 4)
+    if task.algorithm is None:
+        length = _VARIED_FRAGMENTS * task.fragment_length
+        env = _Diary(gym.wrappers.TimeLimit(task.make(), length), episodes)
+        play_varied(env, task.steps, length, task.fragment_length, task.script)
+    else:
+        _learn(task, DummyVecEnv([lambda: _Diary(task.make(), episodes)] * 4))
+    obs, action, reward = (np.array(column) for column in zip(*episodes, strict=True))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, obs=obs.astype(np.float32), action=action, reward=reward)
+
+
+def _learn(task: Task, env: DummyVecEnv) -> None:
     if task.algorithm is PPO:
         PPO("MlpPolicy", VecNormalize(env, gamma=0.95), 1e-3, 256, 256, gamma=0.95, seed=0).learn(task.steps)
     else:
@@ -88,6 +112,3 @@ def _record(task: Task, path: Path) -> None:
         SAC("MlpPolicy", env, 1e-3, batch_size=128, tau=0.01, gradient_steps=2, policy_kwargs=network, seed=0).learn(
             task.steps
         )
-    obs, action, reward = (np.array(column) for column in zip(*episodes, strict=True))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(path, obs=obs.astype(np.float32), action=action, reward=reward)
