@@ -1,6 +1,7 @@
 """Play, choose pairs, ask, store, fit the reward, improve the agent."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +20,8 @@ class Budget:
     labels_due: Callable[[int], int]
     """How many queries should have been asked once so many steps are played."""
     max_pending: int
+    beside: Callable[[RewardModel, Dataset], AbstractContextManager[None]] | None = None
+    """If it is given, each fit but the first and the last spans a round, which still has the model from before."""
 
     @property
     def labels(self) -> int:
@@ -47,9 +50,13 @@ class Round:
     answers: Sequence[Comparison]
 
 
+def has_news(dataset: Dataset, progress: Progress) -> bool:
+    """Returns whether comparisons have entered the dataset since the reward model's last fit."""
+    return dataset.added > progress.fitted and bool(progress.steps and len(dataset))
+
+
 def fit_to_news(reward: RewardModel, dataset: Dataset, progress: Progress) -> None:
-    """Fits the reward model if comparisons have entered the dataset since its last fit."""
-    if dataset.added > progress.fitted and progress.steps and len(dataset):
+    if has_news(dataset, progress):
         reward.fit(dataset)
         progress.fitted = dataset.added
 
@@ -72,19 +79,22 @@ def rounds(
     """
     if progress.pending:  # A resumed run's teacher has not seen them.
         teacher.ask(list(progress.pending.values()))
-    while True:
+    while progress.steps < budget.steps:
+        fitting: AbstractContextManager[None] = nullcontext()
+        if budget.beside and reward.version and has_news(dataset, progress):
+            fitting, progress.fitted = budget.beside(reward, dataset), dataset.added
         fit_to_news(reward, dataset, progress)
-        if progress.steps >= budget.steps:
-            return
         length = min(budget.round_steps, budget.steps - progress.steps)
         if reward.version:
-            played = agent.train(reward, length, progress.steps, budget.steps)
+            with fitting:
+                played = agent.train(reward, length, progress.steps, budget.steps)
         else:
             played = agent.collect(length if progress.steps else budget.warmup_steps)
         progress.steps += sum(map(len, played))
         candidates.add(played)
         answers = exchange(teacher, reward, selector, candidates, dataset, record, budget, progress, rng)
         yield Round(progress.steps, progress.labels, len(progress.pending), played, answers)
+    fit_to_news(reward, dataset, progress)
 
 
 def exchange(

@@ -10,18 +10,20 @@ from prefrl.feedback.dataset import Dataset
 from prefrl.loop import Budget, Progress, rounds
 from prefrl.queries.candidates import RecentPlay
 from prefrl.queries.selectors import Uniform
+from prefrl.rewards.beside import fitted_after
 from tests import toys
 
 
 class Agent:
     def __init__(self):
-        self.calls = []
+        self.calls, self.versions = [], []
 
     def collect(self, steps, verb="collect"):
         self.calls.append(verb)
         return [dataclasses.replace(toys.trajectory(steps), episode=len(self.calls))]
 
     def train(self, reward, steps, done, total):
+        self.versions.append(reward.version)
         return self.collect(steps, "train")
 
 
@@ -48,10 +50,10 @@ class Teacher:
         return [Comparison(query, self.p_first) for query in due] * self.copies
 
 
-def run(delay=0, p_first=1.0, copies=1, due=lambda steps: steps // 5, max_pending=100):
+def run(delay=0, p_first=1.0, copies=1, due=lambda steps: steps // 5, max_pending=100, beside=None):
     agent, reward, archive = Agent(), Reward(), []
     teacher = Teacher(agent, delay, p_first, copies)
-    budget = Budget(100, 10, 10, due, max_pending)
+    budget = Budget(100, 10, 10, due, max_pending, beside)
     parts = (
         Uniform(),
         RecentPlay((2, 2), 50),
@@ -69,6 +71,11 @@ def test_each_round_plays_asks_and_fits():
     assert [(x.steps, x.labels) for x in history] == [(10 * i, 2 * i) for i in range(1, 11)]
     assert agent.calls == ["collect"] + ["train"] * 9
     assert (reward.version, len(archive)) == (10, 20)
+
+
+def test_a_fit_beside_the_play_reaches_the_agent_one_round_later():
+    _, agent, reward, _ = run(beside=fitted_after)
+    assert (agent.versions, reward.version) == ([1, 1, 2, 3, 4, 5, 6, 7, 8], 10)
 
 
 def test_play_goes_on_while_a_teacher_is_three_rounds_late():

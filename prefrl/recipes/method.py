@@ -2,9 +2,12 @@
 
 import logging
 import math
+import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from prefrl.agents.custom import CustomPolicy, takes_comparisons
@@ -18,23 +21,29 @@ from prefrl.config.parts import FrozenSettings, Sb3Settings, TrainerSettings
 from prefrl.config.sections import FitSettings, MethodSettings, TrainSettings
 from prefrl.core import Candidates, RewardModel
 from prefrl.errors import UsageError
-from prefrl.formats.signature import Signature, steps_within
+from prefrl.formats.signature import Signature, has_image, steps_within
+from prefrl.loop import Budget
 from prefrl.play.agent import PlayingAgent
 from prefrl.play.novelty import Rarity, Seeking, StateEntropy
 from prefrl.play.objective import Weighing
-from prefrl.play.player import PlayerHere
+from prefrl.play.player import PlayerAhead, PlayerHere
 from prefrl.play.roles import Learner, Reset
 from prefrl.recipes.job import Job
 from prefrl.recipes.players import Playground
 from prefrl.rewards.augmentation import Crops, PseudoLabels
+from prefrl.rewards.beside import fitted_after, fitted_beside
 from prefrl.rewards.building import RewardContext, TrainingParts, require_ensemble
 from prefrl.rewards.roles import WarmStarting
 from prefrl.rewards.sampling import Bootstrap, NoiseFilter
+from prefrl.rewards.trainer import Trainer
 from prefrl.rewards.true import NoReward
 from prefrl.runs.parts import Labelling
 from prefrl.targets import target_of
 
 logger = logging.getLogger(__name__)
+
+_MANY_ROUNDS = 16
+"""In a run of at least this many rounds, it matters little that answers take effect one round later."""
 
 
 def training_parts(settings: TrainSettings | FitSettings, candidates: Candidates | None, seed: int) -> TrainingParts:
@@ -73,6 +82,20 @@ def reward_context(
         labels_at_once=labels_at_once,
         module=job.given("reward"),
     )
+
+
+def with_late_fits(budget: Budget, ground: Playground, reward: RewardModel) -> Budget:
+    """Lets fits span a round where a second core can then take them. The machine decides only whether one does.
+
+    Networks over pictures use every core as it is. A warm start changes the model during a round.
+    """
+    job = ground.job
+    suits = type(reward) is Trainer and not has_image(ground.task.signature.observation_space)
+    if not suits or job.settings.method.warm_start or budget.steps < _MANY_ROUNDS * budget.round_steps:
+        return budget
+    forks = sys.platform == "linux" and job.hardware.device.type == "cpu" and torch.get_num_threads() == 1
+    is_alone = not isinstance(ground.player, PlayerAhead) and not job.settings.rollouts.workers
+    return replace(budget, beside=fitted_beside if forks and is_alone and ground.cpus > 1 else fitted_after)
 
 
 def window_steps(job: Job[TrainSettings], signature: Signature, longest: int | None) -> int:

@@ -55,6 +55,10 @@ class Playground:
         given = self.job.given("agent")
         return given.n_envs if isinstance(given, BaseAlgorithm) else self.task.num_envs
 
+    @property
+    def cpus(self) -> int:
+        return self.job.settings.threads or self.job.cpus or available_cpus()
+
     def open(self, lengths: tuple[int, int], window: int, start: Start | None) -> None:
         """`lengths` are those of the shortest and the longest fragment. They are cut from `window` recent steps."""
         job, task, window = self.job, self.task, max(window, 2 * self.num_envs * lengths[1])
@@ -101,7 +105,7 @@ class Playground:
         if not (overlap or (isinstance(settings, Sb3Settings) and not job.given("agent") and settings.overlap)):
             self.player, self.scoreboard = PlayerHere(learner.actor, job.seed("agent"), job.hardware.device), scores
             return
-        threaded = (job.settings.threads or job.cpus or available_cpus()) > 1
+        threaded = self.cpus > 1
         if threaded and isinstance(learner, OffPolicyLearner) and not learner.actor.has_generator:
             logger.warning("This agent explores with NumPy's global generator, so with agent.overlap no seed repeats.")
         ahead = PlayerAhead(learner.actor, job.seed("agent"), job.hardware, scores, threaded)
