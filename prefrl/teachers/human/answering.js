@@ -30,7 +30,7 @@ function panels(clips, names, below = () => []) {
 function arrange() {
   const count = $("pair").children.length, video = $("pair").querySelector("video");
   if (!count) return;
-  const width = Math.min(innerWidth, 1080) - 24, height = innerHeight - 230, button = $("pair").querySelector("button") ? 54 : 0;
+  const width = Math.min(innerWidth, 1080) - 24, height = innerHeight - 290, button = $("pair").querySelector(".choose") ? 54 : 0;
   const size = (columns) => Math.min((width / columns) * video.videoHeight / video.videoWidth, height / Math.ceil(count / columns) - button);
   const options = Array.from({ length: count }, (_, index) => index + 1);
   const most = video ? options.reduce((a, b) => (size(b) > size(a) ? b : a)) : Math.max(1, Math.min(count, Math.floor(width / 250)));
@@ -50,11 +50,14 @@ const pairForm = () => ({
     if (video) $("pair").classList.toggle("wide", !video.videoWidth || video.videoWidth > 1.2 * video.videoHeight);
   },
   choose: (action) => action,
-  wording(choice) {
-    if (choice === "tie") return "equally good";
+  nameOf(place) {
     const stacked = getComputedStyle(document.querySelector(".stacked")).display !== "none";
-    return `${stacked ? { left: "top", right: "bottom" }[choice] : choice} is better`;
+    return (stacked ? ["Top", "Bottom"] : ["Left", "Right"])[place];
   },
+  wording(choice) {
+    return choice === "tie" ? "equally good" : `${this.nameOf(Number(choice === "right")).toLowerCase()} is better`;
+  },
+  help: [["← →", "The left, or the right, is better."], ["E", "They are equally good."]],
 });
 
 // Each choice has a button and a digit, as the grades of a strength or a rating have.
@@ -72,7 +75,9 @@ function choiceForm(choices, tieName) {
     filmKeys: tie < 0 ? {} : { arrowdown: `choice ${tie}` },
     show: (clips) => panels(clips, LETTERS),
     choose: (action) => choices[action.split(" ")[1]]?.[0],
+    nameOf: (place) => LETTERS[place],
     wording: caption,
+    help: [...(digits.length ? [[`1–${digits.length}`, "Gives the answer with that number."]] : []), ...(tie < 0 ? [] : [["E", "They are equally good."]])],
   };
 }
 
@@ -128,6 +133,12 @@ function rankingForm() {
       if (pick) refresh();
       return !!pick;
     },
+    nameOf: (place) => `Clip ${place + 1}`,
+    help: [
+      ["1 2 …", "Picks the best of those that are left. The answer is sent once all have a place."],
+      ["T", "The next pick ties with the one before."],
+      ["E", "All that are left are equally good."],
+    ],
     wording: (choice) => [...choice].map((sign) => LETTERS.indexOf(sign) + 1 || sign).join(" "),
   };
 }

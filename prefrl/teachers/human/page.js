@@ -1,18 +1,16 @@
 // Fetches queries, shows them in the form of answering.js, and sends the answers.
 const token = new URLSearchParams(location.search).get("token");
-const KEYS = { c: "skip", u: "undo", r: "replay", s: "speed" };
+const KEYS = { c: "skip", l: "later", u: "undo", m: "recent", w: "watch", "?": "keys" };
+const FILM_KEYS = { " ": "pause", ",": "step -1", ".": "step 1", r: "replay", s: "speed", z: "enlarge", escape: "enlarge -1" };
 const SCROLLING = { arrowdown: 48, arrowup: -48 }; // Beside videos, these keys answer.
-const SPEEDS = [1, 2, 0.25, 0.5];
 const LOOK_MS = 500; // An answer that comes sooner than this was meant for the pair before.
 const AWAY_MS = 10 * 60 * 1000; // After so long without a sign of life, the page's pairs are left to others.
 
 const REPLY_MS = 8_000; // A run that takes longer than this does not respond.
-const CLIP_MS = 30_000;
 const HICCUP_MS = 2_500; // A question stays on the screen for so long after the run's last reply.
 
 let pairs = []; // The one on show, then the one loaded ahead.
-let form, shown, status, last, restart, looking, active = Date.now(), heard = Date.now();
-let speed = Number(sessionStorage.getItem("speed"));
+let form, shown, status, last, looking, active = Date.now(), heard = Date.now();
 let holder; // The author to whom the run has leased this page's pairs.
 let pressedOn; // The pair that took answers when the pointer last went down.
 let calls = 0, newestReplied = 0;
@@ -46,70 +44,11 @@ async function call(route, fields) {
   return result;
 }
 
-async function loadClip(address) {
-  const response = await request(address, { signal: AbortSignal.timeout(CLIP_MS) });
-  if (response.headers.get("content-type").includes("json")) return (await response.json()).messages;
-  const video = Object.assign(document.createElement("video"), { muted: true, playsInline: true, preload: "auto" });
-  const blob = await response.blob();
-  video.src = URL.createObjectURL(blob);
-  if (status.feedback.keep) video.checksum = new Uint8Array(await blob.arrayBuffer()).reduce((sum, x) => (31 * sum + x) | 0, 0);
-  video.onended = loop;
-  await new Promise((resolve, reject) => {
-    video.onloadedmetadata = resolve;
-    video.onerror = () => reject(Object.assign(new Error("The clip cannot be played."), { status: 415 }));
-  });
-  video.classList.toggle("small", video.videoWidth < 200);
-  return video;
-}
-
-function conversation(messages) {
-  const box = Object.assign(document.createElement("div"), { className: "conversation", tabIndex: 0 });
-  for (const { role, content } of messages) {
-    const line = Object.assign(document.createElement("p"), { textContent: content.trim() && content });
-    line.dataset.role = role;
-    line.classList.toggle("judged", role === "assistant" || role === "completion");
-    box.append(line);
-  }
-  return box;
-}
-
-// The messages that all conversations begin with are shown once, above them.
-async function load({ id, clips: addresses }) {
-  addressed.set(id, { id, clips: addresses });
-  const clips = await Promise.all(addresses.map(loadClip));
-  if (!Array.isArray(clips[0])) return { id, clips };
-  let shared = 0;
-  const same = (index) => new Set(clips.map((messages) => JSON.stringify(messages[index]))).size === 1;
-  const judged = (index) => clips.length === 1 && clips[0][index].role === "assistant";
-  while (clips.every((messages) => shared < messages.length - 1) && same(shared) && !judged(shared)) shared++;
-  const prompt = shared ? conversation(clips[0].slice(0, shared)) : null;
-  return { id, prompt, clips: clips.map((messages) => conversation(messages.slice(shared))) };
-}
-
-const videos = () => (shown?.clips ?? []).filter((clip) => clip instanceof HTMLVideoElement);
 const done = () => status && status.labels >= status.budget;
 const isReady = () => $("pair").dataset.ready === "true";
 const isLeaving = () => status.closing || status.ended;
 const draftOf = (id) => `${token} ${person.author} ${id}`;
 const present = () => !document.hidden && Date.now() - active < AWAY_MS;
-const worded = (text) => text.replaceAll("pair", form?.noun ?? "pair");
-const wording = (choice) => (choice === "skip" ? "can’t tell" : form.wording(choice));
-const say = (text) => ($("message").textContent = text);
-
-function replay() {
-  clearTimeout(restart);
-  for (const video of videos()) {
-    video.currentTime = 0;
-    video.playbackRate = SPEEDS[speed];
-    video.play().catch(() => {}); // A new pair may interrupt it.
-  }
-}
-
-// Looping videos would drift apart, so they start again together, after a breath.
-function loop() {
-  clearTimeout(restart);
-  if (videos().every((video) => video.ended)) restart = setTimeout(replay, 350);
-}
 
 function allowAnswers(allowed) {
   for (const button of document.querySelectorAll(".answer")) button.setAttribute("aria-disabled", !allowed);
@@ -129,6 +68,7 @@ function layOut(pair) {
   shown = pair;
   form.show(shown?.clips ?? [], draftOf(shown?.id));
   for (const video of videos()) video.classList.toggle("seen", status.feedback.keep && seen.includes(video.checksum));
+  fitPlayer();
   $("prompt").replaceChildren(shown?.prompt ?? "");
   $("pair").dataset.id = shown?.id ?? "";
 }
@@ -139,6 +79,7 @@ function render() {
   if (isNew) layOut(pairs[0]);
   if (isNew || hidden !== $("pair").hidden) {
     $("pair").hidden = $("neither").hidden = hidden;
+    $("player").hidden = hidden || !videos().length;
     $("prompt").hidden = hidden || !shown.prompt;
     $("choices").hidden = hidden || !$("choices").children.length;
     if (isNew && shown?.prompt) shown.prompt.scrollTop = shown.prompt.scrollHeight; // The replies answer its end.
@@ -146,61 +87,9 @@ function render() {
     replay();
     awaitLook();
   }
-  $("speed").textContent = `Speed ${SPEEDS[speed]}×`;
+  $("speed").textContent = `${SPEEDS[speed]}×`;
   $("notice").hidden = !hidden;
-  $("notice").textContent = worded(notice());
-  if (!status) return;
-  $("instructions").textContent = status.instructions;
-  $("count").textContent = `${status.labels} of ${status.budget} labels`;
-  $("state").textContent = runState();
-  $("progress").value = status.labels / (status.budget || 1);
-  const people = Object.entries(status.authors).map(([name, count]) => `${name} ${count}`);
-  const share = (value, count) => worded(`${Math.round(100 * value)}% of ${count} pairs`);
-  if (status.answered_twice) people.push(`agreement with others on ${share(status.agreement, status.answered_twice)}`);
-  if (status.repeated) people.push(`with oneself on ${share(status.self_agreement, status.repeated)}`);
-  $("people").textContent = people.length > 1 ? people.join(" · ") : "";
-}
-
-// The line at the top, which says what the run is doing.
-function runState() {
-  if (offline && (offline.status || !status.closing)) return "Not connected.";
-  if (status.state === "finished") return `The run has finished${status.closing ? "." : ", and learns nothing from answers given now."}`;
-  if (status.state === "stopped") return "The run is stopped. Answers are kept for when it resumes.";
-  if (status.trained) {
-    const waits = !status.ended && (status.open || status.drawing || shown);
-    return `Training is over. The run ${waits ? "waits for the last answers" : "is finishing"}.`;
-  }
-  if (status.state === "paused") return "Training waits for answers.";
-  return status.labels ? "The agent is training." : "The run is gathering play to ask about.";
-}
-
-// What stands in place of a question.
-function notice() {
-  const report = "“prefrl report” shows what was learned.";
-  if (offline?.status) return `The run at this address refuses this page. ${offline.message}`;
-  if (status?.state === "finished" && (status.closing || offline)) return `The run has finished. Thank you. ${report}`;
-  if (status?.closing) return "The run was stopped. This page reconnects when it resumes.";
-  if (offline?.name === "TimeoutError" || offline?.name === "AbortError") {
-    return "The run does not respond. It may hang or be suspended, or the network may be down. This page keeps trying.";
-  }
-  if (offline && status?.state === "stopped") return "“prefrl label” cannot be reached. This page reconnects if it comes back, or the run resumes.";
-  if (offline && status?.trained && !status.open) return `Training was over, and the run can no longer be reached, so it has probably finished. ${report}`;
-  if (offline) return "The run cannot be reached. It may have finished or been stopped. This page reconnects if it comes back.";
-  if (!status) return "Loading…";
-  if (status.ended) return `The run takes no more answers. Thank you. In a moment, ${report}`;
-  if (unplayable > 1) return "This browser cannot play the clips, which are H.264 video. Try another browser.";
-  if (!present() && (status.open || !done())) return "This page has been idle, so its pairs are left to others. Press a key to go on.";
-  if (status.on_screens && turnedAway) {
-    const which = status.on_screens > 1 ? `The ${status.on_screens} open pairs are on other screens` : "The open pair is on another screen";
-    return `${which}. A pair comes here if its page is closed, hidden, or idle for ten minutes.`;
-  }
-  if (status.open) return "Loading the next pair…";
-  if (status.state === "finished") return `The run has finished, and no pair is open. ${report}`;
-  if (status.state === "stopped") return `${done() ? "That was the last pair. Thank you." : "No pair is left."} The run is stopped, and “prefrl resume” goes on with it.`;
-  if (done()) return `That was the last pair. Thank you. Once ${status.trained ? "the run has finished" : "training ends"}, ${report}`;
-  if (status.drawing || (status.state === "paused" && !status.trained)) return "The next pair is being drawn, and will appear here.";
-  if (status.trained) return `No pair is waiting. Thank you. Once the run has finished, ${report}`;
-  return "No pair is waiting, since the agent must play on first. The next one will appear here.";
+  tell();
 }
 
 // Renews this page's leases, and takes a pair if it has room for one. Returns whether it did.
@@ -215,8 +104,10 @@ async function poll() {
   const { pair, held } = await call(here && pairs.length < 2 ? "next" : "hold", { author, holding, showing: holding.slice(0, 1) });
   [offline, turnedAway] = [null, !pair && !holding.length];
   // A pair that nobody has seen here may have gone to a person who had none, or have been answered in another tab.
-  (isLeaving() ? pairs : sent.filter((ahead) => ahead !== pairs[0] && !held.includes(ahead.id))).forEach(drop);
+  const lost = sent.filter((other) => (other !== pairs[0] || !status.asking) && !held.includes(other.id));
+  (isLeaving() ? pairs : lost).forEach(drop);
   if (!pair || isLeaving()) return false;
+  addressed.set(pair.id, pair);
   const loaded = await load(pair);
   unplayable = 0;
   const isStale = author !== person.author || given.slice(answers).includes(pair.id);
@@ -240,7 +131,7 @@ async function fill() {
 
 function drop(pair) {
   pairs = pairs.filter((other) => other !== pair);
-  for (const clip of pair.clips) if (clip.src) URL.revokeObjectURL(clip.src);
+  release(pair.clips);
 }
 
 // Forgets what belonged to the person before.
@@ -266,17 +157,26 @@ async function answer(choice) {
   drop(pair);
 }
 
-async function undo() {
-  if (!given.length && last) given.push(last);
-  const id = given.at(-1);
+async function putOff() {
+  const pair = shown;
+  await call("later", { id: pair.id }).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+  drop(pair);
+  say(worded("Put off. That pair comes back when no other is waiting."));
+}
+
+// Takes back the answer with this id, by default the last, and shows its question again.
+async function undo(id = given.at(-1) ?? last) {
   if (!id) return say("There is no answer of yours to undo.");
   const { choice, pair: reopened } = await call("undo", { id }).catch((error) => {
     if (error.status !== 404 && error.status !== 409) throw error;
     return {};
   });
-  given.pop();
+  if (given.includes(id)) given.splice(given.lastIndexOf(id), 1);
   sessionStorage.removeItem(draftOf(id));
-  const pair = await load(reopened ?? addressed.get(id) ?? { id }).catch(() => null);
+  if (reopened) addressed.set(id, reopened);
+  const pair = await load(addressed.get(id) ?? { id }).catch(() => null);
   if (pair) pairs = [pair, ...pairs.filter((other) => other.id !== id)];
   render();
   const outcome = choice ? `Took back “${wording(choice)}”.` : "The run holds no answer of yours to it.";
@@ -284,23 +184,20 @@ async function undo() {
   await new Promise((resolve) => setTimeout(resolve, LOOK_MS)); // A double tap takes back one answer.
 }
 
+// An action is a verb, and perhaps one more word that says what it is about.
 async function act(action) {
-  if (action === "replay") return replay();
-  if (action === "speed") {
-    speed = (speed + 1) % SPEEDS.length;
-    sessionStorage.setItem("speed", speed);
-    render();
-    return replay();
-  }
-  if (busy || isUnsureWho() || followPerson()) return;
+  const [verb, about] = action.split(" ");
+  if (verb in PLAYER_ACTIONS) return PLAYER_ACTIONS[verb](about);
+  if (busy || isAside() || followPerson()) return;
+  if (verb in DIALOGS) return DIALOGS[verb]();
   // The look begins again, so that no key of a burst that was meant for the question before answers this one.
-  if (action !== "undo" && !isReady()) return awaitLook();
+  if (verb !== "undo" && !isReady()) return awaitLook();
   if (action === "undo" && form?.back?.()) return;
-  const choice = action === "undo" || action === "skip" ? action : form.choose(action);
+  const choice = ["undo", "later", "skip"].includes(verb) ? verb : form.choose(action);
   if (!choice) return;
   busy = true;
   try {
-    await (action === "undo" ? undo() : answer(choice));
+    await (verb === "undo" ? undo(about) : verb === "later" ? putOff() : answer(choice));
   } catch (error) {
     const unheard = status?.closing ? "The run has closed, so nothing was changed." : "The run did not confirm that. Try again in a moment.";
     say(error.status ? error.message : unheard);
@@ -311,7 +208,9 @@ async function act(action) {
 }
 
 document.onclick = ({ target, detail }) => {
-  const button = target.closest("button") ?? target.closest(".many section:has(video)")?.querySelector("button");
+  // A click on a video picks it in a ranking, and otherwise enlarges or shrinks it.
+  const pick = !target.closest(".large") && target.closest(".many section:has(video)")?.querySelector(".choose");
+  const button = target.closest("button") || pick || target.closest(".clip")?.querySelector(".enlarge");
   if (!button?.dataset.action) return;
   // Only the first click of several counts, since another button may have moved under the pointer.
   if (detail > 1 && !button.classList.contains("film")) return;
@@ -331,17 +230,17 @@ document.onkeydown = (event) => {
   if (event.target === $("author")) return void (event.key === "Enter" && !event.isComposing && event.target.blur());
   const key = event.key.toLowerCase();
   if (event.repeat && (key === "enter" || key === " ")) event.preventDefault(); // It would press a button again.
-  if (event.target.closest("dialog") || (key === "enter" && event.target.closest("button"))) return;
+  if (isAside() || ((key === "enter" || key === " ") && event.target.closest("button"))) return;
   const scrolls = !videos().length || event.target === $("instructions");
   if (scrolls && key in SCROLLING && !event.target.closest(".conversation, h1")) {
     for (const clip of shown?.clips ?? []) clip.scrollBy(0, SCROLLING[key]);
   }
   const digit = event.code.match(/^(?:Digit|Numpad)(\d)$/)?.[1]; // It is meant even without Shift or Num Lock.
-  const actions = { ...KEYS, ...form?.keys, ...(!scrolls && { arrowup: "skip", ...form?.filmKeys }) };
+  const actions = { ...KEYS, ...(!$("player").hidden && FILM_KEYS), ...form?.keys, ...(!scrolls && { arrowup: "skip", ...form?.filmKeys }) };
   const action = actions[digit] ?? actions[key];
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
-  if (!event.repeat) act(action);
+  if (!event.repeat || action.startsWith("step")) act(action);
 };
 for (const type of ["keydown", "pointerdown", "pointermove", "focus"]) addEventListener(type, () => (active = Date.now()));
 storePerson(storedPerson() ?? newPerson());

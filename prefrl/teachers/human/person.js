@@ -5,13 +5,12 @@ const COOKIE_SECONDS = 400 * 24 * 3600; // Browsers allow no more.
 
 let person = {}; // `author` is the id, and `answeredAs` the name under which they last gave an answer.
 let introduced = null; // The person as the run knows them.
-let asking = false; // Whether the page is about to ask who is there.
+let aboutToAskWho = false;
 
 const tidy = (name) => [...name.normalize("NFC").replace(/[\s\p{Cc}\p{Cs}]+/gu, " ").trim()].slice(0, 64).join("");
 const guestName = (author) => `guest-${author.slice(7, 11)}`;
 const isGuest = ({ author, name }) => name === guestName(author);
 const sameName = (one, other) => one.toLowerCase() === other.toLowerCase();
-const isUnsureWho = () => asking || $("who").open;
 
 function newPerson(name) {
   const digits = [...crypto.getRandomValues(new Uint8Array(8))].map((x) => x.toString(16).padStart(2, "0")).join("");
@@ -78,8 +77,8 @@ function handOver(next) {
 
 // `typed` is a name that was just entered, if that is why the page asks.
 async function askWho(typed = "") {
-  if (isUnsureWho()) return;
-  asking = true;
+  if (isAside()) return;
+  aboutToAskWho = true;
   const { people } = await api("people").catch(() => ({ people: [] }));
   const option = (caption, choose) => element("button", { onclick: () => ($("who").close(), choose()) }, caption);
   const returning = people.filter(({ author }) => author !== person.author).map(({ author, name, caption, answers }) =>
@@ -88,7 +87,7 @@ async function askWho(typed = "") {
   $("known").replaceChildren(...returning, option(staying, () => typed && rename(typed)));
   $("newcomer").value = typed;
   $("who").showModal();
-  asking = false;
+  aboutToAskWho = false;
 }
 
 // A new name may be a correction, a second person, or somebody who has answered at another browser.
@@ -110,8 +109,4 @@ $("newcomer").onkeydown = (event) => {
   if (event.key !== "Enter" || event.isComposing) return;
   event.preventDefault();
   if (!event.repeat) $("new-person").click();
-};
-$("who").onclose = () => {
-  document.activeElement.blur(); // Enter would press the button that opened it.
-  awaitLook();
 };

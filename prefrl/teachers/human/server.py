@@ -51,7 +51,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
 }
 _WITHOUT_AGENT = {"due": None, "next_sitting": None, "seconds_left": None, "watchable": False, "judging": False}
 """The entries of the status that stand unless the run gives them."""
-_SCRIPTS = "answering.js", "person.js", "page.js"
+_SCRIPTS = "answering.js", "person.js", "player.js", "telling.js", "dialogs.js", "page.js"
 
 
 class Learning(Protocol):

@@ -104,7 +104,7 @@ def test_the_picks_of_a_ranking_outlast_failed_requests_and_a_reload(office, bro
         page.reload()
         ready(page)
         expect(page.locator(".picked")).to_have_count(2)
-        expect(page.locator("#speed")).to_have_text("Speed 2×")  # noqa: RUF001
+        expect(page.locator("#speed")).to_have_text("2×")  # noqa: RUF001
         page.route("**/api/answer", lambda route: route.abort(), times=1)
         page.keyboard.type(third + last)
         expect(page.locator("#message")).to_contain_text("did not confirm")
