@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from prefrl.core import Comparison, Marks, Query
 from prefrl.errors import TrainingError, UsageError
@@ -16,9 +16,10 @@ from prefrl.formats.storage import check_format, replacing, require_locks
 
 ARCHIVE_FILE = "labels.sqlite"
 Origin = Literal["teacher", "labels_from", "demos", "volunteered", "earlier", "overruled"]
+DIRECT: tuple[Origin, ...] = ("teacher", "labels_from", "demos", "volunteered")
+"""The origins of the answers that a run, or a stage, has been given itself."""
 EARLIER: tuple[Origin, ...] = ("earlier", "overruled")
 """The origins of the answers that a stage has from those before it. Overruled ones are kept, and no longer count."""
-_COUNTING = tuple(origin for origin in get_args(Origin) if origin != "overruled")
 
 
 class Archive:
@@ -90,7 +91,7 @@ class Archive:
 
     def __iter__(self) -> Iterator[Comparison]:
         """Yields the comparisons that count, oldest first."""
-        return self.read(_COUNTING)
+        return self.read((*DIRECT, "earlier"))
 
     def read(self, origins: Collection[Origin]) -> Iterator[Comparison]:
         """Yields the comparisons of these origins. It reads few at a time, so a running job is never locked out."""

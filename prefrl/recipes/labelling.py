@@ -9,6 +9,7 @@ from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates, RewardModel, Selector, Teacher
 from prefrl.envs.camera import Renderer
 from prefrl.errors import UsageError
+from prefrl.feedback.contradiction import Corrected
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.kinds import Kind, known_kinds
 from prefrl.feedback.sources import Source, checked
@@ -84,7 +85,8 @@ def budget_for(job: Job[TrainSettings], rollout_steps: int = 1, first_steps: int
         return math.ceil(steps / rollout_steps) * rollout_steps
 
     settings, labels = job.settings, labels_to_ask(job)
-    warmup = whole(max(min(settings.warmup_steps if job.learns else 0, settings.steps // 4), first_steps))
+    untrained = job.learns and job.plan.origin.stage == 1  # A later stage asks after its first round.
+    warmup = whole(max(min(settings.warmup_steps if untrained else 0, settings.steps // 4), first_steps))
     steps = max(whole(settings.steps), warmup + rollout_steps)
     round_steps = whole(min(settings.round_steps, max(steps // 4, 1)))
     if not labels:
@@ -105,7 +107,8 @@ def labelling_for(
     camera: Renderer | None = None,
 ) -> Labelling:
     """Checks all the comparisons that `open_stored` gives, and refuses a run that would have none to learn from."""
-    settings, asks, resumed = job.settings, labels_to_ask(job) > 0, has_imported(job.plan.directory)
+    settings, asks, is_later = job.settings, labels_to_ask(job) > 0, job.plan.origin.stage > 1
+    resumed = job.plan.has_records and has_imported(job.plan.directory)
     limits = settings.dataset.keywords() if job.learns else {"max_pairs": 1, "max_bytes": 2**62}
     imported, trial = open_stored() if job.learns and not resumed else None, Dataset(1, limits["max_bytes"])
     count, kinds = 0, set[str]()
@@ -116,7 +119,7 @@ def labelling_for(
             count, kinds = count + 1, kinds | {comparison.kind}
     if count and not asks:
         job.warn_of_idle_kind(kinds)
-    if job.learns and not (asks or resumed or count or (demos and demos.preferred)):
+    if job.learns and not (asks or resumed or is_later or count or (demos and demos.preferred)):
         raise UsageError("With labels=0 there is nothing to learn from. Give labels_from=RUN, or use reward=true.")
     return Labelling(
         signature=signature,
@@ -124,7 +127,7 @@ def labelling_for(
         teacher=teacher,
         selector=_selector(settings, reward) if asks else Uniform(),
         candidates=candidates,
-        dataset=Dataset(**limits),
+        dataset=(Corrected if is_later else Dataset)(**limits),
         imported=imported,
         wait_seconds=settings.wait_seconds if asks else 0,
         demos=demos,

@@ -24,7 +24,7 @@ from prefrl.text.sources import open_labels
 def build(job: Job[TrainSettings]) -> Parts:
     # The task, what a few episodes of random play show of it, and the defaults that follow.
     threads, has_callbacks = job.settings.threads or job.cpus, bool(job.settings.callbacks)
-    task = build_task(job.settings.env, threads, job.plan.directory, has_callbacks)
+    task = build_task(job.settings.env, threads, job.plan.parent or job.plan.directory, has_callbacks)
     job.stack.callback(task.close)
     signature, episodes = task.signature, task.probe()
     start = read_start(job, task)
@@ -56,7 +56,10 @@ def build(job: Job[TrainSettings]) -> Parts:
     budget = labelling.budget_for(job, ground.num_envs * ground.learner.n_steps, ground.num_envs * lengths[1])
 
     # The reward model, its labels, and the parts of the method around the agent.
-    context = method.reward_context(job, signature, candidates, longest=lengths[1], centre=not episodes.terminates)
+    origin = job.plan.origin
+    context = method.reward_context(
+        job, signature, candidates, longest=lengths[1], centre=not episodes.terminates, labels_at_once=origin.stage > 1
+    )
     reward = build_reward(settings.reward, context)
     demos = recorded.learn_from_demos(job, signature, lengths, teacher, policy.model)
 
@@ -66,7 +69,7 @@ def build(job: Job[TrainSettings]) -> Parts:
     labels = labelling.labelling_for(
         job, signature, teacher, reward, candidates, open_stored=open_stored, demos=demos, camera=ground.camera
     )
-    agent = method.playing_agent(ground, reward, labels, budget.steps, episodes.longest)
+    agent = method.playing_agent(ground, reward, labels, origin.earlier_steps + budget.steps, episodes.longest)
 
     evaluator = Evaluator(policy, task, job.seed("eval"), settings.eval, partial(agent.weighing.objective, reward))
     if evaluator.every:

@@ -15,6 +15,7 @@ from prefrl.config.sections import TrainSettings
 from prefrl.envs.task import Task
 from prefrl.errors import UsageError
 from prefrl.recipes.job import Job, rule_out
+from prefrl.runs.planning import Plan
 from prefrl.targets import is_sb3, locate
 
 _STOCK = ("prefrl.", "stable_baselines3.", "sb3_contrib.")
@@ -25,7 +26,7 @@ def read_start(job: Job[TrainSettings], task: Task) -> Start | None:
     settings, agent = job.settings, job.settings.agent
     if not (isinstance(agent, Sb3Settings) and agent.init):
         return None
-    start = _resumed(job.plan.directory, agent.init) or _read(Path(agent.init).expanduser(), agent, task)
+    start = _resumed(job.plan, agent.init) or _read(Path(agent.init).expanduser(), agent, task)
     # This comes second, since the refusal of a policy that needs a frame stack says how to give it one.
     excluded = {
         "agent.memory": agent.memory > 1,
@@ -36,8 +37,9 @@ def read_start(job: Job[TrainSettings], task: Task) -> Start | None:
     return start
 
 
-def _resumed(directory: Path, source: str) -> Start | None:
-    if any(directory.glob("checkpoints/*.safetensors")):
+def _resumed(plan: Plan[TrainSettings], source: str) -> Start | None:
+    directory = plan.parent or plan.directory
+    if plan.origin.stage > 1 or any(directory.glob("checkpoints/*.safetensors")):
         with suppress(UsageError):  # The saved agent may be missing, or name a class that has since moved.
             return Start.of(load_policy(directory, CPU)[0].model, source)
     return None

@@ -2,13 +2,15 @@
 
 import errno
 import json
+import os
 import re
+import shutil
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +30,13 @@ SUMMARY_FILE = "summary.json"
 _VERSION = 6
 RUN_FORMAT = {"format": "prefrl-run", "version": _VERSION}
 """This heads the config and the summary, and covers the metrics beside them."""
-_WRITTEN = (
-    *(METRICS_FILE, SUMMARY_FILE, "labels.sqlite", "agent.safetensors", "reward.safetensors", "page.json"),
-    *("wrappers.safetensors", "probe.json", "checkpoints", "policy", "clips"),
-)
+STAGES_FOLDER = "stages"
+JUDGING_FOLDER = "judging"
+_MODELS = ("agent.safetensors", "reward.safetensors", "wrappers.safetensors", "probe.json", "policy")
+"""A stage starts with its parent's copies of these, so that the run always has an agent."""
+_RECORDS = (SUMMARY_FILE, METRICS_FILE, "labels.sqlite", "checkpoints", "clips", JUDGING_FOLDER)
+"""These belong to one stage alone."""
+_WRITTEN = (*_RECORDS, *_MODELS, "page.json", STAGES_FOLDER)
 """The names that a run replaces or deletes from."""
 
 
@@ -51,6 +56,12 @@ class Origin:
     """A random string that tells this run from another that has the same path on another host."""
     typed: list[str]
     """The groups and keys that the user gave, by which a report names the run."""
+    stage: int = 1
+    """The number of this stage. `prefrl teach` adds those after the first."""
+    parent: int | None = None
+    """The number of the stage whose agent and answers this one has started from."""
+    earlier_steps: int = 0
+    """The steps that the agent had played by then."""
 
 
 def task_name(config: Mapping[str, Any]) -> str:
@@ -111,6 +122,57 @@ def retire_summary(path: Path) -> None:
     """Marks a finished run as unfinished, and keeps its summary under a name that has its steps."""
     if summary := read_summary(path):
         (path / SUMMARY_FILE).replace(path / f"summary-{summary['steps']}.json")
+
+
+def stage_path(run_dir: Path, number: int) -> Path:
+    """Returns where an earlier stage is kept. `run_dir` is the run's directory, or that of another kept stage."""
+    is_kept = run_dir.resolve().parent.name == STAGES_FOLDER and (run_dir / "../.." / CONFIG_FILE).is_file()
+    return (run_dir.resolve().parent if is_kept else run_dir / STAGES_FOLDER) / str(number)
+
+
+def begin_stage(path: Path, settings: RunSettings, origin: Origin) -> None:
+    """Makes a new stage the run's own. Writing its config is the one step that decides it, whenever a kill comes."""
+    (before, earlier), folder = read_run(path), _moving(path, origin)
+    if earlier.stage != origin.stage - 1:
+        raise UsageError(f"Another command has meanwhile added stage {earlier.stage} to {path}. Run this one again.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _copy_models(path, folder)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    home = earlier.working_dir and os.path.normpath(f"../../{earlier.working_dir}")
+    write_config(folder, before, replace(earlier, working_dir=home))
+    write_config(path, settings, origin)
+    finish_moving(path, origin)
+
+
+def is_moving(path: Path, origin: Origin) -> bool:
+    """Returns whether the records in the directory are still those of the stage before `origin`'s."""
+    return _moving(path, origin).exists()
+
+
+def finish_moving(path: Path, origin: Origin) -> None:
+    """Moves those records to their folder. It can be cut off and called again."""
+    if not (folder := _moving(path, origin)).exists():
+        return
+    for pattern in (*_RECORDS, "labels.sqlite-journal", "summary-*.json", "tensorboard"):
+        for record in list(path.glob(pattern)):
+            record.rename(folder / record.name)
+    if origin.parent and origin.parent != origin.stage - 1:
+        _copy_models(stage_path(path, origin.parent), path)
+    folder.rename(folder.with_suffix(""))
+
+
+def _moving(path: Path, origin: Origin) -> Path:
+    return path / STAGES_FOLDER / f"{origin.stage - 1}.moving"
+
+
+def _copy_models(source: Path, target: Path) -> None:
+    for model in filter(Path.exists, map(source.joinpath, _MODELS)):
+        if model.is_dir():
+            shutil.copytree(model, target / model.name, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(model, target / model.name)
 
 
 def read_summary(run_dir: Path) -> dict[str, Any] | None:

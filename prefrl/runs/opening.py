@@ -9,16 +9,21 @@ import numpy as np
 
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.sections import TrainSettings
-from prefrl.core import Candidates
+from prefrl.core import Candidates, RewardModel
 from prefrl.errors import UsageError
+from prefrl.feedback.contradiction import Corrected
+from prefrl.feedback.kinds import known_kinds
 from prefrl.formats.state import has_state, restore
 from prefrl.loop import Progress
 from prefrl.queries.arranging import Arranging
 from prefrl.queries.demos import WithDemos
 from prefrl.queries.selectors import Entropy
+from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.roles import scorer_of
 from prefrl.runs.alarms.failing import EvictionAlarm, FailureAlarm
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.directory import CONFIG_FILE, claimed, retire_summary, write_config
+from prefrl.runs.directory import CONFIG_FILE, begin_stage, claimed, finish_moving, read_run, retire_summary, stage_path, write_config
+from prefrl.runs.inheriting import Continued, Overruling, earlier_answers, inherit_agent
 from prefrl.runs.metrics import Meter
 from prefrl.runs.parts import Labelling, Parts
 from prefrl.runs.planning import Plan
@@ -58,16 +63,30 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     stateful = {name: part for name, part in (always | optional).items() if has_state(part)}
 
     stack.enter_context(claimed(directory))
+    origin, version = plan.origin, 0
     if not (directory / CONFIG_FILE).exists():
-        write_config(directory, settings, plan.origin)
+        write_config(directory, settings, origin)
+    finish_moving(directory, read_run(directory)[1])
+    parent = stage_path(directory, origin.parent) if origin.parent else directory
+    if plan.parent:  # A parent that cannot be loaded leaves the run as it was.
+        version = inherit_agent(plan.parent, parts)
+        begin_stage(directory, settings, origin)
     checkpoints = Checkpoints(directory, settings.checkpoint.keep, settings.checkpoint.seconds)
     if checkpoint := checkpoints.load():
         restore_parts(stateful, checkpoint, optional=list(optional))
+    elif origin.parent and not plan.parent:
+        version = inherit_agent(parent, parts)
     repeats = is_simulated(teacher) and not labelling.demos
-    store = Store(directory, labelling, progress, parts.budget.labels if repeats else 0)
+    earlier = earlier_answers(parent, origin.parent or 0, known_kinds(kind))
+    store = Store(directory, labelling, progress, parts.budget.labels if repeats else 0, earlier)
     store.catch_up(progress, rng)
+    if isinstance(dataset, Corrected):
+        alarms["overruling"] = Overruling(dataset, store.archive)
+        parts = replace(parts, agent=Continued(parts.agent, origin.earlier_steps))
+        if not checkpoint and len(dataset):
+            _fit_earlier_answers(parts.reward, dataset, progress, version)
     # Only a directory that has loaded takes the settings with which the run goes on.
-    write_config(directory, settings, plan.origin)
+    write_config(directory, settings, origin)
     retire_summary(directory)
 
     teaching: QuickTeaching | SlowTeaching
@@ -80,7 +99,7 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     return Run(
         directory=directory,
         parts=parts,
-        around=replace(around, facts={"imported_labels": store.imported, **around.facts}),
+        around=replace(around, facts={"stage": origin.stage, "imported_labels": store.imported, **around.facts}),
         teaching=teaching,
         archive=store.archive,
         candidates=_with_demos(labelling, store),
@@ -92,6 +111,14 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
         stateful=stateful,
         last=checkpoint["metrics"] if checkpoint else {},
     )
+
+
+def _fit_earlier_answers(reward: RewardModel, dataset: Corrected, progress: Progress, version: int) -> None:
+    """Gives a stage's agent a reward for its first round. Its version follows the one that has scored the replay."""
+    reward.fit(dataset)
+    progress.fitted = dataset.added
+    if isinstance(scorer := scorer_of(reward), Ensemble):
+        scorer.version += version
 
 
 def restore_parts(parts: Mapping[str, Any], checkpoint: Mapping[str, Any], optional: Sequence[str] = ()) -> None:

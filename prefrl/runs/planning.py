@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 from prefrl.config.compose import AUTO, Request
-from prefrl.config.defaults import Facts
+from prefrl.config.defaults import Facts, run_defaults
 from prefrl.config.keys import assign, differing, leaves, within, without
+from prefrl.config.parts import HumanSettings, ModelSettings
 from prefrl.config.resolving import ROLES, Resolved, as_stored, draft, resolve, typed_settings
 from prefrl.config.secrets import refuse_secrets, without_secrets
 from prefrl.config.sections import RunSettings, command_of
@@ -25,8 +26,10 @@ from prefrl.runs.directory import (
     CONFIG_FILE,
     Origin,
     choose_directory,
+    is_moving,
     read_run,
     read_summary,
+    stage_path,
     task_name,
 )
 from prefrl.runs.inputs import check_inputs, fingerprints
@@ -46,6 +49,10 @@ INCIDENTAL = (
 INSTRUCTIONS = ("env.instructions", "teacher.instructions")
 _MEASURING = ("eval", "wandb", "callbacks", "env.success", "env.names", "rollouts.timeout", "teacher.both_ways")
 _BUDGETS = ("steps", "labels")
+ADJUSTABLE = (*INCIDENTAL, *_MEASURING, *_BUDGETS)
+"""A run that goes on may be given other values for these."""
+_OF_WATCHING = ("fragment_length", "schedule")
+"""A stage derives these again if it is the first whose clips are watched."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +68,23 @@ class Plan(Generic[Settings]):
     """The summary of a run that has finished and stays so."""
     draft: Mapping[str, Any] | None = None
     """The draft by dotted key, for as long as a new run has not resolved its settings."""
+    parent: Path | None = None
+    """For a stage that has yet to begin, the directory in which the stage that it follows now is."""
 
     @property
     def is_new(self) -> bool:
         return self.draft is not None
 
+    @property
+    def has_records(self) -> bool:
+        """Whether the labels and checkpoints in the directory, if any, are this stage's."""
+        return not (self.parent or is_moving(self.directory, self.origin))
+
     def with_facts(self, facts: Facts) -> tuple["Plan[Any]", Resolved]:
         """Returns the plan of a new run with the settings that follow from its task, and how they came about."""
+        if self.parent:
+            resolved = self._of_stage(facts, read_run(self.parent)[0])
+            return replace(self, settings=resolved.settings, draft=None), resolved
         resolved, drafted = resolve(self.request, facts), self.draft or {}
         for key in differing(drafted, leaves(plain(resolved.settings))):
             if within(key, ["env"]):
@@ -85,6 +102,19 @@ class Plan(Generic[Settings]):
         origin = replace(self.origin, choices=dict(resolved.choices))
         return replace(self, settings=resolved.settings, origin=origin, draft=None), resolved
 
+    def _of_stage(self, facts: Facts, before: Any) -> Resolved:
+        """A stage keeps its parent's settings, except for those that do not suit its steps or its teacher."""
+        values = self.settings.as_dict()
+        offered = run_defaults(replace(facts, steps=values["steps"])) if facts.plays else {}
+        derived = {key: x for key, x in offered.items() if key in ("round_steps", "window") and x.value < values[key]}
+        derived = derived if values["steps"] < before.steps else {}
+        if facts.watched and not isinstance(before.teacher, HumanSettings | ModelSettings):
+            derived |= {key: x for key, x in offered.items() if within(key, _OF_WATCHING)}
+        derived = {key: x for key, x in derived.items() if key not in self.origin.typed}
+        for key, (value, _) in derived.items():
+            assign(values, key, value)
+        return Resolved(typed_settings(values, self.request), self.origin.choices, derived, {})
+
 
 def plan(request: Request) -> Plan[Any]:
     """Returns the settings with which to run, or refuses the request. Nothing is written."""
@@ -97,11 +127,12 @@ def plan(request: Request) -> Plan[Any]:
     objects = [f"{role}._target_" for role in request.objects if role in ROLES]
     typed = sorted({*request.typed_groups, *filter(request.typed, leaves(request.values)), *objects})
     inputs, unique = fingerprints(fresh), uuid.uuid4().hex
-    origin = Origin(dict(request.choices), inputs, _unrebuildable(request), started_in, unique, typed)
-    return Plan(fresh, directory, origin, request, _given(request), draft=leaves(plain(fresh)))
+    origin = Origin(dict(request.choices), inputs, unrebuildable(request), started_in, unique, typed)
+    return Plan(fresh, directory, origin, request, given_keys(request), draft=leaves(plain(fresh)))
 
 
-def _given(request: Request) -> dict[str, str]:
+def given_keys(request: Request) -> dict[str, str]:
+    """Returns the keys that the user sets, each with the words by which they know it."""
     values = leaves(request.values)
     keys = {key: key for key in values if request.typed(key)}
     if values.get("teacher.instructions", ...) == values.get("env.instructions"):  # The teacher's own follow them.
@@ -121,6 +152,11 @@ def _new_values(request: Request) -> dict[str, Any]:
 
 def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]:
     saved, origin = read_run(directory)
+    if origin.stage > 1 and request.choices:  # The command that began the run describes its first stage.
+        first = stage_path(directory, 1)
+        if not ((first / CONFIG_FILE).exists() and (finished := _resumed(request, fresh, first)).summary):
+            raise UsageError(f"{directory} is at stage {origin.stage}. Go on with `prefrl teach` or `prefrl resume`.")
+        return finished
     if type(saved) is not type(fresh):
         _refuse(directory, f"it comes from prefrl {command_of(saved)}")
     # What the run has derived is not derived again, since another release or budget could change it.
@@ -145,8 +181,8 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
     settings = typed_settings(values, request)
     after = leaves(plain(settings))
     changed = differing(before, after)
-    free, was = [*INCIDENTAL, *_MEASURING, *_BUDGETS, "env.instructions"], without_secrets(before)
-    if any(within(key, ["teacher"]) for key in changed) and not _has_answers(directory):
+    free, was = [*ADJUSTABLE, "env.instructions"], without_secrets(before)
+    if any(within(key, ["teacher"]) for key in changed) and not has_answers(directory):
         # Until then the question can be reworded, and the settings of a model that gives no verdicts corrected.
         free.append("teacher" if "teacher.base_url" in before else "teacher.instructions")
     if refused := [key for key in changed if not within(key, free)]:
@@ -157,16 +193,16 @@ def _resumed(request: Request, fresh: RunSettings, directory: Path) -> Plan[Any]
         listed = _listed([f"{key}={was[key]} (now {plain(today.get(key))})" for key in kept])
         logger.warning("%s keeps its own settings where a new run would differ: %s.", directory, listed)
 
-    summary = read_summary(directory)
+    summary = None if is_moving(directory, origin) else read_summary(directory)
     if summary and _reopens(directory, before, after, changed):
         summary = None
     origin = replace(origin, inputs=check_inputs(settings, directory, origin.inputs))
-    given = {key: words for key, words in _given(request).items() if key in changed}
+    given = {key: words for key, words in given_keys(request).items() if key in changed}
     given = {k: x for k, x in given.items() if not (follows_env and k == "env.instructions")}
     return Plan(settings, directory, origin, request, given, summary)
 
 
-def _has_answers(directory: Path) -> bool:
+def has_answers(directory: Path) -> bool:
     if not (directory / ARCHIVE_FILE).exists():
         return False
     archive = Archive(directory / ARCHIVE_FILE)
@@ -177,7 +213,10 @@ def _reopens(directory: Path, before: Mapping[str, Any], after: Mapping[str, Any
     """Returns whether the user has given a finished run a larger budget."""
     larger = [key for key in _BUDGETS if key in changed and after[key] > before[key]]
     if larger == ["labels"]:
-        raise UsageError(f"The run in {directory} has played all its steps. To use more labels, raise steps too.")
+        raise UsageError(
+            f"The run in {directory} has played all its steps. To give it more labels, add a stage: "
+            f"prefrl teach {directory} labels={after['labels'] - before['labels']}"
+        )
     if not larger and (idle := [key for key in changed if not within(key, INCIDENTAL)]):
         logger.warning(
             "%s has finished, so the new %s has no effect. A larger steps= extends the run, and `prefrl eval` "
@@ -192,14 +231,16 @@ def _require_same_choices(
     request: Request, choices: Mapping[str, str], directory: Path, origin: Origin, differences: list[str]
 ) -> None:
     """Refuses a group's option that the user types now, unless the run has it, or has the very same settings."""
-    differences = [key for key in differences if not within(key, (*INCIDENTAL, *INSTRUCTIONS, *_MEASURING, *_BUDGETS))]
+    differences = [key for key in differences if not within(key, (*ADJUSTABLE, *INSTRUCTIONS))]
     for group in sorted(request.typed_groups):
         had, option = origin.choices.get(group), choices.get(group)
         if had != option and any(within(key, [group]) or group not in request.values for key in differences):
             _refuse(directory, f"it has {group}={had}, not {group}={option}")
 
 
-def _unrebuildable(request: Request) -> list[str]:
+def unrebuildable(request: Request) -> list[str]:
+    """Returns the keys whose values are Python objects that their import path cannot rebuild."""
+
     def importable(value: Any) -> bool:
         if isinstance(value, list | tuple | Mapping):
             return all(map(importable, value.values() if isinstance(value, Mapping) else value))
@@ -216,12 +257,15 @@ def require_objects(resumed: Plan[Any]) -> None:
     """Refuses to go on without a Python object that the run was started with."""
     request = resumed.request
     for key in resumed.origin.objects:
-        if key in request.objects or request.typed(key):
+        if key in request.objects or request.typed(key) or (key == "teacher" and not resumed.settings.labels):
             continue
         if key != "callbacks":
+            remedy = "Resume it with the call of prefrl.train that started it."
+            if resumed.origin.stage > 1:
+                remedy = f"Give it to prefrl.teach, as in config={{'{key}': ...}}."
             raise UsageError(
                 f"The run in {resumed.directory} was given its {key} as a Python object, which its config cannot "
-                "rebuild. Resume it with the call of prefrl.train that started it."
+                f"rebuild. {remedy}"
             )
         if not resumed.summary:
             logger.warning(
@@ -236,4 +280,5 @@ def _listed(items: list[str]) -> str:
 def _refuse(path: Path, reason: str, same_question: bool = True) -> NoReturn:
     suits = same_question and (path / ARCHIVE_FILE).exists()
     reuse = f" To train with its labels, add labels_from={path}." if suits else ""
-    raise UsageError(f"run_dir={path} holds another run: {reason}. Choose a new run_dir.{reuse}")
+    teach = " `prefrl teach` goes on with another teacher, question or reward." if read_summary(path) else ""
+    raise UsageError(f"run_dir={path} holds another run: {reason}. Choose a new run_dir.{reuse}{teach}")

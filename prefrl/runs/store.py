@@ -10,7 +10,8 @@ import numpy as np
 
 from prefrl.core import Comparison
 from prefrl.errors import UsageError
-from prefrl.feedback.archive import ARCHIVE_FILE, Archive
+from prefrl.feedback.archive import ARCHIVE_FILE, DIRECT, EARLIER, Archive
+from prefrl.feedback.contradiction import Corrected
 from prefrl.feedback.kinds import known_kinds
 from prefrl.feedback.sources import check_comparison
 from prefrl.loop import Progress
@@ -36,8 +37,13 @@ def _signed(imported: Iterable[Comparison]) -> Iterator[Comparison]:
 class Store:
     """Opens or creates the archive, and fills the dataset from it as far as `progress` has come."""
 
-    def __init__(self, directory: Path, labelling: Labelling, progress: Progress, repeatable: int) -> None:
-        """`repeatable` is the number of labels that the run will ask of a simulated teacher."""
+    def __init__(
+        self, directory: Path, labelling: Labelling, progress: Progress, repeatable: int, earlier: Iterable[Comparison]
+    ) -> None:
+        """`repeatable` is the number of labels that the run will ask of a simulated teacher.
+
+        `earlier` are the answers that a stage starts with. They are read only until its archive has them.
+        """
         path, self._signature, self._dataset = directory / ARCHIVE_FILE, labelling.signature, labelling.dataset
         self._kinds = known_kinds(labelling.kind)
         exists, undoable = path.exists(), isinstance(labelling.teacher, SlowTeacher)
@@ -49,10 +55,14 @@ class Store:
             )
         self.archive = Archive(path) if exists else Archive.create(path, self._signature)
         self._signature.require(self.archive.signature, path)
+        if isinstance(self._dataset, Corrected):
+            if not len(self.archive):
+                self.archive.record(earlier, "earlier")
+            self._dataset.inherit(self.archive.read(EARLIER))
         if labelling.imported is not None and not has_imported(directory):
             self.archive.record(_signed(labelling.imported), "labels_from")
         self.imported = len(self.archive.ids("labels_from"))
-        comparisons, behind = iter(self.archive), len(self.archive)
+        comparisons, behind = self.archive.read(DIRECT), sum(len(self.archive.ids(origin)) for origin in DIRECT)
         if stored <= repeatable and behind == stored + self.imported and not progress.pending:
             behind = self.imported + progress.labels
         self._dataset.extend(islice(comparisons, behind))
