@@ -94,6 +94,11 @@ def launch(job: Execute, command: str, arguments: Sequence[str], implied: Sequen
             print("# What says auto follows from the task. dry_run=true prints those values, with their reasons.")
         print(yaml.safe_dump(request.values, sort_keys=False, allow_unicode=True), end="")
         return
+    needs_hydra = sweep or folder or flags.cfg or flags.info
+    if not (needs_hydra or any("hydra" in x or parsed(x).is_sweep_override() for x in safe)):
+        # Hydra's launcher would compose the files twice more, which takes a third of a second.
+        carry_out(job, _in_directory(request_for(safe), DictConfig({}), None), None)
+        return
     # Hydra does not know the keys that a task's tunings add. A sweeper reports its parameters as they are written.
     as_typed = "hydra/sweeper" in prefixes
     keep = [x for x in safe if is_group(key_of(x), folder) or "hydra" in key_of(x) or (as_typed and x[0] not in "+~")]

@@ -201,7 +201,7 @@ def read_run(run_dir: Path) -> tuple[TrainSettings | FitSettings, Origin]:
     if not path.is_file():
         raise UsageError(f"{run_dir} is not a run directory: it has no {CONFIG_FILE}.")
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = yaml.load(path.read_bytes(), yaml.CSafeLoader)
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is damaged: {error}") from error
     check_format(path, content, "run", _VERSION)
