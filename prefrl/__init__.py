@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prefrl.api import load_agent, load_reward, make_env, train
+    from prefrl.api import load_agent, load_reward, make_env, teach, train
     from prefrl.core import Comparison, Fragment, Query, Trajectory
     from prefrl.errors import TrainingError, UsageError
     from prefrl.feedback.kinds.kind import Kind
@@ -35,6 +35,7 @@ __all__ = [
     "load_agent",
     "load_reward",
     "make_env",
+    "teach",
     "train",
 ]
 _HOMES = ("errors", "core", "feedback.kinds.kind", "rewards.diagnostics", "rewards.wrapper", "runs.callbacks", "api")

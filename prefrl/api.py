@@ -34,6 +34,7 @@ from prefrl.runs.directory import CONFIG_FILE, read_metrics, read_settings
 from prefrl.runs.evaluation import with_mode_of
 from prefrl.runs.opening import restore_parts
 from prefrl.runs.planning import Plan, plan
+from prefrl.runs.stages import plan_stage
 from prefrl.text.loading import POLICY_FOLDER, load
 
 
@@ -97,10 +98,45 @@ def train(
     named: dict[str, Any] = {"agent": agent, "reward": reward, "teacher": teacher, "feedback": feedback}
     named |= {"steps": steps, "labels": labels, "seed": seed, "run_dir": run_dir}
     request = _request(env, {**(config or {}), **{k: v for k, v in named.items() if v is not None}}, config_dir)
+    return _carry_out(plan(replace(request, objects={**request.objects, **_as_objects(callbacks)})), on_round)
+
+
+def teach(
+    run_dir: str | Path,
+    *,
+    teacher: str | Teacher | Callable[..., Any] | None = None,
+    feedback: str | Kind | type[Kind] | None = None,
+    labels: int | None = None,
+    steps: int | None = None,
+    on_round: Callable[[dict[str, Any]], object] | None = None,
+    callbacks: Sequence[Callback] = (),
+    config: Mapping[str, Any] | None = None,
+) -> Result:
+    """Adds a stage to a finished run, which asks about the present agent and trains it on.
+
+    Where the new answers contradict the earlier ones, the new win. Whatever is left out is as in the last stage, and
+    the same call resumes a stage that was stopped. The arguments are those of `train`, except for these.
+
+    Args:
+        run_dir: The run, or `RUN_DIR/stages/N` to go on from an earlier stage.
+        labels: The answers to ask for in this stage. With 0, it only trains.
+        steps: The steps to play in this stage.
+        config: Other keys, such as `teacher.instructions` or `reward.features`. It also takes the Python objects that
+            the run was started with, such as `{"env.factory": make}`.
+    """
+    named = {"teacher": teacher, "feedback": feedback, "labels": labels, "steps": steps}
+    given = {**(config or {}), **{key: value for key, value in named.items() if value is not None}}
+    return _carry_out(plan_stage(Path(run_dir).expanduser(), given, _as_objects(callbacks)), on_round)
+
+
+def _as_objects(callbacks: Sequence[Callback]) -> dict[str, Any]:
     if not isinstance(callbacks, Sequence) or isinstance(callbacks, str):
         raise UsageError(f"callbacks= takes a list, as in callbacks=[my_callback], not {callbacks!r:.80}.")
-    planned = plan(replace(request, objects={**request.objects, "callbacks": callbacks}) if callbacks else request)
-    if request.dry_run:
+    return {"callbacks": callbacks} if callbacks else {}
+
+
+def _carry_out(planned: Plan[Any], on_round: Callable[[dict[str, Any]], object] | None) -> Result:
+    if planned.request.dry_run:
         print(launch.dry_run(planned), end="")
         return Result(None, cast(RewardModel, None), [], {}, planned.directory)
     if summary := planned.summary:

@@ -12,6 +12,7 @@ from prefrl.errors import TrainingError, TransientError, UsageError, suggestion
 _COMMANDS = {
     "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
     "offline": "learn from recorded episodes, without playing: prefrl offline episodes=FILE [key=value ...]",
+    "teach": "correct a finished run, or give it more labels: prefrl teach RUN_DIR labels=N [key=value ...]",
     "resume": "go on with a stopped run, under its own settings: prefrl resume RUN_DIR [key=value ...]",
     "eval": "the true return of a saved agent, and a video: prefrl eval RUN_DIR",
     "label": "the labelling page of a stopped run: prefrl label RUN_DIR",
@@ -22,7 +23,7 @@ _COMMANDS = {
     "export": "a run's comparisons, agent or reward model: prefrl export RUN_DIR FILE [--agent | --reward]",
     "doctor": "whether this machine can train: prefrl doctor [--device cuda] [--run-dir DIR]",
 }
-_TRAINING = ("train", "offline", "resume")
+_TRAINING = ("train", "offline", "resume", "teach")
 """These share a module. Each other command has one of its name."""
 _TRY_AGAIN = 75
 """EX_TEMPFAIL of sysexits.h."""

@@ -16,7 +16,7 @@ from prefrl.runs.directory import read_settings
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("prefrl eval", description="Plays the saved agent of a run.")
-    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("run_dir", type=Path, help="or RUN_DIR/stages/N, for an earlier stage")
     parser.add_argument("--episodes", type=int, help="default: the run's eval.episodes; 0 for the video alone")
     parser.add_argument("--seed", type=int, help="default: the run's, which repeats its final evaluation")
     parser.add_argument(

@@ -10,7 +10,7 @@ from prefrl.errors import UsageError
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("prefrl export", description="Writes a run's comparisons, agent or reward model.")
-    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("run_dir", type=Path, help="or RUN_DIR/stages/N, for an earlier stage")
     parser.add_argument("file", type=Path, help="for comparisons, .npz or the .jsonl of chosen and rejected text")
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
     model = parser.add_mutually_exclusive_group()
@@ -91,18 +91,21 @@ def _comparisons(run_dir: Path, file: Path) -> str:
     if file.suffix not in (".npz", ".jsonl"):
         raise UsageError(f"Comparisons are exported as NPZ, or text as JSONL. Name the file {file.stem}.npz.")
 
+    from prefrl.feedback.archive import Archive
     from prefrl.feedback.npz import write_comparisons
     from prefrl.feedback.sources import open_comparisons
     from prefrl.formats.signature import is_text
     from prefrl.text.files import write_pairs
 
     source = open_comparisons(run_dir)
+    overruled = len(source.ids("overruled")) if isinstance(source, Archive) else 0
+    left = f"\nLeft out {overruled:,} answers of earlier stages that later ones have overruled" * bool(overruled)
     if file.suffix == ".npz":
-        return f"Wrote {write_comparisons(file, source.signature, source):,} comparisons to {file}"
+        return f"Wrote {write_comparisons(file, source.signature, source):,} comparisons to {file}{left}"
     if not is_text(source.signature):
         raise UsageError(f"JSONL is for text, which {run_dir} does not hold. Name the file {file.stem}.npz.")
     counts = write_pairs(file, source)
-    left = f"\nLeft out {counts['ties']:,} ties and {counts['skips']:,} skips, which only NPZ can hold"
-    left *= bool(counts["ties"] or counts["skips"])
+    if counts["ties"] or counts["skips"]:
+        left += f"\nLeft out {counts['ties']:,} ties and {counts['skips']:,} skips, which only NPZ can hold"
     left += f"\nLeft out {counts['alone']:,} ratings that have no other for their prompt" * bool(counts["alone"])
     return f"Wrote {counts['written']:,} comparisons to {file}{left}"

@@ -46,10 +46,8 @@ class Facts:
     """The steps of the longest fragment that suits the episodes."""
     reward_size: float = 0.0
     """The root mean square of the true reward. It is known only to the baseline `reward=true`."""
-    watched: bool = False
-    """Whether people or a model will look at the clips."""
     fps: float = 0.0
-    """If they will, the steps in a second of the task's own time."""
+    """If people or a model will look at the clips, the steps in a second of the task's own time."""
     start: str | None = None
     """If the run starts from a trained agent, the option of `agent` that trains it."""
     start_target: str | None = None

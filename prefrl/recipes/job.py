@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic
@@ -15,6 +15,7 @@ from prefrl.config.defaults import Facts
 from prefrl.config.keys import within
 from prefrl.config.parts import FixedRewardSettings, HumanSettings, ModelSettings, TrueRewardSettings
 from prefrl.config.sections import FitSettings, TrainSettings
+from prefrl.envs.camera import fps_of
 from prefrl.envs.probe import Findings
 from prefrl.envs.task import Task
 from prefrl.errors import UsageError
@@ -101,6 +102,10 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
     if not job.plan.is_new:
         return
     settings = dict(iter(job.settings))  # Looking at the draft does not count as using a setting.
+    fps = 0.0
+    if isinstance(settings["teacher"], HumanSettings | ModelSettings):
+        with closing(task.make_one()) as env:
+            fps = fps_of(env)
     facts = Facts(
         **_of_spaces(task.signature),
         plays=True,
@@ -111,7 +116,7 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
         terminates=episodes.terminates,
         fragment_length=episodes.fragment_length,
         reward_size=episodes.reward_size if isinstance(settings["reward"], TrueRewardSettings) else 0.0,
-        watched=isinstance(settings["teacher"], HumanSettings | ModelSettings),
+        fps=fps,
         start=start.option if start else None,
         start_target=start.target if start else None,
     )

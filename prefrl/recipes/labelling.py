@@ -91,7 +91,8 @@ def budget_for(job: Job[TrainSettings], rollout_steps: int = 1, first_steps: int
     round_steps = whole(min(settings.round_steps, max(steps // 4, 1)))
     if not labels:
         return Budget(steps, warmup, round_steps, lambda steps: 0, 0)
-    schedule = Schedule(labels, steps, warmup, **settings.schedule.keywords())
+    sittings = settings.teacher.sittings if isinstance(settings.teacher, HumanSettings) else None
+    schedule = Schedule(labels, steps, warmup, **settings.schedule.keywords(), sittings=sittings)
     return Budget(steps, warmup, round_steps, schedule, settings.max_pending)
 
 

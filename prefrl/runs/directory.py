@@ -124,10 +124,16 @@ def retire_summary(path: Path) -> None:
         (path / SUMMARY_FILE).replace(path / f"summary-{summary['steps']}.json")
 
 
+def run_of(path: Path) -> Path:
+    """Returns the directory of the run that has kept `path` as an earlier stage, or else `path` itself."""
+    place = path if path.parent.name == STAGES_FOLDER else path.resolve()
+    is_kept = place.parent.name == STAGES_FOLDER and (place.parents[1] / CONFIG_FILE).is_file()
+    return place.parents[1] if is_kept else path
+
+
 def stage_path(run_dir: Path, number: int) -> Path:
     """Returns where an earlier stage is kept. `run_dir` is the run's directory, or that of another kept stage."""
-    is_kept = run_dir.resolve().parent.name == STAGES_FOLDER and (run_dir / "../.." / CONFIG_FILE).is_file()
-    return (run_dir.resolve().parent if is_kept else run_dir / STAGES_FOLDER) / str(number)
+    return run_of(run_dir) / STAGES_FOLDER / str(number)
 
 
 def begin_stage(path: Path, settings: RunSettings, origin: Origin) -> None:

@@ -22,7 +22,16 @@ from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.roles import scorer_of
 from prefrl.runs.alarms.failing import EvictionAlarm, FailureAlarm
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.directory import CONFIG_FILE, begin_stage, claimed, finish_moving, read_run, retire_summary, stage_path, write_config
+from prefrl.runs.directory import (
+    CONFIG_FILE,
+    begin_stage,
+    claimed,
+    finish_moving,
+    read_run,
+    retire_summary,
+    stage_path,
+    write_config,
+)
 from prefrl.runs.inheriting import Continued, Overruling, earlier_answers, inherit_agent
 from prefrl.runs.metrics import Meter
 from prefrl.runs.parts import Labelling, Parts
@@ -51,6 +60,8 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
         lead=teacher.settings.lead if isinstance(teacher, SlowTeacher) else None,
         signals=around.signals,
         say=around.display.say,
+        play=labelling.candidates,
+        camera=labelling.camera,
     )
     always = {"agent": parts.agent, "reward": parts.reward, "play": labelling.candidates, "rng": rng}
     always |= {"progress": progress, "meter": meter, **alarms}

@@ -108,7 +108,7 @@ class Plan(Generic[Settings]):
         offered = run_defaults(replace(facts, steps=values["steps"])) if facts.plays else {}
         derived = {key: x for key, x in offered.items() if key in ("round_steps", "window") and x.value < values[key]}
         derived = derived if values["steps"] < before.steps else {}
-        if facts.watched and not isinstance(before.teacher, HumanSettings | ModelSettings):
+        if facts.fps and not isinstance(before.teacher, HumanSettings | ModelSettings):
             derived |= {key: x for key, x in offered.items() if within(key, _OF_WATCHING)}
         derived = {key: x for key, x in derived.items() if key not in self.origin.typed}
         for key, (value, _) in derived.items():
