@@ -254,8 +254,6 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint_from_5(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Returns a checkpoint of version 5 as one of version 6."""
-    if synchroniser := checkpoint.get("parts", {}).get("synchroniser"):
-        synchroniser["asking"] = True
     return checkpoint
 
 

@@ -26,6 +26,8 @@ from prefrl.runs.store import Store
 from prefrl.teachers.roles import Attended, SlowTeacher, TeacherContext
 from prefrl.teachers.volunteering import Volunteering
 
+ENOUGH_FILE = "asking_ended"
+"""An empty file, which is there from when a person ends the asking until the run finishes."""
 _WATCHED_SECONDS = 5
 """People who ask to see the present agent are shown this much of its latest play."""
 _TIMED_ROUNDS = 3
@@ -53,14 +55,13 @@ class Synchroniser:
     say: Callable[[str], None]
     play: Candidates | None = None
     camera: Renderer | None = None
-    asking: bool = field(default=True, init=False)
     latest_play: Trajectory | None = field(default=None, init=False)
     ended: bool = field(default=False, init=False)
     """Whether the run has left its loop, which a callback can make it do before the steps are played."""
     _saved: Mapping[str, Any] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self.labels = self.budget.labels
+        self.labels, self.asking = self.budget.labels, not (self.directory / ENOUGH_FILE).exists()
         due = self.budget.labels_due
         self._sittings = due if isinstance(due, Schedule) and due.sittings else None
         self._rounds: deque[tuple[int, float]] = deque(maxlen=_TIMED_ROUNDS)
@@ -114,7 +115,11 @@ class Synchroniser:
         return has_more and pending * answer_seconds < max((x for _, x in self._rounds.copy()), default=0)
 
     def set_asking(self, asking: bool) -> None:
-        self.asking, self.signals.wants_checkpoint = asking, True
+        if asking:
+            (self.directory / ENOUGH_FILE).unlink(missing_ok=True)
+        else:
+            (self.directory / ENOUGH_FILE).touch()
+        self.asking = asking
 
     def outlook(self) -> dict[str, Any]:
         steps, due, coming = self.progress.steps, self.budget.labels_due, None
@@ -159,11 +164,10 @@ class Synchroniser:
         return read_summary(self.directory) is not None
 
     def state_dict(self) -> dict[str, Any]:
-        labels = {c.query.id: c.marks for c in self.dataset}
-        return {"added": self.dataset.added, "labels": labels, "asking": self.asking}
+        return {"added": self.dataset.added, "labels": {c.query.id: c.marks for c in self.dataset}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._saved, self.asking = state, state["asking"]
+        self._saved = state
 
 
 class QuickTeaching:
@@ -206,13 +210,13 @@ class SlowTeaching:
         asked = chain((c.query for c in context.archive), read_open_queries(context.archive))
         self._unasked, self._started = Unasked(selector, asked), teacher.start(context, stack)
         self.selector: Selector = self
-        self.ask, self.summary = self._started.ask, teacher.summary
-        self._teacher, self._training = teacher, context.training
+        self.ask, self._teacher, self._training = self._started.ask, teacher, context.training
+        self._synchroniser = context.training if isinstance(context.training, Synchroniser) else None
 
     @property
     def is_satisfied(self) -> bool:
         """Whether the teacher has ended the asking, so that the labels which are missing are not wanted."""
-        return isinstance(self._training, Synchroniser) and not self._training.asking
+        return bool(self._synchroniser and not self._synchroniser.asking)
 
     def select(
         self, candidates: Candidates, count: int, reward: RewardModel, dataset: Comparisons, rng: np.random.Generator
@@ -220,7 +224,7 @@ class SlowTeaching:
         return [] if self.is_satisfied else self._unasked.select(candidates, count, reward, dataset, rng)
 
     def answers(self) -> Sequence[Comparison]:
-        with self._training.between_rounds() if isinstance(self._training, Synchroniser) else nullcontext():
+        with self._synchroniser.between_rounds() if self._synchroniser else nullcontext():
             return self._started.answers()
 
     def record(self, answers: Sequence[Comparison]) -> None:
@@ -232,3 +236,9 @@ class SlowTeaching:
     def dismiss(self, at_once: bool = False) -> bool:
         """Returns whether the run may end. With `at_once`, it waits only for an answer that was just taken back."""
         return not isinstance(self._teacher, Attended) or self._teacher.stop_taking_answers(at_once)
+
+    def summary(self) -> dict[str, Any]:
+        """Returns the teacher's entries for the summary. A later stage asks again, however this one has ended."""
+        if self._synchroniser:
+            (self._synchroniser.directory / ENOUGH_FILE).unlink(missing_ok=True)
+        return self._teacher.summary()

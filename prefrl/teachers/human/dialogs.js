@@ -4,6 +4,11 @@ const PRESENT_MS = 180_000; // The run draws that clip only when it is asked for
 let visit = 0; // Counts the dialogs that were opened or closed, so that a late reply fills no other.
 let borrowed = []; // The clips that the open dialog has loaded.
 
+// Of a long list, only the videos on the screen play.
+const inView = new IntersectionObserver((changes) => {
+  for (const { target, isIntersecting } of changes) target[isIntersecting ? "play" : "pause"]()?.catch(() => {});
+});
+
 const isAside = () => aboutToAskWho || !!document.querySelector("dialog[open]");
 
 // Opens a dialog, and shows in `box` what `make` returns, or why it has failed.
@@ -17,7 +22,8 @@ async function openWith(dialog, box, waiting, make) {
 
 function looping(clip) {
   borrowed.push(clip);
-  return element("div", { className: "clip" }, clip.src ? Object.assign(clip, { autoplay: true, loop: true }) : clip);
+  if (clip.src) inView.observe(Object.assign(clip, { loop: true }));
+  return element("div", { className: "clip" }, clip);
 }
 
 async function answerInList({ pair, choice, answered_at }) {
@@ -44,7 +50,7 @@ function showPresent() {
   $("enough").onclick = () => setAsking(wanted);
   $("consequence").textContent = wanted
     ? "The asking has ended. It can go on for as long as the agent trains."
-    : "If so, no more is asked, and the agent trains to the end of the run on the answers so far.";
+    : "Once the asking has ended, the agent trains to the end of the run on the answers so far.";
   return openWith($("present"), $("play"), "Drawing its latest play…", async () => {
     if (!status.watchable) return [];
     const clip = await loadClip(`/api/present?token=${token}`, PRESENT_MS);
@@ -67,7 +73,7 @@ async function setAsking(wanted) {
 
 function showKeys() {
   const film = [
-    ["↓ ↑", "Do what E and C do."],
+    ["↓ ↑", form?.filmKeys.arrowdown ? "Do what E and C do." : "↑ does what C does."],
     ["Space", "Pauses the clips, or plays them. Drag the timeline to any moment; a red mark there is the end of an episode."],
     [", .", "Goes one frame back, or on."],
     ["R, S", "Plays from the start; changes the speed."],
@@ -93,6 +99,7 @@ for (const dialog of document.querySelectorAll("dialog")) {
     if (isAside()) return; // Another has opened since.
     visit++;
     for (const box of [$("answers"), $("play")]) box.replaceChildren();
+    inView.disconnect();
     release(borrowed.splice(0));
     document.activeElement.blur(); // Enter would press the button that opened it.
     awaitLook();

@@ -37,8 +37,8 @@ function tell() {
 function pace() {
   const left = status.budget - status.labels, now = (status.due ?? 0) - status.labels;
   if (!status.pace || !status.asking || left <= 0) return "";
-  const sitting = status.next_sitting && now > 0 ? [`${now} more in this sitting, ${duration(now * status.pace)}`] : [];
-  return [`${status.pace.toFixed(1)} s an answer`, ...sitting, `${duration(left * status.pace)} left in all`].join(" · ");
+  const sitting = status.next_sitting && now > 0 ? `${duration(now * status.pace)} this sitting, ` : "";
+  return `${status.pace.toFixed(1)} s each · left: ${sitting}${duration(left * status.pace)} in all`;
 }
 
 function nextSitting() {

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -27,6 +28,7 @@ _STRIP = ".jpg"
 """The suffix of a picture with those frames side by side."""
 _STRIP_HEIGHT = 240
 """The greatest height of that picture, in pixels."""
+_KEPT_VIDEOS = 32
 
 
 def key_of(query_id: str) -> str:
@@ -43,10 +45,20 @@ class Illustrator(Protocol):
 
 @dataclass(frozen=True)
 class Videos:
+    """Draws a fragment only once if it soon comes again, as one that is kept or judged against several does."""
+
     camera: Renderer
+    _drawn: deque[tuple[Fragment, bytes]] = field(default_factory=lambda: deque(maxlen=_KEPT_VIDEOS), init=False)
 
     def draw(self, fragment: Fragment, stem: Path) -> None:
-        write_video(stem.with_suffix(".mp4"), *film(self.camera, fragment.whole()))
+        path = stem.with_suffix(".mp4")
+        # Equal fragments may differ in what the observations hide, so only the same object counts.
+        if content := next((video for drawn, video in self._drawn if drawn is fragment), None):
+            with replacing(path) as partial:
+                partial.write_bytes(content)
+        else:
+            write_video(path, *film(self.camera, fragment.whole()))
+            self._drawn.append((fragment, path.read_bytes()))
 
     def close(self) -> None:
         self.camera.close()
