@@ -2,9 +2,9 @@
 
     python -m experiments.correcting point|reacher|halves [--seeds 0 1 2 3 4] [--steps N] [--folder DIR]
 
-`point` and `reacher` teach one target with 100 answers and another with 50, of which a tenth is wrong. `halves` sets two
-stages of 50 answers beside one of 100, over the suite of behaviours with `teacher=noisy`. Each stage plays `--steps`,
-by default as many as the task gets. Finished stages in `--folder` are only read.
+`point` and `reacher` teach one target with 100 answers and another with 50, of which a tenth is wrong. `halves` sets
+two stages of 50 answers beside one of 100, over the suite of behaviours with `teacher=noisy`. Each stage plays
+`--steps`, by default as many as the task gets. Finished stages in `--folder` are only read.
 """
 
 import argparse

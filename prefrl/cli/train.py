@@ -64,7 +64,7 @@ def resume(arguments: Sequence[str]) -> None:
         if key == "run_dir" or (key in GROUPS and not isinstance(value, dict)):
             raise UsageError(f"A resumed run keeps its directory and its parts, so it cannot take {key}={value}.")
     command = command_of(settings)
-    with _at_home(args.run_dir, origin) as run_dir:
+    with at_home(args.run_dir, origin) as run_dir:
         request = request_over(Composed(escaped(settings.as_dict())), command, {**overrides, "run_dir": run_dir})
         carry_out(fit.job if command == "fit" else job, request, None)
 
@@ -89,7 +89,7 @@ def teach(arguments: Sequence[str]) -> None:
     given = given_by(args.overrides)
     if isinstance(labels_from := given.get("labels_from"), str) and Path(labels_from).exists():
         given["labels_from"] = Path(labels_from).absolute()
-    with _at_home(args.run_dir, read_run(args.run_dir)[1]) as run_dir:
+    with at_home(args.run_dir, read_run(args.run_dir)[1]) as run_dir:
         planned = plan_stage(run_dir, given)
         from prefrl.recipes import launch as recipes
 
@@ -112,7 +112,7 @@ def given_by(words: Sequence[str]) -> dict[str, Any]:
 
 
 @contextmanager
-def _at_home(run_dir: Path, origin: Origin) -> Iterator[Path]:
+def at_home(run_dir: Path, origin: Origin) -> Iterator[Path]:
     """Works in the folder where a run was started, if it still exists, and yields the run's path from there.
 
     The run's relative paths and the user's modules are found from that folder.

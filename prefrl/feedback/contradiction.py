@@ -52,8 +52,13 @@ class _Role(NamedTuple):
     cost: float
     """The log-evidence that the role must gain."""
 
+    def tastes(self) -> Tensor:
+        """Returns the variances of those three functions in the earlier taste and in the wanted one, as (2, 3)."""
+        kept = 0.0 if self.later else self.earlier
+        return torch.tensor([[self.shared, self.earlier, 0.0], [self.shared, kept, self.later]])
 
-_ROLES = (_Role(1, 0, 0, 2), _Role(0.15, 0, 0, 2), _Role(0, 1, 0, 3), _Role(0, 1, 1, 4), _Role(0, 0, 1, 5))
+
+_ROLES = (_Role(1, 0, 0, 2), _Role(0.15, 0, 0, 2), _Role(0, 1, 0, 4), _Role(0, 1, 1, 4), _Role(0, 0, 1, 5))
 _BACKGROUND = {_REST: _Role(0.02, 0, 0, 0)}
 
 
@@ -214,10 +219,8 @@ class _Regression:
         pulls = self._sides * torch.cholesky_solve(self._answers[:, None], factor)[:, 0] / lengths
         sums, squares = torch.zeros(2, 2, len(gaps[_REST]))
         for name, role in roles.items():
-            variances = torch.tensor(role[:3], dtype=torch.float32)
-            used = variances * torch.tensor([[1, 1, 0], [1, not role.later, 1]])
-            sums += used @ pulls @ self._gaps[name] @ gaps[name].T
-            squares += used.sum(dim=1, keepdim=True) * gaps[name].square().sum(dim=1)
+            sums += role.tastes() @ pulls @ self._gaps[name] @ gaps[name].T
+            squares += role.tastes().sum(dim=1, keepdim=True) * gaps[name].square().sum(dim=1)
         before, wanted = (sums / squares.clamp(min=1e-12).sqrt()).clamp(-1, 1)
         return before, wanted
 
@@ -229,11 +232,13 @@ class _Regression:
 
     def _factor(self, roles: Mapping[str, _Role]) -> tuple[Tensor, Tensor]:
         """Returns the Cholesky factor of the answers' covariance, and the (pairs,) lengths that were left out."""
-        kernel = torch.zeros_like(self._grams[_REST])
+        kernel, squares = torch.zeros_like(self._grams[_REST]), torch.zeros_like(self._answers)
         for name, role in roles.items():
             kernel += self._grams[name] * (self._sides.T * torch.tensor(role[:3]) @ self._sides)
-        lengths = kernel.diagonal().clamp(min=1e-12).sqrt()
-        return torch.linalg.cholesky(kernel / lengths / lengths[:, None] + _NOISE * torch.eye(len(kernel))), lengths
+            squares += role.tastes().sum(dim=1) @ self._sides[1:] * self._grams[name].diagonal()
+        lengths = squares.clamp(min=1e-12).sqrt()
+        # What the later teacher ignores leaves its answers less explained, and so counts as noise.
+        return torch.linalg.cholesky((kernel / lengths / lengths[:, None]).fill_diagonal_(1 + _NOISE)), lengths
 
     def _score(self, roles: Mapping[str, _Role]) -> float:
         factor = self._factor(roles)[0]

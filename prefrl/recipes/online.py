@@ -61,6 +61,7 @@ def build(job: Job[TrainSettings]) -> Parts:
         job, signature, candidates, longest=lengths[1], centre=not episodes.terminates, labels_at_once=origin.stage > 1
     )
     reward = build_reward(settings.reward, context)
+    budget = method.with_late_fits(budget, ground, reward)
     demos = recorded.learn_from_demos(job, signature, lengths, teacher, policy.model)
 
     def open_stored() -> Source | None:

@@ -85,7 +85,7 @@ def plan_stage(path: Path, given: Mapping[str, Any], objects: Mapping[str, Any] 
     request = request_for(directory, given, objects)
     settings = _settings(request, directory)
     if not (changed := _changes(present, settings, present.as_dict())):
-        origin = replace(newest, objects=_unreachable(newest, present))
+        origin = replace(newest, objects=unreachable(newest, present))
         return Plan(settings, directory, origin, request, given_keys(request))
     if is_moving(directory, newest):
         raise UsageError(f"Stage {newest.stage} of {directory} has begun. Go on with it: prefrl resume {directory}")
@@ -115,7 +115,7 @@ def _new(directory: Path, parent: Path, request: Request) -> Plan[TrainSettings]
 
     typed = {*request.typed_groups, *request.typed_keys, *(f"{role}._target_" for role in request.objects)}
     replaced = {key.partition(".")[0] for key in typed if key in GROUPS or key.endswith("._target_")} & {*_GROUPS}
-    kept = [key for key in _unreachable(origin, before) if not within(key, replaced)]
+    kept = [key for key in unreachable(origin, before) if not within(key, replaced)]
     origin = replace(
         origin,
         choices={**origin.choices, **request.choices},
@@ -144,7 +144,7 @@ def _changes(first: Any, second: Any, among: Collection[str]) -> list[str]:
     return [key for key in keys if within(key, among) and not within(key, ADJUSTABLE)]
 
 
-def _unreachable(origin: Origin, settings: Any) -> list[str]:
+def unreachable(origin: Origin, settings: Any) -> list[str]:
     """Returns the keys of the run's Python objects, less the functions and tasks that the calling script defines."""
     values = leaves(plain(settings))
 

@@ -211,7 +211,7 @@ def test_a_finished_run_is_returned_as_it_is_and_a_larger_budget_extends_it(trai
     again = train(toys.Match, {"threads": 2, "device": "cpu"}, run_dir="run", on_round=pytest.fail)
     assert again.summary == first.summary
     assert toys.same_weights(again.agent.policy, first.agent.policy) and toys.same_weights(again.reward, first.reward)
-    with pytest.raises(UsageError, match="prefrl teach .* labels="):
+    with pytest.raises(UsageError, match="add a stage: prefrl teach"):
         train(toys.Match, run_dir="run", labels=20)
     longer = train(toys.Match, run_dir="run", steps=512, labels=20)
     assert (longer.summary["steps"], longer.summary["labels"], longer.metrics[:4]) == (512, 20, first.metrics)
