@@ -1,3 +1,4 @@
+import gc
 import itertools
 
 import pytest
@@ -17,6 +18,11 @@ TINY = {
     "threads": 1,
     "progress": False,
 }
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector a million objects of imported libraries, which it would walk again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
