@@ -17,7 +17,10 @@ def negated(obs, action, next_obs):
 
 @pytest.fixture
 def source(cli):
-    cli("train env=pendulum steps=4096 labels=150 reward.updates_per_label=1 run_dir=source", tiny=True)
+    """Its model reads what the true reward reads. EPIC scores unplayed steps, where next_obs would mislead it."""
+    reward = "reward.network.inputs=[obs,action] reward.updates_per_label=1"
+    agent = "agent.gradient_steps=1 agent.train_freq=16"
+    cli(f"train env=pendulum steps=4096 labels=150 {reward} {agent} run_dir=source", tiny=True)
 
 
 def test_a_fitted_model_trains_a_new_agent_with_no_queries(source, cli):

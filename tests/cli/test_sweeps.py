@@ -51,7 +51,8 @@ def test_optuna_gets_a_finite_number_from_each_job(cli):
 
 
 def test_submitits_signal_requeues_a_job_that_then_resumes():
-    sweep = subprocess.Popen(command("env=pendulum steps=6_400 labels=40 round_steps=64 hydra/launcher=submitit_local"))
+    line = "env=pendulum steps=3_200 labels=40 round_steps=64 agent.gradient_steps=1 agent.train_freq=16"
+    sweep = subprocess.Popen(command(f"{line} hydra/launcher=submitit_local"))
     try:
         while sweep.poll() is None and not list(Path("runs/sweep").glob("*/checkpoints/0*")):
             time.sleep(0.05)
@@ -61,5 +62,5 @@ def test_submitits_signal_requeues_a_job_that_then_resumes():
         assert sweep.wait(120) == 0
     finally:
         sweep.kill()
-    assert [(x["steps"], x["labels"]) for x in summaries().values()] == [(6_400, 40)]
+    assert [(x["steps"], x["labels"]) for x in summaries().values()] == [(3_200, 40)]
     assert any("Stopping after this round" in log.read_text() for log in Path("runs/sweep").glob(".submitit/*/*.err"))

@@ -119,11 +119,11 @@ def test_a_run_that_asked_nothing_may_be_given_labels_to_ask(train):
 @pytest.mark.slow
 @pytest.mark.parametrize("finished", [False, True])
 def test_a_budget_that_was_mistyped_is_corrected(finished, train, cli):
-    config = {"round_steps": 2048, "warmup_steps": 10_000, "checkpoint.seconds": 0}
+    config = {"round_steps": 256, "warmup_steps": 1_250, "checkpoint.seconds": 0, "agent.gradient_steps": 1}
     earlier = train("pendulum", config, run_dir="run").summary if finished else None
     stop(train, "pendulum", config, rounds=1, steps=10**9)
-    assert cli("resume run steps=12288")[0] == 0
-    assert (summary()["steps"], summary()["labels"], read_settings(Path("run")).steps) == (12288, 12, 12288)
+    assert cli("resume run steps=1536")[0] == 0
+    assert (summary()["steps"], summary()["labels"], read_settings(Path("run")).steps) == (1536, 12, 1536)
     assert not finished or json.loads(Path("run/summary-256.json").read_text()) == earlier
 
 
