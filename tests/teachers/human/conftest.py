@@ -18,6 +18,21 @@ from prefrl.teachers.slow.clips import key_of
 from prefrl.teachers.slow.query_queue import QueryQueue
 from prefrl.video import write_video
 from tests import toys
+from tests.browser import PROGRAMS, launched
+
+FAREWELL = "prefrl.teachers.human.server._FAREWELL_SECONDS"
+
+
+@pytest.fixture(autouse=True)
+def _without_farewell(monkeypatch):
+    """A server stays up for a moment to tell its pages that it closes. The tests of that set the time themselves."""
+    monkeypatch.setattr(FAREWELL, 0)
+
+
+@pytest.fixture(scope="module", params=[pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in PROGRAMS])
+def browser(request):
+    with launched(request.param) as running:
+        yield running
 
 
 @pytest.fixture
@@ -25,7 +40,7 @@ def office(tmp_path, monkeypatch):
     """Serves a queue of queries whose clips go from white, the first, to black."""
     stack = ExitStack()
 
-    def open_with(count, overlap=0.0, lease_seconds=60, messages=None, repeat=0.0, kind=None):
+    def open_with(count, overlap=0.0, lease_seconds=60, messages=None, repeat=0.0, kind=None, agent=None):
         kind = kind or Pairs()
         archive = Archive.create(tmp_path / ARCHIVE_FILE, toys.VECTORS)
         queue = QueryQueue(archive, kind, overlap, lease_seconds, repeat)
@@ -36,8 +51,8 @@ def office(tmp_path, monkeypatch):
             write_video(tmp_path / f"{side}.mp4", np.full((6, 32, 48, 3), shade, np.uint8), 10)
             (tmp_path / f"{side}.json").write_text(json.dumps({"messages": conversation}))
 
-        def post(number):
-            fragments = [side for c in toys.comparisons(4, seed=number) for side in c.query.fragments]
+        def post(number, fragments=None):
+            fragments = fragments or [side for c in toys.comparisons(4, seed=number) for side in c.query.fragments]
             query = Query.of(fragments[: kind.clips], f"query {number}")
             for side in sides:
                 source = tmp_path / f"{side}.{'json' if messages else 'mp4'}"
@@ -50,7 +65,7 @@ def office(tmp_path, monkeypatch):
         status = {"instructions": "Prefer <b>white</b>.", "state": "training", "budget": 99}
         status |= {"trained": False, "drawing": False}
         server = stack.enter_context(ExitStack())
-        server.enter_context(serving(queue, address, lambda closing: status))
+        server.enter_context(serving(queue, address, lambda closing: status, agent))
 
         def serve_again():
             """Returns a second link to the same queue, on another port."""
@@ -63,7 +78,7 @@ def office(tmp_path, monkeypatch):
 
     with stack:
         yield open_with
-        monkeypatch.setattr("prefrl.teachers.human.server._FAREWELL_SECONDS", 0)
+        monkeypatch.setattr(FAREWELL, 0)
 
 
 @pytest.fixture

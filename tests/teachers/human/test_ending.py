@@ -2,8 +2,6 @@
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 from urllib.error import HTTPError
 
@@ -14,38 +12,28 @@ from prefrl.feedback.archive import Archive
 from prefrl.teachers.human.teacher import Human
 from prefrl.teachers.slow.query_queue import Refusal
 from tests import toys
-from tests.teachers.human.test_runs import ARCHIVE, SMALL, wait_for
+from tests.teachers.human.people import ARCHIVE, SMALL, answer_left, attended, link_of_run, status_once
 
 AFTERTHOUGHT = "prefrl.teachers.slow.query_queue._AFTERTHOUGHT_SECONDS"
 CONFIG = {**SMALL, "schedule.initial": 1}
 
 
-def link_of_run():
-    page = Path("run/page.json")
-    return json.loads(wait_for(lambda: page.exists() and page.read_text()))["link"]
-
-
-def answer_as_a_page(count):
-    link = link_of_run()
-    for _ in range(count):
-        pair = wait_for(lambda: call(link, "next", author="a", holding=[], showing=[])["pair"])
-        call(link, "answer", author="a", id=pair["id"], choice="left")
-    return link
+def answer_as_a_page(link):
+    answer_left(link, 3, holding=[], showing=[])
 
 
 @pytest.mark.slow
 def test_a_run_waits_for_the_undo_of_its_last_answer(train, monkeypatch):
-    def person():
-        link = answer_as_a_page(3)
-        status = wait_for(lambda: (x := call(link, "status"))["trained"] and x)
+    def person(link):
+        answer_as_a_page(link)
+        status = status_once(link, lambda x: x["trained"])
         pair = call(link, "undo", author="a")["pair"]
         monkeypatch.setattr(AFTERTHOUGHT, 0)
         call(link, "answer", author="a", id=pair["id"], choice="tie")
         return status["state"]
 
     monkeypatch.setattr(AFTERTHOUGHT, 60)
-    with ThreadPoolExecutor(1) as pool:
-        sitting = pool.submit(person)
+    with attended(person) as sitting:
         result = train(toys.Corridor, CONFIG, teacher="human", labels=3, run_dir="run")
     assert (sitting.result(), result.summary["labels"]) == ("paused", 3)
     assert [c.p_first == 0.5 for c in Archive(ARCHIVE)] == [False, False, True]
@@ -62,8 +50,7 @@ def test_a_run_that_a_callback_ends_without_waiting_says_so_and_refuses_an_undo(
 
     summarise = Human.summary
     monkeypatch.setattr(Human, "summary", undo_and_summarise)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(answer_as_a_page, 3)
+    with attended(answer_as_a_page):
         config, stop = {**CONFIG, "wait_seconds": 0}, [lambda run: run.stop()]
         result = train(toys.Corridor, config, teacher="human", labels=3, run_dir="run", callbacks=stop)
     assert result.summary["stopped_by_callback"] and result.summary["labels"] == len(Archive(ARCHIVE)) == 3

@@ -9,7 +9,7 @@ from prefrl.feedback.answers import read_answers
 from prefrl.feedback.archive import Archive
 from prefrl.feedback.kinds import Ranking, Rating, Strength
 from prefrl.teachers.slow.query_queue import QueryQueue
-from tests.teachers.human.test_runs import wait_for
+from tests.teachers.human.people import wait_for
 
 
 @pytest.mark.parametrize(
@@ -22,18 +22,18 @@ from tests.teachers.human.test_runs import wait_for
     ],
 )
 def test_an_answer_is_stored_for_the_clips_as_they_were_shown_and_can_be_undone(kind, choice, marks, wrong, office):
-    own = office(8, kind=kind)
+    served = office(8, kind=kind)
     for _ in range(8):
-        pair = call(own.link, "next", author="a")["pair"]
+        pair = call(served.link, "next", author="a")["pair"]
         with pytest.raises(HTTPError, match="400"):
-            call(own.link, "answer", author="a", id=pair["id"], choice=wrong)
-        call(own.link, "answer", author="a", id=pair["id"], choice=choice)
-        stored = list(own.archive)[-1]
+            call(served.link, "answer", author="a", id=pair["id"], choice=wrong)
+        call(served.link, "answer", author="a", id=pair["id"], choice=choice)
+        stored = list(served.archive)[-1]
         assert (len(pair["clips"]), stored.kind, stored.authors) == (kind.clips, kind.name, ("a",))
         assert stored.marks == (marks if pair["id"].endswith("a") else marks[::-1])
-    assert own.queue.changes(0) == list(own.archive) and all(x.seconds > 0 for x in read_answers(own.archive))
-    assert call(own.link, "undo", author="a")["choice"] == str(choice)
-    assert (len(own.archive), QueryQueue(own.archive, kind, 0, 60).figures()["open"]) == (7, 1)
+    assert served.queue.changes(0) == list(served.archive) and all(x.seconds > 0 for x in read_answers(served.archive))
+    assert call(served.link, "undo", author="a")["choice"] == str(choice)
+    assert (len(served.archive), QueryQueue(served.archive, kind, 0, 60).figures()["open"]) == (7, 1)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from prefrl.config.compose import compose
 from prefrl.feedback.answers import read_answers
 from prefrl.feedback.kinds import Pairs, Ranking, Rating, Strength
 from prefrl.teachers.slow.query_queue import QueryQueue
-from tests.browser import PROGRAMS, launched, page_at, until
+from tests.browser import page_at, until
 
 pytestmark = pytest.mark.slow
 
@@ -23,12 +23,6 @@ IN_VIEW = """[...document.querySelectorAll('.answer:not([hidden]), [data-action=
   const box = x.getBoundingClientRect();
   return box.top >= 0 && box.bottom <= innerHeight && box.right <= innerWidth && box.height > 30;
 })"""
-
-
-@pytest.fixture(scope="module", params=[pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in PROGRAMS])
-def browser(request):
-    with launched(request.param) as running:
-        yield running
 
 
 def ready(page):

@@ -3,7 +3,7 @@ import pytest
 from prefrl.core import Comparison, Query
 from prefrl.feedback.answers import read_answers
 from prefrl.feedback.kinds import Pairs
-from prefrl.teachers.slow.query_queue import QueryQueue, Refusal
+from prefrl.teachers.slow.query_queue import QueryQueue, Refusal, Withdrawn
 
 
 def say(queue, author, p_first, ticket=None):
@@ -47,19 +47,19 @@ def test_people_are_dismissed_only_once_no_pair_is_on_a_screen(office, monkeypat
 
 
 def test_a_second_opinion_revises_the_comparison_and_counts_towards_agreement(office):
-    own = office(3, overlap=1.0)
+    served = office(3, overlap=1.0)
     for _ in range(3):
-        say(own.queue, "a", 1)
-    assert own.queue.lease("a", ()) is None
-    assert len(own.queue.changes(0)) == 3
+        say(served.queue, "a", 1)
+    assert served.queue.lease("a", ()) is None
+    assert len(served.queue.changes(0)) == 3
     for p_first in (1, 0, None):
-        say(own.queue, "b", p_first)
-    assert own.queue.lease("c", ()) is None
-    assert [c.p_first for c in own.archive] == [1, 0.5, 1]
-    assert [c.p_first for c in own.queue.changes(0)] == [0.5]
+        say(served.queue, "b", p_first)
+    assert served.queue.lease("c", ()) is None
+    assert [c.p_first for c in served.archive] == [1, 0.5, 1]
+    assert [c.p_first for c in served.queue.changes(0)] == [0.5]
     figures = {"labels": 3, "open": 0, "authors": {"a": 3, "b": 3}, "answered_twice": 2, "agreement": 0.5}
     figures |= {"repeated": 0, "self_agreement": None}
-    assert own.queue.figures() == QueryQueue(own.archive, Pairs(), 1.0, 60).figures() == figures
+    assert served.queue.figures() == QueryQueue(served.archive, Pairs(), 1.0, 60).figures() == figures
 
 
 def test_only_the_chosen_share_takes_a_second_opinion(office):
@@ -71,28 +71,57 @@ def test_only_the_chosen_share_takes_a_second_opinion(office):
 
 
 def test_undo_reopens_the_query_whole_even_after_a_restart(office):
-    own = office(2)
-    before = own.queue.book.open_queries()
-    first, _ = say(own.queue, "a", 1), say(own.queue, "b", 0)
-    assert [type(x) for x in own.queue.changes(0)] == [Comparison, Comparison]
-    queue = QueryQueue(own.archive, Pairs(), 0.0, 60)
+    served = office(2)
+    before = served.queue.book.open_queries()
+    first, _ = say(served.queue, "a", 1), say(served.queue, "b", 0)
+    assert [type(x) for x in served.queue.changes(0)] == [Comparison, Comparison]
+    queue = QueryQueue(served.archive, Pairs(), 0.0, 60)
     assert queue.undo("a", None) == (first, (1, 0))
     assert queue.changes(0) == queue.book.open_queries() == before[:1]
     assert isinstance(before[0], Query)
-    assert [c.p_first for c in own.archive] == [x.marks[0] for x in read_answers(own.archive)] == [0]
+    assert [c.p_first for c in served.archive] == [x.marks[0] for x in read_answers(served.archive)] == [0]
     with pytest.raises(Refusal, match="no answer of yours"):
         queue.undo("a", None)
 
 
 def test_a_share_of_pairs_comes_back_later_with_its_sides_swapped(office):
-    own, seen = office(60, repeat=0.3), []
-    while ticket := own.queue.lease("a", ()):
-        seen.append(say(own.queue, "a", float(not ticket.repeat or len(seen) % 2), ticket))
+    served, seen = office(60, repeat=0.3), []
+    while ticket := served.queue.lease("a", ()):
+        seen.append(say(served.queue, "a", float(not ticket.repeat or len(seen) % 2), ticket))
     repeats = [x for x in seen if x.repeat]
     assert 5 < len(repeats) < 20
     for ticket in repeats:
         first = next(x for x in seen if x.key == ticket.key)
         assert first.first_on_left != ticket.first_on_left and seen.index(ticket) > seen.index(first) + 20
-    figures = QueryQueue(own.archive, Pairs(), 0, 60, 0.3).figures()
-    assert figures == own.queue.figures() and (figures["labels"], figures["repeated"]) == (60, len(repeats))
-    assert sum(c.p_first == 0.5 for c in own.archive) == round((1 - figures["self_agreement"]) * len(repeats)) > 0
+    figures = QueryQueue(served.archive, Pairs(), 0, 60, 0.3).figures()
+    assert figures == served.queue.figures() and (figures["labels"], figures["repeated"]) == (60, len(repeats))
+    assert sum(c.p_first == 0.5 for c in served.archive) == round((1 - figures["self_agreement"]) * len(repeats)) > 0
+
+
+def test_a_query_that_is_put_off_is_free_for_others_and_comes_back_last(office):
+    queue = office(3, overlap=1.0).queue
+    say(queue, "b", 1)
+    put_off = []
+    for _ in range(2):  # A second opinion, and then an open query.
+        put_off.append(queue.lease("a", ()))
+        queue.put_off(put_off[-1], "a")
+    assert queue.figures()["labels"] == 1 and queue.unclaimed() == 2
+    other = queue.lease("a", [], [])
+    assert other not in put_off and queue.lease("a", [str(other)], [str(other)]) is None
+    say(queue, "a", 1, other)
+    assert [say(queue, "a", 1) for _ in put_off] == put_off
+
+
+def test_once_the_asking_has_ended_only_an_undo_opens_a_query_until_it_goes_on(office):
+    served = office(2, overlap=1.0)
+    queue = served.queue
+    answered = say(queue, "a", 1)
+    queue.set_asking(False)
+    served.post(2)  # Its clips were being drawn.
+    assert [type(x) for x in queue.changes(0)] == [Comparison, Withdrawn, Withdrawn]
+    assert queue.lease("b", ()) is None and not queue.book.open_queries()
+    queue.undo("a", None)
+    assert say(queue, "a", 0) == answered
+    queue.set_asking(True)
+    served.post(3)
+    assert (queue.lease("b", ()).key, queue.figures()["open"]) == (answered.key, 1)

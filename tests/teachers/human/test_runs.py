@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import signal
 import socket
@@ -8,13 +7,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 from pathlib import Path
+from urllib.error import HTTPError
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import prefrl
-from examples.scripted import call, teach
+from examples.scripted import call, teach, watch
 from prefrl import UsageError
 from prefrl.config.compose import compose, options
 from prefrl.feedback.answers import read_answers
@@ -23,6 +23,7 @@ from prefrl.feedback.kinds import Pairs
 from prefrl.runs.directory import read_metrics
 from prefrl.teachers.slow.query_queue import QueryQueue
 from tests import toys
+from tests.teachers.human.people import ARCHIVE, SMALL, answer_left, attended, status_once, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -30,50 +31,44 @@ CORRIDOR = (
     "train env=gym env.factory=tests.toys.Corridor env.has_reward=false env.horizon=30 teacher=human run_dir=run "
     "agent=ppo fragment_length=8 env.num_envs=4 agent.n_steps=64 agent.n_epochs=4 round_steps=512 warmup_steps=1024"
 )
-SMALL = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0}
-SMALL |= {"agent": "ppo", "agent.n_steps": 16, "agent.n_epochs": 1}
-ARCHIVE = Path("run/labels.sqlite")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as own:
-        return own.getsockname()[1]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
 
 
 def rightwards(clip):
     return np.mean(toys.places(clip))
 
 
-def test_a_script_that_sees_only_clips_teaches_over_three_sittings(start):
+def test_a_script_that_sees_only_clips_teaches_over_three_sittings(cli):
+    def begin(link):
+        teach(link, rightwards, until=12)
+        return link, status_once(link, lambda x: x["open"] >= 2 and not x["drawing"])["open"]
+
+    def correct(link):
+        assert call(link, "status")["state"] == "finished"
+        call(link, "answer", author="script", id=call(link, "undo", author="script")["pair"]["id"], choice="skip")
+
     command = f"{CORRIDOR} steps=8192 labels=36 schedule.initial=0.4"
-    process, link = start(f"{command} teacher.port={free_port()}")
-    teach(link, rightwards, until=12)
-    process.terminate()
-    assert process.wait() == 128 + signal.SIGTERM
+    with attended(begin, then=signal.SIGTERM) as first:
+        assert cli(f"{command} teacher.port={free_port()}")[0] == 128 + signal.SIGTERM
+    link, left_open = first.result()
 
-    process, same = start("label run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
-    assert same == link
-    teach(link, rightwards)
-    process.send_signal(signal.SIGINT)
-    assert "Stored 2 new labels" in process.communicate()[0]
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # As a script's background jobs inherit it.
+    try:
+        with attended(lambda link: teach(link, rightwards), then=signal.SIGINT):
+            said = cli("label run")[1]
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert f"Teach at {link}\n" in said and f"Stored {left_open} new labels" in said
 
-    process, same = start(command)
-    assert same == link
-    teach(link, rightwards)
-    assert process.wait() == 0
-    process, _ = start("label run")
-    assert call(link, "status")["state"] == "finished"
-    call(link, "answer", author="script", id=call(link, "undo", author="script")["pair"]["id"], choice="skip")
-    process.terminate()
-    assert "Stored 0 new labels, changed 1 and took back 0.\nThe run learns no more" in process.communicate()[0]
+    with attended(lambda link: teach(link, rightwards)):
+        status, said, _ = cli(command)
+    assert status == 0 and f"Teach at {link}\n" in said
+    with attended(correct, then=signal.SIGTERM):
+        assert "Stored 0 new labels, changed 1 and took back 0.\nThe run learns no more" in cli("label run")[1]
     summary = json.loads(Path("run/summary.json").read_text())
     assert (summary["labels"], summary["true_return"], len(Archive(ARCHIVE))) == (36, None, 36)
     agent, env = prefrl.load_agent("run"), gym.wrappers.TimeLimit(toys.Corridor(), 30)
@@ -84,7 +79,7 @@ def test_a_script_that_sees_only_clips_teaches_over_three_sittings(start):
         assert env.unwrapped.place >= 12
 
 
-def test_eight_clients_and_a_kill_lose_and_double_nothing(start):
+def test_eight_clients_and_a_kill_lose_and_double_nothing(start, cli, monkeypatch):
     command = f"{CORRIDOR} steps=2048 labels=90 schedule.initial=1 teacher.overlap=0.3 teacher.port={free_port()}"
     process, link = start(command)
     acknowledged, finished = [], threading.Event()
@@ -108,7 +103,11 @@ def test_eight_clients_and_a_kill_lose_and_double_nothing(start):
             process.kill()
             process.wait()
             assert len(Archive(ARCHIVE)) < 90
-            assert start(command)[0].wait() == 0
+            # Nobody looks at the clips, so the resumed run need not spend its time on them.
+            monkeypatch.setattr("prefrl.teachers.slow.clips.write_video", lambda path, *_: path.write_bytes(b"clip"))
+            monkeypatch.setattr("prefrl.teachers.slow.clips.is_playable", Path.exists)
+            monkeypatch.setattr("prefrl.teachers.human.server._FAREWELL_SECONDS", 1.5)
+            assert cli(command)[0] == 0
         finally:
             finished.set()
     assert [x.exception() for x in clients] == [None] * 8
@@ -117,10 +116,7 @@ def test_eight_clients_and_a_kill_lose_and_double_nothing(start):
 
 
 def test_training_waits_when_ahead_and_an_undone_answer_leaves_the_dataset(train):
-    def person():
-        link = json.loads(wait_for(lambda: Path("run/page.json").exists() and Path("run/page.json").read_text()))[
-            "link"
-        ]
+    def person(link):
         teach(link, rightwards, until=4)
         wait_for(lambda: rounds and (x := call(link, "status"))["state"] == "paused" and x["open"] >= 2)
         paused = len(rounds)
@@ -132,17 +128,13 @@ def test_training_waits_when_ahead_and_an_undone_answer_leaves_the_dataset(train
         teach(link, rightwards)
 
     rounds, config = [], {**SMALL, "schedule.initial": 0.4}
-    with ThreadPoolExecutor(1) as pool:
-        sitting = pool.submit(person)
+    with attended(person):
         train(toys.Corridor, config, teacher="human", labels=10, steps=512, run_dir="run", on_round=rounds.append)
-        sitting.result()
     assert (rounds[0]["dataset_pairs"], rounds[-1]["labels"], rounds[-1]["dataset_pairs"]) == (4, 10, 9)
 
 
 def test_the_run_waits_for_a_second_opinion_that_is_on_a_screen_and_fits_it(train, capsys):
-    def people():
-        page = Path("run/page.json")
-        link = json.loads(wait_for(lambda: page.exists() and page.read_text()))["link"]
+    def people(link):
         teach(link, lambda clip: 0, until=1)
         second = call(link, "next", author="slow")["pair"]
         teach(link, lambda clip: 0)
@@ -150,10 +142,8 @@ def test_the_run_waits_for_a_second_opinion_that_is_on_a_screen_and_fits_it(trai
         call(link, "answer", author="slow", id=second["id"], choice="left")
 
     config = {**SMALL, "teacher.overlap": 1, "schedule.initial": 1}
-    with ThreadPoolExecutor(1) as pool:
-        sitting = pool.submit(people)
+    with attended(people):
         result = train(toys.Corridor, {**config, "progress": True}, teacher="human", labels=3, run_dir="run")
-        sitting.result()
     assert (result.summary["teacher"]["authors"], result.reward.version) == ({"script": 3, "slow": 1}, 2)
 
 
@@ -191,19 +181,12 @@ def test_label_refuses_a_run_that_people_did_not_teach(train, cli):
 
 def test_stopping_while_waiting_spends_no_steps_and_a_corrected_answer_is_fitted(train):
     def sitting(answers):
-        def person():
-            link = json.loads(wait_for(lambda: page.exists() and page.read_text()))["link"]
-            wait_for(lambda: call(link, "status")["open"])
-            for _ in range(answers):
-                pair = wait_for(lambda: call(link, "next", author="a")["pair"])
-                call(link, "answer", author="a", id=pair["id"], choice="left")
-            wait_for(lambda: (x := call(link, "status"))["state"] == "paused" and x["open"])
-            os.kill(os.getpid(), signal.SIGTERM)
+        def person(link):
+            status_once(link, lambda x: x["open"])
+            answer_left(link, answers)
+            status_once(link, lambda x: x["state"] == "paused" and x["open"])
 
-        page = Path("run/page.json")
-        page.unlink(missing_ok=True)
-        with ThreadPoolExecutor(1) as pool, pytest.raises(SystemExit):
-            pool.submit(person)
+        with attended(person, then=signal.SIGTERM), pytest.raises(SystemExit):
             train(toys.Corridor, config, teacher="human", labels=10, steps=512, run_dir="run")
         return read_metrics(Path("run"))[-1]["steps"]
 
@@ -232,14 +215,36 @@ def test_every_preset_has_instructions_of_its_own():
     )
 
 
-def test_a_person_teaches_environments_that_step_in_workers(start):
-    process, link = start(f"{CORRIDOR} steps=2048 labels=6 env.workers=2 teacher.port=0")
-    teach(link, rightwards)
-    assert process.wait() == 0
-    for own in Archive(ARCHIVE):  # The clips showed the very steps that were stored.
-        first, second = (side.observations["place"][1:].mean() for side in own.query.open())
-        assert (
-            own.query.first.terminated
-            or own.query.second.terminated
-            or own.p_first == (1 + np.sign(first - second)) / 2
-        )
+def test_a_person_teaches_environments_that_step_in_workers(cli):
+    with attended(lambda link: teach(link, rightwards)):
+        assert cli(f"{CORRIDOR} steps=2048 labels=6 env.workers=2 teacher.port=0")[0] == 0
+    assert len(Archive(ARCHIVE)) == 6
+    for stored in Archive(ARCHIVE):  # The clips showed the very steps that were stored.
+        first, second = (side.observations["place"][1:].mean() for side in stored.query.open())
+        assert any(x.terminated for x in stored.query.fragments) or stored.p_first == (1 + np.sign(first - second)) / 2
+
+
+def test_that_is_it_ends_the_asking_for_good_and_the_agent_trains_on(train, caplog):
+    def person(link):
+        status_once(link, lambda x: x["open"] == 5 and x["watchable"])
+        with pytest.raises(HTTPError, match="409"):  # There is nothing to learn from yet.
+            call(link, "asking", author="a", asking=False)
+        places = toys.places(watch(link, f"/api/present?{link.partition('?')[2]}"))
+        assert places and set(np.abs(np.diff(places))) <= {0, 1}
+        answer_left(link, 3)
+        call(link, "undo", author="a")
+        assert call(link, "asking", author="a", asking=False)["status"]["open"] == 0
+        assert call(link, "next", author="a")["pair"] is None
+
+    def fail(metrics):
+        sitting.result()
+        raise KeyboardInterrupt
+
+    arguments = {"teacher": "human", "labels": 10, "steps": 512, "run_dir": "run"}
+    config = {**SMALL, "schedule.initial": 0.5}
+    with attended(person) as sitting, pytest.raises(KeyboardInterrupt):
+        train(toys.Corridor, config, **arguments, on_round=fail)
+    summary = train(toys.Corridor, config, **arguments).summary
+    assert (summary["steps"], summary["labels"], summary["open_queries"], len(Archive(ARCHIVE))) == (512, 2, 0, 2)
+    assert summary["teacher"]["ended_the_asking"] and "Only 2 of" not in caplog.text
+    assert read_metrics(Path("run"))[-1]["dataset_pairs"] == 2 and not Path("run/asking_ended").exists()

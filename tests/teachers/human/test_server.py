@@ -5,9 +5,9 @@ from examples.scripted import call
 from prefrl.feedback.answers import read_answers
 
 
-def ask(own, path, body=None, token=True, **headers):
-    connection = HTTPConnection("127.0.0.1", own.address.port, timeout=10)
-    headers |= {"Authorization": f"Bearer {own.address.token}"} if token else {}
+def ask(served, path, body=None, token=True, **headers):
+    connection = HTTPConnection("127.0.0.1", served.address.port, timeout=10)
+    headers |= {"Authorization": f"Bearer {served.address.token}"} if token else {}
     connection.request(
         "GET" if body is None else "POST", path, json.dumps(body) if type(body) is dict else body, headers
     )
@@ -18,27 +18,28 @@ def ask(own, path, body=None, token=True, **headers):
 
 
 def test_every_route_needs_the_token(office):
-    own = office(1)
-    pair = call(own.link, "next", author="a")["pair"]
-    routes = (f"/api/{name}" for name in ("status", "next", "hold", "people", "leave", "rename", "answer", "undo"))
+    served = office(1)
+    pair = call(served.link, "next", author="a")["pair"]
+    names = "status", "next", "hold", "people", "leave", "rename", "answer", "undo", "later", "recent", "asking"
+    routes = (f"/api/{name}" for name in (*names, "present"))
     for path in ("/", "/x", pair["left"].partition("?")[0], *routes):
         for query in ("", "?token=wrong", "?token=%C3%A9"):
-            status, text = ask(own, path + query, token=False)
+            status, text = ask(served, path + query, token=False)
             assert (status, "token is missing or wrong" in text) == (401, True)
-    assert ask(own, pair["left"], token=False)[0] == 200
-    assert own.address.socket.getsockname()[0] == "127.0.0.1"
+    assert ask(served, pair["left"], token=False)[0] == 200
+    assert served.address.socket.getsockname()[0] == "127.0.0.1"
 
 
 def test_other_sites_are_refused_but_tunnels_are_not(office):
-    own = office(1)
-    assert ask(own, "/", Host="rebound.example")[0] == ask(own, "/", Host="[")[0] == 403
-    assert ask(own, "/api/next", {"author": "a"}, Origin="http://other.example")[0] == 403
-    assert ask(own, "/api/next", {"author": "a"}, Host="localhost:9", Origin="http://localhost:9")[0] == 200
+    served = office(1)
+    assert ask(served, "/", Host="rebound.example")[0] == ask(served, "/", Host="[")[0] == 403
+    assert ask(served, "/api/next", {"author": "a"}, Origin="http://other.example")[0] == 403
+    assert ask(served, "/api/next", {"author": "a"}, Host="localhost:9", Origin="http://localhost:9")[0] == 200
 
 
 def test_bad_requests_are_refused_with_their_cause_and_store_nothing(office):
-    own = office(1)
-    good = {"author": "a", "id": call(own.link, "next", author="a")["pair"]["id"], "choice": "left"}
+    served = office(1)
+    good = {"author": "a", "id": call(served.link, "next", author="a")["pair"]["id"], "choice": "left"}
     for body, expected, cause in [
         (b"{", 400, "JSON object"),
         (b"\xff\xfe\x00", 400, "JSON object"),
@@ -54,14 +55,14 @@ def test_bad_requests_are_refused_with_their_cause_and_store_nothing(office):
         ({**good, "id": ""}, 404, "no query"),
         ({**good, "id": "../../page.json"}, 404, "no query"),
     ]:
-        status, text = ask(own, "/api/answer", body)
+        status, text = ask(served, "/api/answer", body)
         assert (status, cause in json.loads(text)["error"]) == (expected, True), text
-    assert not len(own.archive)
+    assert not len(served.archive)
 
 
 def test_an_answer_is_stored_once_with_its_author_however_often_it_is_sent(office):
-    own = office(1)
-    answer = {"author": "a", "id": call(own.link, "next", author="a")["pair"]["id"], "choice": "tie"}
-    assert [call(own.link, "answer", **answer)["repeated"] for _ in range(2)] == [False, True]
-    assert ask(own, "/api/answer", {**answer, "choice": "left"})[0] == 409
-    assert [(x.author, x.marks[0], x.answered_at > 1e9) for x in read_answers(own.archive)] == [("a", 0.5, True)]
+    served = office(1)
+    answer = {"author": "a", "id": call(served.link, "next", author="a")["pair"]["id"], "choice": "tie"}
+    assert [call(served.link, "answer", **answer)["repeated"] for _ in range(2)] == [False, True]
+    assert ask(served, "/api/answer", {**answer, "choice": "left"})[0] == 409
+    assert [(x.author, x.marks[0], x.answered_at > 1e9) for x in read_answers(served.archive)] == [("a", 0.5, True)]
