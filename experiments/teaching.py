@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,25 @@ from prefrl.runs.evaluation import record
 
 
 @contextmanager
-def serving(work: str, run_dir: Path) -> Iterator[tuple[subprocess.Popen[str], str]]:
-    command = [sys.executable, "-m", "prefrl", "train", *work.split(), f"run_dir={run_dir}", "progress=false"]
-    with subprocess.Popen([*command, "teacher=human"], stdout=subprocess.PIPE, text=True) as process:
+def linked(*words: str) -> Iterator[tuple[subprocess.Popen[str], str]]:
+    """Starts `prefrl WORDS`, and yields its process and the link that it prints."""
+    command = [sys.executable, "-m", "prefrl", *words]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             assert process.stdout
-            yield process, process.stdout.readline().split()[-1]
+            for line in process.stdout:
+                if line.startswith("Teach at"):
+                    break
+                print(line, end="")
+            else:
+                raise RuntimeError(f"prefrl {' '.join(words)} has ended without a link.")
+            yield process, line.split()[-1]
         finally:
             process.terminate()
+
+
+def serving(work: str, run_dir: Path) -> AbstractContextManager[tuple[subprocess.Popen[str], str]]:
+    return linked("train", *work.split(), f"run_dir={run_dir}", "progress=false", "teacher=human")
 
 
 def sittings(folder: Path) -> dict[str, Any]:
