@@ -1,5 +1,5 @@
 # The parts that the named methods are composed of, all turned off but the first.
-seek: true  # seek new states for as long as nearly all answers are ties
+seek: true  # seek new states for as long as nearly all answers are ties, or the true reward of a baseline is flat
 pretrain: false  # seek new states during the warm-up (PEBBLE)
 reset_values: false  # then start the value head of an on-policy agent afresh (PrefPPO); critics always are
 reset_updates: 0  # that an off-policy agent then makes before it plays on (PEBBLE)

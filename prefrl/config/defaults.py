@@ -16,8 +16,6 @@ _FRAGMENT_STEPS = 25
 _WINDOW_BYTES = 100_000_000
 _FEW_ENVS = 64
 """The caps on the warm-up, the round and the window hold for up to this many environments, and grow beyond."""
-_REWARD_SIZE = 0.1
-"""The root mean square that the true reward of random play is brought to. It grows as the agent learns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +42,6 @@ class Facts:
     terminates: bool = False
     fragment_length: int = _FRAGMENT_STEPS
     """The steps of the longest fragment that suits the episodes."""
-    reward_size: float = 0.0
-    """The root mean square of the true reward. It is known only to the baseline `reward=true`."""
     fps: float = 0.0
     """If people or a model will look at the clips, the steps in a second of the task's own time."""
     start: str | None = None
@@ -81,17 +77,15 @@ def fewest_steps(facts: Facts) -> Derived:
 
 def run_defaults(facts: Facts) -> dict[str, Derived]:
     """Returns, by dotted key, the values outside the agent's section, except for `steps`."""
-    gain = float(f"{_REWARD_SIZE / facts.reward_size:.2g}") if facts.reward_size else 1.0
-    values = {"reward.gain": Derived(gain, f"it brings the rewards of random play, if any, to the size {_REWARD_SIZE}")}
     if not facts.plays:
         fixed = {"fragment_length": None, "warmup_steps": 10_000, "round_steps": 2_048, "window": 10_000}
         schedule = {"schedule.initial": 0.2, "schedule.until": 0.7, "schedule.shape": "constant", "eval.steps": None}
-        return values | {key: Derived(x, "no control task is played") for key, x in (fixed | schedule).items()}
+        return {key: Derived(x, "no control task is played") for key, x in (fixed | schedule).items()}
 
     steps, width = facts.steps, max(facts.num_envs // _FEW_ENVS, 1)
     window = min(clip(steps // 4, 10_000, 100_000 * width), max(_WINDOW_BYTES // facts.observation_bytes, 2_048))
     late = "an agent that improves keeps finding play that the model has not seen"
-    return values | {
+    return {
         "fragment_length": _fragment_length(facts),
         "warmup_steps": Derived(clip(steps // 20, 2_000, 20_000 * width), "it is about a twentieth of the steps"),
         "round_steps": Derived(clip(steps // _ROUNDS, 1_024, 16_384 * width), f"a run has about {_ROUNDS} rounds"),

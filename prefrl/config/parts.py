@@ -239,7 +239,7 @@ class FixedRewardSettings(Part):
 class TrueRewardSettings(FixedRewardSettings):
     clip: f.Positive | None
     centre: float
-    gain: f.Positive
+    gain: f.Positive | None
 
 
 class FrozenSettings(FixedRewardSettings):

@@ -78,7 +78,7 @@ class FitMethodSettings(Section):
 
 class MethodSettings(FitMethodSettings):
     pretrain: Annotated[bool, LEARNING]
-    seek: Annotated[bool, Needs("an agent that plays a control task, and a reward that learns")]
+    seek: Annotated[bool, Needs("an agent that plays a control task, and a reward that is learned or true")]
     warm_start: Annotated[bool, Needs("method.pretrain")]
     reset_values: Annotated[bool, Needs("method.pretrain without a warm start, and an on-policy agent")]
     reset_updates: Annotated[

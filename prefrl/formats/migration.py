@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 _MOVED = {
     "prefrl.encoders": "prefrl.compute.encoders",
     "prefrl.agents.models": "prefrl.agents.sb3.models",
@@ -145,6 +147,8 @@ def run_from_5(config: Mapping[str, Any]) -> dict[str, Any]:
     run = dict(config)
     if "lease_seconds" in run.get("teacher", {}):
         run["teacher"] = {"sittings": None, **run["teacher"]}
+    if run["reward"].get("_target_") == "prefrl.rewards.true.TrueReward" and "seek" in run["method"]:
+        run["method"]["seek"] = False
     return run
 
 
@@ -254,6 +258,8 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint_from_5(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Returns a checkpoint of version 5 as one of version 6."""
+    true_reward = {"version": 1, "moments": np.zeros(3), "ends": False, "events": 0, "origin": 0.0, "size": 1.0}
+    checkpoint["parts"].setdefault("reward", true_reward)
     return checkpoint
 
 

@@ -9,7 +9,7 @@ from prefrl.formats.state import Stateful
 from prefrl.play.novelty import Seeking
 from prefrl.play.objective import Objective, Weighing
 from prefrl.play.player import Player
-from prefrl.play.roles import Learner
+from prefrl.play.roles import Following, Learner
 
 _WARMUP_STAGES = 10
 """A warm-up that seeks new states notes the visited ones this many times."""
@@ -26,6 +26,7 @@ class PlayingAgent(Stateful):
     """The random stream of the updates. A player has its own."""
     num_envs: int
     total_steps: int
+    baseline: Following | None = None
     seeking: Seeking | None = None
     explorer: Player | None = None
     """It plays a share `explored_share` of all steps, which the teacher sees and the learner does not."""
@@ -46,7 +47,7 @@ class PlayingAgent(Stateful):
             if seeking.reset:
                 with self.stream.active():
                     self.learner.reset_values(seeking.reset)
-        played = self._round(None, steps // 2 or 1, done) if self.weighing.lacks_play else []
+        played = self._round(None, steps // 2 or 1, done) if any(x.lacks_play for x in self._followers) else []
         if (left := steps - sum(map(len, played))) > 0:
             played += self._round(self.weighing.objective(reward, done, total), left, done + steps - left)
         return self._explore_after(played)
@@ -69,8 +70,13 @@ class PlayingAgent(Stateful):
                 self.player.pause(learner.n_steps)
         if warm_start:
             warm_start(learned)
-        self.weighing.observe(played)
+        for follower in self._followers:
+            follower.observe(played)
         return played
+
+    @property
+    def _followers(self) -> list[Following]:
+        return [self.baseline, self.weighing] if self.baseline else [self.weighing]
 
     def _seek(self, seeking: Seeking, steps: int, stage: int) -> list[Trajectory]:
         played: list[Trajectory] = []

@@ -103,7 +103,7 @@ class Rarity(StateEntropy):
 
 @dataclass
 class Seeking(Stateful):
-    """Says when an agent trains on novelty: `at_once` in the warm-up, and later while nearly all `answers` tie.
+    """Says when an agent trains on novelty: `at_once` in the warm-up, and later while the reward `is_flat`.
 
     The learner's values get `reset` when it turns to the learned reward. `warm_start` is shown the play with its
     novelty, so that a reward model can begin as a copy of that.
@@ -115,7 +115,7 @@ class Seeking(Stateful):
     reset: Reset | None
     warm_start: Callable[[Sequence[Trajectory]], None] | None = None
     at_once: bool = True
-    answers: Comparisons | None = None
+    is_flat: Callable[[], bool] | None = None
     active: bool = False
     """Whether the learner's values are those of novelty."""
     done: int = 0
@@ -127,10 +127,12 @@ class Seeking(Stateful):
         return Objective({"novelty": 1.0}, None, {"novelty": novelty}, novelty.version) if novelty.version else None
 
     def is_due(self, done: int, total: int) -> bool:
-        """An agent that has mastered its task makes pairs tie too, so the ties count from the start of the run."""
-        if (answers := self.answers) is None or done >= _LAST_SEARCH * total:
-            return False
-        if not _FEWEST_ANSWERS <= answers.added == len(answers):
-            return False
-        decided = count_decided(answers)
-        return decided < _FEW_DECIDED and decided <= _DECIDED_SHARE * len(answers)
+        return self.is_flat is not None and done < _LAST_SEARCH * total and self.is_flat()
+
+
+def nearly_all_tie(answers: Comparisons) -> bool:
+    """An agent that has mastered its task makes pairs tie too, so the ties count from the start of the run."""
+    if not _FEWEST_ANSWERS <= answers.added == len(answers):
+        return False
+    decided = count_decided(answers)
+    return decided < _FEW_DECIDED and decided <= _DECIDED_SHARE * len(answers)

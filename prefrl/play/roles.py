@@ -118,3 +118,13 @@ class Learner(Checkpointed, Protocol):
 
     def reset_values(self, reset: Reset) -> None:
         """Forgets the values that it has learned, since its reward is about to be replaced."""
+
+
+class Following(Protocol):
+    """A part that measures the size of rewards on the run's play."""
+
+    @property
+    def lacks_play(self) -> bool:
+        """Whether it must see some play before the agent can learn."""
+
+    def observe(self, played: Sequence[Trajectory]) -> None: ...

@@ -13,7 +13,7 @@ from prefrl.compute.hardware import Hardware, choose_hardware, tuned_for
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.defaults import Facts
 from prefrl.config.keys import within
-from prefrl.config.parts import FixedRewardSettings, HumanSettings, ModelSettings, TrueRewardSettings
+from prefrl.config.parts import FixedRewardSettings, HumanSettings, ModelSettings
 from prefrl.config.sections import FitSettings, TrainSettings
 from prefrl.envs.camera import fps_of
 from prefrl.envs.probe import Findings
@@ -115,7 +115,7 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
         lengths=tuple(episodes.lengths),
         terminates=episodes.terminates,
         fragment_length=episodes.fragment_length,
-        reward_size=episodes.reward_size if isinstance(settings["reward"], TrueRewardSettings) else 0.0,
+        reward_size=episodes.reward_size if isinstance(settings["reward"]) else 0.0,
         fps=fps,
         start=start.option if start else None,
         start_target=start.target if start else None,

@@ -3,6 +3,7 @@
 import logging
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,7 +25,7 @@ from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature, has_image, steps_within
 from prefrl.loop import Budget
 from prefrl.play.agent import PlayingAgent
-from prefrl.play.novelty import Rarity, Seeking, StateEntropy
+from prefrl.play.novelty import Rarity, Seeking, StateEntropy, nearly_all_tie
 from prefrl.play.objective import Weighing
 from prefrl.play.player import PlayerAhead, PlayerHere
 from prefrl.play.roles import Learner, Reset
@@ -36,7 +37,7 @@ from prefrl.rewards.building import RewardContext, TrainingParts, require_ensemb
 from prefrl.rewards.roles import WarmStarting
 from prefrl.rewards.sampling import Bootstrap, NoiseFilter
 from prefrl.rewards.trainer import Trainer
-from prefrl.rewards.true import NoReward
+from prefrl.rewards.true import NoReward, TrueReward
 from prefrl.runs.parts import Labelling
 from prefrl.targets import target_of
 
@@ -167,6 +168,7 @@ def playing_agent(
         stream=GlobalStream(job.seed("updates"), job.hardware.device),
         num_envs=ground.num_envs,
         total_steps=total_steps,
+        baseline=reward if isinstance(reward, TrueReward) else None,
         seeking=_seeking(job, learner, reward, labels, guided=bool(hold or weighing.steers)),
         explorer=explorer,
         explored_share=method.explore,
@@ -178,16 +180,21 @@ def _seeking(
 ) -> Seeking | None:
     """An agent that is `guided` by a start or by the task's reward has no need to seek new states while answers tie."""
     method, agent, replays = job.settings.method, job.settings.agent, isinstance(learner, OffPolicyLearner)
-    while_ties = job.learns and not guided and method.seek
-    if not (job.learns and (method.pretrain or while_ties)):
+    pretrain, while_flat = (
+        job.learns and method.pretrain,
+        (job.learns or isinstance(reward, TrueReward)) and not guided and method.seek,
+    )
+    if not (pretrain or while_flat):
         return None
     standardise = isinstance(agent, Sb3Settings) and agent.standardise
-    kind = StateEntropy if method.pretrain else Rarity
+    kind = StateEntropy if pretrain else Rarity
     novelty = kind(labels.signature.observation_space, job.seed("entropy"), standardise)
     reset, warm_start = Reset() if replays else None, None
-    if method.pretrain and isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
+    if pretrain and isinstance(reward, WarmStarting) and method.warm_start:  # The values then stay valid.
         reset, warm_start = None, reward.imitate
-    elif method.pretrain:
+    elif pretrain:
         reset = Reset(method.reset_updates) if replays else Reset() if method.reset_values else None
-    answers = labels.dataset if while_ties and job.settings.labels else None
-    return Seeking(novelty, reset, warm_start, method.pretrain, answers)
+    is_flat: Callable[[], bool] | None = reward.is_flat if isinstance(reward, TrueReward) else None
+    if while_flat and job.learns and job.settings.labels:
+        is_flat = partial(nearly_all_tie, labels.dataset)
+    return Seeking(novelty, reset, warm_start, pretrain, is_flat)

@@ -272,13 +272,13 @@ def test_neither_the_clock_nor_the_callers_random_state_changes_a_setting(capsys
     assert settings(1, risk=0.04) == settings(2, risk=0.04) == settings(3, risk=0.04)
 
 
-def test_the_true_reward_has_no_say_unless_it_is_the_baseline(capsys):
+def test_the_true_reward_has_no_say(capsys):
     def settings(size, **arguments):
         config = {**SMALL, "env.kwargs": {"horizon": 8, "reward": size}}
         return dry_run(toys.Counter, capsys, config, **arguments) | {"env": None}
 
     assert settings(1.0) == settings(1000.0)
-    assert settings(1000.0, reward="true")["reward"]["gain"] == 1e-4
+    assert settings(1.0, reward="true") == settings(1000.0, reward="true")
 
 
 def test_a_setting_may_be_a_class_or_an_object_of_stable_baselines3():
