@@ -115,7 +115,6 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
         lengths=tuple(episodes.lengths),
         terminates=episodes.terminates,
         fragment_length=episodes.fragment_length,
-        reward_size=episodes.reward_size if isinstance(settings["reward"]) else 0.0,
         fps=fps,
         start=start.option if start else None,
         start_target=start.target if start else None,
