@@ -34,9 +34,9 @@ _SEARCHED_PAIRS = 160
 """The most earlier pairs, and the most later ones, that the search reads."""
 _CANDIDATES = 6
 """The search tries this many inputs for the earlier answers, and as many for the later ones."""
-_MOVES = 6
-"""The most steps of the search, each of which gives one input a role."""
-_NOISE = 0.5
+_MOVES = 4
+"""The most steps in each half of the search, each of which gives one input a role."""
+_NOISE = 0.7
 """The variance of an answer around the taste, whose own variance is 1."""
 _WORSE = 0.5
 """An answer is overruled if its squared error grows by more than this."""
@@ -59,7 +59,7 @@ class _Role(NamedTuple):
 
 
 _ROLES = (_Role(1, 0, 0, 2), _Role(0.15, 0, 0, 2), _Role(0, 1, 0, 4), _Role(0, 1, 1, 4), _Role(0, 0, 1, 5))
-_BACKGROUND = {_REST: _Role(0.02, 0, 0, 0)}
+_BACKGROUND = {_REST: _Role(0.1, 0, 0, 0)}
 
 
 @dataclass(frozen=True)
@@ -205,12 +205,14 @@ class _Regression:
         self._grams = {name: gaps[name] @ gaps[name].T for name in dict.fromkeys([_REST, *self._candidates()])}
 
     def search(self) -> dict[str, _Role]:
+        """Returns the inputs' roles. It first finds the best single taste, which any change must then beat."""
         roles = dict(_BACKGROUND)
-        for _ in range(_MOVES):
-            options = [roles, *(roles | {name: role} for name, role in product(self._grams, _ROLES))]
-            if (best := max(options, key=self._score)) is roles:
-                break
-            roles = best
+        for offered in (_ROLES[:1], _ROLES):
+            for _ in range(_MOVES):
+                options = [roles, *(roles | {name: role} for name, role in product(self._grams, offered))]
+                if (best := max(options, key=self._score)) is roles:
+                    break
+                roles = best
         return roles
 
     def predict(self, roles: Mapping[str, _Role], gaps: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ from prefrl.errors import UsageError
 from prefrl.runs.directory import Origin, is_moving, read_run, read_summary, run_of, stage_path
 from prefrl.runs.inputs import fingerprints
 from prefrl.runs.planning import ADJUSTABLE, Plan, given_keys, has_answers, unrebuildable
-from prefrl.targets import locate, plain
+from prefrl.targets import locate, plain, section_of, target_of
 
 _GROUPS = ("teacher", "feedback", "queries", "reward")
 """The parts that a stage may exchange."""
@@ -50,7 +50,8 @@ def request_for(run_dir: Path, given: Mapping[str, Any], objects: Mapping[str, A
                 assign(values, key, beside[key])
         if origin.choices.get(group) != option or values[group]["_target_"] != chosen[group]["_target_"]:
             values[group] = chosen[group]
-    if "teacher" in parts and plain(parts["teacher"]) != values["teacher"]["_target_"]:
+    named = parts.get("teacher", leaves(overrides).get("teacher._target_"))
+    if named and "teacher" not in options and plain(named) != values["teacher"]["_target_"]:
         values["teacher"] = {"_target_": None}
     if instructions and "instructions" in values["teacher"]:  # Another teacher gets the same ones.
         values["teacher"]["instructions"] = instructions
@@ -102,6 +103,8 @@ def _new(directory: Path, parent: Path, request: Request) -> Plan[TrainSettings]
     (before, origin), newest, summary = read_run(parent), read_run(directory)[1], read_summary(parent)
     if not summary:
         raise UsageError(f"The stage in {parent} was set aside before it had finished, so none can follow it.")
+    if issubclass(section_of(target_of(request.values["reward"], "reward")) or object, FixedRewardSettings):
+        raise UsageError("A stage learns its reward from answers. Leave reward= out, or name a network such as mlp.")
     spent = {key: value for key, value in _SPENT.items() if key in leaves(before.as_dict())}
     request = replace(request, overrides={**spent, **request.overrides})
     settings = _settings(request, directory)
@@ -110,8 +113,6 @@ def _new(directory: Path, parent: Path, request: Request) -> Plan[TrainSettings]
             key, (*_GROUPS, *_ASKING, *(x for x in spent if not request.typed(x)))
         ):
             raise _cannot_change(key, parent)
-    if isinstance(settings.reward, FixedRewardSettings):
-        raise UsageError("A stage learns its reward from answers. Leave reward= out, or name a network such as mlp.")
 
     typed = {*request.typed_groups, *request.typed_keys, *(f"{role}._target_" for role in request.objects)}
     replaced = {key.partition(".")[0] for key in typed if key in GROUPS or key.endswith("._target_")} & {*_GROUPS}
