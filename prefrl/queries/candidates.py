@@ -109,6 +109,15 @@ class FilmedPlay(RecentPlay):
         super().__init__(lengths, window)
         self._live = live
 
+    def latest(self, steps: int) -> Trajectory | None:
+        """Returns the last `steps` steps of the newest episode that has so many or has ended, or of the longest."""
+        newest_first = [self._episodes[episode] for episode in dict.fromkeys(reversed(self._arrivals))]
+        spans = [sum(map(len, pieces)) for pieces in newest_first]
+        for pieces, span in zip(newest_first, spans, strict=True):
+            if pieces[-1].terminated or span >= min(steps, max(spans)):
+                return Trajectory.stitch(_cut(pieces, max(span - steps, 0), min(span, steps)))
+        return None
+
     def state_dict(self) -> dict[str, Any]:
         render_states = {
             key: pack_render_states(join([x.render_states for x in pieces])) for key, pieces in self._episodes.items()

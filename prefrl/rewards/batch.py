@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -45,6 +46,16 @@ def once(key: Any, compute: Callable[[], Item]) -> Item:
     if key not in known:
         known[key] = compute()
     return known[key]
+
+
+@contextmanager
+def sharing(known: dict[Any, Any]) -> Iterator[None]:
+    """Lets `once` keep its results in `known`, while members run on one batch."""
+    token = _shared.set(known)
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 class NetworkInputs:
@@ -108,11 +119,8 @@ class NetworkInputs:
             lasts = _tensor(np.cumsum(self.lengths) - 1, scores.device)
             rewards = scores.new_zeros(sum(self.lengths)).index_add(0, lasts, scores)
             return rewards, rewards
-        token = _shared.set(self._known)
-        try:
+        with sharing(self._known):
             output = network(*self.inputs, **self.further)
-        finally:
-            _shared.reset(token)
         if isinstance(output, tuple):
             rewards, weights = map(self._flat, output)
             terms = rewards * weights

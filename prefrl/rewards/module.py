@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from prefrl.errors import UsageError
-from prefrl.rewards.batch import INPUTS, takes_endings
+from prefrl.rewards.batch import INPUTS, sharing, takes_endings
 
 
 def given_endings(terminated: Any, knows_endings: bool, otherwise: Any) -> Any:
@@ -46,7 +46,8 @@ class RewardModule(nn.Module):
         inputs = [_usual(x) if name in getattr(first, "inputs", INPUTS) else None for name, x in given]
         terminated = given_endings(terminated, self.knows_endings, otherwise=0)
         further = {"terminated": ends + terminated} if takes_endings(first) else {}
-        outputs = [network(*inputs, **further) for network in self.networks]
+        with sharing({}):
+            outputs = [network(*inputs, **further) for network in self.networks]
         return (torch.stack([output.reshape(-1) for output in outputs]) - self.origins) * self.gains
 
     def train(self, mode: bool = True) -> "RewardModule":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -85,6 +86,7 @@ class Sample:
     def __init__(self, basis: Basis, blocks: Iterable[Block], pairs: Sequence[tuple[int, ...]], endings: bool) -> None:
         self._basis, self._endings = basis, endings
         self.differences: dict[str, Tensor] = {}
+        self._held: dict[str, Tensor] = {}
         self.means: dict[str, Tensor] = {}
         """The (groups, functions) means per played step of each family."""
         self._take(pairs, blocks, basis.expand)
@@ -104,16 +106,23 @@ class Sample:
     def _take(self, pairs: Sequence[tuple[int, ...]], blocks: Iterable[Block], expand: Callable[..., Any]) -> None:
         self.pairs = torch.tensor(pairs, dtype=torch.int64, device=self._basis.centre.device).view(-1, 2)
         parts, totals, steps, played = [], dict[str, Any](), [], 0.0
+        singles, lengths = [], []
         for block in blocks:
             sums = expand(block.inputs, block.weights, self.pairs)
             parts.append({name: block.form.to_rows(x) for name, x in sums.items()})
             totals = {name: totals.get(name, 0) + x.sum(dim=0) for name, x in sums.items()}
             steps.append(_steps(block))
             played += float(block.weights.sum())
+            turns = torch.arange(len(block.inputs), device=self.pairs.device)
+            singles.append(block.inputs[turns, (37 * turns) % (block.weights > 0).sum(dim=1).clamp(min=1)])
+            lengths.append(block.length)
+        single = torch.cat(singles)[:, None]
+        for name, values in expand(single, torch.ones_like(single[..., 0]), self.pairs).items():
+            self._held[name] = (values - values.mean(dim=0)).square().mean(dim=0).sqrt() * fmean(lengths)
         self.means |= {name: total / played for name, total in totals.items()}
         rows = {name: torch.cat([x[name] for x in parts]) for name in totals}
         self.differences |= self._centred(rows, torch.cat(steps))
-        self.deviations = normalised(self.differences, self._basis.levels)
+        self.deviations = normalised(self.differences, self._held, self._basis.levels)
         self.groups: dict[str, list[Group]] = {
             name: [(name, (place,)) for place in range(differences.shape[1])]
             for name, differences in self.differences.items()

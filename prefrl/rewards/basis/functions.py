@@ -1,13 +1,14 @@
 """The basis functions of a step's inputs. They come in groups, each of which the prior can turn on or off."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
 from prefrl.compute.encoders import asinh
+from prefrl.rewards.basis.peaks import CHAINS, PEAK, Peaks
 from prefrl.rewards.batch import once
 
 _REACH = 3.0
@@ -43,8 +44,9 @@ class Basis(nn.Module):
     pairs: Tensor
     products: Tensor
 
-    def __init__(self, levels: int, changes: int, max_pairs: int) -> None:
+    def __init__(self, levels: int, changes: int, max_pairs: int, parts: Sequence[int] = ()) -> None:
         super().__init__()
+        self.peaks = Peaks(parts)
         self.levels, self.size = levels, levels + changes
         self.steps_at_once = max(_NUMBERS_AT_ONCE // (levels + 16), 1)
         self.register_buffer("centre", torch.zeros(self.size))
@@ -139,6 +141,7 @@ class Basis(nn.Module):
             "outcome": ends * torch.cat([levels[..., None], 2 * notches[..., 1:]], dim=-1),
             "field": (levels @ self.frequencies).add_(self.phases).cos_()[..., None, :],
             "response": (before[..., seen] * scores[..., chosen])[..., None, :],
+            PEAK: self.peaks(inputs.flatten(0, -2)[:, : self.levels]).reshape(*inputs.shape[:-1], 1, CHAINS),
         }
         return per_step, waves[..., :SURFACE_WAVES]
 

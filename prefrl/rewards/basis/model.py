@@ -17,6 +17,8 @@ from prefrl.formats.state import Stateful
 from prefrl.rewards.basis.features import Inputs, Sample
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
+from prefrl.rewards.basis.peak_search import FOLDS, PeakSearch, ignored_by_chains
+from prefrl.rewards.basis.peaks import CHAINS, PEAK
 from prefrl.rewards.basis.search import ENDING, Search, Structure
 from prefrl.rewards.batch import once
 from prefrl.rewards.ensemble import Ensemble
@@ -34,10 +36,18 @@ _SEARCHED_INPUTS = 24
 """The most inputs whose pairs one search tries as surfaces."""
 _SURFACES = 6
 """The number of surfaces, which are functions of two inputs, that the model keeps."""
-_FIRST_STEPS = 60
+_FIRST_STEPS = 30
 """The number of Gibbs steps in the first search."""
-_LATER_STEPS = 20
+_LATER_STEPS = 12
 """The number of Gibbs steps in each later search, which continues the same chain."""
+_FIRST_SWEEPS = 8
+"""The number of sweeps in the first search for peaks."""
+_LATER_SWEEPS = 3
+"""The number of sweeps in each later one, which continues the same chains."""
+_ANSWERS_PER_SWEEP = 7
+"""A search has at most one sweep for so many answers, since few answers leave the chains close to the prior."""
+_PEAK_STEPS = (5, 12, 1_600)
+"""The fewest and the most steps of a fragment that the search for peaks sees, and what it aims for over all of them."""
 _GROWTH = 0.1
 """While labels stream in, the weights are fitted again once the number of labels has grown by this share."""
 
@@ -64,7 +74,8 @@ class Blend(nn.Module):
         self.network.features.is_shared = True
         observed = sum(name != "action" for name in self._spaces)
         size, actions = spaces.flatdim(observation_space), spaces.flatdim(action_space) * ("action" in self.inputs)
-        self.basis = Basis(size * (observed > 0) + actions, size * (observed > 1), _SURFACES)
+        parts = [spaces.flatdim(part) for _, part in sorted(column_spaces(observation_space).items()) if observed]
+        self.basis = Basis(sum(parts) + actions, size * (observed > 1), _SURFACES, parts)
         self.register_buffer("share", torch.ones(()))
 
     def basis_inputs(self, obs: Any, action: Any, next_obs: Any, terminated: Tensor) -> Tensor:
@@ -100,6 +111,7 @@ class BasisFit(Stateful):
         self._structure, self._rng = Structure(), np.random.default_rng(seed)
         self._forecasts: dict[str, list[float]] = {}
         """The rows that the networks predicted for each query before they were trained on its answer."""
+        self._folds: dict[str, int] = {}
         self._fitted, self._inputs = 0, Inputs(ensemble, likelihood, self._members[0].basis_inputs, self._basis)
 
     @torch.no_grad()
@@ -131,6 +143,8 @@ class BasisFit(Stateful):
         self._basis.standardise_by(block.inputs[block.weights > 0] for block in self._inputs.blocks(chosen))
 
         searched, pairs = self._sample(chosen, _SEARCHED_ROWS), self._candidate_pairs()
+        self._folds = {c.query.id: place % FOLDS for place, c in enumerate(pool)}
+        self._search_peaks([c for c in searched if not any(side.terminated for side in c.query.fragments)])
         sample = Sample(self._basis, self._inputs.blocks(searched), pairs, self._ensemble.knows_endings)
         search = Search(
             self._structure,
@@ -138,10 +152,11 @@ class BasisFit(Stateful):
             sample.groups,
             levels=self._basis.levels,
             network_gaps=self._foreseen(searched),
+            peak_gaps=self._peaks_foresee(searched, sample.differences[PEAK]),
             sites=Sites(self._likelihood, searched, device),
             rng=self._rng,
         )
-        search.run(_LATER_STEPS if self._fitted else _FIRST_STEPS, judge)
+        search.run(min(_LATER_STEPS if self._fitted else _FIRST_STEPS, len(searched) + 1), judge)
 
         strengths, sites = self._structure.strengths, Sites(self._likelihood, chosen, device)
         found = sorted((group for group in strengths if group[0] == "surface"), key=strengths.__getitem__, reverse=True)
@@ -152,17 +167,43 @@ class BasisFit(Stateful):
         judge(sites)
         self._fitted = added
 
+    def _search_peaks(self, answers: list[Comparison]) -> None:
+        """Moves the peaks' chains on. They see a few steps of each fragment, which its weights spread evenly."""
+        if not (sweeps := min(_LATER_SWEEPS if self._fitted else _FIRST_SWEEPS, len(answers) // _ANSWERS_PER_SWEEP)):
+            return
+        count = int(np.clip(_PEAK_STEPS[2] // sum(len(c.query.fragments) for c in answers), *_PEAK_STEPS[:2]))
+        inputs, lengths = [], []
+        for block in self._inputs.blocks(answers):
+            totals, kept = block.weights[0].cumsum(dim=0), torch.arange(count, device=block.weights.device) + 0.5
+            inputs.append(block.inputs[:, torch.searchsorted(totals, kept / count * totals[-1]), : self._basis.levels])
+            lengths.append(block.weights.sum(dim=1))
+        search = PeakSearch(
+            self._basis.peaks,
+            self._likelihood,
+            answers,
+            folds=torch.tensor([self._folds[c.query.id] for c in answers], device=self._ensemble.device),
+            inputs=torch.cat(inputs),
+            lengths=torch.cat(lengths),
+            rng=self._rng,
+        )
+        search.run(sweeps)
+
+    def _peaks_foresee(self, answers: Sequence[Comparison], differences: Tensor) -> Tensor:
+        """Returns the (rows,) mean of the (rows, 1, chains) `differences` over the chains that ignore each answer."""
+        folds = np.repeat([self._folds[c.query.id] for c in answers], [self._rows(c) for c in answers])
+        ignored = ignored_by_chains(torch.tensor(folds, device=differences.device))
+        return (differences[:, 0].double() * ignored).sum(dim=1) / ignored.sum(dim=1)
+
     def _fit_weights(self, sample: Sample, chosen: list[Comparison], searched: list[Comparison], sites: Sites) -> None:
         """Fits the weights to `chosen`. `sample` already holds the rows of those of them that are in `searched`."""
-        offset = self._structure.mean_share * self._foreseen(chosen)
+        offset, peak_share = self._structure.mean_share * self._foreseen(chosen), self._structure.mean_peak_share
         strengths = self._structure.average_prior(sample.groups, self._basis.levels)
         prior = {name: x.to(offset.device)[:, None] * sample.deviations[name] for name, x in strengths.items()}
         used = _strongest(strengths, {name: x.shape[1] for name, x in prior.items()}, _MAX_ENTRIES // len(offset))
 
         def columns(differences: dict[str, Tensor]) -> Tensor:
-            return torch.cat(
-                [(differences[k][:, used[k]] * prior[k][used[k]]).flatten(1) for k in prior], dim=1
-            ).double()
+            scaled = [(differences[k][:, used[k]] * prior[k][used[k]]).flatten(1) for k in prior]
+            return torch.cat([differences[PEAK][:, 0], *scaled], dim=1).double()
 
         known, ids = columns(sample.differences), {c.query.id for c in searched}
         is_known = np.repeat([c.query.id in ids for c in chosen], [self._rows(c) for c in chosen])
@@ -171,6 +212,12 @@ class BasisFit(Stateful):
         for block in self._inputs.blocks([c for c in chosen if c.query.id not in ids]):
             block_rows = columns(sample.differences_of(block))
             matrix[rest[: len(block_rows)]], rest = block_rows, rest[len(block_rows) :]
+        offset, matrix = offset + peak_share * self._peaks_foresee(chosen, matrix[:, None, :CHAINS]), matrix[:, CHAINS:]
+        chain_noise = self._rng.standard_normal((len(self._members), CHAINS))
+        chain_weights = peak_share * (
+            1 / CHAINS + (chain_noise - chain_noise.mean(axis=1, keepdims=True)) / CHAINS**0.5
+        )
+        chain_weights += peak_share / CHAINS - chain_weights.mean(axis=0)
         noise = matrix.new_tensor(self._rng.standard_normal((matrix.shape[1], len(self._members))))
         mean, draws = fit_weights(matrix, offset, sites, noise, sweeps=7)
         # The draws are centred, so that the members' mean, from which the agent learns, is the posterior mean.
@@ -182,6 +229,7 @@ class BasisFit(Stateful):
             weights = {name: torch.zeros_like(deviations) for name, deviations in prior.items()}
             for name, draw in zip(prior, column.split([len(used[k]) * prior[k].shape[1] for k in prior]), strict=True):
                 weights[name][used[name]] = draw.view_as(prior[name][used[name]]) * prior[name][used[name]]
+            weights[PEAK] = column.new_tensor(chain_weights[number])[None]
             ending = weights.pop(ENDING, None)
             member.basis.set_weights(weights)
             if ending is not None:  # The member's absorbing state keeps its output, and all others move beside it.

@@ -24,26 +24,30 @@ _AMPLITUDE = 6.0
 _STRENGTHS = (0.5, 1.0, 2.0)
 """The strengths, as multiples of `_AMPLITUDE`, that a group in a slot may have."""
 _SLOT_PRIOR = {
-    "line": 0.2,
-    "parabola": 0.1,
-    "curve": 0.1,
-    "notch": 0.05,
-    "length": 0.05,
-    "approach": 0.03,
-    "surface": 0.3,
+    "line": 0.1,
+    "parabola": 0.05,
+    "curve": 0.04,
+    "notch": 0.02,
+    "length": 0.02,
+    "approach": 0.01,
+    "surface": 0.16,
 }
 """The prior probability that a slot holds a group of each family. It is empty with the remaining probability."""
 _BLANKETS = {"line": 0.5, "parabola": 0.3, "curve": 0.3, "field": 0.3, "response": 0.4, "approach": 0.4}
 """The strength of each family's blanket, which the sampler multiplies by one of `_BLANKET_STRENGTHS`."""
 _BLANKET_STRENGTHS = (0.05, 0.5, 1.0, 2.0)
+_BLANKET_PRIOR = (0.6, 0.2, 0.13, 0.07)
+"""The prior probability of each of those. An agent exploits whatever weight an idle input gets by chance."""
 _CHANGES = 0.4
 """In a blanket, the strength of an observation's change relative to that of its level."""
 _NETWORK_SHARES = (0.02, 0.1, 0.25, 0.5, 1.0)
 """The factors on the network's output among which the sampler chooses."""
+_PEAK_SHARES = (0.1, 0.6, 1.0)
+"""The same for the peaks."""
 _ROUGHNESS = 0.25
 """The exponent by which the prior deviation of a surface's cosine falls with its squared frequency."""
-_CANDIDATES = 64
-"""The most groups of one family that a step compares."""
+_CANDIDATES = 768
+"""The most functions of one family that a step compares."""
 
 ENDING = "ending"
 """The family of the one function that counts the steps in the absorbing state."""
@@ -55,8 +59,12 @@ Group = tuple[str, tuple[int, ...]]
 """A family, and the inputs that the group reads."""
 
 
-def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tensor]:
-    """Returns, by family, (groups, functions) prior deviations with which each group makes gaps of the usual size."""
+def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], levels: int) -> dict[str, Tensor]:
+    """Returns, by family, (groups, functions) prior deviations with which each group makes gaps of the usual size.
+
+    `held` has the (groups, functions) deviations that the sums would have if each fragment held one step throughout. A
+    group that averages out over a long fragment makes small gaps, but the agent may hold it at its best.
+    """
     orders = torch.arange(SURFACE_WAVES, device=differences["line"].device).square()
     spectrum = (1 + (orders[:, None] + orders) / 4).flatten() ** -_ROUGHNESS
     deviations = {}
@@ -64,7 +72,9 @@ def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tens
         shape = spectrum if name == "surface" else gaps.new_ones(gaps.shape[2])
         pairs = gaps.flatten(1).any(dim=1).sum().clamp(min=1) if name in _RARE else len(gaps)
         sizes = ((gaps * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
-        # A group that hardly varies between fragments must not be blown up, as it may vary much from step to step.
+        if name not in _RARE:
+            sizes = sizes.maximum((held[name] * shape).norm(dim=1))
+        # A group that hardly varies must not be blown up, as it may vary much in play that has not been labelled.
         least = 1.0 if name in _RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
         deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
     return deviations
@@ -74,7 +84,7 @@ def normalised(differences: Mapping[str, Tensor], levels: int) -> dict[str, Tens
 class Structure(Stateful):
     """The state of the chain, which goes on from one fit to the next, and its recent averages."""
 
-    _STATE = ("slots", "blankets", "share", "strengths", "mean_blankets", "mean_share")
+    _STATE = ("slots", "blankets", "share", "strengths", "mean_blankets", "mean_share", "peak_share", "mean_peak_share")
 
     slots: list[tuple[Group, float] | None] = field(default_factory=lambda: [None] * SLOTS)
     blankets: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_BLANKETS, 1.0))
@@ -82,6 +92,8 @@ class Structure(Stateful):
     strengths: dict[Group, float] = field(default_factory=dict)
     mean_blankets: dict[str, float] = field(default_factory=dict)
     mean_share: float = 0.0
+    peak_share: float = 1.0
+    mean_peak_share: float = 0.0
 
     def note(self, weight: float) -> None:
         """Moves the averages by `weight` towards the present state."""
@@ -93,6 +105,7 @@ class Structure(Stateful):
             k: (1 - weight) * self.mean_blankets.get(k, x) + weight * x for k, x in self.blankets.items()
         }
         self.mean_share += weight * (self.share - self.mean_share)
+        self.mean_peak_share += weight * (self.peak_share - self.mean_peak_share)
 
     def average_prior(self, groups: Mapping[str, list[Group]], levels: int) -> dict[str, Tensor]:
         """Returns, by family, the (groups,) strengths under which the final weights are fitted."""
@@ -126,11 +139,12 @@ class Search:
         *,
         levels: int,
         network_gaps: Tensor,
+        peak_gaps: Tensor,
         sites: Sites,
         rng: np.random.Generator,
     ) -> None:
         self._structure, self._features, self._groups = structure, features, groups
-        self._gaps, self._sites, self._rng = network_gaps, sites, rng
+        self._gaps, self._peak_gaps, self._sites, self._rng = network_gaps, peak_gaps, sites, rng
         self._places = {group: place for family in groups.values() for place, group in enumerate(family)}
         self._blankets = {
             name: _gram(features[name] * _blanket(name, len(groups[name]), levels).to(network_gaps.device)[:, None])
@@ -158,18 +172,23 @@ class Search:
                 self._structure.note(1 / (step - steps // 4 + 1 + earlier))
 
     def _posterior(self, kernel: Tensor) -> Posterior:
-        return Posterior(self._sites, self._structure.share * self._gaps, kernel)
+        return Posterior(self._sites, self._offset(self._structure.share, self._structure.peak_share), kernel)
+
+    def _offset(self, network_share: float, peak_share: float) -> Tensor:
+        return network_share * self._gaps + peak_share * self._peak_gaps
 
     def _sample_blanket(self, name: str) -> None:
         structure, gram = self._structure, self._blankets[name]
         rest = self._kernel - structure.blankets[name] ** 2 * gram
         posteriors = [self._posterior(rest + strength**2 * gram) for strength in _BLANKET_STRENGTHS]
-        choice = self._choose(torch.stack([posterior.log_evidence for posterior in posteriors]))
+        choice = self._choose(torch.stack([x.log_evidence for x in posteriors]) + rest.new_tensor(_BLANKET_PRIOR).log())
         structure.blankets[name] = _BLANKET_STRENGTHS[choice]
         self._kernel = rest + structure.blankets[name] ** 2 * gram
         if self._gaps.any():
-            evidence = [posteriors[choice].given(share * self._gaps)[1] for share in _NETWORK_SHARES]
+            evidence = [posteriors[choice].given(self._offset(x, structure.peak_share))[1] for x in _NETWORK_SHARES]
             structure.share = _NETWORK_SHARES[self._choose(torch.stack(evidence))]
+        evidence = [posteriors[choice].given(self._offset(structure.share, x))[1] for x in _PEAK_SHARES]
+        structure.peak_share = _PEAK_SHARES[self._choose(torch.stack(evidence))]
 
     def _sample_slot(self, number: int) -> None:
         held = self._structure.slots[number]
@@ -178,7 +197,9 @@ class Search:
         options: list[tuple[Group, float] | None] = [None]
         scores = [strengths.new_tensor([math.log(1 - sum(_SLOT_PRIOR.values()))])]
         for name, prior in _SLOT_PRIOR.items():
-            places = self._rng.permutation(len(self._groups[name]))[:_CANDIDATES].tolist()
+            places = self._rng.permutation(len(self._groups[name]))[
+                : min(_CANDIDATES // self._features[name].shape[2], 64)
+            ].tolist()
             if held and held[0][0] == name and self._places[held[0]] not in places:
                 places[0] = self._places[held[0]]
             if places:
