@@ -87,14 +87,16 @@ def test_eight_clients_and_a_kill_lose_and_double_nothing(start, cli, monkeypatc
     def client(author):
         pair = None
         while not finished.is_set():
+            answered = False
             try:
                 if pair := pair or call(link, "next", author=author)["pair"]:
                     call(link, "answer", author=author, id=pair["id"], choice="left")
                     acknowledged.append((author, float(pair["id"].endswith("a"))))
+                    answered = True
                 pair = None
             except (OSError, HTTPException) as error:  # It sends the same answer again, unless that was refused.
                 pair = None if hasattr(error, "code") else pair
-            time.sleep(0.03)
+            time.sleep(0.03 if answered else 0.3)
 
     with ThreadPoolExecutor(8) as pool:
         clients = [pool.submit(client, f"client {number}") for number in range(8)]
