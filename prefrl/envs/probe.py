@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from prefrl.envs.actions import mask_of, random_action
+from prefrl.formats.migration import findings_from_1
 from prefrl.formats.storage import check_format, write_text
 
 logger = logging.getLogger(__name__)
 
 PROBE_FILE = "probe.json"
-_VERSION = 1
+_VERSION = 2
 MOST_STEPS = 5_000
 """The probe takes no more steps than this."""
 EPISODES = 20
@@ -36,8 +36,6 @@ class Findings:
     limit: int | None = None
     """The time limit, where one is known."""
     step_seconds: float = field(default=0.0, compare=False)
-    reward_size: float = field(default=0.0, compare=False)
-    """The root mean square of the true reward, which only the baseline `reward=true` may use."""
     limit_is_ours: bool = False
     """Whether the task has shown no time limit, so that `limit` is one that training adds."""
     draws_globally: bool = False
@@ -78,26 +76,26 @@ class Findings:
         except ValueError:
             stored = None
         check_format(path, stored, "probe", _VERSION)
-        return Findings(**stored["findings"]) if stored["task"] == task else None
+        findings = findings_from_1(stored["findings"]) if stored["version"] == 1 else stored["findings"]
+        return Findings(**findings) if stored["task"] == task else None
 
 
 def play_at_random(env: gym.Env, limit: int | None, horizon: int | None = None) -> Findings:
     """`limit` is the task's time limit, where it states one. With a `horizon`, endless play is given up sooner."""
-    lengths, terminates, times, rewards = list[int](), False, list[float](), list[float]()
+    lengths, terminates, times = list[int](), False, list[float]()
     most = min(max(2 * horizon, ENOUGH_STEPS), MOST_STEPS) if horizon else MOST_STEPS
     env.action_space.seed(0)
     while len(times) < most and (len(lengths) < 2 or (len(lengths) < EPISODES and len(times) < ENOUGH_STEPS)):
         env.reset(seed=len(lengths))
         for steps in range(1, most - len(times) + 1):
             action, started = random_action(env.action_space, mask_of(env, None)), time.perf_counter()
-            reward, terminated, truncated = env.step(action)[1:4]
+            terminated, truncated = env.step(action)[2:4]
             times.append(time.perf_counter() - started)
-            rewards.append(float(reward))
             if terminated or truncated:
                 lengths.append(steps)
                 terminates, limit = terminates or terminated, steps if truncated else limit
                 break
-    return Findings(lengths, terminates, limit, statistics.median(times), float(np.square(rewards).mean() ** 0.5))
+    return Findings(lengths, terminates, limit, statistics.median(times))
 
 
 def warn_of_added_limit(limit: int | None, remedy: str) -> None:

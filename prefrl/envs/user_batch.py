@@ -350,26 +350,25 @@ def _play_at_random(batch: UserBatch, limit: int | None) -> Findings:
     space.seed(0)
     batch.reset(seed=0)
     lengths: list[list[int]] = [[] for _ in range(batch.num_envs)]
-    steps, terminates, times, squares = np.zeros(batch.num_envs, int), False, list[float](), list[float]()
+    steps, terminates, times = np.zeros(batch.num_envs, int), False, list[float]()
     has_reset = np.zeros(batch.num_envs, bool)
     while len(times) < MOST_STEPS:
         if has_reset.all() and (min(map(len, lengths)) >= share or len(times) * batch.num_envs >= ENOUGH_STEPS):
             break
         actions, started = np.array([random_action(space, mask) for mask in batch.action_masks()]), time.perf_counter()
-        _, rewards, terminated, truncated, info = batch.step(actions)
+        _, _, terminated, truncated, info = batch.step(actions)
         times.append((time.perf_counter() - started) / batch.num_envs)
         if batch.overrun.min() >= OVERRUN:
             raise UsageError(NEVER_RESETS)
         has_reset |= np.array([bool(seen) for seen in lengths]) & (batch.overrun == 0)
         steps += ~info[VOID]
-        squares += [float(np.square(rewards[~info[VOID]]).mean())] if not info[VOID].all() else []
         for index in np.flatnonzero(info["game_over"]):
             lengths[index].append(int(steps[index]))
             terminates, limit = terminates or bool(terminated[index]), int(steps[index]) if truncated[index] else limit
             steps[index] = 0
     # Each environment has its share, because taking all would favour short episodes.
     taken = [length for seen in lengths for length in seen[:share]]
-    return Findings(taken, terminates, limit, statistics.median(times), statistics.fmean(squares) ** 0.5)
+    return Findings(taken, terminates, limit, statistics.median(times))
 
 
 def _close_all(batches: list[Any]) -> None:

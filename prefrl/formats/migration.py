@@ -156,6 +156,11 @@ def run_from_5(config: Mapping[str, Any]) -> dict[str, Any]:
     return run
 
 
+def findings_from_1(findings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the findings of a `probe.json` of version 1 as those of version 2."""
+    return {key: value for key, value in findings.items() if key != "reward_size"}
+
+
 def _has_our_settings(section: Mapping[str, Any]) -> bool:
     """The keys of a user's own class go to its constructor, and so must stay as they are."""
     marks = {"has_reward", "policy_kwargs", "lease_seconds"}

@@ -12,7 +12,7 @@ from pathlib import Path
 from examples.scripted import call
 
 SMALL = {"env.horizon": 30, "fragment_length": 4, "teacher.port": 0}
-SMALL |= {"agent": "ppo", "agent.n_steps": 16, "agent.n_epochs": 1}
+SMALL |= {"agent": "ppo", "agent.n_steps": 16, "agent.n_epochs": 1, "reward.members": 1, "reward.updates_per_label": 1}
 ARCHIVE = Path("run/labels.sqlite")
 
 

@@ -31,6 +31,8 @@ CORRIDOR = (
     "train env=gym env.factory=tests.toys.Corridor env.has_reward=false env.horizon=30 teacher=human run_dir=run "
     "agent=ppo fragment_length=8 env.num_envs=4 agent.n_steps=64 agent.n_epochs=4 round_steps=512 warmup_steps=1024"
 )
+BRIEF = "steps=2048 reward.members=1 reward.updates_per_label=1 eval.episodes=0"
+"""For the runs whose learning no test looks at."""
 
 
 def free_port():
@@ -80,7 +82,7 @@ def test_a_script_that_sees_only_clips_teaches_over_three_sittings(cli):
 
 
 def test_eight_clients_and_a_kill_lose_and_double_nothing(start, cli, monkeypatch):
-    command = f"{CORRIDOR} steps=2048 labels=90 schedule.initial=1 teacher.overlap=0.3 teacher.port={free_port()}"
+    command = f"{CORRIDOR} {BRIEF} labels=90 schedule.initial=1 teacher.overlap=0.3 teacher.port={free_port()}"
     process, link = start(command)
     acknowledged, finished = [], threading.Event()
 
@@ -177,8 +179,9 @@ def test_settings_that_cannot_work_are_refused(config, cause, train):
         train("demo", config)
 
 
-def test_label_refuses_a_run_that_people_did_not_teach(train, cli):
-    assert "not trained with teacher=human" in cli(f"label {train('pendulum').run_dir}")[2]
+def test_label_refuses_a_run_that_people_did_not_teach(cli):
+    shutil.copytree(Path(__file__).parents[2] / "formats/runs_v5/sac_started", "run")
+    assert "not trained with teacher=human" in cli("label run")[2]
 
 
 def test_stopping_while_waiting_spends_no_steps_and_a_corrected_answer_is_fitted(train):
@@ -219,7 +222,7 @@ def test_every_preset_has_instructions_of_its_own():
 
 def test_a_person_teaches_environments_that_step_in_workers(cli):
     with attended(lambda link: teach(link, rightwards)):
-        assert cli(f"{CORRIDOR} steps=2048 labels=6 env.workers=2 teacher.port=0")[0] == 0
+        assert cli(f"{CORRIDOR} {BRIEF} labels=6 env.workers=2 teacher.port=0")[0] == 0
     assert len(Archive(ARCHIVE)) == 6
     for stored in Archive(ARCHIVE):  # The clips showed the very steps that were stored.
         first, second = (side.observations["place"][1:].mean() for side in stored.query.open())
