@@ -1,4 +1,5 @@
 // What the page says of the run: its state, the pace, the next sitting, and the sign in the tab.
+const LEAVING_SECONDS = 60; // A shorter break is not worth leaving for.
 const DOT = `data:image/svg+xml,${encodeURIComponent('<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 2 2"><circle cx="1" cy="1" r="1" fill="#e5484d"/></svg>')}`;
 
 const worded = (text) => text.replaceAll("pair", form?.noun ?? "pair");
@@ -43,8 +44,9 @@ function pace() {
 
 function nextSitting() {
   const { labels, seconds } = status.next_sitting;
+  if (seconds !== null && seconds < LEAVING_SECONDS) return `The agent trains for a moment. The next pair comes in about ${duration(seconds)}.`;
   const clock = new Date(Date.now() + 1000 * seconds).toLocaleTimeString([], { hour: "numeric", minute: "2-digit" });
-  const when = seconds === null ? "once the agent has trained for a while" : `in about ${duration(seconds)}${seconds > 90 ? `, at ${clock}` : ""}`;
+  const when = seconds === null ? "once the agent has trained for a while" : `in about ${duration(seconds)}, at ${clock}`;
   return `That was this sitting. The next has ${labels} ${labels > 1 ? "pairs" : "pair"}, and begins ${when}. You can leave: the agent trains by itself, and this tab shows a dot when it is your turn.`;
 }
 
