@@ -68,7 +68,8 @@ function fitPlayer() {
     Object.assign(button.dataset, { action: `enlarge ${place}`, name });
     video.after(button);
     if (ending === null) return;
-    marks.push(element("span", { className: marks.length % 2 ? "below" : "" }, `${name} ends`));
+    const words = videos().length > 2 ? name.at(-1) : `${name} ends`; // Many marks leave room only for a digit.
+    marks.push(element("span", { className: marks.length % 2 ? "below" : "" }, words));
     marks.at(-1).style.setProperty("--at", ending);
   });
   $("endings").replaceChildren(...marks);
