@@ -30,6 +30,8 @@ _BINS = 256
 """Tokens and other choices are counted in this many bins."""
 _CENTRES = torch.linspace(-3, 3, 9)
 """The centres of the bumps that make up the function of one number, in deviations from its mean."""
+_LINE = 0.5
+"""The slope, per deviation, of the line that stands beside those bumps."""
 _SEARCHED_PAIRS = 160
 """The most earlier pairs, and the most later ones, that the search reads."""
 _CANDIDATES = 6
@@ -38,8 +40,10 @@ _MOVES = 4
 """The most steps in each half of the search, each of which gives one input a role."""
 _NOISE = 0.7
 """The variance of an answer around the taste, whose own variance is 1."""
-_WORSE = 0.5
+_WORSE = 0.7
 """An answer is overruled if its squared error grows by more than this."""
+_FURTHER_CHANGE = 3.0
+"""The log-evidence that each changed input after the first must also gain, since a correction is about few things."""
 _REST = "all inputs together"
 
 
@@ -140,7 +144,7 @@ class _Features:
                 features[name] = column.mean(dim=0).flatten()
             else:
                 scores = ((column - mean) / deviation.clamp(min=1e-6)).clamp(-6, 6)[..., None]
-                functions = torch.cat([scores / 2, (-(scores - _CENTRES).square()).exp()], dim=2).mean(dim=0)
+                functions = torch.cat([scores * _LINE, (-(scores - _CENTRES).square()).exp()], dim=2).mean(dim=0)
                 features |= {f"{name}[{place}]" if len(functions) > 1 else name: x for place, x in enumerate(functions)}
         return features
 
@@ -245,4 +249,6 @@ class _Regression:
     def _score(self, roles: Mapping[str, _Role]) -> float:
         factor = self._factor(roles)[0]
         misfit = torch.linalg.solve_triangular(factor, self._answers[:, None], upper=False).square().sum() / 2
-        return -(misfit + factor.diagonal().log().sum()).item() - sum(role.cost for role in roles.values())
+        further = max(sum(role.later > 0 for role in roles.values()) - 1, 0)
+        costs = sum(role.cost for role in roles.values()) + _FURTHER_CHANGE * further
+        return -(misfit + factor.diagonal().log().sum()).item() - costs
