@@ -60,6 +60,15 @@ def shrunk(command, url):
     elif verb == "offline":
         settings = {"steps": 8, "eval.episodes": 1, "progress": False, "run_dir": "run"}
         words = [word.replace("labels=500", "labels=4") for word in words]
+    elif verb in ("teach", "judge"):
+        settings = {"labels": 4} | ({"steps": 64} if verb == "teach" else {})
+        if "teacher=human" in command:
+            settings |= {"teacher.lead": "null", "teacher.port": 0, "wait_seconds": 0}
+        return [
+            verb,
+            *(x for x in words if not re.match("steps=|labels=", x)),
+            *(f"{k}={x}" for k, x in settings.items()),
+        ]
     elif verb == "resume":
         words = [re.sub("^steps=.*", "steps=320", word) for word in words]
     elif ".jsonl" in command and verb == "fit":
@@ -86,6 +95,10 @@ def test_a_pages_commands_run_in_order(page, train, model, capsys):
             assert list(Path(made).glob("**/summary.json")) or "fragment_length" in output, command
         elif command.startswith("resume"):
             assert list(Path(command.split()[1]).glob("summary-*.json"))
+        elif command.startswith("teach"):
+            assert list(Path(command.split()[1]).glob("stages/*/summary.json"))
+        elif command.startswith("judge"):
+            assert list(Path(command.split()[1]).glob("**/judging/*/labels.sqlite"))
         else:
             assert re.search("Wrote|Fitted|Accuracy", output), command
 

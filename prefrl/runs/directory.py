@@ -161,7 +161,7 @@ def finish_moving(path: Path, origin: Origin) -> None:
     """Moves those records to their folder. It can be cut off and called again."""
     if not (folder := _moving(path, origin)).exists():
         return
-    for pattern in (*_RECORDS, "labels.sqlite-journal", "summary-*.json", "tensorboard"):
+    for pattern in (*_RECORDS, "labels.sqlite-journal", "asking_ended", "summary-*.json", "tensorboard"):
         for record in list(path.glob(pattern)):
             record.rename(folder / record.name)
     if origin.parent and origin.parent != origin.stage - 1:
