@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prefrl.api import load_agent, load_reward, make_env, teach, train
+    from prefrl.api import judge, load_agent, load_reward, make_env, teach, train
     from prefrl.core import Comparison, Fragment, Query, Trajectory
     from prefrl.errors import TrainingError, UsageError
     from prefrl.feedback.kinds.kind import Kind
@@ -32,6 +32,7 @@ __all__ = [
     "Trajectory",
     "UsageError",
     "epic_distance",
+    "judge",
     "load_agent",
     "load_reward",
     "make_env",

@@ -25,6 +25,7 @@ from prefrl.formats.state import Checkpointed
 from prefrl.formats.storage import load_weights
 from prefrl.recipes import launch
 from prefrl.recipes.job import Job
+from prefrl.recipes.judge import judge as judge_runs
 from prefrl.rewards.ensemble import FORMAT_VERSION, REWARD_FILE, Ensemble
 from prefrl.rewards.roles import scorer_of
 from prefrl.rewards.saved import load_ensemble
@@ -127,6 +128,29 @@ def teach(
     named = {"teacher": teacher, "feedback": feedback, "labels": labels, "steps": steps}
     given = {**(config or {}), **{key: value for key, value in named.items() if value is not None}}
     return _carry_out(plan_stage(Path(run_dir).expanduser(), given, _as_objects(callbacks)), on_round)
+
+
+def judge(
+    run_dir: str | Path | Sequence[str | Path],
+    *more_run_dirs: str | Path,
+    teacher: str | Teacher | Callable[..., Any] | None = None,
+    labels: int | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Asks a teacher blind about a run's policies, or about the final agents of several runs, and rates them.
+
+    The same call resumes a judging that was stopped. It returns what `prefrl judge --json` prints: `ratings`, and for
+    one run the `advice` with its `sentence` and `command`.
+
+    Args:
+        run_dir: A finished run, a folder of runs, or a list of either.
+        teacher: As for `train`. By default it is the run's own.
+        labels: The answers to ask for, by default 40.
+        config: Other keys, such as `teacher.instructions`, or `env.factory` if the run was given a local function.
+    """
+    paths = [*([run_dir] if isinstance(run_dir, str | Path) else run_dir), *more_run_dirs]
+    named = {key: value for key, value in {"teacher": teacher, "labels": labels}.items() if value is not None}
+    return judge_runs([Path(path).expanduser() for path in paths], {**(config or {}), **named})
 
 
 def _as_objects(callbacks: Sequence[Callback]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from prefrl.errors import TrainingError, TransientError, UsageError, suggestion
 _COMMANDS = {
     "train": "learn from comparisons: prefrl train env=cartpole [key=value ...]",
     "offline": "learn from recorded episodes, without playing: prefrl offline episodes=FILE [key=value ...]",
+    "judge": "whether a run did what you want, and what to do next: prefrl judge RUN_DIR ... [labels=N]",
     "teach": "correct a finished run, or give it more labels: prefrl teach RUN_DIR labels=N [key=value ...]",
     "resume": "go on with a stopped run, under its own settings: prefrl resume RUN_DIR [key=value ...]",
     "eval": "the true return of a saved agent, and a video: prefrl eval RUN_DIR",

@@ -19,7 +19,7 @@ from prefrl.config.parts import ControlSettings, TextSettings
 from prefrl.config.sections import TrainSettings
 from prefrl.core import PLACES, Comparison, Fragment, Trajectory
 from prefrl.envs.camera import Camera
-from prefrl.envs.drawing import with_ending
+from prefrl.envs.drawing import film
 from prefrl.envs.task import build_task
 from prefrl.envs.watch import Watch
 from prefrl.errors import TrainingError, UsageError
@@ -207,7 +207,7 @@ def _play(run: StoredRun, camera: Camera, trained: bool) -> list[Trajectory]:
 def _filmed(caption: str, steps: Trajectory, camera: Camera) -> Exhibit:
     plain = Exhibit(caption, learned=steps.learned_rewards, true=steps.privileged.get("true_reward"))
     try:
-        return replace(plain, video=_video(with_ending(camera, steps), clip_rate(len(steps), camera.fps)))
+        return replace(plain, video=_video(*film(camera, steps)))
     except UsageError:
         raise
     except Exception as error:

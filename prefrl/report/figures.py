@@ -37,6 +37,7 @@ _METRICS = {
 _NOT_FOR_BASELINES = ("learned_reward", "labels")
 _FINALS = {key: key for key in SCORES} | {"eval_return": "true_return", "eval_success_rate": "success_rate"}
 """By metric, the key of the summary that is drawn at the end of its curve."""
+_AGAINST_LABELS = {"return_against_labels": "true_return", "success_against_labels": "success_rate"}
 _LARGE_MARKS = " (large marks: the final evaluation)"
 Styles = Mapping[str, Mapping[str, Any]]
 
@@ -51,11 +52,29 @@ def styles(groups: Sequence[Group]) -> Styles:
 
 def task_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
     """Returns, by name, the figures that have anything to show."""
-    figures = {metric: _over_steps(groups, metric, looks) for metric in _FINALS}
-    figures["return_against_labels"] = _over_labels(groups, "true_return", looks)
-    figures["success_against_labels"] = _over_labels(groups, "success_rate", looks)
-    figures |= {metric: _over_steps(groups, metric, looks) for metric in _METRICS if metric not in _FINALS}
+    lines = [line for group in groups for run in group.runs for line in (*run.metrics, run.summary)]
+    measured = [metric for metric in _METRICS if any(line.get(metric) is not None for line in lines)]
+    figures = {metric: _over_steps(groups, metric, looks) for metric in measured if metric in _FINALS}
+    figures |= {name: _over_labels(groups, x, looks) for name, x in _AGAINST_LABELS.items() if x in measured}
+    figures |= {metric: _over_steps(groups, metric, looks) for metric in measured if metric not in _FINALS}
     return {name: figure for name, figure in figures.items() if figure.axes[0].lines}
+
+
+def rating_figures(groups: Sequence[Group], looks: Styles) -> dict[str, Figure]:
+    """Returns, by name, the ratings of the policies of each run that was judged by itself, over steps and labels."""
+    judged = [(group, run.verdict["ratings"]) for group in groups for run in group.runs if run.verdict]
+    figures = {}
+    for along in ("steps", "labels") if judged else ():
+        figure, axes = blank(f"Rating against {along}", along.capitalize(), "Preferred to the others (%)")
+        for place, (group, rated) in enumerate(judged):
+            places, middle, low, high = np.array([[x[k] for k in (along, "rating", "low", "high")] for x in rated]).T
+            is_first = all(group is not other for other, _ in judged[:place])
+            axes.vlines(places, 100 * low, 100 * high, color=looks[group.label]["color"], alpha=0.35, linewidth=3)
+            axes.plot(places, 100 * middle, markersize=5, **_style(group, looks) if is_first else looks[group.label])
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        _keep_to_shares(axes, 100)
+        figures[f"rating_against_{along}"] = figure
+    return figures
 
 
 def aggregate_figure(rows: Sequence[Aggregate]) -> Figure:

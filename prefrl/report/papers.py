@@ -15,12 +15,13 @@ from matplotlib.figure import Figure
 from prefrl.formats.storage import replacing, write_text
 from prefrl.report.figures import encoded
 from prefrl.report.groups import Group
-from prefrl.report.statistics import Aggregate, improvement, mean_with_interval
-from prefrl.runs.scores import SCORES, shared_score
+from prefrl.report.statistics import Aggregate, final_with_interval, improvement
+from prefrl.runs.scores import RATING, SCORES, shared_score
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "…": r"\ldots{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"} | {"\n": " ", "\r": " "}
+_RESULTS = (*SCORES, RATING)
 _INTERVAL = r"95\% interval"
 _FOOTNOTES = {r"$^\dagger$": "A callback stopped a run early.", r"$^\ddagger$": "Evaluation cut an episode short."}
 
@@ -43,6 +44,10 @@ def write_for_papers(
     _write_csv(folder / "figures.csv", ["file", *Subject._fields], ([name, *x] for x, name in names.items()))
     columns = ["task", "setting", "seed", "run", "steps", "labels", "metric", "value"]
     _write_csv(folder / "metrics.csv", columns, _metrics(groups))
+    columns = ["run", "steps", "labels", "rating", "low", "high"]
+    judged = [(x, run, row) for x in groups for run in x.runs if run.verdict for row in run.verdict["ratings"]]
+    rows = ([x.task, x.label, run.config["seed"], *(row[key] for key in columns)] for x, run, row in judged)
+    _write_csv(folder / "ratings.csv", ["task", "setting", "seed", *columns], rows)
     _write_results(folder / "results", [x for x in groups if shared_score(x.summaries)])
     _write_improvement(folder / "improvement", groups)
     _write_csv(
@@ -72,27 +77,28 @@ def _file_names(subjects: Collection[Subject]) -> dict[Subject, str]:
 def _metrics(groups: Sequence[Group]) -> Iterator[list[Any]]:
     for group, run in ((x, y) for x in groups for y in x.runs):
         final = {key: run.summary.get(key) for key in ("steps", "labels")}
-        for line in [*run.metrics, final | {f"final_{key}": run.summary.get(key) for key in SCORES}]:
+        for line in [*run.metrics, final | {f"final_{key}": run.summary.get(key) for key in _RESULTS}]:
             where = [group.task, group.label, run.config["seed"], str(run.path), line["steps"], line["labels"]]
             yield from ([*where, key, value] for key, value in line.items() if value is not None and key not in final)
 
 
 def _write_results(path: Path, groups: Sequence[Group]) -> None:
-    """The CSV file has both scores, and the LaTeX table those that some setting has."""
-    shown = [key for key in SCORES if any(x.final(key) for x in groups)] or [SCORES[0]]
+    """The CSV file has every score, and the LaTeX table those that some setting has."""
+    shown = [key for key in _RESULTS if any(x.final(key) for x in groups)] or [SCORES[0]]
     rows, lines, remarks = [], [], set[str]()
     for group in groups:
-        scores = {key: [*map(float, mean_with_interval(x))] if (x := group.final(key)) else None for key in SCORES}
-        seeds = max(len(group.final(key)) for key in SCORES)
+        scores = {key: final_with_interval(group, key) for key in _RESULTS}
+        seeds = max(len(group.final(key)) for key in _RESULTS)
         flaws = sum(run.was_stopped for run in group.runs), sum(group.final("cut_episodes"))
         figures = [x for key in SCORES for x in scores[key] or ("", "", "")]
-        rows.append([group.task, group.label, seeds, *figures, *flaws])
+        rows.append([group.task, group.label, seeds, *figures, *flaws, *(scores[RATING] or ("", "", ""))])
         signs = [sign for sign, count in zip(_FOOTNOTES, flaws, strict=True) if count]
         cells = [cell for key in shown for cell in _latex_figure(scores[key])]
         lines.append([_latex(group.task), _latex(group.label) + "".join(signs), str(seeds), *cells])
         remarks |= {*signs}
     columns = ["true_return", "low", "high", "success_rate", "success_low", "success_high"]
-    _write_csv(path.with_suffix(".csv"), ["task", "setting", "seeds", *columns, "stopped_seeds", "cut_episodes"], rows)
+    columns += ["stopped_seeds", "cut_episodes", RATING, "rating_low", "rating_high"]
+    _write_csv(path.with_suffix(".csv"), ["task", "setting", "seeds", *columns], rows)
     heads = ["Task", "Setting", "Seeds", *(x for key in shown for x in (key.replace("_", " ").capitalize(), _INTERVAL))]
     _write_latex(path.with_suffix(".tex"), heads, lines, [f"{x} {_FOOTNOTES[x]}" for x in _FOOTNOTES if x in remarks])
 

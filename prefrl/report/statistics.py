@@ -9,7 +9,7 @@ import numpy as np
 
 from prefrl.report.groups import Group, baseline_of, grouped, has_same_task
 from prefrl.report.stored import StoredRun
-from prefrl.runs.scores import SCORES
+from prefrl.runs.scores import RATING, SCORES
 
 _RESAMPLES = 10_000
 _POINTS = 200
@@ -49,6 +49,17 @@ def mean_with_interval(values: Sequence[float] | np.ndarray) -> tuple[np.ndarray
         resampled = counts @ np.nan_to_num(values) / (counts @ known)
     low, high = np.nanpercentile(resampled, [2.5, 97.5], axis=0)
     return np.nanmean(values, axis=0), low, high
+
+
+def final_with_interval(group: Group, score: str) -> list[float] | None:
+    """Returns a setting's mean final score and its interval. That of a rating also allows for the few answers."""
+    if not (values := group.final(score)):
+        return None
+    mean, low, high = map(float, mean_with_interval(values))
+    if score == RATING:
+        below, above = (np.linalg.norm(np.subtract(group.final(f"rating_{x}"), values)) for x in ("low", "high"))
+        low, high = min(low, mean - float(below) / len(values)), max(high, mean + float(above) / len(values))
+    return [mean, low, high]
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Finds the runs of a report, and reads them."""
 
-import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,10 +11,11 @@ from prefrl.config.keys import leaves, within
 from prefrl.config.parts import TrueRewardSettings
 from prefrl.config.secrets import without_secrets
 from prefrl.config.sections import FitSettings, TrainSettings
-from prefrl.errors import UsageError
 from prefrl.feedback.archive import ARCHIVE_FILE, Archive
-from prefrl.runs.directory import CONFIG_FILE, RUN_FORMAT, Origin, read_metrics, read_run, read_summary, task_name
+from prefrl.runs.directory import Origin, read_metrics, read_run, read_summary, task_name
+from prefrl.runs.judging.stored import Judging, agent_id, read_judgings
 from prefrl.runs.planning import INCIDENTAL
+from prefrl.runs.scores import RATING, find_runs
 
 _NOT_OF_THE_SETTING = (
     *INCIDENTAL,
@@ -85,6 +85,22 @@ class StoredRun:
         """By dotted key, what makes this run another experiment."""
         return {k: v for k, v in leaves(without_secrets(self.config)).items() if not within(k, _NOT_OF_THE_SETTING)}
 
+    @property
+    def agent_id(self) -> str:
+        """It is empty unless the run has a final agent."""
+        return agent_id(self.origin, self.summary) if self.summary and "agent" in self.config else ""
+
+    @cached_property
+    def judgings(self) -> list[Judging]:
+        """The finished judgings in which its final agent has taken part."""
+        return [x for x in read_judgings(self.path) if x.result and self.agent_id in x.agents]
+
+    @cached_property
+    def verdict(self) -> dict[str, Any] | None:
+        """The result of the latest judging of this run by itself."""
+        alone = [judging for judging in self.judgings if not judging.agents[1:]]
+        return max(alone, key=lambda judging: judging.finished_at or 0).result if alone else None
+
     @cached_property
     def archive(self) -> Archive | None:
         return Archive(self.path / ARCHIVE_FILE) if (self.path / ARCHIVE_FILE).exists() else None
@@ -92,22 +108,26 @@ class StoredRun:
 
 def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
     """Reads the runs, in one order however they are given. A folder that is no run stands for those below it."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        below = [path] if (path / CONFIG_FILE).is_file() else [x.parent for x in path.rglob(CONFIG_FILE) if _is_ours(x)]
-        if not below:
-            raise UsageError(f"{path} is not a run directory, and holds none.")
-        found |= {x.resolve(): x for x in below}
-    return [_read(found[place]) for place in sorted(found)]
+    runs = [read_stored(path) for path in sorted(find_runs(paths), key=Path.resolve)]
+    for task in {run.task for run in runs}:
+        _add_ratings([run for run in runs if run.task == task and run.agent_id])
+    return runs
 
 
-def _is_ours(config: Path) -> bool:
-    """Weights & Biases and Hydra write files of the same name. One of ours that is damaged is still refused."""
-    return bool(re.search(rf"(?m)^format: {RUN_FORMAT['format']}\b".encode(), config.read_bytes())) or (
-        config.with_name("lock").exists()
-    )
+def _add_ratings(runs: Sequence[StoredRun]) -> None:
+    """Adds to the summaries the ratings of one judging, since those of two share no scale.
+
+    It is the one that has compared the most of these runs with each other, and of those the latest.
+    """
+    ids = {run.agent_id for run in runs}
+    joint = [judging for run in runs for judging in run.judgings if len(ids & {*judging.agents}) > 1]
+    if best := max(joint, key=lambda x: (len(ids & {*x.agents}), x.finished_at), default=None):
+        rated = dict(zip(best.agents, cast(dict[str, Any], best.result)["ratings"], strict=True))
+        for run in runs:
+            if found := rated.get(run.agent_id):
+                run.summary.update({RATING: found["rating"], "rating_low": found["low"], "rating_high": found["high"]})
 
 
-def _read(path: Path) -> StoredRun:
+def read_stored(path: Path) -> StoredRun:
     settings, origin = read_run(path)
     return StoredRun(path, settings, origin, read_metrics(path), read_summary(path) or {})

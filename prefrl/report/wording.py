@@ -29,6 +29,8 @@ def caveats(group: Group) -> list[str]:
             )
         if step := summary.get("reward_failing_at"):
             said.append(f"{run.path} warned at step {step} that its reward model was failing to learn.")
+        if summary.get("stalled"):
+            said.append(f"{run.path} warned at its end that its agent seems to have learned nothing.")
         if step := summary.get("reward_hacking_at"):
             said.append(f"{run.path} warned of reward hacking at step {step}.")
         if doubt := summary.get("teacher", {}).get("doubt"):

@@ -1,9 +1,11 @@
 """What a run prints: its progress, as a live bar on a terminal and plain lines elsewhere, and its closing lines."""
 
+import shlex
 import time
 from collections import deque
 from collections.abc import Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -113,3 +115,40 @@ def describe_teacher(summary: Mapping[str, Any]) -> list[str]:
             f"{figures['completion_tokens']:,} completion tokens.",
         )
     return [*lines, f"{doubt} Do not trust this run."] if (doubt := figures.get("doubt")) else lines
+
+
+def describe_knowledge(summary: Mapping[str, Any], run_dir: Path | None) -> list[str]:
+    """Says what is known of a run that no true return vouches for. `run_dir` is None if it has no task to play in."""
+    lines = []
+    if (accuracy := summary["reward_accuracy"]) is not None:
+        lines.append(f"The reward model foresaw {accuracy:.0%} of the latest answers, where chance is 50%.")
+    if improved := summary["improved"]:
+        gain = "has improved" if improved["is_clear"] else "has not clearly improved"
+        lines.append(
+            f"By the {improved['by']}, the agent {gain}: its recent play beats the first clips in "
+            f"{improved['share']:.0%} of pairs."
+        )
+    unknown = "Whether the agent does what you want is not known yet, since it may have learned a wrong reward well."
+    if run_dir is None:
+        return [*lines, f"{unknown} Play prefrl.load_agent(RUN_DIR) in your environment to see."]
+    return [*lines, f"{unknown} To find out, run: {shlex.join(['prefrl', 'judge', str(run_dir)])}"]
+
+
+def describe_ratings(result: Mapping[str, Any]) -> list[str]:
+    """Returns a judging's ratings as a table, and then its advice."""
+    rated = result["ratings"]
+    if result["advice"]:
+        names = [f"after {x['steps']:,} steps and {x['labels']:,} labels" for x in rated[1:]]
+        names = ["untrained", *names[:-1], f"final, {names[-1]}"]
+    else:
+        rated = sorted(rated, key=lambda x: -x["rating"])
+        names = [x["run"] for x in rated]
+    width = max(map(len, names))
+    return [
+        f"How often each is preferred to the others, from {result['answers']} answers, with 95% intervals:",
+        *(
+            f"  {name:{width}}  {x['rating']:4.0%}  ({x['low']:.0%} to {x['high']:.0%})"
+            for name, x in zip(names, rated, strict=True)
+        ),
+        result["sentence"],
+    ]

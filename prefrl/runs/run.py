@@ -7,28 +7,34 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
+from prefrl.config.sections import TrainSettings
 from prefrl.core import Candidates, Comparison
 from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.answers import clips_shown
 from prefrl.feedback.archive import Archive
+from prefrl.feedback.contradiction import Corrected
+from prefrl.formats.signature import is_text
 from prefrl.formats.state import capture
 from prefrl.loop import Progress, Round, exchange, fit_to_news, rounds
 from prefrl.rewards.building import warn_if_blind_to_endings
 from prefrl.rewards.roles import Lagging, Saveable
 from prefrl.runs.alarms import Alarm
+from prefrl.runs.alarms.stalling import follows_true_reward, improvement, warn_if_stalled
 from prefrl.runs.callbacks import Callback, RunView, added_metrics
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.directory import write_summary
-from prefrl.runs.display import Display, describe_evaluation, describe_teacher
+from prefrl.runs.directory import read_settings, write_summary
+from prefrl.runs.display import Display, describe_evaluation, describe_knowledge, describe_teacher
+from prefrl.runs.judging.stored import KEPT_AT, keep_policy
 from prefrl.runs.logs import logs
 from prefrl.runs.metrics import Meter
 from prefrl.runs.parts import Parts
 from prefrl.runs.provenance import commit, peak_rss, versions
+from prefrl.runs.scores import shared_score
 from prefrl.runs.signals import Signals
 from prefrl.runs.teaching import QuickTeaching, SlowTeaching
 
@@ -82,6 +88,7 @@ class Run:
                 "The run has played %d steps, more than steps=%d. It ends there.", progress.steps, budget.steps
             )
         verb = f"Resuming at step {progress.steps:,}" if progress.steps else "Training"
+        verb += f" stage {stage}" if (stage := self.around.facts["stage"]) > 1 and not progress.steps else ""
         display.say(f"{verb} on {self.around.facts['device']}, into {self.directory}")
         try:
             stopped_early = self._train(on_round)
@@ -102,6 +109,11 @@ class Run:
                 ) from error
             raise
         self._warn_of_missing_labels(stopped_early)
+        settings = cast(TrainSettings, read_settings(self.directory))
+        improved = improvement(self.archive, self.parts.labelling.candidates, self.parts.reward, self.last)
+        # An agent that started from a trained one may have had nothing left to gain.
+        is_fresh = not (stopped_early or getattr(settings.agent, "init", None))
+        stalled = warn_if_stalled(improved if is_fresh else None, self._dataset, progress.labels, progress.steps)
         summary = {
             "steps": progress.steps,
             "labels": progress.labels,
@@ -112,6 +124,8 @@ class Run:
             **evaluation,
             "reward_accuracy": self.last["reward_accuracy"],
             "teacher_error_estimate": self.last.get("teacher_error_estimate"),
+            "improved": improved,
+            "stalled": stalled,
             "reward_hacking_at": None,
             **{key: value for alarm in self.alarms.values() for key, value in alarm.summary().items()},
             **self.teaching.summary(),
@@ -126,6 +140,9 @@ class Run:
         if stopped_early and progress.steps < budget.steps:
             display.say(f"A callback stopped the run at {progress.steps:,} of {budget.steps:,} steps.")
         display.say(f"Done in {summary['wall_s']:.0f} s: {self.directory}")
+        if len(self.archive) and not (shared_score([summary]) and follows_true_reward(self.last)):
+            for line in describe_knowledge(summary, self.directory if settings.env.target_ else None):
+                display.say(line)
         return summary
 
     def _train(self, on_round: Callable[[dict[str, Any]], object] | None) -> bool:
@@ -141,9 +158,10 @@ class Run:
                 stopping = self._observe(latest)
                 if isinstance(reward, Lagging):
                     has_all = progress.steps >= budget.steps or progress.labels >= budget.labels
-                    reward.may_lag = not (stopping or self._slow or has_all)
+                    reward.may_lag = not (stopping or self._slow or has_all or isinstance(self._dataset, Corrected))
                 with signals.held():
                     log(self.last)
+                    self._keep_policy(latest)
                     if saved := self.checkpoints.due() or signals.wants_checkpoint or bool(signals):
                         self._checkpoint()
                     display.show(self.last)  # After the checkpoint, since it fails once the terminal has hung up.
@@ -155,6 +173,14 @@ class Run:
                 self._stop_if_signalled(saved)
         self._checkpoint()
         return stopping
+
+    def _keep_policy(self, latest: Round) -> None:
+        """Saves the policy for `prefrl judge` if the round passed one of `KEPT_AT`. Language models are too large."""
+        budget, before = self.parts.budget, latest.steps - sum(map(len, latest.played))
+        marks = [budget.warmup_steps + share * (budget.steps - budget.warmup_steps) for share in KEPT_AT]
+        is_due = any(before < mark <= latest.steps < budget.steps for mark in marks)
+        if is_due and self.last["reward_version"] and not is_text(self.parts.labelling.signature):
+            keep_policy(self.directory, latest.steps, self.parts.outcome.save)
 
     def _untrained_return(self) -> dict[str, float]:
         if not (measure := self.parts.outcome.untrained_return):
@@ -200,7 +226,7 @@ class Run:
 
     def _warn_of_missing_labels(self, stopped_early: bool) -> None:
         progress, wanted = self.progress, self.parts.budget.labels
-        if progress.labels < wanted and not stopped_early:
+        if progress.labels < wanted and not (stopped_early or self.teaching.is_satisfied):
             logger.warning("Only %d of %d labels were given before the steps ran out.", progress.labels, wanted)
         if progress.pending:
             logger.warning("%d queries were left open. A larger wait_seconds waits longer.", len(progress.pending))

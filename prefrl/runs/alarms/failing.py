@@ -1,4 +1,4 @@
-"""Notices labels that teach the reward model nothing: ties, wrong or unlearnable answers, and those evicted unused."""
+"""Notices labels that teach the reward model nothing: wrong or unlearnable answers, and those evicted unused."""
 
 import logging
 import math
@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from prefrl.feedback.contradiction import Corrected
 from prefrl.feedback.dataset import Dataset
-from prefrl.feedback.orders import count_decided
 from prefrl.formats.state import Stateful
 from prefrl.loop import Progress, Round
 from prefrl.runs.metrics import Meter
@@ -20,10 +20,6 @@ _USEFUL = 0.66
 """The accuracy on new pairs from which a reward model counts as useful."""
 _HIGH_ERROR = 0.25
 """The estimated share of wrong answers above which the teacher is warned of."""
-_FIRST_LABELS = 30
-"""The fewest labels at which the run warns that nearly all are ties or skips."""
-_FEW_DECIDED = 0.1
-"""It warns if at most this share of the labels has a winner."""
 
 
 def diagnosis(accuracy: float | None, answers: int, teacher_error: float | None, hard: bool = False) -> str | None:
@@ -63,21 +59,11 @@ class FailureAlarm(Stateful):
     def check(self, latest: Round, metrics: Mapping[str, Any]) -> None:
         hits, answers = self.meter.foreseen
         warning = diagnosis(hits / max(answers, 1), answers, metrics.get("teacher_error_estimate"), self.hard_pairs)
-        warning = self._undecided(latest.labels) or warning
-        if warning and self.raised_at is None:
+        # A reward that was fitted to a taste which the teacher has since corrected is bound to foresee little.
+        is_corrected = warning and isinstance(self.dataset, Corrected) and self.dataset.verdict().overruled
+        if warning and self.raised_at is None and not is_corrected:
             self.raised_at = latest.steps
             logger.warning("%s", warning)
-
-    def _undecided(self, asked: int) -> str | None:
-        """Warns if few labels of the whole run have a winner. Late in a run, ties are normal for a good agent."""
-        decided, labels = count_decided(self.dataset), max(asked, len(self.dataset))
-        if self.dataset.evicted or labels < _FIRST_LABELS or decided > _FEW_DECIDED * labels:
-            return None
-        return (
-            f"There is little to learn from: {labels - decided} of {labels} labels are ties or skips. If the agent "
-            "does not soon find what the teacher looks for, demos=FILE shows it, and method=pretrain makes it explore "
-            "before any label is spent. Otherwise try a larger fragment_length."
-        )
 
     def summary(self) -> dict[str, Any]:
         return {"reward_failing_at": self.raised_at}

@@ -29,7 +29,8 @@ def test_the_warning_names_the_symptom_and_waits_for_enough_answers(figures, wor
     assert words in diagnosis(*figures) if words else diagnosis(*figures) is None
 
 
-def test_a_run_whose_pairs_nearly_all_tie_says_so_at_its_first_labels(train, caplog):
-    result = train(lambda: toys.Counter(8), QUICK, steps=512, labels=200)
-    assert caplog.text.count("40 of 40 labels are ties or skips") == 1
-    assert result.summary["reward_failing_at"] == result.metrics[0]["steps"]
+def test_a_run_whose_pairs_all_tie_says_so_once_and_only_at_its_end(train, caplog):
+    said = []
+    result = train(lambda: toys.Counter(8), QUICK, labels=40, on_round=lambda _: said.append(caplog.text))
+    assert not any(said) and caplog.text.count("40 of 40 labels are ties or skips") == 1
+    assert result.summary["stalled"] and result.summary["reward_failing_at"] is None

@@ -1,0 +1,87 @@
+"""Turns the evidence of a judging into advice. `docs/judging.md` gives the rules in words."""
+
+from typing import Literal
+
+from prefrl.runs.judging.evidence import Evidence
+
+Advice = Literal["settled", "label_more", "train_more", "check_inputs", "unknown"]
+
+_FEWEST_DECIDED = 8
+"""No advice is given on fewer answers with a winner."""
+_GUESSING, _ATTENTIVE = 0.5, 4.0
+"""Under the first odds of an attentive teacher, no advice is given. Under the second, only the run's record counts."""
+_FEW_LABELS = 25
+"""A reward from fewer answers has seen too little for an agent to settle on, however well it orders a few policies."""
+_MANY_LABELS = 60
+"""From this many answers on, a reward that is still near chance is not just short of labels."""
+_NEAR_CHANCE = 0.6
+_AGREEING = 0.7
+"""The reward agrees with the teacher if it foresees this share of the judging's answers."""
+_RISING = 0.3
+"""An agent is still improving if this share of its gain came in the last 40% of its training."""
+_REACHED = 0.72
+"""It must also have come this share of the way from the untrained policy to the best clips that were labelled."""
+_DOMINANT, _FLAT = 0.9, 0.1
+"""The best clips of a sparse reward are out of any agent's reach. One that nearly always beats its untrained self, and
+has gained under this share of late, is therefore let off."""
+
+
+def has_learned(evidence: Evidence) -> bool | None:
+    """Returns whether the teacher prefers the final agent to its untrained self, or None if the answers do not tell."""
+    low, _, high = evidence.over_untrained
+    if evidence.decided < _FEWEST_DECIDED:
+        return None
+    return True if low > 0.55 else False if high < 0.6 else None
+
+
+def advise(evidence: Evidence) -> tuple[Advice, str]:
+    """Returns the advice, and a sentence that gives it with its reason and ends before the command to type."""
+    labels, foreseen, agreement = evidence.labels, evidence.foreseen, evidence.agreement
+    if evidence.decided < _FEWEST_DECIDED:
+        return _unknown(f"only {evidence.decided} of the answers prefer a clip")
+    if evidence.attentive_odds < _GUESSING:
+        return _unknown("the answers follow no pattern, and changed when a pair was asked again")
+
+    # Is the reward at fault?
+    is_overtaken = evidence.over_rival.high < 0.45
+    if agreement is not None:
+        if labels >= _MANY_LABELS and foreseen is not None and foreseen < _NEAR_CHANCE:
+            return "check_inputs", (
+                f"The inputs do not seem to show what you judge: after {labels:,} labels, the reward model foresaw "
+                f"only {foreseen:.0%} of the latest. Add what is missing to the observations, or compute it from them "
+                "in a function, and run"
+            )
+        if 0 < labels < _FEW_LABELS:
+            return _label_more(f"the reward rests on only {labels} answers, and foresaw {agreement:.0%} of these")
+    if evidence.attentive_odds < _ATTENTIVE:
+        return _unknown("the answers show no clear pattern yet")
+    if agreement is not None and agreement < _AGREEING:
+        return _label_more(f"the reward model foresaw only {agreement:.0%} of these answers")
+    if is_overtaken and (evidence.rise is None or evidence.rise > 0):
+        return _label_more("you prefer an earlier policy to the final agent")
+
+    # Is the agent?
+    learned, previous, reach = has_learned(evidence), evidence.over_previous, evidence.reach
+    is_short, is_dominant = reach is not None and reach < _REACHED, evidence.over_untrained.middle > _DOMINANT
+    if is_short and not (is_dominant and (evidence.rise or 0) < _FLAT):
+        return _train_more("the reward agrees with you, but the agent earns far less of it than the best clips do")
+    if previous and previous.low > 0.5 and (evidence.rise is None or evidence.rise > _RISING):
+        return _train_more("the agent was still improving when the run ended")
+    if learned and not is_overtaken and (previous or (reach is not None and not is_short)):
+        return "settled", (
+            f"It has settled: you prefer the agent to its untrained self about {evidence.over_untrained.middle:.0%} of "
+            "the time, and nothing suggests that more labels or steps would help much. To watch it, run"
+        )
+    return _unknown("they show no fault in the reward, and not that the agent has stopped improving")
+
+
+def _label_more(reason: str) -> tuple[Advice, str]:
+    return "label_more", f"Label more: {reason}. Run"
+
+
+def _train_more(reason: str) -> tuple[Advice, str]:
+    return "train_more", f"Train more: {reason}. Run"
+
+
+def _unknown(reason: str) -> tuple[Advice, str]:
+    return "unknown", f"What the run needs is not known: {reason}. For more answers, run"
