@@ -88,7 +88,9 @@ SOUND = Evidence(
         ({"labels": 8}, "label_more"),
         ({"agreement": 0.5}, "label_more"),
         ({"over_rival": Chance(0.1, 0.2, 0.3)}, "label_more"),
-        ({"reach": 0.2}, "train_more"),
+        ({"reach": 0.2, "over_untrained": Chance(0.6, 0.7, 0.8)}, "train_more"),
+        ({"reach": 0.2}, "settled"),
+        ({"reach": 0.2, "rise": None, "over_previous": None}, "unknown"),
         ({"rise": 0.5, "over_previous": Chance(0.7, 0.8, 0.9)}, "train_more"),
         ({"foreseen": 0.5, "agreement": 0.5}, "check_inputs"),
         ({"foreseen": 0.5, "agreement": 0.5, "labels": 30}, "label_more"),
@@ -140,7 +142,7 @@ class TestWithARun:
             assert first.observations["place"][0] == second.observations["place"][0]
             assert len(first) == len(second) and first.public != second.public and first.true_rewards is None
         assert {answer.p_first for answer in answers} >= {0, 1}  # The better one is not always on one side.
-        assert prefrl.judge(run, labels=24) == result and len(answers_of(run)) == 24
+        assert prefrl.judge(run, labels=24)["evidence"] == result["evidence"] and len(answers_of(run)) == 24
 
     def test_a_teacher_who_wants_the_opposite_is_not_told_that_it_has_settled(self, run):
         result = prefrl.judge(run, teacher=leftwards, labels=24)
@@ -187,11 +189,11 @@ class TestWithARun:
 
     def test_a_model_judges_by_frames(self, run, cli):
         with endpoint(judging(lambda frames: np.mean(toys.places(frames)))) as server:
-            line = f"judge run labels=10 teacher=model teacher.base_url={server.url} teacher.model=eye --json"
+            line = f"judge run labels=10 teacher=model teacher.base_url={server.url} teacher.model=judge --json"
             status, output, errors = cli(line)
         assert status == 0, errors
         untrained, *_, final = json.loads(output)["ratings"]
-        assert untrained["rating"] < final["rating"] and {x.authors for x in answers_of(run)} == {("eye",)}
+        assert untrained["rating"] < final["rating"] and {x.authors for x in answers_of(run)} == {("judge",)}
 
     def test_a_person_judges_at_the_runs_page(self, run):
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -18,7 +18,9 @@ _CHOOSING_SPREAD = 1.5
 """The one under which games are chosen. It is wide, so that the answers get the chance to overrule the reward."""
 _TRUST_SPREAD = 4.0
 """The prior deviation of the trust, in log-odds for a lead of the usual size."""
-_DRAWS = 2_000
+_DRAWS = 1_000
+_MOVES = 60
+"""The steps of Metropolis that take each draw from the approximate posterior to the real one."""
 
 
 class Game(NamedTuple):
@@ -38,9 +40,7 @@ def win_chances(games: Sequence[Game], leads: np.ndarray, alike: np.ndarray) -> 
     fits = [_fit(games, policies, spread) for spread in _SPREADS]
     evidence = np.exp([fit.log_evidence - max(x.log_evidence for x in fits) for fit in fits])
     counts = rng.multinomial(_DRAWS, evidence / evidence.sum())
-    draws = np.concatenate(
-        [rng.multivariate_normal(x.mode, np.linalg.inv(x.precision), n) for x, n in zip(fits, counts, strict=True)]
-    )
+    draws = np.concatenate([_draw(fit, games, count, rng) for fit, count in zip(fits, counts, strict=True)])
     chances = np.full((_DRAWS, policies, policies), 0.5)
     for first, second in combinations(range(policies), 2):
         odds = (draws[:, first] - draws[:, second])[:, None] + draws[:, -1:] * leads[first, second]
@@ -68,7 +68,7 @@ def most_telling(offered: Sequence[Game], played: Sequence[Game], awaited: Seque
     The `awaited` games have been asked and not yet answered, and count as the information that they will bring.
     """
     policies = len(leads)
-    mode, precision, _ = _fit(played, policies, _CHOOSING_SPREAD)
+    mode, precision, *_ = _fit(played, policies, _CHOOSING_SPREAD)
     covariance = np.linalg.inv(precision + _information(_rows(awaited, policies), mode))
     matches = _rows([Game(a, b, leads[a, b].mean()) for a, b in combinations(range(policies), 2)], policies)
     rows = _rows(offered, policies)
@@ -89,6 +89,8 @@ class _Fit(NamedTuple):
     mode: np.ndarray
     precision: np.ndarray
     log_evidence: float
+    prior: np.ndarray
+    """The precision of the prior."""
 
 
 def _fit(games: Sequence[Game], policies: int, spread: float) -> _Fit:
@@ -101,9 +103,26 @@ def _fit(games: Sequence[Game], policies: int, spread: float) -> _Fit:
         mode += step / max(np.abs(step).max(), 1.0)
         if np.abs(step).max() < 1e-6:
             break
-    odds = rows @ mode
-    log_joint = (targets * odds - np.logaddexp(0, odds)).sum() - mode @ prior @ mode / 2
-    return _Fit(mode, precision, log_joint + (np.linalg.slogdet(prior)[1] - np.linalg.slogdet(precision)[1]) / 2)
+    volume = (np.linalg.slogdet(prior)[1] - np.linalg.slogdet(precision)[1]) / 2
+    return _Fit(mode, precision, float(_log_joint(mode, rows, targets, prior) + volume), prior)
+
+
+def _draw(fit: _Fit, games: Sequence[Game], count: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns (count, parameters) draws. Where one policy wins every game, the posterior is far from normal."""
+    size, root = len(fit.mode), np.linalg.cholesky(np.linalg.inv(fit.precision)).T
+    data = _rows(games, size - 1), np.array([game.p_first for game in games]), fit.prior
+    draws = fit.mode + rng.standard_normal((count, size)) @ root
+    heights = _log_joint(draws, *data)
+    for _ in range(_MOVES):
+        moved = draws + 2 / np.sqrt(size) * rng.standard_normal((count, size)) @ root
+        taken = (reached := _log_joint(moved, *data)) > heights - rng.exponential(size=count)
+        draws[taken], heights[taken] = moved[taken], reached[taken]
+    return draws
+
+
+def _log_joint(parameters: np.ndarray, rows: np.ndarray, targets: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    odds = parameters @ rows.T
+    return (targets * odds - np.logaddexp(0, odds)).sum(axis=-1) - (parameters @ prior * parameters).sum(axis=-1) / 2
 
 
 def _rows(games: Sequence[Game], policies: int) -> np.ndarray:
