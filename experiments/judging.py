@@ -160,11 +160,13 @@ def rank_correlation(first: list[float], second: list[float]) -> float:
 def trial(task: type[Toy], cause: str, seed: int, folder: Path) -> dict[str, Any]:
     run_dir, factory = folder / f"{task.__name__}-{cause}-{seed}", f"experiments.judging.{task.__name__}"
     config = {**SETTINGS, **CAUSES[cause], "env.factory": factory}
+    config |= {"steps": 1_536} if (task, cause) == (Lamps, "train_more") else {}  # It is solved within 4,096.
     summary = prefrl.train("gym", seed=seed, run_dir=run_dir, config=config).summary
     result = prefrl.judge(run_dir, labels=40)
     rated = [x["rating"] for x in result["ratings"]]
     returns = true_returns(run_dir, [x["steps"] for x in result["ratings"]], summary["deterministic"])
     figures = {"task": task.__name__, "seed": seed, "cause": cause, "advice": result["advice"]}
+    figures["evidence"] = result["evidence"]
     return figures | {"ratings": rated, "true_returns": returns, "rank_correlation": rank_correlation(rated, returns)}
 
 

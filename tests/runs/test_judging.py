@@ -70,8 +70,7 @@ def test_the_answers_overrule_a_reward_that_ranks_the_policies_backwards():
 
 def test_a_pair_whose_winner_is_known_is_not_chosen():
     played = [Game(0, other, 0.0, 0.0) for other in (1, 2)] * 6
-    offered = [Game(0, 1, 0.0), Game(1, 2, 0.0), Game(0, 2, 0.0)]
-    assert most_telling(offered, played, [], np.zeros((3, 3, 1))) == 1
+    assert most_telling([(0, 1), (1, 2), (0, 2)], played, [], np.zeros((3, 3, 1))) == (1, 2)
 
 
 SOUND = Evidence(
@@ -95,6 +94,8 @@ SOUND = Evidence(
         ({"foreseen": 0.5, "agreement": 0.5}, "check_inputs"),
         ({"foreseen": 0.5, "agreement": 0.5, "labels": 30}, "label_more"),
         ({"foreseen": 0.5, "agreement": 0.5, "attentive_odds": 0.2}, "unknown"),
+        ({"foreseen": 0.55}, "settled"),
+        ({"agreement": 0.75}, "label_more"),
         ({"decided": 3}, "unknown"),
         ({"over_untrained": Chance(0.3, 0.6, 0.8)}, "unknown"),
     ],

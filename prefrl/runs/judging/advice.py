@@ -12,11 +12,11 @@ _GUESSING, _ATTENTIVE = 0.5, 4.0
 """Under the first odds of an attentive teacher, no advice is given. Under the second, only the run's record counts."""
 _FEW_LABELS = 25
 """A reward from fewer answers has seen too little for an agent to settle on, however well it orders a few policies."""
-_MANY_LABELS = 60
-"""From this many answers on, a reward that is still near chance is not just short of labels."""
-_NEAR_CHANCE = 0.6
-_AGREEING = 0.7
-"""The reward agrees with the teacher if it foresees this share of the judging's answers."""
+_BLIND = ((60, 0.6, 0.85), (100, 0.65, 0.8))
+"""A reward is not just short of labels if it has had so many, and has foreseen under these shares of the run's latest
+answers and of the judging's. The first share alone may only mean that a good agent's clips were hard to tell apart."""
+_WRONG, _RIGHT = 0.7, 0.8
+"""A reward is wrong if it foresees under the first share of the judging's answers, and right from the second on."""
 _RISING = 0.3
 """An agent is still improving if this share of its gain came in the last 40% of its training."""
 _REACHED = 0.72
@@ -45,7 +45,7 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
     # Is the reward at fault?
     is_overtaken = evidence.over_rival.high < 0.45
     if agreement is not None:
-        if labels >= _MANY_LABELS and foreseen is not None and foreseen < _NEAR_CHANCE:
+        if foreseen is not None and any(labels >= n and foreseen < a and agreement < b for n, a, b in _BLIND):
             return "check_inputs", (
                 f"The inputs do not seem to show what you judge: after {labels:,} labels, the reward model foresaw "
                 f"only {foreseen:.0%} of the latest. Add what is missing to the observations, or compute it from them "
@@ -55,7 +55,7 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
             return _label_more(f"the reward rests on only {labels} answers, and foresaw {agreement:.0%} of these")
     if evidence.attentive_odds < _ATTENTIVE:
         return _unknown("the answers show no clear pattern yet")
-    if agreement is not None and agreement < _AGREEING:
+    if agreement is not None and agreement < _WRONG:
         return _label_more(f"the reward model foresaw only {agreement:.0%} of these answers")
     if is_overtaken and (evidence.rise is None or evidence.rise > 0):
         return _label_more("you prefer an earlier policy to the final agent")
@@ -67,6 +67,8 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
         return _train_more("the reward agrees with you, but the agent earns far less of it than the best clips do")
     if previous and previous.low > 0.5 and (evidence.rise is None or evidence.rise > _RISING):
         return _train_more("the agent was still improving when the run ended")
+    if agreement is not None and agreement < _RIGHT:
+        return _label_more(f"the reward model foresaw only {agreement:.0%} of these answers")
     if learned and not is_overtaken and (previous or (reach is not None and not is_short)):
         return "settled", (
             f"It has settled: you prefer the agent to its untrained self about {evidence.over_untrained.middle:.0%} of "

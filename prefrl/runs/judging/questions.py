@@ -15,8 +15,6 @@ from prefrl.runs.judging.stored import Question
 Labels = Mapping[str, Marks | None]
 """The marks of each query that has been answered, by its id."""
 
-_OFFERED_STARTS = 2
-"""Each pair of policies is offered from this many random starts. More would favour the starts that are unusual."""
 _CONSISTENCY = 0.85
 """The share of clear pairs that an attentive teacher is taken to answer alike twice. One who guesses has a half."""
 _DOUBTFUL = 1 / 30, 8.0
@@ -60,16 +58,11 @@ class Questions:
         for question in self.asked:
             if question.start < unasked.shape[2]:
                 unasked[np.ix_(question.policies, question.policies, [question.start])] = False
-        offers = [
-            (first, second, start)
-            for first, second in combinations(range(len(unasked)), 2)
-            for start in rng.permutation(np.flatnonzero(unasked[first, second]))[:_OFFERED_STARTS].tolist()
-        ]
-        if not offers:
+        if not (offered := [(a, b) for a, b in combinations(range(len(unasked)), 2) if unasked[a, b].any()]):
             return []
         unanswered = [self._game(x, 0, 1) for x in self.asked if x.ids[0] in awaited]
-        offered = [Game(first, second, self._leads[first, second, start]) for first, second, start in offers]
-        *shown, start = offers[most_telling(offered, self.games(labels), unanswered, self._leads)]
+        pair = most_telling(offered, self.games(labels), unanswered, self._leads)
+        shown, start = list(pair), int(rng.choice(np.flatnonzero(unasked[pair])))
         for other in rng.permutation(len(unasked)).tolist():
             if len(shown) < self._size and not self._alike[other, shown, start].any():
                 shown.append(other)

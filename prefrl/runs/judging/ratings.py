@@ -62,16 +62,21 @@ def odds_of_a_pattern(games: Sequence[Game], policies: int) -> float:
     return float(np.exp(np.minimum(gains, 100)).mean())
 
 
-def most_telling(offered: Sequence[Game], played: Sequence[Game], awaited: Sequence[Game], leads: np.ndarray) -> int:
-    """Returns the place of the offered game whose answer should most reduce the variance of all chances to win.
+def most_telling(
+    offered: Sequence[tuple[int, int]], played: Sequence[Game], awaited: Sequence[Game], leads: np.ndarray
+) -> tuple[int, int]:
+    """Returns the offered pair of policies whose next game should most reduce the variance of all chances to win.
 
-    The `awaited` games have been asked and not yet answered, and count as the information that they will bring.
+    The `awaited` games have been asked and not yet answered, and count as the information that they will bring. The
+    start is left to chance, since choosing it by the reward would bias the ratings wherever the reward is wrong.
     """
     policies = len(leads)
     mode, precision, *_ = _fit(played, policies, _CHOOSING_SPREAD)
     covariance = np.linalg.inv(precision + _information(_rows(awaited, policies), mode))
-    matches = _rows([Game(a, b, leads[a, b].mean()) for a, b in combinations(range(policies), 2)], policies)
-    rows = _rows(offered, policies)
+    matches, rows = (
+        _rows([Game(a, b, leads[a, b].mean()) for a, b in pairs], policies)
+        for pairs in (combinations(range(policies), 2), offered)
+    )
 
     def variances(rows: np.ndarray) -> np.ndarray:
         return (rows @ covariance * rows).sum(axis=1)
@@ -79,8 +84,9 @@ def most_telling(offered: Sequence[Game], played: Sequence[Game], awaited: Seque
     def slopes(rows: np.ndarray) -> np.ndarray:  # The usual approximation moderates log-odds that are uncertain.
         return _slope(rows @ mode / np.sqrt(1 + np.pi * variances(rows) / 8))
 
-    falls = np.square(rows @ covariance @ matches.T * slopes(matches)).sum(axis=1)
-    return int(np.argmax(falls / (1 / slopes(rows) + variances(rows))))
+    effects = covariance @ matches.T * slopes(matches)
+    falls = (rows @ (effects @ effects.T) * rows).sum(axis=1)
+    return offered[np.argmax(falls / (1 / slopes(rows) + variances(rows)))]
 
 
 class _Fit(NamedTuple):
