@@ -43,8 +43,8 @@ class Training(Protocol):
 
 
 @runtime_checkable
-class Ongoing(Protocol):
-    """A `Training` whose agent learns while people answer. They can watch it, plan by it, and end its asking."""
+class Ongoing(Training, Protocol):
+    """A run whose agent learns while people answer. They can watch it, plan by it, and end its asking."""
 
     asking: bool
     """Whether further queries are wanted. It is False once somebody has said that the agent is good enough."""

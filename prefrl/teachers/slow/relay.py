@@ -103,7 +103,8 @@ class Relay:
         while self._illustrator and not self._urgent.empty():
             fragment, stem, drawn = self._urgent.get()
             try:
-                drawn.set_result(self._illustrator.draw(fragment, stem))
+                self._illustrator.draw(fragment, stem)
+                drawn.set_result(None)
             except Exception as error:
                 drawn.set_exception(error)
 
