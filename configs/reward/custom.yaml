@@ -4,6 +4,7 @@ network:
   _target_: null
 loss:  # called as loss(first, second, p_first) on the predicted returns and the labels; it returns a loss per pair
   _target_: prefrl.feedback.losses.RaoKupper
+features: null  # the import path of a function from a batch of observations to further inputs, as (steps, numbers)
 members: 1  # of the ensemble; the agent learns from their mean
 learning_rate: 2.0e-3
 weight_decay: 0.01

@@ -206,9 +206,14 @@ class TokenRewardSettings(Part):
     gradient_checkpointing: Annotated[bool, Needs("a language model that learns")]
 
 
+def _import_path(value: Any) -> Any:
+    return f"{value.__module__}.{value.__qualname__}" if hasattr(value, "__qualname__") else value
+
+
 class TrainerSettings(Part):
     network: AnyPart
     loss: AnyPart
+    features: Annotated[f.Text | None, BeforeValidator(_import_path)]
     members: f.Few
     learning_rate: f.Positive
     weight_decay: f.NotNegative

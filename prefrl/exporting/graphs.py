@@ -22,6 +22,9 @@ from prefrl.exporting.stock import StockAgent, statements, task_form
 from prefrl.formats.signature import column_spaces
 from prefrl.formats.storage import replacing
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.features import beside
+from prefrl.rewards.relations import relations_of
+from prefrl.runs.directory import CONFIG_FILE, read_settings
 
 
 class _Graph(nn.Module):
@@ -57,10 +60,16 @@ def write_agent(agent: StockAgent, path: Path) -> None:
 
 
 def write_reward(reward: Ensemble, run_dir: Path, path: Path) -> None:
-    """The graph takes the task's observations and actions, and `terminated` if the model has learned of endings."""
-    module, signature = reward.module(), reward.signature
+    """The graph takes the task's observations and actions, and `terminated` if the model has learned of endings.
+
+    It computes `reward.features` if torch can trace that function, and otherwise takes its results as inputs too.
+    """
+    signature, features = reward.signature, reward.features
     space, form = signature.observation_space, task_form(signature)
     before, actions = _observations(space, form), form["actions"]
+    if is_given := features and not features.takes_tensors(space):
+        before["features"] = _example([features.count], np.float32)
+    module = (reward.widened() if is_given else reward).module()
     examples = {**before, "action": _example(actions["shape"], actions["dtype"])}
     examples |= {f"next_{name}": example.clone() for name, example in before.items()}
     examples |= {"terminated": torch.zeros(2, dtype=torch.bool)} if reward.knows_endings else {}
@@ -68,9 +77,14 @@ def write_reward(reward: Ensemble, run_dir: Path, path: Path) -> None:
     def score(inputs: dict[str, Tensor]) -> Tensor:
         action = portable.as_seen(inputs["action"], {**actions, "seen_shape": signature.action_space.shape})
         obs, next_obs = _seen(inputs, space, form), _seen(inputs, space, form, "next_")
+        if is_given:
+            obs, next_obs = beside(obs, inputs["features"]), beside(next_obs, inputs["next_features"])
         return module(obs, action, next_obs, inputs.get("terminated"))
 
-    _write(_traced(module, examples, score, "reward"), statements(signature, run_dir), path)
+    settings = read_settings(run_dir) if (run_dir / CONFIG_FILE).is_file() else None
+    stated = {"relations": relations_of(reward, getattr(settings and settings.env, "names", None))}
+    stated |= {"features": features.function} if features else {}
+    _write(_traced(module, examples, score, "reward"), statements(signature, run_dir) | stated, path)
 
 
 @torch.no_grad()

@@ -149,6 +149,8 @@ def run_from_4(config: Mapping[str, Any]) -> dict[str, Any]:
 def run_from_5(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the content of a `config.yaml` of version 5 as that of version 6."""
     run = dict(config)
+    if "updates_per_label" in run["reward"]:
+        run["reward"] = {"features": None, **run["reward"]}
     if "lease_seconds" in run.get("teacher", {}):
         run["teacher"] = {"sittings": None, **run["teacher"]}
     if run["reward"].get("_target_") == "prefrl.rewards.true.TrueReward" and "seek" in run["method"]:

@@ -16,6 +16,7 @@ from prefrl.errors import UsageError
 from prefrl.sequences import collate, join, pack, unpack
 
 INPUTS = ("obs", "action", "next_obs")
+EVERY_STEP = slice(None)
 Item = TypeVar("Item")
 
 
@@ -67,13 +68,16 @@ class NetworkInputs:
     for each, which falls on its last step.
     """
 
-    def __init__(self, trajectories: Sequence[Trajectory], network: nn.Module, device: torch.device) -> None:
-        self.lengths = [len(trajectory) for trajectory in trajectories]
+    def __init__(
+        self, trajectories: Sequence[Trajectory], network: nn.Module, device: torch.device, steps: slice = EVERY_STEP
+    ) -> None:
+        """A step network may be given only some `steps` of each trajectory."""
+        self.lengths = [len(range(len(trajectory))[steps]) for trajectory in trajectories]
         self._known: dict[Any, Any] = {}
         self.absorbed: Tensor | None = None
         """Which of the (steps,) come after an ending, if any does."""
         if any(x.absorbed for x in trajectories):
-            self.absorbed = torch.from_numpy(absorbed_steps(trajectories)).to(device)
+            self.absorbed = torch.from_numpy(absorbed_steps(trajectories, steps)).to(device)
         self._conversations = [x.messages for x in trajectories] if reads_conversations(network) else None
         if self._conversations:
             if not all(self._conversations):
@@ -95,7 +99,7 @@ class NetworkInputs:
             arrays = collate(self._packing, columns)
             self._shape = arrays["position_ids"].shape
         else:
-            arrays = {key: join(column) for key, column in columns.items()}
+            arrays = {key: join([x[steps] for x in column]) for key, column in columns.items()}
             self._shape = (sum(self.lengths),)
         self.further = {key: _tensor(arrays[key], device) for key in ("position_ids", "terminated") if key in arrays}
         self.inputs = []
@@ -155,8 +159,8 @@ def micro_batches(items: Iterable[Item], size: Callable[[Item], int], limit: int
         yield group
 
 
-def absorbed_steps(trajectories: Sequence[Trajectory]) -> np.ndarray:
-    return np.concatenate([np.arange(len(x)) >= len(x) - x.absorbed for x in trajectories])
+def absorbed_steps(trajectories: Sequence[Trajectory], steps: slice = EVERY_STEP) -> np.ndarray:
+    return np.concatenate([np.arange(len(x))[steps] >= len(x) - x.absorbed for x in trajectories])
 
 
 def steps_of(comparison: Comparison) -> int:

@@ -22,6 +22,8 @@ from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.roles import Rated
 from prefrl.rewards.sampling import Priorities
 
+THINNED_STEPS = 25
+"""A fragment that is thinned keeps at least this many steps."""
 _MOMENT_DECAY = 0.95
 """The decay per batch of the rewards' moments. They span about 20 batches, which keeps sparse rewards steady."""
 _VALIDATED_PAIRS = 256
@@ -47,8 +49,13 @@ class Descent(Stateful):
         settings: TrainerSettings,
         parts: TrainingParts,
         seed: int,
+        thins: bool,
     ) -> None:
-        """`likelihood` must be built on `loss`. If the loss has weights, they are trained with the networks."""
+        """`likelihood` must be built on `loss`. If the loss has weights, they are trained with the networks.
+
+        With `thins`, an update estimates the return of a long fragment from evenly spaced steps.
+        """
+        self._thins = thins and not parts.crops
         self._ensemble, self._likelihood, self._settings = ensemble, likelihood, settings
         self._crops, self._pseudo_labels, self._bootstrap = parts.crops, parts.pseudo_labels, parts.bootstrap
         self._rng, self._dropout = np.random.default_rng(seed), GlobalStream(seed, ensemble.device)
@@ -157,7 +164,10 @@ class Descent(Stateful):
         `stored` are the comparisons behind the examples. Pseudo-labels have none.
         """
         ensemble, crops = self._ensemble, self._crops
-        batch, clips = ensemble.batch([x for sides, _ in examples for x in sides]), [len(x) for x, _ in examples]
+        fragments, clips = [x for sides, _ in examples for x in sides], [len(x) for x, _ in examples]
+        stride = max(min(map(len, fragments)) // THINNED_STEPS, 1) if self._thins else 1
+        first = int(self._rng.integers(stride)) if stride > 1 else 0
+        batch = ensemble.batch(fragments, slice(first, None, stride))
         losses_of, slopes = self._likelihood.of_batch([label for _, label in examples]), []
         total = torch.zeros((), device=ensemble.device)
         counts = total.new_tensor(self._bootstrap.counts(stored)) if self._bootstrap and stored else None
@@ -166,7 +176,8 @@ class Descent(Stateful):
             if crops:
                 returns = crops.returns(terms, batch.lengths, clips, ensemble.discount, self._rng)
             else:
-                returns = fragment_returns(terms, batch.lengths, ensemble.discount)[None]
+                returns = fragment_returns(terms, batch.lengths, ensemble.discount**stride)[None]
+                returns = returns * (stride * ensemble.discount**first) if stride > 1 else returns
             losses = losses_of(returns).mean(dim=0)
             if self._priorities:
                 slopes.append(torch.autograd.grad(losses.sum(), returns, retain_graph=True)[0].abs().sum(dim=0))

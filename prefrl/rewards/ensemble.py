@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from prefrl.errors import TrainingError, UsageError
 from prefrl.feedback.losses import fragment_returns
 from prefrl.formats.signature import Signature, column_spaces, is_image
 from prefrl.formats.storage import save_weights
-from prefrl.rewards.batch import NetworkInputs, micro_batches, reads_conversations, reads_sequences
+from prefrl.rewards.batch import EVERY_STEP, NetworkInputs, micro_batches, reads_conversations, reads_sequences
+from prefrl.rewards.features import Features
 from prefrl.rewards.module import RewardModule, given_endings
 from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
@@ -50,11 +51,12 @@ class Ensemble:
         scale: float | None,
         centre: bool,
         micro_batch_steps: int,
+        features: Features | None = None,
     ) -> None:
         self.networks = place(nn.ModuleList(networks), hardware).eval()
         for earlier, later in pairwise(network for network in networks if isinstance(network, Caching)):
             later.fragment_cache = earlier.fragment_cache
-        self.signature = signature
+        self.signature, self.features = signature, features
         self.network_config = network_config
         """The config of each network; None if the user handed over a finished module."""
         self.device = hardware.device
@@ -92,6 +94,7 @@ class Ensemble:
             "signature": self.signature.to_json(),
             "network": plain(self.network_config),
             "settings": {name: getattr(self, name) for name in _SAVED},
+            **({"features": asdict(self.features)} if self.features else {}),
         }
         save_weights(directory / REWARD_FILE, "reward", FORMAT_VERSION, header, self.state_dict())
 
@@ -170,7 +173,8 @@ class Ensemble:
         """Returns a copy that takes tensors, and whose rewards have gradients."""
         self._require_single_steps()
         networks = place(copy.deepcopy(self.networks), Hardware(self.device))
-        return RewardModule(networks, *self._normalisation(), self.knows_endings)
+        on_tensors = self.features.on_tensors(self.signature.observation_space) if self.features else None
+        return RewardModule(networks, *self._normalisation(), self.knows_endings, on_tensors)
 
     def _require_single_steps(self) -> None:
         if self.context > 1:
@@ -199,8 +203,18 @@ class Ensemble:
         rewards[:, ends] = self.score([replace(steps.cut(2 * x, 2 * x + 1), terminated=True) for x in ends.tolist()])
         return rewards
 
-    def batch(self, trajectories: Sequence[Trajectory]) -> NetworkInputs:
-        return NetworkInputs(trajectories, self.networks[0], self.device)
+    def batch(self, trajectories: Sequence[Trajectory], steps: slice = EVERY_STEP) -> NetworkInputs:
+        return NetworkInputs(self.with_features(trajectories), self.networks[0], self.device, steps)
+
+    def with_features(self, trajectories: Sequence[Trajectory]) -> Sequence[Trajectory]:
+        return self.features.added_to(trajectories) if self.features else trajectories
+
+    def widened(self) -> "Ensemble":
+        """Returns a view whose observations hold the features already, so that these can be varied on their own."""
+        view = copy.copy(self)
+        if self.features:
+            view.signature, view.features = self.features.widened(self.signature), None
+        return view
 
     def _columns(self, observations: Any) -> dict[str, np.ndarray]:
         space = self.signature.observation_space

@@ -10,6 +10,7 @@ import numpy as np
 from prefrl.core import OBS, Trajectory, from_columns
 from prefrl.formats.inputs import ACTION, Input
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.relations import relation_in_words
 from prefrl.sequences import join
 
 _POINTS = 25
@@ -116,6 +117,7 @@ class Explanation:
     """The part of the variation from step to step that cancels between neighbours, and so is left out of the shares."""
     shapes: list[Shape] = field(default_factory=list)
     gazes: list[Gaze] = field(default_factory=list)
+    relations: list[dict[str, Any]] = field(default_factory=list)
     ending: dict[str, float] | None = None
     beyond: dict[str, Any] | None = None
     omissions: list[str] = field(default_factory=list)
@@ -262,6 +264,7 @@ def in_words(found: Explanation) -> list[str]:
         largest.append(f"all {'others' if largest else 'inputs'} together {percent(rest)}")
     varies = any(found.inputs.values())
     lines = [f"Shares of the reward's variation: {', '.join(largest)}." if varies else "No input moves a return."]
+    lines += map(relation_in_words, found.relations)
     if found.cancelling >= 0.1:
         lines.append(
             f"That leaves out {found.cancelling:.0%} of the variation from step to step, which cancels between "

@@ -1,5 +1,6 @@
 """A reward model as a torch module, for code that plans through it or exports it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,9 +26,16 @@ class RewardModule(nn.Module):
     origins: Tensor
     gains: Tensor
 
-    def __init__(self, networks: nn.ModuleList, origins: Tensor, gains: Tensor, knows_endings: bool) -> None:
+    def __init__(
+        self,
+        networks: nn.ModuleList,
+        origins: Tensor,
+        gains: Tensor,
+        knows_endings: bool,
+        add_features: Callable[[Any], Any] | None,
+    ) -> None:
         super().__init__()
-        self.knows_endings = knows_endings
+        self.knows_endings, self._add_features = knows_endings, add_features
         self.networks = networks.requires_grad_(False).eval()
         self.register_buffer("origins", origins.float())
         self.register_buffer("gains", gains.float())
@@ -44,6 +52,8 @@ class RewardModule(nn.Module):
         first, ends = self.networks[0], action.new_zeros(action.shape[0], dtype=torch.int64)
         given = zip(INPUTS, (obs, action, next_obs), strict=True)
         inputs = [_usual(x) if name in getattr(first, "inputs", INPUTS) else None for name, x in given]
+        if self._add_features:
+            inputs[::2] = [x if x is None else self._add_features(x) for x in inputs[::2]]
         terminated = given_endings(terminated, self.knows_endings, otherwise=0)
         further = {"terminated": ends + terminated} if takes_endings(first) else {}
         with sharing({}):

@@ -14,6 +14,7 @@ from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature, is_text
 from prefrl.formats.storage import load_weights
 from prefrl.rewards.ensemble import FORMAT_VERSION, REWARD_FILE, Ensemble
+from prefrl.rewards.features import Features
 from prefrl.targets import instantiate
 
 
@@ -40,14 +41,16 @@ def load_ensemble(location: str | Path, network: nn.Module | None = None, hardwa
             "load_reward(run_dir, network=module)."
         )
     signature, settings = Signature.from_json(header["signature"]), header["settings"]
+    features = Features(**header["features"]) if "features" in header else None
+    if features:
+        features.require_unchanged(signature)
+    read = features.widened(signature) if features else signature
     with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random stream alone.
         networks = [
-            make_network(header["network"], signature, settings["context"])
-            if network is None
-            else copy.deepcopy(network)
+            make_network(header["network"], read, settings["context"]) if network is None else copy.deepcopy(network)
             for _ in state["moments"]
         ]
-    ensemble = Ensemble(networks, signature, hardware, network_config=header["network"], **settings)
+    ensemble = Ensemble(networks, signature, hardware, network_config=header["network"], features=features, **settings)
     try:
         ensemble.load_state_dict(state)
     except RuntimeError as error:

@@ -18,15 +18,16 @@ from prefrl.errors import UsageError
 from prefrl.feedback.likelihood import Likelihood
 from prefrl.feedback.losses import BradleyTerry, Loss, TeacherModel
 from prefrl.feedback.orders import implied_pairs
-from prefrl.formats.signature import has_image, is_text
+from prefrl.formats.signature import Signature, has_image, is_text
 from prefrl.formats.state import Checkpointed, Stateful
 from prefrl.formats.storage import check_finite
 from prefrl.rewards.basis.inference import Sites
 from prefrl.rewards.basis.model import BasisFit, Blend, suits
 from prefrl.rewards.batch import micro_batches, steps_of
 from prefrl.rewards.building import RewardContext
-from prefrl.rewards.descent import Descent
+from prefrl.rewards.descent import THINNED_STEPS, Descent
 from prefrl.rewards.ensemble import Ensemble
+from prefrl.rewards.features import Features
 from prefrl.rewards.networks import StepFeatures
 from prefrl.rewards.roles import Caching
 from prefrl.rewards.saved import make_network
@@ -63,10 +64,8 @@ class Trainer(Stateful):
         """The networks' mean loss in the last fit."""
         self.noise_filter = run.parts.noise_filter
         self.teacher = TeacherEstimate()
-        self.descent = Descent(
-            self.ensemble, self.criterion, self._likelihood, settings, run.parts, derive_seed(run.seed, "batches")
-        )
-        blended = isinstance(self.ensemble.networks[0], Blend)
+        blended, seed = isinstance(self.ensemble.networks[0], Blend), derive_seed(run.seed, "batches")
+        self.descent = Descent(self.ensemble, self.criterion, self._likelihood, settings, run.parts, seed, blended)
         self._basis = BasisFit(self.ensemble, self._likelihood, derive_seed(run.seed, "basis")) if blended else None
         self._learned_loss = self.criterion if isinstance(self.criterion, Checkpointed) else None
         self._labels, self.may_lag = 0, False
@@ -84,10 +83,10 @@ class Trainer(Stateful):
 
     def _build_ensemble(self) -> Ensemble:
         settings, run = self.settings, self.run
-        config = None if run.module else self._network_config()
-        networks = [
-            run.module or make_network(config or {}, run.signature, run.context) for _ in range(settings.members)
-        ]
+        features = Features.of(settings.features, run.signature) if settings.features else None
+        read = features.widened(run.signature) if features else run.signature
+        config = None if run.module else self._network_config(read)
+        networks = [run.module or make_network(config or {}, read, run.context) for _ in range(settings.members)]
         return Ensemble(
             networks,
             run.signature,
@@ -98,11 +97,12 @@ class Trainer(Stateful):
             discount=settings.discount,
             scale=settings.scale,
             micro_batch_steps=settings.micro_batch_steps,
+            features=features,
         )
 
-    def _network_config(self) -> dict[str, Any]:
+    def _network_config(self, signature: Signature) -> dict[str, Any]:
         """Returns the class and the arguments of a network, which are saved with its weights."""
-        settings, network, signature = self.settings, self.settings.network, self.run.signature
+        settings, network = self.settings, self.settings.network
         if not isinstance(network, NetworkSettings):
             return {"_target_": network.target_, **network.keywords()}
         pixels = network.encoder.keywords() if has_image(signature.observation_space) else {}
@@ -203,7 +203,8 @@ class Trainer(Stateful):
         if self._basis:
             if not self.may_lag or self._basis.due(added):
                 self._basis.fit(pool, added, self._judge_teacher)
-            self.ensemble.normalise_by([side for c in pool[::-1][:_SCALING_PAIRS:2] for side in c.query.open()])
+            latest = [side.played() for c in pool[::-1][:_SCALING_PAIRS:2] for side in c.query.open()]
+            self.ensemble.normalise_by([x.cut(max(len(x) - THINNED_STEPS, 0), len(x)) for x in latest])
         self.ensemble.version += 1
         self._labels = added
 
@@ -219,6 +220,7 @@ class Trainer(Stateful):
         return [x for x in self.ensemble.networks.modules() if isinstance(x, StepFeatures) and x.standardises]
 
     def _standardise_by(self, trajectories: Sequence[Trajectory]) -> None:
-        for features in self._standardisers():
-            observe(features.observe, [x.observations for x in trajectories])
-            observe(features.act, [x.actions for x in trajectories])
+        observations = [x.observations for x in self.ensemble.with_features(trajectories)]
+        for encoders in self._standardisers():
+            observe(encoders.observe, observations)
+            observe(encoders.act, [x.actions for x in trajectories])

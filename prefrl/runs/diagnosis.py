@@ -14,18 +14,18 @@ from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import derive_seed
 from prefrl.config.parts import ControlSettings
 from prefrl.config.sections import FitSettings, TrainSettings
-from prefrl.core import Fragment
+from prefrl.core import Fragment, Trajectory
 from prefrl.envs.shipped import FORMULAS
 from prefrl.envs.task import build_task
 from prefrl.envs.watch import Watch
 from prefrl.errors import UsageError
 from prefrl.feedback.orders import implied_pairs
 from prefrl.feedback.sources import checked
-from prefrl.formats.inputs import inputs_of
 from prefrl.formats.signature import is_text, steps_within
 from prefrl.rewards.diagnostics import RewardFunction, accuracy, calibration_error, epic_distance, reliability
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.explaining import Explanation, Steps, explain, in_words
+from prefrl.rewards.relations import inputs_read, relations_of
 from prefrl.rewards.saved import load_ensemble
 from prefrl.runs.directory import read_settings
 from prefrl.runs.evaluation import play, with_mode_of
@@ -44,11 +44,11 @@ _COMPARED = 1_000
 """The number of the latest fragments whose learned and true rewards are correlated."""
 
 
-def labelled_steps(model: Ensemble, fragments: Sequence[Fragment]) -> Steps:
-    """Returns the steps of all the fragments or, if those take too much memory, of some."""
+def _opened(model: Ensemble, fragments: Sequence[Fragment]) -> list[Trajectory]:
+    """Opens all the fragments or, if those take too much memory, some."""
     count = max(steps_within(_BYTES, model.signature) // max(map(len, fragments)), 1)
     chosen = [fragments[place] for place in np.random.default_rng(0).permutation(len(fragments))[:count]]
-    return Steps.of([x.whole() for x in chosen])
+    return [x.whole() for x in chosen]
 
 
 def explain_run(
@@ -68,8 +68,9 @@ def explain_run(
             played = _final_play(run_dir, settings, model)
         except Exception as error:  # The environment is the user's own code, which may not be at hand.
             omissions = [f"The agent's play is not compared with the labels, since it cannot be played here: {error}"]
-    found = explain(model, inputs_of(model.signature, names), labelled_steps(model, fragments), played)
-    return replace(found, omissions=omissions)
+    labelled = Steps.of(model.with_features(_opened(model, fragments)))
+    found = explain(model.widened(), inputs_read(model, names), labelled, played)
+    return replace(found, relations=relations_of(model, names), omissions=omissions)
 
 
 def _final_play(run_dir: Path, settings: TrainSettings, model: Ensemble) -> Steps:
@@ -80,7 +81,7 @@ def _final_play(run_dir: Path, settings: TrainSettings, model: Ensemble) -> Step
         closing(play(policy, env, derive_seed(settings.seed, "eval"), mode, keep=True)) as steps,
     ):
         *_, recorder = islice(steps, 1 + min(_PLAYED_STEPS, steps_within(_BYTES, model.signature) // env.num_envs or 1))
-        return Steps.of([piece for piece in recorder.take() if not piece.void])
+        return Steps.of(model.with_features([piece for piece in recorder.take() if not piece.void]))
 
 
 def diagnose(
@@ -105,11 +106,16 @@ def diagnose(
     result |= _beside_true_rewards(model, fragments)
     found = explain_run(run_dir, settings, model, fragments)
     result |= {"inputs": found.inputs or None, "cancelling": found.cancelling if found.inputs else None}
-    result |= {"ending": found.ending, "beyond": found.beyond, "omissions": found.omissions}
+    result |= {
+        "relations": found.relations,
+        "ending": found.ending,
+        "beyond": found.beyond,
+        "omissions": found.omissions,
+    }
     if against == "true" and all(x.true_rewards is None for x in fragments):
         raise UsageError(f"The comparisons of {source.path} hold no true rewards. Give --against my_module.reward.")
     if against:
-        result["epic"] = _epic(model, labelled_steps(model, fragments).sample(_TRANSITIONS), against, discount)
+        result["epic"] = _epic(model, Steps.of(_opened(model, fragments)).sample(_TRANSITIONS), against, discount)
     return result, [*in_words(found), *found.omissions]
 
 

@@ -14,7 +14,7 @@ from prefrl.core import Comparison
 from prefrl.feedback.likelihood import Likelihood
 from prefrl.formats.signature import Signature, column_spaces
 from prefrl.formats.state import Stateful
-from prefrl.rewards.basis.features import Inputs, Sample
+from prefrl.rewards.basis.differences import Inputs, Sample
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
 from prefrl.rewards.basis.peak_search import FOLDS, PeakSearch, ignored_by_chains

@@ -42,8 +42,10 @@ _CHANGES = 0.4
 """In a blanket, the strength of an observation's change relative to that of its level."""
 _NETWORK_SHARES = (0.02, 0.1, 0.25, 0.5, 1.0)
 """The factors on the network's output among which the sampler chooses."""
+_NETWORK_PRIOR = (0.5, 0.25, 0.12, 0.08, 0.05)
+"""The prior probability of each of those. Nobody knows what a network does beyond the labelled play."""
 _PEAK_SHARES = (0.1, 0.6, 1.0)
-"""The same for the peaks."""
+"""The factors on the peaks among which the sampler chooses."""
 _ROUGHNESS = 0.25
 """The exponent by which the prior deviation of a surface's cosine falls with its squared frequency."""
 _CANDIDATES = 768
@@ -186,7 +188,9 @@ class Search:
         self._kernel = rest + structure.blankets[name] ** 2 * gram
         if self._gaps.any():
             evidence = [posteriors[choice].given(self._offset(x, structure.peak_share))[1] for x in _NETWORK_SHARES]
-            structure.share = _NETWORK_SHARES[self._choose(torch.stack(evidence))]
+            structure.share = _NETWORK_SHARES[
+                self._choose(torch.stack(evidence) + rest.new_tensor(_NETWORK_PRIOR).log())
+            ]
         evidence = [posteriors[choice].given(self._offset(structure.share, x))[1] for x in _PEAK_SHARES]
         structure.peak_share = _PEAK_SHARES[self._choose(torch.stack(evidence))]
 
