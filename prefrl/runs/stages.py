@@ -26,7 +26,17 @@ from prefrl.targets import locate, plain, section_of, target_of
 _GROUPS = ("teacher", "feedback", "queries", "reward")
 """The parts that a stage may exchange."""
 _ASKING = (
-    *("env.instructions", "labels_from", "data", "fragment_length", "schedule", "round_steps", "window", "max_pending"),
+    *(
+        "env.instructions",
+        "labels_from",
+        "queries_from",
+        "data",
+        "fragment_length",
+        "schedule",
+        "round_steps",
+        "window",
+        "max_pending",
+    ),
     *("dataset", "overflow", "bad_rows", "split", "columns"),
 )
 """The further settings that a stage may have of its own."""
