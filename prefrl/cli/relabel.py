@@ -24,6 +24,7 @@ def main(arguments: Sequence[str]) -> None:
     from prefrl.compute.hardware import choose_hardware
     from prefrl.episodes import open_episodes
     from prefrl.play.objective import Scorer
+    from prefrl.rewards.batch import micro_batches
     from prefrl.rewards.saved import load_ensemble
 
     out, source = Path(args.out).expanduser(), Path(args.file).expanduser()
@@ -35,10 +36,9 @@ def main(arguments: Sequence[str]) -> None:
         raise UsageError(f"The copy has the format of {source}. Name it {out.with_suffix(source.suffix)}.")
     model = load_ensemble(args.run_dir, hardware=choose_hardware(args.device, "float32"))
     with closing(open_episodes(args.file, model.signature)) as episodes:
-
-        def rewards_of(episode: int) -> np.ndarray:
-            scorer, blocks = Scorer(), episodes.blocks(episode)
-            return np.concatenate([scorer.assign(model, [episodes.cut(*block)])[0].learned_rewards for block in blocks])
-
-        episodes.layout.write_with(rewards_of, out)
+        pieces = (episodes.cut(*block) for episode in range(len(episodes)) for block in episodes.blocks(episode))
+        # Short episodes share a batch. A model that reads earlier steps must get the blocks of an episode in turn.
+        scorer, groups = Scorer(), micro_batches(pieces, len, model.micro_batch_steps if model.context == 1 else 0)
+        rewards = np.concatenate([x.learned_rewards for group in groups for x in scorer.assign(model, group)])
+        episodes.layout.write_with(np.split(rewards, episodes.ends[:-1]).__getitem__, out)
     print(f"Wrote {episodes.ends[-1]:,} steps in {len(episodes):,} episodes, with the learned reward, to {out}")

@@ -2,8 +2,12 @@ import json
 from pathlib import Path
 
 import imageio_ffmpeg
+import numpy as np
 import pytest
 
+import prefrl
+from prefrl.compute.randomness import derive_seed
+from prefrl.episodes import open_episodes
 from prefrl.feedback.sources import open_comparisons
 
 pytestmark = pytest.mark.slow
@@ -38,3 +42,19 @@ def test_an_export_feeds_a_new_run(cli):
 def test_a_mistake_gets_one_line(line, cli):
     status, _, errors = cli(line)
     assert (status, len(errors.splitlines())) == (2, 1)
+
+
+def test_episodes_that_are_recorded_and_relabelled_together_equal_single_ones(train, cli):
+    """They end at different steps, and the last of the five has no partner."""
+    train("CartPole-v1", {"eval.deterministic": True}, run_dir="run")
+    assert cli("eval run --episodes 5 --record play.npz")[0] == cli("relabel run play.npz again.npz")[0] == 0
+    agent, reward, env = prefrl.load_agent("run"), prefrl.load_reward("run"), prefrl.make_env("run")
+    episodes = open_episodes("again.npz")
+    assert len(episodes) == 5
+    for number, length in enumerate(episodes.lengths):
+        episode, seen = episodes.cut(number, 0, length), [env.reset(seed=derive_seed(0, "eval") + number)[0]]
+        for _ in range(length):
+            observation, _, terminated, truncated, _ = env.step(agent.predict(seen[-1], deterministic=True)[0])
+            seen.append(observation)
+        assert (terminated or truncated) and episode.observations == pytest.approx(np.array(seen))
+        assert episode.privileged["true_reward"] == pytest.approx(reward.score([episode]).mean(axis=0), abs=1e-4)
