@@ -46,10 +46,8 @@ class TrueReward(Stateful):
         rewards, endings = self._raw(real).astype(float), sum(piece.terminated for piece in real)
         usual = np.median(rewards)
         self._events += int((rewards != usual).sum() + endings * bool(usual))
-        self._moments, self._ends = (
-            self._moments + [len(rewards), rewards.sum(), rewards @ rewards],
-            self._ends or endings > 0,
-        )
+        self._moments += len(rewards), rewards.sum(), rewards @ rewards
+        self._ends |= endings > 0
         mean, square = (self._moments[1:] / self._moments[0]).tolist()
         origin = 0.0 if self._ends else mean
         size = math.sqrt(variance) if (variance := square - origin**2) > 1e-9 * square else abs(mean) or _SCALE
