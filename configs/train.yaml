@@ -60,7 +60,7 @@ callbacks: []  # import paths, or {_target_: PATH, NAME: VALUE}; each sees every
 
 seed: 0
 device: auto  # CUDA when present, for images and text; small dense networks stay on the CPU
-precision: auto  # in which image layers, language models and SAC learn: bfloat16 where the device has it; or float32, bfloat16
+precision: auto  # in which image layers and language models learn: bfloat16 where the device has it; or float32, bfloat16
 threads: null  # null is every available CPU for images, and one otherwise
 run_dir: null  # null is a new directory under runs/; one that holds this run resumes it
 dry_run: false  # print the settings that the run would get, with their reasons, and write nothing

@@ -57,7 +57,7 @@ def adapted(
     model: BaseAlgorithm, settings: Sb3Settings, recorder: Recorder, seed: int, started: bool = False
 ) -> Learner:
     if isinstance(model, OffPolicyAlgorithm):
-        return OffPolicyLearner(model, recorder, seed, started, settings.relabel_after)
+        return OffPolicyLearner(model, recorder, seed, started, settings.relabel_after, settings.max_gamma)
     if isinstance(model, OnPolicyAlgorithm):
         return OnPolicyLearner(model, recorder, seed, started, settings.anneal_entropy)
     raise UsageError(f"{type(model).__name__} is neither on- nor off-policy, so it cannot take a reward at each step.")

@@ -19,7 +19,8 @@ from prefrl.targets import call, locate, path_of
 MASKABLE_PPO = "sb3_contrib.MaskablePPO"
 _ENDINGS = 400
 """How many episodes of full length `qlambda` plays where episodes can end."""
-_FEW_INPUTS = 24
+_TRIAL_STEPS = 2_000
+"""A run of fewer steps is a trial, which should be quick and cannot learn much."""
 _BUFFER_BYTES = 2_000_000_000
 _USUAL = "that is usual for this agent"
 _GENTLE = "the first updates must not undo what a trained agent can do"
@@ -90,7 +91,8 @@ class ReplayRules(Rules):
         environments gets no more updates in all.
         """
         budget = max(usual_steps, fewest_steps(facts).value)
-        per_step = min(max(math.sqrt(budget / facts.steps), 1), 4) * usual_steps / budget / steps_per_update
+        boost = min(max(math.sqrt(budget / facts.steps), 1), 4) if facts.steps >= _TRIAL_STEPS else 1
+        per_step = boost * usual_steps / budget / steps_per_update
         updates = max(round(per_step * count_of(facts.agent.get("train_freq"), train_freq) * facts.num_envs), 1)
         return Derived(updates, f"that is one update for {1 / per_step:.3g} steps")
 
@@ -99,34 +101,30 @@ class SacRules(ReplayRules):
     option, actions, buffer_steps = "sac", spaces.Box, 300_000
 
     def steps(self, facts: Facts) -> Derived:
-        return _by_actions(facts, 120_000, 320_000) if _plays_numbers(facts) else super().steps(facts)
+        return _by_actions(facts, 150_000, 360_000) if _plays_numbers(facts) else super().steps(facts)
 
     def settings(self, facts: Facts) -> dict[str, Derived]:
         values = super().settings(facts) | {
-            "learning_rate": Derived(5e-4, _GENTLE) if facts.start else Derived(2e-3, _USUAL),
-            "ent_coef": Derived("auto_0.01", _GENTLE) if facts.start else Derived("auto_0.1", _USUAL),
+            "learning_rate": Derived(5e-4, _GENTLE) if facts.start else Derived(1.5e-3, _USUAL),
+            "ent_coef": Derived("auto_0.005", _GENTLE) if facts.start else Derived("auto_0.02", _USUAL),
             "gradient_steps": Derived(-1, "that is one update for each step"),
             "gamma": Derived(0.98, _USUAL),
-            "n_steps": Derived(1, "returns over several steps are for observations that are one array of numbers"),
+            "max_gamma": Derived(None, "the horizon grows only where it is derived, and episodes do not end"),
+            "n_steps": Derived(1, "a return over one step is not blurred by the noise of later actions"),
             "policy_kwargs.net_arch": Derived([128, 128], _USUAL),
         }
         if not _plays_numbers(facts):
             return values
-        assert facts.observations is not None and facts.actions is not None
-        values["gamma"] = self._discount(facts)
+        length = facts.longest or 1_000
+        horizon = 100 if facts.terminates else clip(length // 3, 20, 100)
+        values["gamma"] = Derived(round(1 - 1 / horizon, 4), f"it starts by looking {horizon} steps ahead")
+        if not facts.terminates and "gamma" not in facts.agent and length > horizon:
+            most = round(1 - 1 / min(length, 1_000), 4)
+            values["max_gamma"] = Derived(most, "the horizon may grow to an episode, or to 1,000 steps")
         values["gradient_steps"] = self._updates(facts, self.steps(facts).value, train_freq=4, steps_per_update=4)
-        if facts.observations.shape or isinstance(facts.observations, spaces.Discrete):
-            values["n_steps"] = Derived(3, "a return over three steps carries a reward back sooner")
-        if spaces.flatdim(facts.observations) + spaces.flatdim(facts.actions) <= _FEW_INPUTS and not facts.start:
-            values["policy_kwargs.net_arch"] = Derived([64, 64], f"the critics have at most {_FEW_INPUTS} inputs")
-        return values
-
-    def _discount(self, facts: Facts) -> Derived:
         if facts.terminates:
-            return Derived(0.99, "over a longer horizon, an agent whose episodes can end stops taking risks")
-        steps = facts.longest or 1_000
-        gamma = round(1 - 1 / clip(steps, 20, 1_000), 4)
-        return Derived(gamma, f"it looks ahead for about an episode, here {steps:,} steps")
+            values["n_steps"] = Derived(3, "a return over three steps carries an ending back sooner")
+        return values
 
 
 class DqnRules(ReplayRules):

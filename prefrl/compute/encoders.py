@@ -180,10 +180,8 @@ class Standardised(Vector):
         return views
 
 
-class Encoder(Narrowing):
+class Encoder(nn.Module):
     """Encodes any supported space as (batch, features_dim). Discrete inputs must already be one-hot.
-
-    `FastSAC` takes its precision from this module's `narrow`.
 
     It doubles as a stable-baselines3 features extractor. Without `convs`, images count as vectors.
     """

@@ -27,7 +27,7 @@ _LEAST_DRIVER = {"12": 525, "13": 580}
 class Hardware:
     device: torch.device
     bfloat16: bool = False
-    """Whether image layers, language models and SAC learn in bfloat16. They act and score in float32 regardless."""
+    """Whether image layers and language models learn in bfloat16. They act and score in float32 regardless."""
 
 
 CPU = Hardware(torch.device("cpu"))

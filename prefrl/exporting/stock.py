@@ -13,12 +13,14 @@ from torch import nn
 
 from prefrl.agents.saved import load_policy
 from prefrl.agents.sb3 import portable
+from prefrl.agents.sb3.critics import Critics
 from prefrl.agents.sb3.models import takes_masks
 from prefrl.agents.sb3.policies import Stretched
 from prefrl.agents.sb3.q_lambda import DuelingNetwork
 from prefrl.agents.sb3.zips import EMBEDDED
 from prefrl.compute.encoders import Encoder, Pixels, Standardised
 from prefrl.compute.hardware import CPU
+from prefrl.compute.randomness import GlobalStream
 from prefrl.envs.task import STATISTICS_FILE
 from prefrl.errors import UsageError
 from prefrl.formats.signature import Signature
@@ -27,7 +29,7 @@ from prefrl.runs.directory import CONFIG_FILE, read_settings
 from prefrl.runs.evaluation import with_mode_of
 from prefrl.text.loading import POLICY_FOLDER
 
-_OUR_SETTINGS = ["persistence", "centring", "trace_decay", "action_gap"]
+_OUR_SETTINGS = ["persistence", "centring", "categorical", "trace_decay", "action_gap"]
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ def stock_agent(run_dir: Path) -> StockAgent:
     saved, signature = load_policy(run_dir, CPU)
     if not isinstance(model := saved.model, BaseAlgorithm):
         raise UsageError("Only agents of stable-baselines3 can be exported. prefrl.load_agent returns one of your own.")
+    if isinstance(getattr(model.policy, "critic", None), Critics):
+        _give_stock_critics(model)
     policy: Any = model.policy
     replaced: dict[nn.Module, nn.Module] = {}
     for name, part in list(policy.named_modules(remove_duplicate=False)):
@@ -186,6 +190,16 @@ def _features(encoder: Encoder, space: spaces.Space) -> portable.Features:
                 ours.offset,
             )
     return features
+
+
+def _give_stock_critics(model: Any) -> None:
+    """Ours do not fit the stock layers, so the exported agent has untrained ones beside its actor."""
+    with GlobalStream(0, CPU.device).active():
+        policy = _stock(model.policy_class)(
+            model.observation_space, model.action_space, model.lr_schedule, **model.policy_kwargs
+        )
+    policy.load_state_dict(model.policy.state_dict(), strict=False)
+    vars(model).update(policy=policy, actor=policy.actor, critic=policy.critic, critic_target=policy.critic_target)
 
 
 def _fold_dueling(model: Any) -> None:

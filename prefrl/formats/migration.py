@@ -18,6 +18,7 @@ _MOVED = {
     "prefrl.losses.rao_kupper": "prefrl.feedback.losses",
     "prefrl.losses": "prefrl.feedback.losses",
     "prefrl.agents.sb3.units": "prefrl.agents.sb3.policies",
+    "prefrl.agents.sb3.layers": "prefrl.agents.sb3.portable",
 }
 
 
@@ -148,7 +149,7 @@ def run_from_4(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def run_from_5(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the content of a `config.yaml` of version 5 as that of version 6."""
-    run = dict(config)
+    run = with_present_paths(config)
     if "updates_per_label" in run["reward"]:
         run["reward"] = {"features": None, **run["reward"]}
     if "lease_seconds" in run.get("teacher", {}):

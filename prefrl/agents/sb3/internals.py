@@ -144,10 +144,11 @@ def set_total_steps(model: BaseAlgorithm, total: Any) -> None:
     model._total_timesteps = total
 
 
-def begin_updates(model: BaseAlgorithm, optimizers: list[torch.optim.Optimizer], count: int) -> None:
-    """Sets the learning rates from the schedule, and counts the updates that follow."""
+def begin_updates(model: BaseAlgorithm, optimizers: list[torch.optim.Optimizer], count: int) -> int:
+    """Sets the learning rates from the schedule, counts the updates that follow, and returns how many came before."""
     model._update_learning_rate(optimizers)
     model._n_updates += count
+    return model._n_updates - count
 
 
 def with_new_encoder(policy: Any, settings: dict[str, Any]) -> dict[str, Any]:

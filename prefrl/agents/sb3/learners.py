@@ -21,13 +21,15 @@ from stable_baselines3.her import HerReplayBuffer
 
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.actors import OffPolicyActor, OnPolicyActor, Sb3Actor, env_axis
-from prefrl.agents.sb3.buffers import give_replay
+from prefrl.agents.sb3.buffers import ReplayView, give_replay
+from prefrl.agents.sb3.critics import Critics
 from prefrl.agents.sb3.holding import Hold, values_of
 from prefrl.agents.sb3.models import standardise_by, updating
 from prefrl.agents.sb3.saved import Sb3Policy
 from prefrl.core import OBS, Trajectory, from_columns, to_columns
 from prefrl.errors import UsageError
 from prefrl.formats.state import capture, restore
+from prefrl.play.horizon import Horizon
 from prefrl.play.objective import Objective
 from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Reset, Rollout
@@ -176,8 +178,16 @@ def add_rewards(buffer: RolloutBuffer, rewards: np.ndarray) -> None:
 
 
 class OffPolicyLearner(Sb3Learner):
+    """With `max_gamma`, the discount rises as far as that if the agent turns out to be short-sighted."""
+
     def __init__(
-        self, model: OffPolicyAlgorithm, recorder: Recorder, seed: int, started: bool = False, relabel_after: float = 0
+        self,
+        model: OffPolicyAlgorithm,
+        recorder: Recorder,
+        seed: int,
+        started: bool = False,
+        relabel_after: float = 0,
+        max_gamma: float | None = None,
     ) -> None:
         frequency: Any = model.train_freq
         if frequency.unit != TrainFrequencyUnit.STEP:
@@ -195,7 +205,8 @@ class OffPolicyLearner(Sb3Learner):
             raise UsageError(f"agent.buffer_size={model.buffer_size} cannot hold the steps between two updates.")
         super().__init__(OffPolicyActor(model, recorder, seed), started)
         self.n_steps, self.replay = frequency.frequency, give_replay(model, relabel_after)
-        self._owed_updates = 0
+        self._owed_updates, self._first_horizon = 0, (model.gamma, model.n_steps)
+        self._horizon = Horizon(model.gamma, max_gamma) if max_gamma else None
 
     def begin(self, objective: Objective | None, done: int, total: int) -> None:
         super().begin(objective, done, total)
@@ -203,6 +214,8 @@ class OffPolicyLearner(Sb3Learner):
         internals.set_total_steps(self.model, total if objective else math.inf)
         if objective:
             self.replay.relabel(objective, self._as_played)
+            if self._horizon and objective.name == "learned":
+                self._look_further(self._horizon)
             if self._owed_updates:
                 with updating(self.model.policy):
                     self.model.train(batch_size=self.model.batch_size, gradient_steps=self._owed_updates)
@@ -216,18 +229,29 @@ class OffPolicyLearner(Sb3Learner):
         self._owed_updates, critic = reset.updates, getattr(policy, name)
         encoder = set(critic.features_extractor.modules())
         for layer in critic.modules():
-            if isinstance(layer, torch.nn.Linear) and layer not in encoder:
+            if isinstance(layer, torch.nn.Linear | Critics) and layer not in encoder:
                 layer.reset_parameters()
         (getattr(critic, "optimizer", None) or policy.optimizer).state.clear()
         if target := getattr(policy, f"{name}_target", None):
             target.load_state_dict(critic.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"replay": self.replay.state_dict()}
+        return super().state_dict() | {"replay": self.replay.state_dict(), "horizon": capture(self._horizon)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.replay.load_state_dict(state["replay"])
+        if self._horizon:
+            self._horizon.load_state_dict(state["horizon"])
+
+    def _look_further(self, horizon: Horizon) -> None:
+        """Returns look further ahead in step with the horizon, or its end would take too many updates to show."""
+        horizon.adapt(self.replay)
+        model, (gamma, n_steps) = self.model, self._first_horizon
+        if model.gamma != horizon.gamma:
+            model.gamma, view = horizon.gamma, model.replay_buffer
+            if isinstance(view, ReplayView):
+                view.gamma, view.n_steps = model.gamma, round(n_steps * (1 - gamma) / (1 - model.gamma))
 
     def _as_played(self, actions: np.ndarray) -> np.ndarray:
         space = self.model.action_space

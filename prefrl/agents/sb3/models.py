@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 from torch.distributions import Distribution
 
 from prefrl.agents.sb3 import internals
+from prefrl.agents.sb3.critics import Critics
 from prefrl.agents.sb3.policies import SCALED, ImagePolicy, needs_scaling
 from prefrl.agents.sb3.starting import Start
 from prefrl.compute.encoders import Encoder, Standardised, observe, place
@@ -95,7 +96,10 @@ def make_model(
     if replay_size:
         model.buffer_size = replay_size
     if start:
-        model.policy.load_state_dict(start.weights)
+        weights = start.weights
+        if isinstance(getattr(model.policy, "critic", None), Critics):  # Stock critics have no counterpart in ours.
+            weights = {name: weights.get(name, fresh) for name, fresh in model.policy.state_dict().items()}
+        model.policy.load_state_dict(weights)
         freeze_statistics(model)  # Other statistics would change what the policy does.
     place(model.policy, hardware)
     return model

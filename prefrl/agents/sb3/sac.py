@@ -1,42 +1,59 @@
-"""The SAC of stable-baselines3, with a faster update, centred critics and noise that persists."""
+"""The SAC of stable-baselines3, with categorical critics, an update that suits a CPU, and noise that persists."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3 import SAC
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, Actor
-from torch import Tensor, nn
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
+from torch import Tensor
 
 from prefrl.agents.sb3 import internals
-from prefrl.agents.sb3.layers import ACTIVATIONS, Flat, NormedReLU, Stack, is_plain_adam
+from prefrl.agents.sb3.critics import CATEGORICAL, Critics, played_returns, projected
 from prefrl.agents.sb3.persistence import drifted
-from prefrl.agents.sb3.portable import Features, Normalised
-from prefrl.compute.encoders import Encoder
 
-_BATCHES = 32
-"""The most batches that are drawn from the replay, and encoded, at once."""
-_WIDE = 128
-"""The fewest hidden units at which a network gains from bfloat16."""
-_FIXED_ENCODERS = (Encoder, Features, Normalised, FlattenExtractor, CombinedExtractor)
-"""The encoders that give the actor and the critics the same features, provided that they have no weights."""
+_BATCHES = 16
+"""The most updates whose batches are drawn, and whose targets are worked out, at once."""
+_ROWS = 512
+"""The targets pass through the critics in parts of this many rows, which fit into a CPU's cache."""
+_ACTOR_EVERY = 2
+"""The actor takes a step at every so many updates."""
+_COVER_EVERY = 256
+"""The bins are laid over the replay's returns anew after this many updates."""
+_ENTROPY = -0.5
+"""The entropy that is aimed at for each action, which a deviation of 0.15 has."""
 _EDGE = 1e-6
 """What stable-baselines3 adds to the slope of tanh before it takes the logarithm."""
 
 
 class FastSAC(SAC, internals.Persistent):
-    """Runs the critics in one pass, and needs no autograd. Images and unusual policies get the stock update.
+    """With `categorical`, a stock policy gets our `Critics`. Any other critics get the stock update.
 
-    Each update moves the critics' last bias by a share `centring` of their mean error, and spares the other weights
-    that error. Over a long horizon all values drift together, far faster than Adam could move one bias.
+    Until an episode ends, only the differences between values matter. A share `centring` of the targets' mean is then
+    taken off them, since all values would otherwise drift together over a long horizon.
     """
 
-    def __init__(self, *args: Any, persistence: float = 1, centring: float = 0.2, **settings: Any) -> None:
-        self.persistence, self.centring = persistence, centring
-        super().__init__(*args, **settings)
+    def __init__(
+        self,
+        policy: Any,
+        *args: Any,
+        persistence: float = 1,
+        centring: float = 1,
+        categorical: bool = False,
+        **settings: Any,
+    ) -> None:
+        self.persistence, self.centring, self.categorical = persistence, centring, categorical
+        super().__init__(
+            CATEGORICAL.get(self.policy_aliases.get(policy, policy), policy) if categorical else policy,
+            *args,
+            **settings,
+        )
+
+    def prepare(self) -> None:
+        if isinstance(self.policy.critic, Critics) and self.target_entropy == "auto":
+            self.target_entropy = _ENTROPY * spaces.flatdim(self.action_space)
 
     @property
     def explores_itself(self) -> bool:
@@ -50,116 +67,88 @@ class FastSAC(SAC, internals.Persistent):
         return actions.reshape(-1, *self.action_space.shape or ())
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
-        optimizers = [self.actor.optimizer, self.critic.optimizer, *filter(None, [self.ent_coef_optimizer])]
-        if not (self._is_plain() and all(map(is_plain_adam, optimizers))):
+        if not isinstance(self.critic, Critics):
             super().train(gradient_steps, batch_size)
             return
-        internals.begin_updates(self, optimizers, gradient_steps)
-        with torch.no_grad():
-            update = _Update(self)
-            for first in range(0, gradient_steps, _BATCHES):
-                batches = self._batches(min(_BATCHES, gradient_steps - first), batch_size)
-                for number, batch in enumerate(batches, first):
-                    update.step(*batch)
-                    if number % self.target_update_interval == 0:
-                        update.targets.follow(update.critics, self.tau)
-            update.write()
+        optimizers = [self.actor.optimizer, self.critic.optimizer, *filter(None, [self.ent_coef_optimizer])]
+        done = internals.begin_updates(self, optimizers, gradient_steps)
+        for first in range(done, done + gradient_steps, _BATCHES):
+            self._update(range(first, min(first + _BATCHES, done + gradient_steps)), batch_size)
 
-    def _is_plain(self) -> bool:
-        encoder = self.actor.features_extractor
-        return (
-            type(self.policy) in self.policy_aliases.values()
-            and type(self.actor) is Actor
-            and self.policy.activation_fn in ACTIVATIONS
-            and not self.use_sde
-            and type(encoder) in _FIXED_ENCODERS
-            and not list(encoder.parameters())
-        )
+    def _update(self, numbers: range, size: int) -> None:
+        """Makes the updates that have these numbers in the run, all with the same target critics and temperature."""
+        critics, actor, log_ps = self._critics, self.actor, []
+        if any(number % _COVER_EVERY == 0 for number in numbers):
+            self._cover_returns()
+        weight = self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
+        temperature, moves_actor = weight / critics.unit, actor.mu.weight.requires_grad
+        for number, batch in zip(numbers, self._batches(len(numbers), size, temperature), strict=True):
+            states, played, targets = batch
+            _descend(critics.optimizer, (critics.logits(played).log_softmax(-1) * targets).sum() / -size)
+            if moves_actor and number % _ACTOR_EVERY == 0:
+                actions, log_p = self._sampled(states)
+                values = critics.values(torch.cat([states, actions], 1)).amin(0)
+                _descend(actor.optimizer, (temperature * log_p - values).mean())
+                log_ps.append(log_p.detach())
+        if log_ps and self.ent_coef_optimizer:
+            self._adapt_temperature(torch.stack(log_ps))
+        critics.renormalise()
+        rate = 1 - (1 - self.tau) ** (len(numbers) / self.target_update_interval)
+        for target, present in zip(self.critic_target.parameters(), critics.parameters(), strict=True):
+            target.data.lerp_(present.data, rate)
 
-    def _batches(self, count: int, size: int) -> list[tuple[Tensor, ...]]:
-        """Returns the arguments of `count` steps. A sample is dealt out in turn, since its order may mean something."""
+    @property
+    def _critics(self) -> Any:
+        return self.critic
+
+    def _cover_returns(self) -> None:
         buffer: Any = self.replay_buffer
-        data = buffer.sample(count * size, env=self.get_vec_normalize_env())
+        rewards, dones, timeouts = (x[: buffer.size()] for x in (buffer.rewards, buffer.dones, buffer.timeouts))
+        terminated, horizon = dones > timeouts, round(1 / max(1 - self.gamma, 1e-6))
+        self._critics.cover(played_returns(rewards, terminated, horizon), bool(terminated.any()))
+
+    @torch.no_grad()
+    def _batches(self, count: int, size: int, temperature: Tensor) -> list[tuple[Tensor, ...]]:
+        """Returns for each update the features, the same beside the actions, and the probabilities to be learned."""
+        buffer: Any = self.replay_buffer
+        critics, data = self._critics, buffer.sample(count * size, env=self.get_vec_normalize_env())
         before, after = (
-            self.actor.extract_features(x, self.actor.features_extractor)
+            self.actor.extract_features(x, self.actor.features_extractor).float()
             for x in (data.observations, data.next_observations)
         )
         discounts = (1 - data.dones) * (self.gamma if data.discounts is None else data.discounts)
-        before, after, actions, rewards, discounts = (
-            x.view(size, count, -1).transpose(0, 1).float()
-            for x in (before, after, data.actions, data.rewards, discounts)
-        )
-        noise = torch.randn(count, 2 * size, actions.shape[-1], device=self.device)
-        columns = torch.cat([before, after], 1), torch.cat([before, actions], 2), rewards, discounts, noise
-        return list(zip(*columns, strict=True))
+        actions, log_p = self._sampled(after)
+        inputs, target_critics = torch.cat([after, actions], 1).split(_ROWS), self.policy.get_submodule("critic_target")
+        later = torch.cat([target_critics.logits(part) for part in inputs], 1).softmax(-1)
+        values, lowest = (later @ critics.bins).min(0)
+        gained = (data.rewards - (1 - discounts) * critics.middle) / critics.unit
+        gained -= discounts * temperature * log_p[:, None]
+        gained -= self.centring * ~critics.ends * (gained + discounts * values[:, None]).mean()
+        later = later[lowest, torch.arange(len(lowest), device=self.device)]
+        targets = projected(gained + discounts * critics.bins, later)
+        # A sample is dealt out in turn, since its order may mean something.
+        columns = before, torch.cat([before, data.actions.float()], 1), targets
+        return list(zip(*(x.view(size, count, -1).transpose(0, 1).contiguous() for x in columns), strict=True))
+
+    def _sampled(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns actions and their log-probabilities, without the cost of torch's distributions."""
+        actor: Any = self.actor
+        latent = actor.latent_pi(features)
+        mean, log_std = actor.mu(latent), actor.log_std(latent).clamp(LOG_STD_MIN, LOG_STD_MAX)
+        noise = torch.randn_like(mean)
+        actions = torch.addcmul(mean, log_std.exp(), noise).tanh()
+        surprises = log_std + (1 + _EDGE - actions * actions).log() + (noise * noise + math.log(math.tau)) / 2
+        return actions, -surprises.sum(1)
+
+    def _adapt_temperature(self, log_ps: Tensor) -> None:
+        """Takes one step in the place of one for each row of the (updates, batch) log-probabilities."""
+        optimizer: Any = self.ent_coef_optimizer
+        optimizer.param_groups[0]["lr"] = self.actor.optimizer.param_groups[0]["lr"] * len(log_ps)
+        _descend(optimizer, -(self.log_ent_coef * (log_ps.mean() + self.target_entropy)).sum())
 
 
-class _Update:
-    def __init__(self, model: SAC) -> None:
-        self._model: Any = model
-        actor: Any = model.actor
-        critics, targets = ([_linear(x) for x in critic.q_networks] for critic in (model.critic, model.critic_target))
-        wide = critics[0][-1][0].in_features >= _WIDE
-        narrow = wide and isinstance(actor.features_extractor, Encoder) and actor.features_extractor.narrow
-        stack = partial(Stack, normed=model.policy.activation_fn is NormedReLU, narrow=narrow)
-        self._holds_actor = not actor.mu.weight.requires_grad
-        self._actor = stack([[*_linear(actor.latent_pi), [actor.mu, actor.log_std]]], actor.optimizer)
-        self.critics, self.targets = stack(critics, model.critic.optimizer), stack(targets)
-        learned, temperature = model.ent_coef_optimizer, model.log_ent_coef
-        self._log_temperature = None if temperature is None else Flat([temperature], learned)
-
-    def write(self) -> None:
-        for part in filter(None, [self._actor, self.critics, self.targets, self._log_temperature]):
-            part.write()
-
-    @torch.inference_mode()
-    def step(self, states: Tensor, played: Tensor, rewards: Tensor, discounts: Tensor, noise: Tensor) -> None:
-        """Takes one gradient step for the critics, the actor and the entropy's weight.
-
-        `states` holds the features before each transition, and then those after it. `played` holds the features
-        before each transition beside its action.
-        """
-        size = len(played)
-        mean, raw_log_std = self._actor.forward(states)[0].chunk(2, dim=1)
-        log_std = raw_log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
-        spread = log_std.exp() * noise
-        actions = (mean + spread).tanh_()
-        slope = 1 - actions.square()
-        log_p = -torch.addcmul(log_std + (slope + _EDGE).log_(), noise, noise, value=0.5).sum(1, keepdim=True)
-        log_p -= actions.shape[1] * math.log(math.tau) / 2
-        temperature = self._temperature(log_p[:size])
-
-        chosen = torch.cat([states, actions], 1)
-        later = self.targets.forward(chosen[size:]).amin(0) - temperature * log_p[size:]
-        errors = self.critics.forward(played) - rewards.addcmul(discounts, later)
-        if rate := self._model.centring:
-            shared = errors.mean(1, keepdim=True)
-            errors -= shared
-            self.critics.last_bias.sub_(shared, alpha=rate)
-        self.critics.learn(errors / size)
-        if self._holds_actor:
-            return
-
-        values = self.critics.forward(chosen[:size])
-        lowest = torch.zeros_like(values).scatter_(0, values.min(0, keepdim=True).indices, 1)
-        gain, slope = self.critics.input_gradient(lowest, states.shape[1]), slope[:size]
-        of_mean = (2 * temperature * actions[:size] / (slope + _EDGE) - gain) * slope
-        of_log_std = (of_mean * spread[:size] - temperature) * (raw_log_std[:size] == log_std[:size])
-        self._actor.learn(torch.cat([of_mean, of_log_std], 1)[None] / size)
-
-    def _temperature(self, log_p: Tensor) -> Tensor:
-        """Returns the entropy's weight, and moves it for the next step if it is learned."""
-        if not (log_temperature := self._log_temperature):
-            return self._model.ent_coef_tensor
-        if self._holds_actor:  # The weight would grow without end if the entropy cannot follow it.
-            return log_temperature.values.exp()
-        temperature, log_temperature.gradient = (
-            log_temperature.values.exp(),
-            -self._model.target_entropy - log_p.mean(0),
-        )
-        log_temperature.step()
-        return temperature
-
-
-def _linear(network: Any) -> list[list[nn.Linear]]:
-    return [[layer] for layer in network if isinstance(layer, nn.Linear)]
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    weights = optimizer.param_groups[0]["params"]
+    for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+        weight.grad = gradient
+    optimizer.step()
