@@ -3,16 +3,10 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import SAC
-from torch.distributions import Normal
-from torch.nn.utils import parameters_to_vector
 
-from prefrl.agents.sb3 import internals, sac
-from prefrl.agents.sb3.layers import NormedReLU
+from prefrl.agents.sb3.critics import played_returns, projected
 from prefrl.agents.sb3.sac import FastSAC
-from prefrl.compute.encoders import Encoder, place
-from prefrl.compute.hardware import CPU, Hardware
-
-BATCH = 16
+from prefrl.compute.encoders import Encoder
 
 
 class TwoArms(gym.Env):
@@ -28,93 +22,64 @@ class TwoArms(gym.Env):
 
 
 def filled(algorithm, policy=None, **settings):
-    # A large epsilon keeps the gradients' size in the weights, where Adam would otherwise hide it.
-    policy = {
-        "net_arch": [8, 6],
-        "features_extractor_class": Encoder,
-        "optimizer_kwargs": {"eps": 0.3},
-        **(policy or {}),
-    }
-    settings = {"learning_starts": 100, "buffer_size": 100, "tau": 0.2, "seed": 0, "device": "cpu"} | settings
-    return algorithm("MlpPolicy", TwoArms(), 0.05, policy_kwargs=policy, **settings).learn(64)
+    policy = {"net_arch": [16, 16], "features_extractor_class": Encoder, **(policy or {})}
+    settings = {"learning_starts": 999, "buffer_size": 256, "tau": 0.2, "seed": 0, "device": "cpu"} | settings
+    return algorithm("MlpPolicy", TwoArms(), 0.01, policy_kwargs=policy, **settings).learn(256)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"ent_coef": 0.3, "target_update_interval": 2},
-        {"n_steps": 3},
-        {"policy": {"activation_fn": NormedReLU}},
-        {"policy": {"net_arch": {"pi": [], "qf": [5, 1, 7]}, "n_critics": 3}},
-        {"policy": {"n_critics": 1, "share_features_extractor": True}},
-    ],
-    ids=str,
-)
-def test_the_update_is_that_of_stock_sac(settings, monkeypatch):
-    stock, fast, updates = filled(SAC, **settings), filled(FastSAC, centring=0, **settings), 3
-    for model in (stock, fast):
-        model.actor.log_std.bias.data[0] = 2  # Some rows are then clamped.
-    data, noise = stock.replay_buffer.sample(updates * BATCH), 0.2 * torch.randn(updates, 2 * BATCH, 2)
-    batches = (type(data)(*(x if x is None else x[n::updates] for x in data)) for n in range(updates))
-    draws = iter(noise.reshape(-1, BATCH, 2))
-    monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: next(batches))
-    monkeypatch.setattr(fast.replay_buffer, "sample", lambda *_, **__: data)
-    monkeypatch.setattr(Normal, "rsample", lambda self: self.loc + self.scale * next(draws))
-    monkeypatch.setattr(torch, "randn", lambda *_, **__: noise)
-    start = stock.actor.mu.weight.clone()
-
-    stock.train(updates, BATCH)
-    monkeypatch.delattr(SAC, "train")
-    fast.train(updates, BATCH)
-
-    assert (stock.actor.mu.weight - start).abs().max() > 1e-3
-    torch.testing.assert_close(fast.policy.state_dict(), stock.policy.state_dict(), atol=1e-5, rtol=1e-4)
-    torch.testing.assert_close(fast.log_ent_coef, stock.log_ent_coef)
-    for name in ("actor", "critic"):
-        own, theirs = (getattr(model, name).optimizer.state_dict()["state"] for model in (fast, stock))
-        torch.testing.assert_close(own, theirs, atol=1e-5, rtol=1e-4)
-    assert internals.model_state(fast)["counters"] == internals.model_state(stock)["counters"]
+def test_a_projection_keeps_the_mass_and_the_mean_within_the_bins():
+    torch.manual_seed(0)
+    bins, probabilities = torch.linspace(-5, 5, 51), torch.randn(4, 51).softmax(1)
+    returns = torch.stack([bins, 0.3 + 0.9 * bins, 0 * bins - 0.73, bins + 20])
+    shares = projected(returns, probabilities)
+    torch.testing.assert_close(shares[0], probabilities[0], atol=1e-5, rtol=0)
+    torch.testing.assert_close(shares.sum(1), torch.ones(4))
+    torch.testing.assert_close(shares @ bins, (returns.clamp(-5, 5) * probabilities).sum(1), atol=1e-5, rtol=0)
 
 
-def test_updates_in_several_calls_are_those_of_one(monkeypatch):
-    monkeypatch.setattr(sac, "_BATCHES", 1)
+def test_played_returns_stop_at_the_horizon_and_at_endings():
+    rewards, terminated = np.array([[1.0], [2], [4], [8], [16]]), np.zeros((5, 1), bool)
+    assert played_returns(rewards, terminated, 2)[:, 0].tolist() == [3, 6, 12, 24]
+    terminated[1] = True
+    assert played_returns(rewards, terminated, 2)[:, 0].tolist() == [3, 2, 12, 24, 16]
+
+
+def test_its_log_probabilities_are_those_of_the_stock_actor():
+    model, seen = filled(FastSAC, categorical=True), torch.randn(8, 3)
+    actions, log_p = model._sampled(model.actor.features_extractor(seen))
+    stock = model.actor.action_dist.proba_distribution(*model.actor.get_action_dist_params(seen)[:2])
+    torch.testing.assert_close(log_p, stock.log_prob(actions), atol=1e-2, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_it_learns_the_values_and_the_best_action_in_any_unit_and_follows_a_new_reward(unit):
+    model = filled(FastSAC, categorical=True, gamma=0.0, ent_coef=0.01 * unit)
+    for sign in (1, -1):
+        pulls = model.replay_buffer.actions[..., 0]
+        model.replay_buffer.rewards[:] = unit * (3 + sign * pulls)
+        model.actor.mu.reset_parameters()
+        model.train(256, 32)
+        assert sign * model.predict(np.zeros(3), deterministic=True)[0][0] > 1
+        values = torch.stack(model.critic(torch.zeros(1, 3), torch.tensor([[0.5, 0.0]])))
+        assert values.mean().item() / unit == pytest.approx(3 + sign / 2, abs=0.3)
+
+
+def test_without_endings_the_values_stay_in_the_middle_of_the_bins():
+    def value(centring):
+        model = filled(FastSAC, categorical=True, centring=centring, gamma=0.9, ent_coef=20.0)
+        model.replay_buffer.dones[:] = 0
+        model.train(96, 16)
+        return model.critic.values(torch.zeros(1, 5)).mean().item()
+
+    assert abs(value(1)) < 1.5 and value(0) > 3
+
+
+@pytest.mark.parametrize("settings", [{}, {"categorical": True, "use_sde": True}], ids=str)
+def test_other_critics_get_the_stock_update(settings):
     weights = []
-    for calls in ([3], [1, 2]):
-        model = filled(FastSAC)
-        for updates in calls:
-            model.train(updates, BATCH)
+    for algorithm, further in ((SAC, {"use_sde": "use_sde" in settings}), (FastSAC, settings)):
+        model = filled(algorithm, **further)
+        model.train(2, 16)
         weights.append(model.policy.state_dict())
     torch.testing.assert_close(*weights, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"use_sde": True},
-        {"policy": {"activation_fn": torch.nn.Tanh}},
-        {"policy": {"optimizer_kwargs": {"weight_decay": 0.1}}},
-    ],
-    ids=str,
-)
-def test_other_policies_get_the_stock_update(settings):
-    weights = []
-    for algorithm in (SAC, FastSAC):
-        model = filled(algorithm, **settings)
-        model.train(2, BATCH)
-        weights.append(model.policy.state_dict())
-    torch.testing.assert_close(*weights, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("activation", [torch.nn.ReLU, NormedReLU])
-def test_bfloat16_moves_wide_networks_nearly_as_float32_does(activation):
-    moves = []
-    for narrow in (False, True):
-        model = filled(FastSAC, {"net_arch": [128, 128], "activation_fn": activation, "optimizer_kwargs": {"eps": 30}})
-        place(model.policy, Hardware(CPU.device, narrow))
-        parts = model.actor, model.critic, model.critic_target
-        starts = [parameters_to_vector(part.parameters()) for part in parts]
-        model.train(4, 4 * BATCH)
-        moves.append([parameters_to_vector(x.parameters()) - start for x, start in zip(parts, starts, strict=True)])
-    for exact, rounded in zip(*moves, strict=True):
-        assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from prefrl.play.horizon import Horizon
+from prefrl.play.replay import Replay
+
+AGES = np.arange(100)[:, None]
+
+
+def gammas(reward_of, episodes=4):
+    """Returns the discount after each episode of 100 steps in eight environments."""
+    replay, horizon = Replay(300, 8, spaces.Box(0, 1), torch.device("cpu")), Horizon(0.9, 0.98)
+    ended, rng, found = np.tile(AGES == 99, 8), np.random.default_rng(0), []
+    for episode in range(episodes):
+        rewards = reward_of(episode) + rng.normal(size=(100, 8)) / 10
+        for half in (slice(50), slice(50, 100)):
+            replay.extend({"rewards": rewards[half]}, ended[half], np.zeros((50, 8), bool))
+            horizon.adapt(replay)
+        found.append(round(horizon.gamma, 3))
+    return found
+
+
+def test_it_grows_to_its_limit_while_an_agent_earns_only_at_the_start():
+    assert gammas(lambda episode: 1.0 * (AGES < 8)) == [0.9, 0.967, 0.98, 0.98]
+
+
+@pytest.mark.parametrize(
+    "reward_of",
+    [lambda episode: 0.0, lambda episode: 1.0 * (AGES > 8), lambda episode: 1.0 * (AGES < 8 + 15 * episode)],
+    ids=["even", "late", "improving"],
+)
+def test_it_stays_otherwise(reward_of):
+    assert gammas(reward_of) == [0.9] * 4
