@@ -7,7 +7,3 @@ env:
   instructions: Prefer the clip in which the robot stays upright and walks further to the right.
 
 labels: 700
-
-tuned:
-  agent=sac:
-    agent.gamma: 0.99  # with a longer horizon, it stands still

@@ -99,10 +99,17 @@ def test_a_command_line_gets_that_remedy_too(cli):
 
 
 @pytest.mark.parametrize(
-    ("facts", "gamma"), [({}, 0.995), ({"longest": 5}, 0.95), ({"longest": None}, 0.999), ({"terminates": True}, 0.99)]
+    ("facts", "gammas"),
+    [
+        ({}, [0.9848, 0.995]),
+        ({"longest": 5}, [0.95, None]),
+        ({"longest": None}, [0.99, 0.999]),
+        ({"terminates": True}, [0.99, None]),
+    ],
 )
-def test_the_discount_follows_from_the_episodes(facts, gamma):
-    assert resolved(**facts)["agent.gamma"] == gamma
+def test_the_discount_follows_from_the_episodes(facts, gammas):
+    assert [resolved(**facts)[key] for key in ("agent.gamma", "agent.max_gamma")] == gammas
+    assert resolved({"agent.gamma": 0.9}, **facts)["agent.max_gamma"] is None
 
 
 @pytest.mark.parametrize(
@@ -146,13 +153,14 @@ def test_rarer_turns_of_updates_keep_the_updates_per_step(typed, facts):
 
 
 def test_a_short_run_makes_more_updates_and_begins_them_in_time():
-    usual, short, ppo = resolved(), resolved({"steps": 800}), resolved({"steps": 4_096, "agent": "ppo"})
-    assert (short["agent.gradient_steps"], short["agent.learning_starts"]) == (4 * usual["agent.gradient_steps"], 200)
+    usual, short, ppo = resolved(), resolved({"steps": 2_400}), resolved({"steps": 4_096, "agent": "ppo"})
+    assert (short["agent.gradient_steps"], short["agent.learning_starts"]) == (4 * usual["agent.gradient_steps"], 600)
+    assert resolved({"steps": 800})["agent.gradient_steps"] == usual["agent.gradient_steps"]
     assert ppo["agent.n_steps"] == 32
 
 
 @pytest.mark.parametrize(
-    ("typed", "facts"), [({"agent": "sac", "env": "walker"}, {}), ({"agent": "qlambda", "env": "breakout"}, GAME)]
+    ("typed", "facts"), [({"agent": "sac", "env": "dmc"}, {}), ({"agent": "qlambda", "env": "breakout"}, GAME)]
 )
 def test_an_option_that_only_renames_another_gets_its_rules_and_tunings(typed, facts):
     folder = option("agent/mine", f"defaults: [{typed['agent']}, _self_]\n")
@@ -174,7 +182,7 @@ class Farsighted(SAC):
 
 def test_a_subclass_inherits_the_rules_and_may_add_to_them():
     named = {"agent._target_": f"{__name__}.Farsighted"}
-    added = {"agent.gamma": 0.9995, "agent.target_entropy": -2.0, "steps": 50_000}
+    added = {"agent.gamma": 0.9995, "agent.max_gamma": 0.995, "agent.target_entropy": -2.0, "steps": 50_000}
     assert resolved(named) == resolved({**added, "agent": "sac"}) | named
     assert resolved({**named, "agent.target_entropy": -1})["agent.target_entropy"] == -1
 
@@ -187,9 +195,9 @@ def test_a_class_under_one_of_our_options_gets_that_options_rules():
 def test_auto_asks_for_the_rule_but_is_sacs_own_word_for_its_entropy():
     settings = resolved({"env": "pendulum", "steps": "auto", "agent.ent_coef": "auto"})
     assert (settings["steps"], settings["agent.ent_coef"], resolved()["agent.ent_coef"]) == (
-        240_000,
+        300_000,
         "auto",
-        "auto_0.1",
+        "auto_0.02",
     )
     with pytest.raises(UsageError, match="labels should be a valid integer; got 'auto'"):
         resolved({"labels": "auto"})
@@ -201,7 +209,7 @@ def test_an_evaluation_is_bounded_by_the_steps_unless_its_episodes_are_given():
 
 def test_an_interpolation_sees_the_derived_value():
     settings = resolved({"max_pending": "${round_steps}", "reward.discount": "${agent.gamma}"})
-    assert (settings["max_pending"], settings["reward.discount"]) == (6_000, 0.995)
+    assert (settings["max_pending"], settings["reward.discount"]) == (7_500, 0.9848)
 
 
 def test_recorded_frames_of_a_game_get_its_reward_network():
@@ -222,11 +230,11 @@ def test_every_auto_of_an_agents_file_has_a_rule(agent):
 def test_a_dry_run_prints_what_the_run_then_stores_and_writes_nothing(cli, tmp_path):
     line = "train env=gym env.id=Pendulum-v1 env.num_envs=2 steps=64 labels=2 eval.episodes=0 run_dir=run"
     status, printed, _ = cli(f"{line} dry_run=true")
-    assert cli(f"{line} dry_run=true -m seed=1,2")[1].count("gamma: 0.995  # it looks ahead") == 2
+    assert cli(f"{line} dry_run=true -m seed=1,2")[1].count("gamma: 0.9848  # it starts by looking") == 2
     assert status == 0 and not list(tmp_path.iterdir())
     assert "agent:  # sac: the actions are continuous" in printed
     said = cli(line)[1]
-    assert "agent=sac: the actions" in said and "agent.gamma=0.995: " in said and "steps=" not in said
+    assert "agent=sac: the actions" in said and "agent.gamma=0.9848: " in said and "steps=" not in said
     stored, origin = read_run(Path("run"))
     assert settings_of(yaml.safe_load(printed)) == stored and origin.choices["agent"] == "sac"
     assert settings_of(yaml.safe_load(cli("resume run dry_run=true")[1])) == stored

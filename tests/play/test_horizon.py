@@ -28,7 +28,7 @@ def test_it_grows_to_its_limit_while_an_agent_earns_only_at_the_start():
 
 @pytest.mark.parametrize(
     "reward_of",
-    [lambda episode: 0.0, lambda episode: 1.0 * (AGES > 8), lambda episode: 1.0 * (AGES < 8 + 15 * episode)],
+    [lambda episode: 0.0, lambda episode: 1.0 * (AGES > 8), lambda episode: 1.0 * (8 + 15 * episode > AGES)],
     ids=["even", "late", "improving"],
 )
 def test_it_stays_otherwise(reward_of):
