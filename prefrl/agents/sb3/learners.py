@@ -205,8 +205,10 @@ class OffPolicyLearner(Sb3Learner):
             raise UsageError(f"agent.buffer_size={model.buffer_size} cannot hold the steps between two updates.")
         super().__init__(OffPolicyActor(model, recorder, seed), started)
         self.n_steps, self.replay = frequency.frequency, give_replay(model, relabel_after)
-        self._owed_updates, self._first_horizon = 0, (model.gamma, model.n_steps)
-        self._horizon = Horizon(model.gamma, max_gamma) if max_gamma else None
+        self._owed_updates = 0
+        self._horizon = (
+            Horizon(model.gamma, max_gamma, model.n_steps) if max_gamma and max_gamma > model.gamma else None
+        )
 
     def begin(self, objective: Objective | None, done: int, total: int) -> None:
         super().begin(objective, done, total)
@@ -245,13 +247,10 @@ class OffPolicyLearner(Sb3Learner):
             self._horizon.load_state_dict(state["horizon"])
 
     def _look_further(self, horizon: Horizon) -> None:
-        """Returns look further ahead in step with the horizon, or its end would take too many updates to show."""
         horizon.adapt(self.replay)
-        model, (gamma, n_steps) = self.model, self._first_horizon
-        if model.gamma != horizon.gamma:
-            model.gamma, view = horizon.gamma, model.replay_buffer
-            if isinstance(view, ReplayView):
-                view.gamma, view.n_steps = model.gamma, round(n_steps * (1 - gamma) / (1 - model.gamma))
+        self.model.gamma = horizon.gamma
+        if isinstance(view := self.model.replay_buffer, ReplayView):
+            view.gamma, view.n_steps = horizon.gamma, horizon.n_steps
 
     def _as_played(self, actions: np.ndarray) -> np.ndarray:
         space = self.model.action_space

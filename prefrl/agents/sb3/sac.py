@@ -22,6 +22,8 @@ _ACTOR_EVERY = 2
 """The actor takes a step at every so many updates."""
 _COVER_EVERY = 256
 """The bins are laid over the replay's returns anew after this many updates."""
+_CENTRED_STEPS = 100
+"""Centred values differ far less than long returns do, so their bins cover the returns of at most this many steps."""
 _ENTROPY = -0.5
 """The entropy that is aimed at for each action, which a deviation of 0.15 has."""
 _EDGE = 1e-6
@@ -105,7 +107,10 @@ class FastSAC(SAC, internals.Persistent):
         buffer: Any = self.replay_buffer
         rewards, dones, timeouts = (x[: buffer.size()] for x in (buffer.rewards, buffer.dones, buffer.timeouts))
         terminated, horizon = dones > timeouts, round(1 / max(1 - self.gamma, 1e-6))
-        self._critics.cover(played_returns(rewards, terminated, horizon), bool(terminated.any()))
+        ends = bool(terminated.any())
+        self._critics.cover(
+            played_returns(rewards, terminated, horizon if ends else min(horizon, _CENTRED_STEPS)), ends
+        )
 
     @torch.no_grad()
     def _batches(self, count: int, size: int, temperature: Tensor) -> list[tuple[Tensor, ...]]:
