@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Schedule:
     shape: str | Shape
     sittings: int | None = None
     """If given, labels fall due in so many batches. Each has those that `steady` spreads until the next begins."""
+    begun: int = field(default=0, init=False)
+    """The sittings up to this step count as begun, even if the run is not there yet."""
 
     def __post_init__(self) -> None:
         rate = _find(self.shape)
@@ -50,6 +52,7 @@ class Schedule:
         self._ends = [math.ceil(self.warmup_steps + self._span * (k / count) ** _SPACING) for k in range(1, count + 1)]
 
     def __call__(self, steps: int) -> int:
+        steps = max(steps, self.begun)
         return self.steady(next((end for end in self._ends if end > steps), steps))
 
     def next_sitting(self, steps: int) -> int | None:

@@ -30,6 +30,8 @@ ENOUGH_FILE = "asking_ended"
 """An empty file, which is there from when a person ends the asking until the run finishes."""
 _WATCHED_SECONDS = 5
 """People who ask to see the present agent are shown this much of its latest play."""
+_SHORTEST_BREAK = 60
+"""A person would only wait through a break of fewer seconds than this."""
 _TIMED_ROUNDS = 3
 """The speed of training is that of so many of the latest rounds."""
 
@@ -67,6 +69,7 @@ class Synchroniser:
         self._rounds: deque[tuple[int, float]] = deque(maxlen=_TIMED_ROUNDS)
         self._round_began: tuple[int, float] | None = None
         self._announced: int | None = None
+        self.pace: Callable[[], float | None] = lambda: None
 
     def catch_up(self, open_queries: Sequence[Query]) -> None:
         """Counts each label that differs from the last checkpoint's as new, so that the reward is fitted to it."""
@@ -105,14 +108,27 @@ class Synchroniser:
             return False
         # Training goes on during a sitting, for as long as the answers keep up with a steady schedule.
         needed = self._sittings.steady if self._sittings else budget.labels_due
-        return progress.labels < needed(progress.steps - round(self.lead * budget.steps))
+        return progress.labels < needed(progress.steps - round(self.lead * budget.steps)) or self._would_run_dry()
 
-    def would_run_dry(self, answer_seconds: float) -> bool:
-        progress, pending = self.progress, len(self.progress.pending)
-        if self.lead is None or self.signals or not pending or not self.asking:
-            return False
+    def _would_run_dry(self) -> bool:
+        """New queries are chosen only between rounds, so a long round could leave a person without any."""
+        progress, pending, pace = self.progress, len(self.progress.pending), self.pace()
         has_more = progress.labels + pending < self.budget.labels_due(progress.steps)
-        return has_more and pending * answer_seconds < max((x for _, x in self._rounds.copy()), default=0)
+        return has_more and pace is not None and pending * pace < self._round_seconds()
+
+    def _round_seconds(self) -> float:
+        return max((seconds for _, seconds in self._rounds.copy()), default=0)
+
+    def _skip_short_break(self) -> None:
+        """Begins the next sitting as this one runs out, if the break would be under a minute and shorter than it."""
+        outlook, pace = self.outlook(), self.pace()
+        if not (self._sittings and pace and (coming := outlook["next_sitting"])) or coming["seconds"] is None:
+            return
+        left = max(outlook["due"] - self.progress.labels, 0) * pace
+        is_short = coming["seconds"] - left < min(_SHORTEST_BREAK, coming["labels"] * pace)
+        # Its queries are chosen after the next round, and must then be drawn.
+        if is_short and left < 2 * (self._round_seconds() + pace):
+            self._sittings.begun = self._sittings.next_sitting(self.progress.steps) or 0
 
     def set_asking(self, asking: bool) -> None:
         if asking:
@@ -136,6 +152,7 @@ class Synchroniser:
         if steps > before and isinstance(self.play, Recent):
             self.latest_play = self.play.latest(math.ceil(_WATCHED_SECONDS * (self.camera.fps if self.camera else 1)))
         self._round_began = None
+        self._skip_short_break()
         self._announce()
         yield
         self._round_began = steps, time.monotonic()
@@ -153,10 +170,11 @@ class Synchroniser:
         """Tells the terminal when a break begins and when it ends."""
         outlook, labels = self.outlook(), self.progress.labels
         coming = outlook["next_sitting"]
+        is_worth_leaving = coming and (coming["seconds"] or 0) >= _SHORTEST_BREAK
         if self._announced is not None and outlook["due"] > self._announced:
             self.say(f"A sitting of {outlook['due'] - labels} questions is waiting at the page.")
             self._announced = None
-        elif self._announced is None and coming and labels >= outlook["due"] and (coming["seconds"] or 0) >= 60:
+        elif self._announced is None and labels >= outlook["due"] and is_worth_leaving:
             self.say(f"The next sitting has {coming['labels']} questions, in about {coming['seconds'] / 60:.0f} min.")
             self._announced = outlook["due"]
 

@@ -1,6 +1,6 @@
 """What a teacher may need beyond `core.Teacher`. A recipe asks for a role, and never for a class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,14 +50,13 @@ class Ongoing(Training, Protocol):
     """Whether further queries are wanted. It is False once somebody has said that the agent is good enough."""
     latest_play: Trajectory | None
     """What the agent did last, if that can be shown."""
+    pace: Callable[[], float | None]
+    """The teacher sets it. It returns the seconds that an answer takes, or None while nobody is answering."""
 
     def set_asking(self, asking: bool) -> None: ...
 
     def outlook(self) -> dict[str, Any]:
         """Returns `due`, `next_sitting` and `seconds_left`, as the page's API gives them."""
-
-    def would_run_dry(self, answer_seconds: float) -> bool:
-        """Returns whether a person at this pace would use up the open queries in one round, while more are due."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,17 @@ def test_training_goes_on_during_a_sitting_but_not_far_without_its_person(run):
 
 def test_a_round_that_outlasts_the_open_queries_waits_for_the_sitting(run):
     run.play(1)
-    run.progress.pending.update(dict.fromkeys(range(16)))
-    assert run.training.would_run_dry(4) and not run.training.would_run_dry(10)
-    run.progress.labels = 14  # The rest of the sitting is open already.
-    assert not run.training.would_run_dry(4)
+    run.progress.labels = 20  # That is as many as a steady schedule needs.
+    for pace, pending, waits in ((4, 5, True), (30, 5, False), (None, 5, False), (4, 10, False)):
+        run.training.pace, run.progress.pending = lambda pace=pace: pace, dict.fromkeys(range(pending))
+        assert run.training.must_wait() == waits
+
+
+@pytest.mark.parametrize(
+    ("pace", "unanswered", "due"), [(10, 6, 48), (10, 2, 30), (None, 6, 30), (0.1, 6, 30), (10, 25, 30)]
+)
+def test_a_break_that_is_too_short_to_leave_for_is_skipped_as_the_sitting_runs_out(pace, unanswered, due, run):
+    run.play(2)
+    run.training.pace, run.progress.labels = lambda: pace, 30 - unanswered
+    run.play(1)  # The next sitting is now 100 seconds away.
+    assert run.training.outlook()["due"] == due

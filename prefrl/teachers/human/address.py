@@ -26,10 +26,10 @@ class Address:
     def __init__(self, run_dir: Path, host: str, port: int | None, option: str) -> None:
         if not (find_spec("starlette") and find_spec("uvicorn")):
             raise missing_extra("The labelling page", "web")
-        self.host, self._path, stored = host, run_dir / PAGE_FILE, {}
+        self.host, self.path, stored = host, run_dir / PAGE_FILE, {}
         with suppress(FileNotFoundError, NotADirectoryError, json.JSONDecodeError):
-            stored = json.loads(self._path.read_text())
-            check_format(self._path, stored, "page", 1)
+            stored = json.loads(self.path.read_text())
+            check_format(self.path, stored, "page", 1)
         self.token: str = stored.get("token") or secrets.token_urlsafe(18)
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         for candidate in [stored.get("port", _USUAL_PORT), 0] if port is None else [port]:
@@ -52,7 +52,7 @@ class Address:
     def remember(self) -> None:
         if self._moved:
             logger.warning("The port of the earlier link is busy, so the link has changed.")
-        with replacing(self._path) as partial:
+        with replacing(self.path) as partial:
             partial.chmod(0o600)
             partial.write_text(json.dumps({**_FORMAT, "link": self.link, "token": self.token, "port": self.port}))
 

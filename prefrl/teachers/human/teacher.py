@@ -11,7 +11,7 @@ from typing import Any
 from prefrl.config.parts import HumanSettings
 from prefrl.core import Fragment, Teacher
 from prefrl.feedback.answers import read_answers
-from prefrl.teachers.human.address import PAGE_FILE, Address
+from prefrl.teachers.human.address import Address
 from prefrl.teachers.roles import Ongoing, TeacherContext
 from prefrl.teachers.slow.clips import MEDIA_TYPES, Transcripts, Videos
 from prefrl.teachers.slow.query_queue import QueryQueue, Refusal
@@ -19,7 +19,7 @@ from prefrl.teachers.slow.relay import Relay
 from prefrl.video import require_encoder
 
 _GONE_SECONDS = 60
-"""A person who has not answered for this long no longer holds up the training."""
+"""A person who has not answered for this long counts as gone."""
 
 
 @dataclass
@@ -44,21 +44,16 @@ class Human:
         )
         illustrator = Videos(context.camera) if context.camera else Transcripts()
         # The link is printed once, before a tracker begins to copy the output, since its token is a secret.
-        page_file = context.archive.path.with_name(PAGE_FILE)
-        reminder = f"The run waits for answers. The page's link is above, and in {page_file}."
+        reminder = f"The run waits for answers. The page's link is above, and in {self._address.path}."
         ongoing = training if isinstance(training, Ongoing) else None
-
-        def holds() -> bool:
-            """New queries are chosen only between rounds, so a long round would leave a person without any."""
-            is_answering = time.monotonic() - self._queue.answered_at < _GONE_SECONDS
-            return bool(ongoing and is_answering and ongoing.would_run_dry(self._queue.pace() or math.inf))
-
-        relay = Relay(self._queue, illustrator, training, ahead=math.inf, reminder=reminder, holds=holds)
+        relay = Relay(self._queue, illustrator, training, ahead=math.inf, reminder=reminder)
         stack.enter_context(closing(relay))
-        self._queue.set_asking(not ongoing or ongoing.asking)
+        if ongoing:
+            self._queue.set_asking(ongoing.asking)
+            ongoing.pace = self._pace
 
         def status(closing: bool) -> dict[str, Any]:
-            running = "paused" if relay.must_wait() or training.is_over() else "training"
+            running = "paused" if training.must_wait() or training.is_over() else "training"
             state = ("finished" if training.has_finished() else "stopped") if closing else running
             return {
                 "instructions": settings.instructions,
@@ -74,6 +69,9 @@ class Human:
         stack.enter_context(serving(self._queue, self._address, status, agent))
         print(f"Teach at {link}", flush=True)
         return relay
+
+    def _pace(self) -> float | None:
+        return self._queue.pace() if time.monotonic() - self._queue.answered_at < _GONE_SECONDS else None
 
     def stop_taking_answers(self, at_once: bool) -> bool:
         return self._queue.dismiss(at_once)

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from queue import SimpleQueue
@@ -22,21 +22,12 @@ _REMIND_SECONDS = 600
 class Relay:
     """Draws queries and posts them to the queue, and brings its answers back to the loop.
 
-    While training runs, only `ahead` queries are drawn before anyone asks for them. `holds` says whether training
-    should wait for this teacher even though it is not too far ahead.
+    While training runs, only `ahead` queries are drawn before anyone asks for them.
     """
 
     def __init__(
-        self,
-        queue: QueryQueue,
-        illustrator: Illustrator | None,
-        training: Training,
-        *,
-        ahead: float,
-        reminder: str,
-        holds: Callable[[], bool] = lambda: False,
+        self, queue: QueryQueue, illustrator: Illustrator | None, training: Training, *, ahead: float, reminder: str
     ) -> None:
-        self._holds = holds
         self._urgent: SimpleQueue[tuple[Fragment, Path, Future[None]]] = SimpleQueue()
         self._queue, self._illustrator, self._training = queue, illustrator, training
         self._ahead, self._reminder, self._remind_at = ahead, reminder, 0.0
@@ -61,16 +52,16 @@ class Relay:
                 self._drawing.popleft().result()
             if self._failure:
                 raise self._failure
-            answers, changes = [], self._queue.changes(0.2 if self.must_wait() else 0)
+            answers, changes = [], self._queue.changes(0.2 if self._must_wait() else 0)
             for change in changes:
                 if isinstance(change, Withdrawn):
                     self._training.withdraw(change.id)
                 else:
                     self._training.reopen(change.query if isinstance(change, Comparison) else change)
                     answers += [change] if isinstance(change, Comparison) else []
-            if answers or any(isinstance(x, Withdrawn) for x in changes) or not self.must_wait():
+            if answers or any(isinstance(x, Withdrawn) for x in changes) or not self._must_wait():
                 return answers
-            if time.monotonic() >= self._remind_at and self._training.must_wait():
+            if time.monotonic() >= self._remind_at:
                 self._remind_at = time.monotonic() + _REMIND_SECONDS
                 self._training.say(self._reminder)
 
@@ -90,14 +81,14 @@ class Relay:
             self._thread.submit(self._illustrator.close)  # A graphics context belongs to its thread.
         self._thread.shutdown()
 
-    def must_wait(self) -> bool:
-        return (self._training.must_wait() or self._holds()) and not self._queue.dismissed
-
     def draw_first(self, fragment: Fragment, stem: Path) -> None:
         """Draws a fragment before the queries that wait to be drawn, and returns then. Any thread may call it."""
         self._urgent.put((fragment, stem, drawn := Future[None]()))
         self._thread.submit(self._draw_urgent)
         drawn.result()
+
+    def _must_wait(self) -> bool:
+        return self._training.must_wait() and not self._queue.dismissed
 
     def _draw_urgent(self) -> None:
         while self._illustrator and not self._urgent.empty():
