@@ -82,6 +82,8 @@ def _reward(run_dir: Path, file: Path) -> str:
     write_reward(reward, run_dir, file)
     lines = [f"Wrote the reward model to {file}"]
     lines += ["It has learned what an ending is worth, so it needs the input `terminated`."] * reward.knows_endings
+    if (features := reward.features) and not features.takes_tensors(reward.signature.observation_space):
+        lines.append(f"torch cannot trace {features.function}, so give its results as `features` and `next_features`.")
     return "\n".join([*lines, *_conditions(reward.signature.preprocessing, run_dir)])
 
 
