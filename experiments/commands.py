@@ -20,7 +20,7 @@ import yaml
 from experiments.record import write
 
 GROWTH = 10
-SIZES = {"steps": 2_000, "labels": 40, "episodes": 10, "rows": 20_000, "pairs": 80, "updates": 100, "seeds": 4}
+SIZES = {"steps": 2_000, "labels": 40, "episodes": 10, "rows": 20_000, "pairs": 80, "updates": 40, "seeds": 4}
 """The small input. The large one has `GROWTH` times as much of each."""
 EPISODE_STEPS, FRAGMENT_STEPS = 200, 25
 TASK = "env=gym env.id=Pendulum-v1"

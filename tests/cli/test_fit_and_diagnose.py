@@ -1,4 +1,5 @@
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ from tests import toys
 
 pytestmark = pytest.mark.slow
 
+load_once = cache(prefrl.load_reward)
+
 
 def negated(obs, action, next_obs):
-    return -prefrl.load_reward("source")(obs, action, next_obs)
+    return -load_once(Path("source").resolve())(obs, action, next_obs)
 
 
 @pytest.fixture
