@@ -16,7 +16,8 @@ import gymnasium as gym
 import numpy as np
 
 EPISODE_SECONDS = 10
-RANDOM_EPISODES = 10
+RANDOM_STEPS = 20_000
+"""The steps of random play that set the score's 0. A few episodes would not do, as some ants tip over."""
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,13 @@ def task_line(name: str) -> str:
 @cache
 def random_return(name: str) -> float:
     """Returns the mean return of uniformly random actions, over episodes with fixed seeds."""
-    total = 0.0
+    total, steps = 0.0, BEHAVIOURS[name].episode_steps
     with gym.make(f"{name}-v0") as env:
         env.action_space.seed(0)
-        for seed in range(RANDOM_EPISODES):
+        for seed in range(RANDOM_STEPS // steps):
             env.reset(seed=seed)
-            total += sum(float(env.step(env.action_space.sample())[1]) for _ in range(BEHAVIOURS[name].episode_steps))
-    return total / RANDOM_EPISODES
+            total += sum(float(env.step(env.action_space.sample())[1]) for _ in range(steps))
+    return total / (RANDOM_STEPS // steps)
 
 
 def score(name: str, true_return: float) -> float:

@@ -10,7 +10,7 @@ learning_rate: 2.0e-3
 weight_decay: 0.01
 batch_pairs: 32
 micro_batch_steps: 4_096  # the most that one forward pass holds; the gradient is the same
-updates_per_label: 2.0
+updates_per_label: 2.0  # a network beside basis functions takes half of these until it has earned a quarter of the reward
 teacher_error: null  # the share of answers that is taken to be random, and so half wrong; null estimates it
 basis: false  # put Bayesian basis functions beside the network; for reward=mlp, without images
 standardise: true  # show our networks each number in deviations from its mean too

@@ -8,6 +8,7 @@ import argparse
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 
 from experiments.bench.labels import NOISES, STAGES, Recording, answers, door, recording, true_gaps
-from experiments.bench.play import FOLDER, TASKS
+from experiments.bench.play import FOLDER, TASKS, episodes_of
 from experiments.record import parsed, write
 from prefrl.compute.hardware import CPU
 from prefrl.config.sections import TrainSettings
@@ -25,12 +26,17 @@ from prefrl.core import Pair
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.kinds import build_kind
 from prefrl.formats.signature import Signature
+from prefrl.queries.candidates import FixedPlay
 from prefrl.recipes.method import training_parts
 from prefrl.rewards.building import RewardContext, build_reward
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.targets import instantiate
 
 SCORES = FOLDER / "scores.jsonl"
+_PURSUED_CLIPS = 800
+"""The number of clips of varied play among which a learner looks for the best."""
+_SETTLED_CLIPS = 32
+"""The number of those that a later stage shows."""
 recorded = cache(recording)
 
 
@@ -73,8 +79,36 @@ def on_play(task: str, learner: str, labels: int, noise: str, seed: int) -> dict
 def on_later_play(reward: Any, play: Recording) -> dict[str, float | None]:
     fragments = [side for pair in play.later for side in pair]
     true = np.concatenate([fragment.privileged["true_reward"] for fragment in fragments])
-    correlation = float(np.corrcoef(reward.score(fragments).mean(axis=0), true)[0, 1])
-    return {"correlation": correlation, **judged(reward, play.later, (1 + np.sign(true_gaps(play.later))) / 2)}
+    ranking = ranked(reward.score(fragments).mean(axis=0), true)
+    return {**ranking, **judged(reward, play.later, (1 + np.sign(true_gaps(play.later))) / 2)}
+
+
+def in_pursuit(task: str, learner: str, labels: int, noise: str, seed: int) -> dict[str, float | None]:
+    """Teaches on varied play. After the first stage, the teacher sees only the clips that the model rates highest.
+
+    Those stand for an agent that has settled. `lost` is how far `top` ends below the best that it had after any stage.
+    """
+    length, settings, rng = TASKS[task].fragment_length, parsed(f"env=gym {learner}"), np.random.default_rng(seed)
+    clips = [x.cut(start, start + length) for x in episodes_of(task) for start in range(0, len(x), length)]
+    clips = [replace(clips[place], episode=place) for place in rng.permutation(len(clips))[:_PURSUED_CLIPS]]
+    true = np.array([x.privileged["true_reward"].sum() for x in clips])
+    reward, selector = untrained(settings, recorded(task).signature, seed), instantiate(settings.queries, "queries")
+    dataset, shown, tops = Dataset(labels, 1 << 40), clips, []
+    for _ in range(STAGES):
+        queries = selector.select(FixedPlay((length, length), shown), labels // STAGES, reward, dataset, rng)
+        pairs = [(query.first.whole(), query.fragments[1].whole()) for query in queries]
+        dataset.extend(answers(pairs, noise, float(true_gaps(pairs).std()), rng))
+        reward.fit(dataset)
+        learned = reward.score(clips).mean(axis=0).reshape(len(clips), length).sum(axis=1)
+        shown, scores = [clips[place] for place in np.argsort(-learned)[:_SETTLED_CLIPS]], ranked(learned, true)
+        tops.append(scores["top"])
+    return {**scores, "lost": max(tops) - tops[-1]}
+
+
+def ranked(learned: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    """`top` is the true value of the 1% that the model rates highest, from 0, the mean, to 1, the truly best 1%."""
+    chosen, best = (true[np.argsort(-x)[: len(true) // 100]].mean() - true.mean() for x in (learned, true))
+    return {"correlation": float(np.corrcoef(learned, true)[0, 1]), "top": float(chosen / best)}
 
 
 def on_door(folder: Path, learner: str, labels: int, seed: int) -> dict[str, float | None]:
@@ -88,11 +122,11 @@ def on_door(folder: Path, learner: str, labels: int, seed: int) -> dict[str, flo
 
 
 def main() -> None:
-    tuning = [name for name, task in TASKS.items() if not task.held_out]
+    tuning = [name for name, task in TASKS.items() if task.algorithm and not task.held_out]
     parser = argparse.ArgumentParser("python -m experiments.bench", description=__doc__)
     parser.add_argument("learners", nargs="*", default=["learner=classic", "learner=robust"])
     parser.add_argument(
-        "--tasks", nargs="+", choices=[*TASKS, "door"], default=tuning, help="default: those for tuning"
+        "--tasks", nargs="+", choices=[*TASKS, "door"], default=tuning, help="default: those for tuning, with an agent"
     )
     parser.add_argument("--labels", nargs="+", type=int, default=[100])
     parser.add_argument("--noise", nargs="+", choices=NOISES, default=["flip10"])
@@ -114,7 +148,7 @@ def main() -> None:
                 known[row, seed] = (
                     on_door(args.door, learner, labels, seed)
                     if task == "door"
-                    else on_play(task, learner, labels, noise, seed)
+                    else (on_play if TASKS[task].algorithm else in_pursuit)(task, learner, labels, noise, seed)
                 )
                 with SCORES.open("a") as file:
                     print(json.dumps([[row, seed], known[row, seed]]), file=file)

@@ -36,6 +36,8 @@ from prefrl.targets import build_callable, parameters, path_of, target_of
 
 _PARTS = 10
 """A fixed set of comparisons is learned in this many parts."""
+_EARNED = 0.25
+"""The share of the reward from which networks beside basis functions take all their gradient steps."""
 _SCALING_PAIRS = 128
 """The number of the latest comparisons that anchor the absorbing state. Every other one normalises the rewards."""
 
@@ -186,8 +188,12 @@ class Trainer(Stateful):
                 self._basis.start_over()
 
     def _train_networks(self, pool: list[Comparison], labels: float) -> Sequence[Comparison]:
-        """Takes `ceil(updates_per_label * labels)` gradient steps, and returns the comparisons that it trusted."""
-        updates = max(1, math.ceil(self.settings.updates_per_label * labels))
+        """Takes `ceil(updates_per_label * labels)` gradient steps, and returns the comparisons that it trusted.
+
+        Networks that the basis functions leave only a small share of the reward take half as many.
+        """
+        effort = 0.5 if self._basis and self._basis.network_share < _EARNED else 1.0
+        updates = max(1, math.ceil(effort * self.settings.updates_per_label * labels))
         if self._cache:
             self._cache.make_room(sum(len(c.query.fragments) for c in pool))
         stint = math.ceil(len(pool) / self.settings.batch_pairs) if self.noise_filter else updates  # An epoch.

@@ -17,6 +17,8 @@ from prefrl.rewards.ensemble import Ensemble
 
 _KEPT_NUMBERS = 16_000_000
 """The most input numbers, over all comparisons, that are cached from one fit to the next."""
+_GOLDEN = 0.618
+"""The multiples of this share, taken modulo 1, lie evenly between 0 and 1."""
 
 
 class Block(NamedTuple):
@@ -113,8 +115,7 @@ class Sample:
             totals = {name: totals.get(name, 0) + x.sum(dim=0) for name, x in sums.items()}
             steps.append(_steps(block))
             played += float(block.weights.sum())
-            turns = torch.arange(len(block.inputs), device=self.pairs.device)
-            singles.append(block.inputs[turns, (37 * turns) % (block.weights > 0).sum(dim=1).clamp(min=1)])
+            singles.append(_one_step_each(block))
             lengths.append(block.length)
         single = torch.cat(singles)[:, None]
         for name, values in expand(single, torch.ones_like(single[..., 0]), self.pairs).items():
@@ -133,6 +134,12 @@ class Sample:
         played, absorbed = steps[:, :, None, None].unbind(dim=1)
         centred = {name: values - played * self.means[name] for name, values in rows.items()} if played.any() else rows
         return centred | {ENDING: absorbed} if self._endings else centred
+
+
+def _one_step_each(block: Block) -> Tensor:
+    """Returns the (fragments, size) inputs of one played step of each fragment, from places that are spread evenly."""
+    fragments = torch.arange(len(block.inputs), device=block.inputs.device)
+    return block.inputs[fragments, (fragments * _GOLDEN % 1 * (block.weights > 0).sum(dim=1)).long()]
 
 
 def _steps(block: Block) -> Tensor:

@@ -34,7 +34,8 @@ class Basis(nn.Module):
 
     The first `levels` inputs are observations and actions. The others are the changes of the observations over the
     step, which get only lines and parabolas. After these `size` numbers comes one more, which is 1 if the step ends
-    its episode. `docs/reward-learning.md` lists the families of functions.
+    its episode. `docs/reward-learning.md` lists the families of functions. `parts` are the sizes of the
+    observation's parts.
     """
 
     centre: Tensor

@@ -40,12 +40,10 @@ _FIRST_STEPS = 30
 """The number of Gibbs steps in the first search."""
 _LATER_STEPS = 12
 """The number of Gibbs steps in each later search, which continues the same chain."""
-_FIRST_SWEEPS = 8
-"""The number of sweeps in the first search for peaks."""
-_LATER_SWEEPS = 3
-"""The number of sweeps in each later one, which continues the same chains."""
 _ANSWERS_PER_SWEEP = 7
-"""A search has at most one sweep for so many answers, since few answers leave the chains close to the prior."""
+"""A search for peaks has a sweep for so many new answers, and never more than one for so many of all that it sees."""
+_SWEEPS = (3, 16)
+"""The fewest and the most sweeps that new answers bring."""
 _PEAK_STEPS = (5, 12, 1_600)
 """The fewest and the most steps of a fragment that the search for peaks sees, and what it aims for over all of them."""
 _GROWTH = 0.1
@@ -112,6 +110,7 @@ class BasisFit(Stateful):
         self._forecasts: dict[str, list[float]] = {}
         """The rows that the networks predicted for each query before they were trained on its answer."""
         self._folds: dict[str, int] = {}
+        """The fold of each answer in the present fit."""
         self._fitted, self._inputs = 0, Inputs(ensemble, likelihood, self._members[0].basis_inputs, self._basis)
 
     @torch.no_grad()
@@ -125,6 +124,10 @@ class BasisFit(Stateful):
             rows = form.to_rows(((rewards - origin) * weights).sum(dim=1)).view(len(group), -1)
             rows = rows - rows.mean() if form.absolute else rows  # The networks' level is not that of the basis.
             self._forecasts |= dict(zip((c.query.id for c in group), rows.tolist(), strict=True))
+
+    @property
+    def network_share(self) -> float:
+        return self._structure.mean_share
 
     def start_over(self) -> None:
         """Makes the next fit due, and as thorough as the first."""
@@ -144,7 +147,8 @@ class BasisFit(Stateful):
 
         searched, pairs = self._sample(chosen, _SEARCHED_ROWS), self._candidate_pairs()
         self._folds = {c.query.id: place % FOLDS for place, c in enumerate(pool)}
-        self._search_peaks([c for c in searched if not any(side.terminated for side in c.query.fragments)])
+        unended = [c for c in searched if not any(side.terminated for side in c.query.fragments)]
+        self._search_peaks(unended, added - self._fitted)
         sample = Sample(self._basis, self._inputs.blocks(searched), pairs, self._ensemble.knows_endings)
         search = Search(
             self._structure,
@@ -167,9 +171,10 @@ class BasisFit(Stateful):
         judge(sites)
         self._fitted = added
 
-    def _search_peaks(self, answers: list[Comparison]) -> None:
+    def _search_peaks(self, answers: list[Comparison], new: int) -> None:
         """Moves the peaks' chains on. They see a few steps of each fragment, which its weights spread evenly."""
-        if not (sweeps := min(_LATER_SWEEPS if self._fitted else _FIRST_SWEEPS, len(answers) // _ANSWERS_PER_SWEEP)):
+        sweeps = min(int(np.clip(new // _ANSWERS_PER_SWEEP, *_SWEEPS)), len(answers) // _ANSWERS_PER_SWEEP)
+        if not sweeps:
             return
         count = int(np.clip(_PEAK_STEPS[2] // sum(len(c.query.fragments) for c in answers), *_PEAK_STEPS[:2]))
         inputs, lengths = [], []
@@ -202,6 +207,7 @@ class BasisFit(Stateful):
         used = _strongest(strengths, {name: x.shape[1] for name, x in prior.items()}, _MAX_ENTRIES // len(offset))
 
         def columns(differences: dict[str, Tensor]) -> Tensor:
+            """Returns the chains' columns, and then those of the weights."""
             scaled = [(differences[k][:, used[k]] * prior[k][used[k]]).flatten(1) for k in prior]
             return torch.cat([differences[PEAK][:, 0], *scaled], dim=1).double()
 
@@ -213,11 +219,7 @@ class BasisFit(Stateful):
             block_rows = columns(sample.differences_of(block))
             matrix[rest[: len(block_rows)]], rest = block_rows, rest[len(block_rows) :]
         offset, matrix = offset + peak_share * self._peaks_foresee(chosen, matrix[:, None, :CHAINS]), matrix[:, CHAINS:]
-        chain_noise = self._rng.standard_normal((len(self._members), CHAINS))
-        chain_weights = peak_share * (
-            1 / CHAINS + (chain_noise - chain_noise.mean(axis=1, keepdims=True)) / CHAINS**0.5
-        )
-        chain_weights += peak_share / CHAINS - chain_weights.mean(axis=0)
+        chain_weights = peak_share * _chain_shares(len(self._members), self._rng)
         noise = matrix.new_tensor(self._rng.standard_normal((matrix.shape[1], len(self._members))))
         mean, draws = fit_weights(matrix, offset, sites, noise, sweeps=7)
         # The draws are centred, so that the members' mean, from which the agent learns, is the posterior mean.
@@ -257,6 +259,13 @@ class BasisFit(Stateful):
         places = self._rng.permutation(len(comparisons))
         places = places[np.cumsum([self._rows(comparisons[place]) for place in places]) <= rows]
         return [comparisons[place] for place in sorted(places.tolist())]
+
+
+def _chain_shares(members: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns (members, chains) shares with which the members differ as the chains do, and have the chains' mean."""
+    noise = rng.standard_normal((members, CHAINS))
+    noise -= noise.mean(axis=0)
+    return 1 / CHAINS + (noise - noise.mean(axis=1, keepdims=True)) / CHAINS**0.5
 
 
 def _strongest(strengths: dict[str, Tensor], sizes: dict[str, int], room: int) -> dict[str, list[int]]:

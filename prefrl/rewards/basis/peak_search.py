@@ -1,12 +1,11 @@
 """Draws peaks from their posterior, by Markov chains that weigh many candidates in each move.
 
-A move replaces one bump by a draw from the prior, or shifts it a little (preconditioned Crank-Nicolson, Cotter et al.
-2013). Each chain ignores one fold of the answers. Its forecasts for those show what the peaks are worth.
+A move replaces one bump by a draw from the prior, or shifts it a little. Each chain ignores one fold of the answers.
+Its forecasts for those show what the peaks are worth, and what they leave to the other basis functions.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -14,26 +13,11 @@ from torch import Tensor
 
 from prefrl.core import Comparison
 from prefrl.feedback.likelihood import Form, Likelihood
-from prefrl.rewards.basis.peaks import BUMPS, CHAINS, NEIGHBOURS, NOTHING, PEAKS, Bumps, Peaks, padded, twin_parts
+from prefrl.rewards.basis.peak_prior import Prior, shifted_normal
+from prefrl.rewards.basis.peaks import BUMPS, CHAINS, NOTHING, PEAKS, Bumps, Peaks, padded
 
 FOLDS = 8
 """The number of folds of the answers."""
-_KINDS = (0.5, 0.25, 0.05, 0.2)
-"""The prior probabilities of an input, a difference, a vector, and the difference of two vectors."""
-_ACTIONS = 0.3
-"""The prior weight of an action beside that of an observation's number."""
-_AT_ZERO = (0.3, 0.7)
-"""The prior probabilities that the best value of a number, and that of a vector, is exactly 0."""
-_POINTED = (0.15, 0.6)
-"""The prior probabilities that the bump of a number, and that of a vector, is pointed."""
-_RAMPS = 0.25
-"""The prior probability that a number has a ramp in the place of a bump."""
-_CENTRES = 1.6
-"""The prior deviation of a centre, in deviations of its quantity. It reaches past the edge of what was labelled."""
-_OFFSETS = 0.2
-"""The prior deviation of the best offset between two vectors, in their usual distance."""
-_WIDTH = (0.7, 0.7)
-"""The median width, in deviations of the quantity, and the deviation of its logarithm."""
 _STRENGTH = (4.0, 0.6)
 """The median size of the gaps that a peak makes between fragments, in log-odds, and the deviation of its logarithm."""
 _FAINTEST = 0.01
@@ -46,109 +30,6 @@ _WEIGHED = 12
 """The number of candidates whose likelihood a chain works out in one move."""
 _SHIFTS = (0.03, 0.5)
 """The smallest and the largest shift, in deviations of the prior."""
-
-
-class Prior:
-    """Says which quantities are likely to matter, from nothing but the (inputs, steps) values of the labelled steps.
-
-    Two inputs are likely to be compared if they vary alike, and two vectors if they lie in the same region.
-    """
-
-    def __init__(self, inputs: Tensor, parts: Sequence[int], axes: int, rng: np.random.Generator) -> None:
-        self._rng, self._axes, self._inputs = rng, axes, inputs
-        self._means, self._covariance = inputs.double().mean(dim=1), inputs.double().cov(correction=0)
-        means, covariance = self._means.numpy(force=True)[:-1], self._covariance.numpy(force=True)[:-1, :-1]
-        variances = np.where(covariance.diagonal() > 1e-12 * means**2, covariance.diagonal(), 0)
-        both = variances[:, None] + variances
-        self._differ = both - 2 * covariance > 1e-9 * both + 1e-24
-        """Whether the difference of two inputs varies. A bump on a constant would forbid all that is new in it."""
-        places, observed = np.arange(len(means)), sum(parts)
-        first, second = np.triu_indices(observed, 1)
-        starts, sizes = self._vectors(parts, len(means))
-        sums = np.r_[0, variances.cumsum()]
-        kinds = [
-            (places, NOTHING, 1, (variances > 0) * np.where(places < observed, 1, _ACTIONS)),
-            (first, second, 1, _alike(variances[first], variances[second]) * self._differ[first, second]),
-            (starts, NOTHING, sizes, sums[starts + sizes] > sums[starts]),
-            self._vector_pairs(parts, means, variances),
-        ]
-        tables = [np.stack(np.broadcast_arrays(*kind[:3]), axis=1) for kind in kinds]
-        weights = [share * x / max(x.sum(), 1e-30) for share, (*_, x) in zip(_KINDS, kinds, strict=True)]
-        self._table, self._weights = np.concatenate(tables), np.concatenate(weights)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._weights.any()
-
-    @staticmethod
-    def _vectors(parts: Sequence[int], inputs: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the starts and the sizes of the vectors, none of which spans two parts."""
-        ends = [*accumulate(parts), inputs]
-        vectors = [
-            (start, size)
-            for begin, end in zip([0, *ends], ends, strict=False)
-            for size in sorted({*range(2, NEIGHBOURS + 1), *{end - begin} & {*twin_parts(parts)} - {1}})
-            for start in range(begin, end - size + 1)
-        ]
-        starts, sizes = np.array(vectors, int).reshape(-1, 2).T
-        return starts, sizes
-
-    def _vector_pairs(self, parts: Sequence[int], means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, ...]:
-        starts, sizes = self._vectors(parts, sum(parts))
-        one, other = np.nonzero((sizes[:, None] == sizes) & ((starts + sizes)[:, None] <= starts))
-        used = np.arange(self._axes) < sizes[one, None]
-        first, second = ((starts[x, None] + np.arange(self._axes)) * used for x in (one, other))
-        squares = means**2 + variances
-        apart = ((means[first] - means[second]) ** 2 * used).sum(axis=1)
-        varying = ((variances[first] + variances[second]) * used).sum(axis=1)
-        weights = np.where(used, _alike(squares[first], squares[second]), 1).prod(axis=1) ** (NEIGHBOURS / sizes[one])
-        weights *= varying / (varying + apart + 1e-30) * sizes[one] ** 2
-        differ = (self._differ[first, second] & used).any(axis=1)
-        edges = [0, *accumulate(parts)]
-        whole = np.isin(starts, edges) & np.isin(starts + sizes, edges)
-        twins = whole[one] & whole[other]
-        weights += twins * (weights.sum() + 1) / max(twins.sum(), 1)  # A Dict's whole parts get half of the prior.
-        return starts[one], starts[other], sizes[one], weights * differ
-
-    def draw(self, count: int) -> Bumps:
-        """Returns so many bumps, those of single numbers first."""
-        rows = self._table[self._rng.choice(len(self._table), count, p=self._weights / self._weights.sum())]
-        first, second, sizes = rows[rows[:, 2].argsort(kind="stable")].T[..., None]
-        axes, is_vector = np.arange(self._axes), (sizes[:, 0] > 1).astype(int)
-        places = (np.where((axes < sizes) & (x != NOTHING), x + axes, NOTHING) for x in (first, second))
-        at_zero, pointed = (self._rng.random(count) < np.take(x, is_vector) for x in (_AT_ZERO, _POINTED))
-        like = self._inputs.new_tensor
-        centre = like(~at_zero[:, None] & (axes < sizes))
-        slope = self._rng.choice([0, 1, -1], count, p=[1 - _RAMPS, _RAMPS / 2, _RAMPS / 2]) * (1 - is_vector)
-        first, second = (like(x, dtype=torch.int64) for x in places)
-        bumps = Bumps(first, second, centre, like(np.ones(count)), like(pointed), like(slope))
-        return self.shifted(bumps, like(1.0))
-
-    def shifted(self, bumps: Bumps, shift: Tensor) -> Bumps:
-        """Moves the centres and the widths in a way that keeps the prior. A `shift` of 1 draws them anew."""
-        first, second, covariance = bumps.first, bumps.second, self._covariance
-        means = (self._means[first] - self._means[second]).float()
-        variances = (covariance[first, first] + covariance[second, second] - 2 * covariance[first, second]).float()
-        variances = variances.clamp(min=0) + 1e-12 * means.square() + 1e-24
-        # Two vectors are compared near no offset, however far apart they have been.
-        related = second[..., 1:2] != NOTHING
-        size = (variances + related * means.square()).sum(dim=-1).sqrt()
-        deviations = torch.where(related, _OFFSETS * size[..., None], _CENTRES * variances.sqrt())
-        centre = _shifted(bumps.centre, means * ~related, deviations, shift[..., None], self._rng)
-        width = _shifted(bumps.width.log(), (_WIDTH[0] * size).log(), _WIDTH[1], shift, self._rng).exp()
-        return bumps._replace(centre=centre * (bumps.centre != 0), width=width)
-
-
-def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Returns 1 for equal variances, and less the more they differ."""
-    return 4 * first * second / ((first + second) ** 2 + 1e-300)
-
-
-def _shifted(
-    values: Tensor, mean: Tensor | float, deviation: Tensor | float, shift: Tensor, rng: np.random.Generator
-) -> Tensor:
-    noise = values.new_tensor(rng.standard_normal(values.shape))
-    return mean + (1 - shift.square()).sqrt() * (values - mean) + shift * deviation * noise
 
 
 def ignored_by_chains(folds: Tensor) -> Tensor:
@@ -279,7 +160,7 @@ class PeakSearch:
         bumps = self._prior.shifted(self._prior.shifted(present, shift).at(many), shift)
         strengths = strength
         for index in (slice(None), many):
-            strengths = _shifted(strengths[index], math.log(_STRENGTH[0]), _STRENGTH[1], shift, self._rng)
+            strengths = shifted_normal(strengths[index], math.log(_STRENGTH[0]), _STRENGTH[1], shift, self._rng)
         for column, kept in zip((*bumps, strengths), (*present, strength), strict=True):
             column[:, :1] = kept
         values = bumps.values(present.quantities(self._inputs))
