@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
@@ -53,6 +54,7 @@ class _Scorer:
             deque(maxlen=context),
         )
 
+    @torch.inference_mode()
     def score(self, steps: Mapping[int, tuple[Any, Any]], terminated: Any) -> np.ndarray:
         """`steps` has, by environment, the action and the next observation. The other environments get 0."""
         trajectories, rewards = [], np.zeros(len(terminated), np.float32)

@@ -22,6 +22,8 @@ from prefrl.errors import UsageError
 from prefrl.feedback.orders import implied_pairs
 from prefrl.feedback.sources import checked
 from prefrl.formats.signature import is_text, steps_within
+from prefrl.play.objective import split_like
+from prefrl.rewards.batch import micro_batches
 from prefrl.rewards.diagnostics import RewardFunction, accuracy, calibration_error, epic_distance, reliability
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.explaining import Explanation, Steps, explain, in_words
@@ -122,7 +124,8 @@ def diagnose(
 def _beside_true_rewards(model: Ensemble, fragments: list[Fragment]) -> dict[str, float | None]:
     """Returns the correlations with the true rewards that the labels hold, over single steps and over fragments."""
     known = [x for x in fragments if x.privileged][-_COMPARED:]
-    learned = [model.score([x.open().played()]).mean(axis=0) for x in known]
+    groups = micro_batches((x.open().played() for x in known), len, model.micro_batch_steps)
+    learned = [rewards for group in groups for rewards in split_like(group, model.score(group).mean(axis=0))]
     true = [np.asarray(x.true_rewards)[: len(rewards)] for x, rewards in zip(known, learned, strict=True)]
     steps, returns = [np.concatenate([[], *x]) for x in (learned, true)], [[*map(np.sum, x)] for x in (learned, true)]
     return {

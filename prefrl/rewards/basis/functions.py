@@ -44,6 +44,7 @@ class Basis(nn.Module):
     phases: Tensor
     pairs: Tensor
     products: Tensor
+    notch_squares: Tensor
 
     def __init__(self, levels: int, changes: int, max_pairs: int, parts: Sequence[int] = ()) -> None:
         super().__init__()
@@ -56,6 +57,7 @@ class Basis(nn.Module):
         tails = torch.randn(5, _RANDOM_WAVES).square().mean(dim=0).sqrt()
         self.register_buffer("frequencies", torch.randn(levels, _RANDOM_WAVES) / tails / (0.7 * math.sqrt(levels)))
         self.register_buffer("phases", 2 * math.pi * torch.rand(_RANDOM_WAVES))
+        self.register_buffer("notch_squares", torch.tensor(_NEAR_ZERO).square(), persistent=False)
         self.register_buffer("pairs", torch.zeros(max_pairs, 2, dtype=torch.int64))
         products = torch.cartesian_prod(torch.arange(changes), torch.arange(changes, levels))
         self.register_buffer("products", products[torch.randperm(len(products))[:_PRODUCTS]])
@@ -108,13 +110,18 @@ class Basis(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """Returns the (steps,) rewards of (steps, size) inputs."""
         if not torch.compiler.is_exporting() and len(inputs) > self.steps_at_once:
-            return torch.cat([self._weighted(*self._per_step(block)) for block in inputs.split(self.steps_at_once)])
-        return self._weighted(*once("basis functions", lambda: self._per_step(inputs)))
+            return torch.cat([self._weighted(*self._side_by_side(block)) for block in inputs.split(self.steps_at_once)])
+        return self._weighted(*once("basis functions", lambda: self._side_by_side(inputs)))
 
-    def _weighted(self, per_step: Mapping[str, Tensor], waves: Tensor) -> Tensor:
-        rewards = sum(x.flatten(1) @ self.get_buffer(f"{name}_weights").flatten() for name, x in per_step.items())
+    def _side_by_side(self, inputs: Tensor) -> tuple[list[str], Tensor, Tensor]:
+        """Returns the families' names, all their functions as (steps, functions), and the surfaces' factors."""
+        per_step, waves = self._per_step(inputs)
+        return list(per_step), torch.cat([x.flatten(1) for x in per_step.values()], dim=1), waves.transpose(0, 1)
+
+    def _weighted(self, families: Sequence[str], functions: Tensor, waves: Tensor) -> Tensor:
+        rewards = functions @ torch.cat([getattr(self, f"{name}_weights").flatten() for name in families])
         # A bilinear form spares building each surface's products.
-        first, second = waves.transpose(0, 1)[self.pairs.T]
+        first, second = waves[self.pairs.T]
         forms = self.get_buffer("surface_weights").view(-1, SURFACE_WAVES, SURFACE_WAVES)
         return rewards + (first @ forms * second).sum(dim=0).sum(dim=1)
 
@@ -130,14 +137,15 @@ class Basis(nn.Module):
         observed = slice(changes.shape[-1])
         earlier = inputs[..., observed] - changes
         before = _scores(earlier - self.centre[observed], self.spread[observed])
-        notches = torch.stack([1 / (1 + squares / width**2) for width in _NEAR_ZERO], dim=-1)
+        notches = (1 + squares[..., None] / self.notch_squares).reciprocal()
+        now, then = self._lengths(torch.stack([inputs[..., observed], earlier]))
         per_step = {
             "line": scores[..., None],
             "parabola": torch.stack([scores, scores.square()], dim=-1),
             "curve": waves[..., 1:] / orders[1:],
             "notch": notches,
             "length": self._lengths(inputs[..., : self.levels]),
-            "approach": self._lengths(inputs[..., observed]) - self._lengths(earlier),
+            "approach": now - then,
             "stop": ends,
             "outcome": ends * torch.cat([levels[..., None], 2 * notches[..., 1:]], dim=-1),
             "field": (levels @ self.frequencies).add_(self.phases).cos_()[..., None, :],
