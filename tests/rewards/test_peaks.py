@@ -42,8 +42,9 @@ def taught(space, taste, steps=3, jitter=0.1):
     seen = returns + 0.2 * returns.std() * rng.normal(size=returns.shape)
     dataset.extend(Comparison(query, float(a > b)) for query, (a, b) in zip(to_queries(pairs), seen, strict=True))
     reward.fit(dataset)
-    fresh = clip(space, rng, 1_000, np.hypot(1, jitter))
-    return reward.ensemble, np.corrcoef(reward.score([fresh]).mean(axis=0), taste(fresh.observations)[1:])[0, 1]
+    fresh = [clip(space, rng, steps, jitter) for _ in range(200)]
+    true = np.concatenate([taste(x.observations)[1:] for x in fresh])
+    return reward.ensemble, np.corrcoef(reward.score(fresh).mean(axis=0), true)[0, 1]
 
 
 @pytest.mark.slow
@@ -71,9 +72,7 @@ def test_this_and_that_at_once_is_found():
 @pytest.mark.slow
 def test_inputs_that_average_out_over_a_long_clip_do_not_drown_the_one_that_matters():
     jitter = np.r_[0.1, 0.1, np.full(8, 10.0)]
-    model, _ = taught(box(10), lambda obs: bump(obs[:, 0], 0.5, 1), 100, jitter)
-    steps = clip(box(10), np.random.default_rng(1), 1_000, np.maximum(jitter, 1))
-    assert np.corrcoef(model.score([steps]).mean(axis=0), bump(steps.observations[1:, 0], 0.5, 1))[0, 1] > 0.7
+    assert taught(box(10), lambda obs: bump(obs[:, 0], 0.5, 1), 100, jitter)[1] > 0.7
 
 
 def test_no_bump_reads_a_quantity_that_never_varied_or_a_vector_across_two_parts():
