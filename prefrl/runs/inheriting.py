@@ -17,7 +17,7 @@ from prefrl.formats.state import capture, has_state, restore
 from prefrl.formats.storage import AGENT_FILE
 from prefrl.loop import Round
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.directory import JUDGING_FOLDER, read_summary
+from prefrl.runs.directory import JUDGING_FOLDER, read_summary, stage_path
 from prefrl.runs.parts import Parts
 
 logger = logging.getLogger(__name__)
@@ -41,12 +41,12 @@ def inherit_agent(parent: Path, parts: Parts) -> int:
     return checkpoint["metrics"]["reward_version"]
 
 
-def earlier_answers(parent: Path, number: int, kinds: Collection[str]) -> Iterator[Comparison]:
+def earlier_answers(run_dir: Path, number: int, kinds: Collection[str]) -> Iterator[Comparison]:
     """Yields the answers that count at the end of stage `number`, and then those of its judgings.
 
     Ratings keep a scale of their own. An answer of none of the `kinds` becomes the pairs that it implies.
     """
-    seen, foreign = set[str](), list[Comparison]()
+    parent, seen, foreign = stage_path(run_dir, number), set[str](), list[Comparison]()
     for path in [parent / ARCHIVE_FILE, *sorted((parent / JUDGING_FOLDER).rglob(ARCHIVE_FILE))]:
         for answer in (answer for answer in Archive(path) if answer.query.id not in seen):
             seen.add(answer.query.id)

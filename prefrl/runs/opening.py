@@ -74,21 +74,12 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     stateful = {name: part for name, part in (always | optional).items() if has_state(part)}
 
     stack.enter_context(claimed(directory))
-    origin, version = plan.origin, 0
-    if not (directory / CONFIG_FILE).exists():
-        write_config(directory, settings, origin)
-    finish_moving(directory, read_run(directory)[1])
-    parent = stage_path(directory, origin.parent) if origin.parent else directory
-    if plan.parent:  # A parent that cannot be loaded leaves the run as it was.
-        version = inherit_agent(plan.parent, parts)
-        begin_stage(directory, settings, origin)
-    checkpoints = Checkpoints(directory, settings.checkpoint.keep, settings.checkpoint.seconds)
+    origin, checkpoints = plan.origin, Checkpoints(directory, settings.checkpoint.keep, settings.checkpoint.seconds)
+    version = _begin(plan, parts, checkpoints)
     if checkpoint := checkpoints.load():
         restore_parts(stateful, checkpoint, optional=list(optional))
-    elif origin.parent and not plan.parent:
-        version = inherit_agent(parent, parts)
     repeats = is_simulated(teacher) and not labelling.demos
-    earlier = earlier_answers(parent, origin.parent or 0, known_kinds(kind))
+    earlier = earlier_answers(directory, origin.parent, known_kinds(kind)) if origin.parent else ()
     store = Store(directory, labelling, progress, parts.budget.labels if repeats else 0, earlier)
     store.catch_up(progress, rng)
     if isinstance(dataset, Corrected):
@@ -121,6 +112,24 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
         checkpoints=checkpoints,
         stateful=stateful,
         last=checkpoint["metrics"] if checkpoint else {},
+    )
+
+
+def _begin(plan: Plan[TrainSettings], parts: Parts, checkpoints: Checkpoints) -> int:
+    """Gives the directory its config, and a stage that has no checkpoint yet its parent's agent.
+
+    Returns the version of the reward that this agent last trained on. If it cannot be loaded, the run stays as it was.
+    """
+    directory, origin = plan.directory, plan.origin
+    if not (directory / CONFIG_FILE).exists():
+        write_config(directory, plan.settings, origin)
+    finish_moving(directory, read_run(directory)[1])
+    if plan.parent:
+        version = inherit_agent(plan.parent, parts)
+        begin_stage(directory, plan.settings, origin)
+        return version
+    return (
+        inherit_agent(stage_path(directory, origin.parent), parts) if origin.parent and not checkpoints.files() else 0
     )
 
 

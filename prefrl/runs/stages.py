@@ -12,34 +12,26 @@ from pathlib import Path
 from typing import Any
 
 from prefrl.config.compose import Composed, Request, defaults_of, escaped, request_over
-from prefrl.config.keys import GROUPS, assign, differing, leaves, within
+from prefrl.config.keys import GROUPS, assign, differing, leaves, within, without
 from prefrl.config.parts import FixedRewardSettings
 from prefrl.config.resolving import ROLES, typed_settings
 from prefrl.config.secrets import refuse_secrets
 from prefrl.config.sections import TrainSettings, command_of
 from prefrl.errors import UsageError
 from prefrl.runs.directory import Origin, is_moving, read_run, read_summary, run_of, stage_path
-from prefrl.runs.inputs import fingerprints
+from prefrl.runs.inputs import check_inputs
 from prefrl.runs.planning import ADJUSTABLE, Plan, given_keys, has_answers, unrebuildable
 from prefrl.targets import locate, plain, section_of, target_of
 
 _GROUPS = ("teacher", "feedback", "queries", "reward")
 """The parts that a stage may exchange."""
 _ASKING = (
-    *(
-        "env.instructions",
-        "labels_from",
-        "queries_from",
-        "data",
-        "fragment_length",
-        "schedule",
-        "round_steps",
-        "window",
-        "max_pending",
-    ),
-    *("dataset", "overflow", "bad_rows", "split", "columns"),
+    *("env.instructions", "fragment_length", "schedule", "round_steps", "window", "max_pending", "dataset"),
+    *("queries_from", "labels_from", "data", "overflow", "bad_rows", "split", "columns"),
 )
 """The further settings that a stage may have of its own."""
+_KEPT = {"features", "task_weight"}
+"""These keys of a part keep their values when another option takes its place."""
 _SPENT = {"labels_from": None, "data": None, "demo.preferred": 0, "demo.clone_updates": 0}
 """What these settings gave a stage is in its answers or its agent, so the next one does not take it again."""
 
@@ -59,7 +51,9 @@ def request_for(run_dir: Path, given: Mapping[str, Any], objects: Mapping[str, A
             if not within(key, [group]) and key not in origin.typed:
                 assign(values, key, beside[key])
         if origin.choices.get(group) != option or values[group]["_target_"] != chosen[group]["_target_"]:
-            values[group] = chosen[group]
+            values[group] = chosen[group] | {
+                key: values[group][key] for key in _KEPT & {*values[group]} & {*chosen[group]}
+            }
     named = parts.get("teacher", leaves(overrides).get("teacher._target_"))
     if named and "teacher" not in options and plain(named) != values["teacher"]["_target_"]:
         values["teacher"] = {"_target_": None}
@@ -118,10 +112,9 @@ def _new(directory: Path, parent: Path, request: Request) -> Plan[TrainSettings]
     spent = {key: value for key, value in _SPENT.items() if key in leaves(before.as_dict())}
     request = replace(request, overrides={**spent, **request.overrides})
     settings = _settings(request, directory)
+    free = (*_GROUPS, *_ASKING, *(key for key in spent if not request.typed(key)))
     for key in _changes(before, settings, before.as_dict()):
-        if key == "reward.task_weight" or not within(
-            key, (*_GROUPS, *_ASKING, *(x for x in spent if not request.typed(x)))
-        ):
+        if key == "reward.task_weight" or not within(key, free):
             raise _cannot_change(key, parent)
 
     typed = {*request.typed_groups, *request.typed_keys, *(f"{role}._target_" for role in request.objects)}
@@ -130,7 +123,7 @@ def _new(directory: Path, parent: Path, request: Request) -> Plan[TrainSettings]
     origin = replace(
         origin,
         choices={**origin.choices, **request.choices},
-        inputs=fingerprints(settings),
+        inputs=check_inputs(settings, parent, without(origin.inputs, [*typed, *spent])),
         objects=sorted({*kept, *unrebuildable(request)}),
         working_dir=newest.working_dir,
         id=uuid.uuid4().hex,
