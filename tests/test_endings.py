@@ -88,6 +88,7 @@ def test_a_constant_on_every_output_changes_nothing():
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
 def test_the_agent_stays_or_leaves_as_the_teacher_wishes(agent, pay):
     config = {"env.kwargs": {"pay": pay, "continuous": agent == "sac"}, "env.success": "left", "eval.episodes": 8}
+    config |= {"agent.gradient_steps": 16} if agent == "sac" else {}
     result = prefrl.train(Room, agent=agent, steps=8_000, labels=80, config={**config, "progress": False})
     assert result.summary["success_rate"] == (pay < 0)
     env = prefrl.LearnedReward(Room(continuous=agent == "sac"), result.run_dir)

@@ -112,12 +112,18 @@ def test_fit_says_why_it_has_no_accuracy(count, cause, cli, caplog):
 
 
 def test_the_pairs_of_a_few_rankings_are_too_little_evidence_of_failure(cli, caplog):
-    """The ten held-out rankings are noise, and have 60 pairs but 30 independent ones."""
-    fragments = [prefrl.Fragment.copy_of(toys.trajectory(2, seed)) for seed in range(80)]
-    queries = [prefrl.Query.of(fragments[start : start + 4]) for start in range(0, 80, 4)]
-    rankings = [prefrl.Comparison(x, np.random.default_rng(n).permutation(4), "ranking") for n, x in enumerate(queries)]
+    """The ten held-out rankings have 60 pairs but 30 independent ones.
+
+    Each ranking has a reversed twin, so a model that has learned one gets the other wrong.
+    """
+    fragments = [prefrl.Fragment.copy_of(toys.trajectory(2, seed)) for seed in range(40)]
+    rankings = [
+        prefrl.Comparison(prefrl.Query.of(fragments[start : start + 4]), marks, "ranking")
+        for marks in (np.arange(4), 3 - np.arange(4))
+        for start in range(0, 40, 4)
+    ]
     write_comparisons(Path("noise.npz"), toys.VECTORS, rankings)
-    line = "fit data=noise.npz holdout=0.5 learner=classic reward.members=1 reward.updates_per_label=1 run_dir=fitted"
+    line = "fit data=noise.npz holdout=0.5 learner=classic reward.members=1 reward.updates_per_label=5 run_dir=fitted"
     errors = cli(line)[2]
     assert json.loads(Path("fitted/summary.json").read_text())["reward_accuracy"] < 0.53
     assert "no better than chance" not in errors + caplog.text
