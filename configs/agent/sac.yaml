@@ -6,7 +6,7 @@ train_freq: 4  # steps of each environment between updates
 gradient_steps: auto  # updates each time; -1 is one per step played
 buffer_size: auto
 relabel_after: 0.1  # the share of the replay buffer that must be new before a new reward model scores all of it again
-persistence: 32  # the noise on the actions lasts about one step in most environments, and up to so many in the last
+persistence: 32  # the noise on the actions lasts from one step, in the first environment, to about so many in the last
 learning_starts: auto
 batch_size: 128
 learning_rate: auto

@@ -101,7 +101,7 @@ class SacRules(ReplayRules):
     option, actions, buffer_steps = "sac", spaces.Box, 300_000
 
     def steps(self, facts: Facts) -> Derived:
-        return _by_actions(facts, 150_000, 360_000) if _plays_numbers(facts) else super().steps(facts)
+        return _by_actions(facts, 150_000, 320_000) if _plays_numbers(facts) else super().steps(facts)
 
     def settings(self, facts: Facts) -> dict[str, Derived]:
         values = super().settings(facts) | {

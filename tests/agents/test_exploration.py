@@ -12,10 +12,10 @@ def series(step, first, steps=20_000):
 
 
 def test_noise_lasts_as_long_as_its_environments_time_and_keeps_its_size():
-    noise = series(lambda x, rng: drifted(x, 256, rng), np.zeros((2, 1)))[..., 0]
-    assert times(16, 2).tolist() == [2, 8]
+    noise = series(lambda x, rng: drifted(x, 16, rng), np.zeros((2, 1)))[..., 0]
+    assert times(16, 2).tolist() == [2, 8] and times(2**16, 2, skew=2).tolist() == [2, 512]
     assert noise.std(axis=0) == pytest.approx(1, abs=0.05)
-    assert (noise[1:] * noise[:-1]).mean(axis=0) / noise.var(axis=0) == pytest.approx([0.02, 0.83], abs=0.02)
+    assert (noise[1:] * noise[:-1]).mean(axis=0) / noise.var(axis=0) == pytest.approx([1 / 2, 7 / 8], abs=0.02)
 
 
 def test_held_actions_take_their_share_of_the_steps_however_long_they_last():

@@ -81,7 +81,7 @@ def _silence(model: BaseAlgorithm) -> None:
 
 def schedule_state(model: BaseAlgorithm) -> dict[str, Any]:
     """Returns the numbers that tell a copy of the model how far the run has come."""
-    names = ("num_timesteps", "_total_timesteps", "exploration_rate")
+    names = ("num_timesteps", "_total_timesteps", "exploration_rate", "n_steps")
     return {name: getattr(model, name) for name in names if name in vars(model)}
 
 

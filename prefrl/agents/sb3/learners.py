@@ -248,7 +248,7 @@ class OffPolicyLearner(Sb3Learner):
 
     def _look_further(self, horizon: Horizon) -> None:
         horizon.adapt(self.replay)
-        self.model.gamma = horizon.gamma
+        vars(self.model).update(gamma=horizon.gamma, n_steps=horizon.n_steps)
         if isinstance(view := self.model.replay_buffer, ReplayView):
             view.gamma, view.n_steps = horizon.gamma, horizon.n_steps
 

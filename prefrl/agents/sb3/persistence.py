@@ -5,18 +5,15 @@ Each environment has a time of its own, from one step to `persistence`, so no ta
 
 import numpy as np
 
-_SKEW = 4
-"""Lasting noise upsets a quick gait, so most environments get little of it."""
-
 
 def times(persistence: float, num_envs: int, skew: float = 1) -> np.ndarray:
     """Returns the (envs,) mean durations in steps. Without a `skew`, they are evenly spread on a logarithmic scale."""
     return persistence ** (((np.arange(num_envs) + 0.5) / num_envs) ** skew)
 
 
-def drifted(noise: np.ndarray, persistence: float, rng: np.random.Generator) -> np.ndarray:
+def drifted(noise: np.ndarray, persistence: float, rng: np.random.Generator, skew: float = 1) -> np.ndarray:
     """Returns the next values of (envs, actions) standard normal noise, which stays standard normal."""
-    kept = 1 - 1 / times(persistence, len(noise), _SKEW)[:, None]
+    kept = 1 - 1 / times(persistence, len(noise), skew)[:, None]
     return kept * noise + np.sqrt(1 - kept**2) * rng.standard_normal(noise.shape)
 
 

@@ -24,6 +24,8 @@ _COVER_EVERY = 256
 """The bins are laid over the replay's returns anew after this many updates."""
 _CENTRED_STEPS = 100
 """Centred values differ far less than long returns do, so their bins cover the returns of at most this many steps."""
+_SKEW = 4
+"""Lasting noise upsets a quick gait. Where returns span one step, this leaves most environments little of it."""
 _ENTROPY = -0.5
 """The entropy that is aimed at for each action, which a deviation of 0.15 has."""
 _EDGE = 1e-6
@@ -64,7 +66,7 @@ class FastSAC(SAC, internals.Persistent):
     def explore(self, observations: Any, untrained: bool) -> np.ndarray:
         mean, log_std = torch.stack(self.actor.get_action_dist_params(observations)[:2]).numpy(force=True)
         before = self.noise if self.noise.shape == mean.shape else np.zeros_like(mean)
-        self.noise = drifted(before, self.persistence, self.action_space.np_random)
+        self.noise = drifted(before, self.persistence, self.action_space.np_random, _SKEW if self.n_steps == 1 else 1)
         actions = np.tanh(self.noise if untrained else mean + np.exp(log_std).clip(min=self.least_noise) * self.noise)
         return actions.reshape(-1, *self.action_space.shape or ())
 
