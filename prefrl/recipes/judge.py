@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +116,7 @@ def judge(paths: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
 
         teacher_seed = derive_seed(seed, f"teacher {len(judging.questions)}")
         teacher = build_teacher(settings.teacher, given_teacher, kind, seed=teacher_seed, mean_reward=mean_reward)
-        arena = _arena(first, settings, teacher, given.get("fragment_length"), seed, stack)
+        arena = _arena(first, settings, teacher, given, seed, stack)
         if is_simulated(teacher) and not arena.has_reward:
             raise UsageError(
                 "A simulated teacher needs the true reward, but this task has none. Add teacher=human, or give your "
@@ -262,17 +262,21 @@ def _along_the_way(run: _Run) -> list[Contestant]:
 
 
 def _arena(
-    run: _Run, settings: TrainSettings, teacher: Teacher | SlowTeacher, length: Any, seed: int, stack: ExitStack
+    run: _Run,
+    settings: TrainSettings,
+    teacher: Teacher | SlowTeacher,
+    given: Mapping[str, Any],
+    seed: int,
+    stack: ExitStack,
 ) -> _Arena:
-    """`length` is that of a clip in steps, if the user gives one."""
-    if not isinstance(length, int | None) or (length and settings.plays_text):
+    hardware = choose_hardware(given.get("device", "auto" if settings.plays_text else "cpu"), "float32")
+    if not isinstance(length := given.get("fragment_length"), int | None) or (length and settings.plays_text):
         raise UsageError("Here fragment_length is one number, the steps of each clip. Conversations are shown whole.")
     if isinstance(settings.env, TextSettings):
-        hardware = choose_hardware(settings.device, "auto")
         stack.enter_context(tuned_for(heavy=True, threads=None))
         agent, _, player = build_text_agent(settings.env, settings.agent, hardware, seed)
-        signature, has_reward = player.chat.signature, player.has_reward
-        return _Arena(signature, has_reward, None, lambda who, n: text_clips(who, agent, player, hardware, n, seed))
+        converse = partial(text_clips, agent=agent, player=player, hardware=hardware, seed=seed)
+        return _Arena(player.chat.signature, player.has_reward, None, converse)
 
     task = stack.enter_context(closing(build_task(settings.env, run_dir=run.path)))
     space, fragment = task.signature.observation_space, int(np.max(run.settings.fragment_length or 1))
@@ -282,9 +286,8 @@ def _arena(
         camera = task.camera(AT_ONCE, filming.replay, trains=False)
         usual = max(round(_WATCHED_SECONDS * camera.fps), 2 * fragment)
     length = length or min(usual, task.settings.horizon or usual)
-    return _Arena(
-        task.signature, task.has_reward, camera, lambda who, n: control_clips(who, task, camera, n, length, seed)
-    )
+    play = partial(control_clips, task=task, camera=camera, length=length, hardware=hardware, seed=seed)
+    return _Arena(task.signature, task.has_reward, camera, play)
 
 
 def _reward_of(run: _Run) -> Ensemble | None:
@@ -317,6 +320,9 @@ def _command(advice: str, run: _Run, labels: int, given: Mapping[str, Any]) -> s
         "check_inputs": ["teach", path, f"labels={more}", "reward.features=my_module.features", *asked],
         "unknown": ["judge", path, f"labels={2 * labels}", *asked],
     }
-    if isinstance(run.settings.reward, FixedRewardSettings):  # It takes no stage, and can only be extended.
-        words |= {"train_more": ["resume", path, f"steps={steps}"], "label_more": ["report", path]}
+    if isinstance(run.settings.reward, FixedRewardSettings):  # Such a run takes no stage.
+        config = leaves(plain(run.settings))
+        task = [f"++{key}={config[key]}" for key in run.origin.typed if within(key, ["env"]) and key in config]
+        anew = ["train", f"env={run.origin.choices.get('env', 'gym')}", *task, f"agent.init={path}", f"labels={more}"]
+        words |= {"train_more": ["resume", path, f"steps={steps}"], "label_more": [*anew, *asked]}
     return shlex.join(["prefrl", *words[advice]])

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from prefrl.agents.saved import load_policy
-from prefrl.compute.hardware import CPU, Hardware
+from prefrl.compute.hardware import Hardware
 from prefrl.compute.randomness import derive_seed
 from prefrl.core import Fragment, Trajectory
 from prefrl.envs.camera import Camera
@@ -41,19 +41,25 @@ class Contestant:
 
 
 def control_clips(
-    contestants: Sequence[Contestant], task: Task, camera: Camera | None, starts: int, length: int, seed: int
+    contestants: Sequence[Contestant],
+    starts: int,
+    task: Task,
+    camera: Camera | None,
+    length: int,
+    hardware: Hardware,
+    seed: int,
 ) -> Clips:
     """Returns the first `length` steps of episodes. The clips of one start are equally long."""
-    played = [[Fragment.copy_of(x) for x in _episodes(one, task, camera, starts, length, seed)] for one in contestants]
+    played = [[*map(Fragment.copy_of, _episodes(x, task, camera, starts, length, hardware, seed))] for x in contestants]
     by_start = [_evened([clip.whole() for clip in clips]) for clips in zip(*played, strict=True)]
     return [list(clips) for clips in zip(*by_start, strict=True)]
 
 
 def _episodes(
-    contestant: Contestant, task: Task, camera: Camera | None, starts: int, length: int, seed: int
+    contestant: Contestant, task: Task, camera: Camera | None, starts: int, length: int, hardware: Hardware, seed: int
 ) -> Iterator[Trajectory]:
     folder, count = contestant.folder or contestant.run, min(AT_ONCE, task.num_envs)
-    policy, signature = load_policy(folder, CPU)
+    policy, signature = load_policy(folder, hardware)
     task.signature.require(signature, f"The agent in {folder}")
     policy = policy if contestant.folder else untrained_policy(folder)
     task.statistics.load(folder)
@@ -77,7 +83,7 @@ def _evened(episodes: Sequence[Trajectory]) -> list[Fragment]:
 
 
 def text_clips(
-    contestants: Sequence[Contestant], agent: TextAgent, player: Player, hardware: Hardware, starts: int, seed: int
+    contestants: Sequence[Contestant], starts: int, agent: TextAgent, player: Player, hardware: Hardware, seed: int
 ) -> Clips:
     """Returns conversations that begin with the held-out prompts. The untrained policy is the starting model."""
     prompts, clips = list(islice(cycle(player.task.held_out), starts)), []

@@ -14,6 +14,8 @@ from prefrl.runs.judging.questions import Labels, Questions
 
 _SCORED = 200
 """The most comparisons of the run whose clips are scored to find the best."""
+_FEWEST_FORESEEN = 50
+"""A stage that has asked for fewer labels has no record of how well its reward foresees them."""
 
 
 class Chance(NamedTuple):
@@ -38,7 +40,7 @@ class Evidence:
     labels: int
     """The answers from which the run's reward was learned."""
     foreseen: float | None
-    """The share of its latest answers that the reward foresaw during the run."""
+    """The share of its latest answers that the reward foresaw during the run, unless the teacher's taste changed."""
     agreement: float | None
     """The share of this judging's answers that it foresaw. A pair counts less if the reward saw little between them."""
     rise: float | None
@@ -56,6 +58,7 @@ def weigh(
     weights = np.array([min(abs(game.lead), 1) for game in games])
     hits = np.array([(game.lead > 0) == (game.p_first > 0.5) for game in games])
     archive = Archive(run_dir / ARCHIVE_FILE) if (run_dir / ARCHIVE_FILE).exists() else None
+    has_record = summary["labels"] >= _FEWEST_FORESEEN and not summary.get("overruled_answers")
     untrained, *_, final = means = questions.learned.mean(axis=1)
     return Evidence(
         decided=len(games),
@@ -63,8 +66,8 @@ def weigh(
         over_untrained=over[0],
         over_previous=over[-1] if over[1:] else None,
         over_rival=min(over, key=lambda chance: chance.high),
-        labels=sum(marks is not None for marks in archive.labels().values()) if archive else 0,
-        foreseen=summary.get("reward_accuracy"),
+        labels=len({x for x, marks in archive.labels().items() if marks} - archive.ids("overruled")) if archive else 0,
+        foreseen=summary.get("reward_accuracy") if has_record else None,
         agreement=float((weights @ hits + 0.5) / (weights.sum() + 1)) if reward else None,
         rise=float((final - means[-2]) / (final - untrained)) if over[1:] and final > untrained else None,
         reach=_reach(archive, questions, reward) if archive and reward else None,
