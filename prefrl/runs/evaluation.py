@@ -22,6 +22,7 @@ from prefrl.envs.camera import draw, fps_of
 from prefrl.envs.task import Purpose, Task
 from prefrl.envs.watch import Watch
 from prefrl.errors import UsageError
+from prefrl.formats.signature import has_image
 from prefrl.play.objective import Objective, Scorer
 from prefrl.play.recorder import Recorder
 from prefrl.play.roles import Policy
@@ -196,10 +197,10 @@ def _survey(
     return max_steps, max(length, longest)
 
 
-def _watched(policy: Policy, task: Task, seed: int, settings: EvalSettings, purpose: Purpose) -> Watch:
-    """Returns one environment, whose episodes are cut where those of the evaluation are."""
+def _watched(policy: Policy, task: Task, seed: int, settings: EvalSettings, purpose: Purpose, copies: int = 1) -> Watch:
+    """Returns environments whose episodes are cut where those of the evaluation are."""
     cut, _ = _survey(policy, task, seed, bool(settings.deterministic), settings.max_steps, settings.steps)
-    return Watch(task.make(1, purpose), cut)
+    return Watch(task.make(copies, purpose), cut)
 
 
 def with_mode_of(run_dir: Path, settings: EvalSettings) -> EvalSettings:
@@ -219,14 +220,20 @@ def film(policy: Policy, task: Task, seed: int, settings: EvalSettings, path: Pa
 
 
 def record(policy: Policy, task: Task, seed: int, settings: EvalSettings) -> Iterator[Trajectory]:
-    """Yields whole episodes, one at a time."""
-    with closing(_watched(policy, task, seed, settings, "evaluate")) as env:
-        for number in range(settings.episodes):
-            with closing(play(policy, env, seed + number, bool(settings.deterministic), keep=True)) as steps:
-                next(steps)
-                recorder = next(recorder for recorder in steps if 0 in env.finished)
-            episode = next(piece for piece in recorder.take() if piece.episode == 0)
-            yield episode if task.has_reward else replace(episode, privileged={})
+    """Yields whole episodes. Several are played side by side, unless they are pictures, which would fill the memory."""
+    copies = 1 if has_image(task.signature.observation_space) else min(task.num_envs, settings.episodes)
+    with closing(_watched(policy, task, seed, settings, "evaluate", copies)) as env:
+        for first in range(0, settings.episodes, copies):
+            wanted = range(min(copies, settings.episodes - first))
+            with closing(play(policy, env, seed + first, bool(settings.deterministic), keep=True)) as steps:
+                recorder, playing = next(steps), set(wanted)
+                while playing:
+                    next(steps)
+                    playing -= env.finished.keys()
+            pieces = recorder.take()
+            for number in wanted:
+                episode = next(piece for piece in pieces if piece.episode == number)
+                yield episode if task.has_reward else replace(episode, privileged={})
 
 
 def play(
