@@ -1,10 +1,10 @@
 """Plants four causes in small tasks, and counts how often `prefrl judge` names them from 40 noisy answers.
 
-    python -m experiments.judging [--seed 100] [--runs runs/judging]
+    python -m experiments.judging [--seed 200] [--runs runs/judging]
 
 Each of five tasks gets four runs: enough of everything, too few labels, too few steps, and a taste that the
 observations hide. The true reward serves the simulated teacher, and afterwards scores the policies that were rated.
-The advice was tuned on the seeds from 0, and is reported on those from 100.
+The advice was tuned on the seeds from 0 and from 100, and is reported on those from 200.
 """
 
 import argparse
@@ -160,7 +160,7 @@ def rank_correlation(first: list[float], second: list[float]) -> float:
 def trial(task: type[Toy], cause: str, seed: int, folder: Path) -> dict[str, Any]:
     run_dir, factory = folder / f"{task.__name__}-{cause}-{seed}", f"experiments.judging.{task.__name__}"
     config = {**SETTINGS, **CAUSES[cause], "env.factory": factory}
-    config |= {"steps": 1_536} if (task, cause) == (Lamps, "train_more") else {}  # It is solved within 4,096.
+    config |= {"steps": 1_024} if (task, cause) == (Lamps, "train_more") else {}  # It is solved within 4,096.
     summary = prefrl.train("gym", seed=seed, run_dir=run_dir, config=config).summary
     result = prefrl.judge(run_dir, labels=40)
     rated = [x["rating"] for x in result["ratings"]]
@@ -172,7 +172,7 @@ def trial(task: type[Toy], cause: str, seed: int, folder: Path) -> dict[str, Any
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=100, help="of the first run; each further run takes the next")
+    parser.add_argument("--seed", type=int, default=200, help="of the first run; each further run takes the next")
     parser.add_argument("--runs", type=Path, default=Path("runs/judging"))
     args = parser.parse_args()
     planted = [(task, cause) for task in TASKS for cause in CAUSES]

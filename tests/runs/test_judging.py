@@ -77,6 +77,7 @@ SOUND = Evidence(
     **{"decided": 40, "attentive_odds": 99.0, "labels": 100, "foreseen": 0.75, "agreement": 0.9},
     **{"over_previous": Chance(0.4, 0.5, 0.6), "over_rival": Chance(0.4, 0.5, 0.6), "rise": 0.02, "reach": 0.9},
     over_untrained=Chance(0.9, 0.95, 1.0),
+    is_sparse=False,
 )
 
 
@@ -88,8 +89,11 @@ SOUND = Evidence(
         ({"agreement": 0.5}, "label_more"),
         ({"over_rival": Chance(0.1, 0.2, 0.3)}, "label_more"),
         ({"reach": 0.2, "over_untrained": Chance(0.6, 0.7, 0.8)}, "train_more"),
-        ({"reach": 0.2}, "settled"),
-        ({"reach": 0.2, "rise": None, "over_previous": None}, "unknown"),
+        ({"reach": 0.2}, "train_more"),
+        ({"reach": 0.2, "is_sparse": True}, "settled"),
+        ({"reach": 0.2, "attentive_odds": 0.2}, "train_more"),
+        ({"foreseen": 0.5, "over_untrained": Chance(0.0, 0.1, 0.2)}, "check_inputs"),
+        ({"reach": 0.2, "is_sparse": True, "rise": None, "over_previous": None}, "unknown"),
         ({"rise": 0.5, "over_previous": Chance(0.7, 0.8, 0.9)}, "train_more"),
         ({"foreseen": 0.5, "agreement": 0.5}, "check_inputs"),
         ({"foreseen": 0.5, "agreement": 0.5, "labels": 30}, "label_more"),

@@ -19,8 +19,10 @@ _WRONG, _RIGHT = 0.7, 0.8
 """A reward is wrong if it foresees under the first share of the judging's answers, and right from the second on."""
 _RISING = 0.3
 """An agent is still improving if this share of its gain came in the last 40% of its training."""
-_REACHED = 0.72
+_REACHED = 0.8
 """It must also have come this share of the way from the untrained policy to the best clips that were labelled."""
+_FAR_SHORT, _SOUND = 0.4, 0.65
+"""Under the first share of that way, it needs steps whatever is answered now, if the reward has foreseen the second."""
 _DOMINANT, _FLAT = 0.9, 0.1
 """The best clips of a sparse reward are out of any agent's reach. One that nearly always beats its untrained self, and
 has gained under this share of late, is therefore let off."""
@@ -39,13 +41,18 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
     labels, foreseen, agreement = evidence.labels, evidence.foreseen, evidence.agreement
     if evidence.decided < _FEWEST_DECIDED:
         return _unknown(f"only {evidence.decided} of the answers prefer a clip")
+    learned, previous, reach = has_learned(evidence), evidence.over_previous, evidence.reach
+    is_dominant = evidence.over_untrained.middle > _DOMINANT
+    if evidence.attentive_odds < _ATTENTIVE and reach is not None and reach < _FAR_SHORT and (foreseen or 0) >= _SOUND:
+        return _train_more("the policies hardly differ, and earn far less of the reward than the best clips do")
     if evidence.attentive_odds < _GUESSING:
         return _unknown("the answers follow no pattern, and changed when a pair was asked again")
 
     # Is the reward at fault?
     is_overtaken = evidence.over_rival.high < 0.45
     if agreement is not None:
-        if foreseen is not None and any(labels >= n and foreseen < a and agreement < b for n, a, b in _BLIND):
+        vouched = agreement if evidence.over_untrained.high > 0.5 else 0.0  # The agent is worse than untrained.
+        if foreseen is not None and any(labels >= n and foreseen < a and vouched < b for n, a, b in _BLIND):
             return "check_inputs", (
                 f"The inputs do not seem to show what you judge: after {labels:,} labels, the reward model foresaw "
                 f"only {foreseen:.0%} of the latest. Add what is missing to the observations, or compute it from them "
@@ -61,10 +68,9 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
         return _label_more("you prefer an earlier policy to the final agent")
 
     # Is the agent?
-    learned, previous, reach = has_learned(evidence), evidence.over_previous, evidence.reach
-    is_short, is_dominant = reach is not None and reach < _REACHED, evidence.over_untrained.middle > _DOMINANT
-    if is_short and not (is_dominant and (evidence.rise or 0) < _FLAT):
-        return _train_more("the reward agrees with you, but the agent earns far less of it than the best clips do")
+    is_short = reach is not None and reach < _REACHED
+    if is_short and not (evidence.is_sparse and is_dominant and (evidence.rise or 0) < _FLAT):
+        return _train_more("the reward agrees with you, but the agent earns clearly less of it than the best clips do")
     if previous and previous.low > 0.5 and (evidence.rise is None or evidence.rise > _RISING):
         return _train_more("the agent was still improving when the run ended")
     if agreement is not None and agreement < _RIGHT:

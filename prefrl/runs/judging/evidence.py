@@ -47,6 +47,8 @@ class Evidence:
     """The share of the final agent's gain in learned return that came after the previous policy."""
     reach: float | None
     """The agent's learned reward, from 0 for the untrained policy to 1 for the best clips that the run has labelled."""
+    is_sparse: bool
+    """Whether the best clips may show rare events: the agent's episodes end, or many of the run's answers are ties."""
 
 
 def weigh(
@@ -60,17 +62,20 @@ def weigh(
     archive = Archive(run_dir / ARCHIVE_FILE) if (run_dir / ARCHIVE_FILE).exists() else None
     has_record = summary["labels"] >= _FEWEST_FORESEEN and not summary.get("overruled_answers")
     untrained, *_, final = means = questions.learned.mean(axis=1)
+    marks = list(archive.labels().values()) if archive else []
+    ties = sum(x is None or (len(x) > 1 and min(x) == max(x)) for x in marks)
     return Evidence(
         decided=len(games),
         attentive_odds=questions.attentive_odds(answers),
         over_untrained=over[0],
         over_previous=over[-1] if over[1:] else None,
         over_rival=min(over, key=lambda chance: chance.high),
-        labels=len({x for x, marks in archive.labels().items() if marks} - archive.ids("overruled")) if archive else 0,
+        labels=sum(map(bool, marks)) - len(archive.ids("overruled")) if archive else 0,
         foreseen=summary.get("reward_accuracy") if has_record else None,
         agreement=float((weights @ hits + 0.5) / (weights.sum() + 1)) if reward else None,
         rise=float((final - means[-2]) / (final - untrained)) if over[1:] and final > untrained else None,
         reach=_reach(archive, questions, reward) if archive and reward else None,
+        is_sparse=ties > len(marks) / 4 or any(clip.terminated for clip in questions.clips[-1]),
     )
 
 
