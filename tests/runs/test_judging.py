@@ -142,7 +142,8 @@ class TestWithARun:
         assert [x["steps"] for x in (untrained, *between, final)] == [0, *kept_policies(run), 2_048] and between[1:]
         assert untrained["low"] <= untrained["rating"] <= untrained["high"] < final["low"] and result["learned"]
         assert result["sentence"].endswith(result["command"]) and result["sentence"] in errors
-        assert len(answers := answers_of(run)) == result["answers"] == 24
+        answers = answers_of(run)
+        assert len(answers) == result["answers"] == 24
         for first, second in (answer.query.fragments for answer in answers):
             assert first.observations["place"][0] == second.observations["place"][0]
             assert len(first) == len(second) and first.public != second.public and first.true_rewards is None
@@ -240,7 +241,8 @@ class TestWithARun:
         assert float(left["rating_low"]) < float(left["rating"]) < float(left["rating_high"]) < float(right["rating"])
         assert "Rating" in Path("paper/results.tex").read_text()
         assert "<th>Rating, %" in Path("sweep/report.html").read_text()
-        assert [x["probability"] for x in csv.DictReader(Path("paper/improvement.csv").open())] == ["0.0", "1.0"]
+        chances = csv.DictReader(Path("paper/improvement.csv").read_text().splitlines())
+        assert [x["probability"] for x in chances] == ["0.0", "1.0"]
 
     @pytest.mark.parametrize(
         ("words", "cause"),
