@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from prefrl.config.compose import defaults_of, option_values, options
-from prefrl.config.keys import GROUPS, TEXT_KEYS, differing, dotted_keys, leaves, within
+from prefrl.config.keys import GROUPS, INPUT_KEYS, TEXT_KEYS, differing, dotted_keys, leaves, within
 from prefrl.config.secrets import without_secrets
 from prefrl.config.sections import command_of
 from prefrl.report.groups import Group
@@ -39,12 +39,10 @@ def headline(groups: Sequence[Group]) -> str:
 def _learned(run: StoredRun) -> tuple[bool | None, str]:
     """Returns whether the run's agent is better than an untrained one, or None if that is not known, and why."""
     if verdict := run.verdict:
-        low, middle, high = verdict["evidence"]["over_untrained"]
+        low, _, high = verdict["evidence"]["over_untrained"]
         if verdict["learned"] is None:
             return None, f"{verdict['answers']} blind answers do not tell it from its untrained self"
-        return verdict["learned"], (
-            f"judged blind, it beats its untrained self in about {middle:.0%} of pairs ({low:.0%} to {high:.0%})"
-        )
+        return verdict["learned"], (f"judged blind, it beats its untrained self in {low:.0%} to {high:.0%} of pairs")
     if not run.summary:
         return None, "the run has not finished"
     improved = run.summary.get("improved", {"by": "true reward"} if "network" in run.config["reward"] else None)
@@ -66,7 +64,9 @@ def _learned(run: StoredRun) -> tuple[bool | None, str]:
 def commands(run: StoredRun) -> str:
     """Returns the command lines, one for each stage, that give the settings which the user gave."""
     origin, values = run.origin, _values(run)
-    keys, earlier, words = origin.typed, "", [command_of(run.typed)]
+    # An earlier release did not note what was typed, but a file that it read must have been.
+    keys = [*dict.fromkeys([*origin.typed, *filter(values.get, INPUT_KEYS)])]
+    earlier, words = "", [command_of(run.typed)]
     if origin.parent:
         words = ["teach", str(run.path)]
         if (path := stage_path(run.path, origin.parent)).exists():

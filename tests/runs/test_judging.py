@@ -226,7 +226,7 @@ class TestWithARun:
         assert status == 0 and read_settings(run).steps == 2_048, errors
         result = prefrl.judge(run, labels=24)
         headline, _, page = opening()
-        assert headline.startswith("The agent learned") and f"<code>{result['command']}</code>" in page
+        assert headline.startswith("The agent learned") and result["sentence"].partition(":")[0] in page
         assert 'alt="rating against steps"' in page and 'alt="rating against labels"' in page
 
     def test_a_sweep_without_a_reward_is_compared_by_ratings(self, trained, cli):

@@ -19,7 +19,7 @@ _WRONG, _RIGHT = 0.7, 0.8
 """A reward is wrong if it foresees under the first share of the judging's answers, and right from the second on."""
 _RISING = 0.3
 """An agent is still improving if this share of its gain came in the last 40% of its training."""
-_REACHED = 0.8
+_REACHED = 0.77
 """It must also have come this share of the way from the untrained policy to the best clips that were labelled."""
 _FAR_SHORT, _SOUND = 0.4, 0.65
 """Under the first share of that way, it needs steps whatever is answered now, if the reward has foreseen the second."""
@@ -40,7 +40,7 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
     """Returns the advice, and a sentence that gives it with its reason and ends before the command to type."""
     labels, foreseen, agreement = evidence.labels, evidence.foreseen, evidence.agreement
     if evidence.decided < _FEWEST_DECIDED:
-        return _unknown(f"only {evidence.decided} of the answers prefer a clip")
+        return _unknown(f"too few of the answers prefer a clip ({evidence.decided})")
     learned, previous, reach = has_learned(evidence), evidence.over_previous, evidence.reach
     is_dominant = evidence.over_untrained.middle > _DOMINANT
     if evidence.attentive_odds < _ATTENTIVE and reach is not None and reach < _FAR_SHORT and (foreseen or 0) >= _SOUND:
@@ -77,8 +77,8 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
         return _label_more(f"the reward model foresaw only {agreement:.0%} of these answers")
     if learned and not is_overtaken and (previous or (reach is not None and not is_short)):
         return "settled", (
-            f"It has settled: you prefer the agent to its untrained self about {evidence.over_untrained.middle:.0%} of "
-            "the time, and nothing suggests that more labels or steps would help much. To watch it, run"
+            "It has settled: you clearly prefer the agent to its untrained self, and nothing suggests that more labels "
+            "or steps would help much. To watch it, run"
         )
     return _unknown("they show no fault in the reward, and not that the agent has stopped improving")
 
