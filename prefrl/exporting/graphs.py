@@ -82,7 +82,7 @@ def write_reward(reward: Ensemble, run_dir: Path, path: Path) -> None:
         return module(obs, action, next_obs, inputs.get("terminated"))
 
     settings = read_settings(run_dir) if (run_dir / CONFIG_FILE).is_file() else None
-    stated = {"relations": relations_of(reward, getattr(settings and settings.env, "names", None))}
+    stated: dict[str, Any] = {"relations": relations_of(reward, getattr(settings and settings.env, "names", None))}
     stated |= {"features": features.function} if features else {}
     _write(_traced(module, examples, score, "reward"), statements(signature, run_dir) | stated, path)
 

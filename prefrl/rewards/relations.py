@@ -35,9 +35,11 @@ def relations_of(model: Ensemble, names: Sequence[str] | None) -> list[dict[str,
     members = [x.basis for x in model.networks if isinstance(x, Blend)]
     if not members or np.mean([x.get_buffer("peak_weights").sum().item() for x in members]) < _TRUSTED:
         return []
-    found, numbers = defaultdict(dict), _numbers(model, names)
+    found: dict[Any, dict[int, list[float]]] = defaultdict(dict)
+    numbers = _numbers(model, names)
     for place in np.argwhere(members[0].peaks.bumps.second[..., 0].numpy(force=True) != NOTHING):
-        first, second, centre, width, _, slope = (x.tolist() for x in members[0].peaks.bumps.at(tuple(place)))
+        columns: list[Any] = [x.tolist() for x in members[0].peaks.bumps.at(tuple(place))]
+        first, second, centre, width, _, slope = columns
         size = len(first) - first.count(NOTHING)
         found[tuple(first[:size]), tuple(second[:size]), slope][place[0]] = [*centre[:size], width]
     relations = []

@@ -1,10 +1,14 @@
 """The default learner finds relations and products of bumps, however long the clips are."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
+import prefrl
+from prefrl.compute.hardware import Hardware
 from prefrl.core import Comparison, Trajectory, to_columns
 from prefrl.feedback.dataset import Dataset
 from prefrl.formats.signature import Signature
@@ -13,6 +17,7 @@ from prefrl.rewards.basis.peak_prior import Prior
 from prefrl.rewards.basis.peaks import NOTHING, padded
 from prefrl.rewards.relations import relation_in_words, relations_of
 from tests import toys
+from tests.placement import OTHER, SecondDevice
 
 
 def box(size):
@@ -73,6 +78,24 @@ def test_this_and_that_at_once_is_found():
 def test_inputs_that_average_out_over_a_long_clip_do_not_drown_the_one_that_matters():
     jitter = np.r_[0.1, 0.1, np.full(8, 10.0)]
     assert taught(box(10), lambda obs: bump(obs[:, 0], 0.5, 1), 100, jitter)[1] > 0.7
+
+
+def test_the_search_stays_on_the_models_device():
+    dataset = Dataset(8, 10**8)
+    dataset.extend(toys.comparisons(8))
+    with SecondDevice():
+        reward = toys.trainer(hardware=Hardware(OTHER), members=1, updates_per_label=0.1)
+        reward.fit(dataset)
+        heights = reward.ensemble.networks[0].basis.peaks.heights
+        assert heights.device == OTHER and heights.any()
+
+
+def test_a_stored_model_with_peaks_gives_the_rewards_that_it_gave():
+    model, obs = (
+        prefrl.load_reward(Path(__file__).parents[1] / "formats/reward_v4"),
+        np.array([[1, 1, 1, 1], [1, 1, -1, 0]]),
+    )
+    assert model(obs, np.zeros(2, int), obs) == pytest.approx([0.4338369, -0.1390354], abs=1e-5)
 
 
 def test_no_bump_reads_a_quantity_that_never_varied_or_a_vector_across_two_parts():

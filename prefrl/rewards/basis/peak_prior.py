@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,7 +46,7 @@ class Prior:
         first, second = np.triu_indices(observed, 1)
         starts, sizes = self._vectors(parts, len(means))
         sums = np.r_[0, variances.cumsum()]
-        kinds = [
+        kinds: list[tuple[Any, ...]] = [
             (places, NOTHING, 1, (variances > 0) * np.where(places < observed, 1, _ACTIONS)),
             (first, second, 1, _alike(variances[first], variances[second]) * self._differ[first, second]),
             (starts, NOTHING, sizes, sums[starts + sizes] > sums[starts]),

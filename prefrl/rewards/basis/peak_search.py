@@ -6,6 +6,7 @@ Its forecasts for those show what the peaks are worth, and what they leave to th
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 import torch
@@ -111,7 +112,7 @@ class PeakSearch:
     def _others(self, peak: int, bump: Tensor | int) -> tuple[Tensor, Tensor]:
         """Returns the (chains, steps) product of the peak's other bumps, and the other peaks' returns."""
         values = self._values[:, peak]
-        product = math.prod(values[self._chains, (bump + step) % BUMPS] for step in range(1, BUMPS))
+        product = reduce(torch.mul, (values[self._chains, (bump + step) % BUMPS] for step in range(1, BUMPS)))
         returns = self._strengths[..., None] * self._returns
         return product, returns.sum(dim=1) - returns[:, peak]
 
@@ -156,7 +157,7 @@ class PeakSearch:
         product, rest = self._others(peak, bump)
         place, many = (self._chains, peak, bump), (self._chains[:, None].expand(-1, _WEIGHED), 0)
         present, strength = self._bumps.at(place).at((slice(None), None)), self._strengths[:, peak, None].log()
-        shift = strength.new_tensor(np.exp(self._rng.uniform(*np.log(_SHIFTS), (CHAINS, 1))))
+        shift = strength.new_tensor(np.exp(np.interp(self._rng.random((CHAINS, 1)), (0, 1), np.log(_SHIFTS))))
         bumps = self._prior.shifted(self._prior.shifted(present, shift).at(many), shift)
         strengths = strength
         for index in (slice(None), many):

@@ -6,8 +6,8 @@ product of bumps. A *ramp*, which says "the more the better", may take the place
 `peak_search.py` finds them.
 """
 
-import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -97,5 +97,5 @@ class Peaks(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """Returns each chain's (steps, chains) rewards for (steps, inputs) inputs."""
         bumps = self.bumps
-        product = math.prod(bumps.values(bumps.quantities(padded(inputs))).unbind(dim=2))
+        product = reduce(torch.mul, bumps.values(bumps.quantities(padded(inputs))).unbind(dim=2))
         return (self.heights[..., None] * product).sum(dim=1).T
