@@ -207,5 +207,13 @@ def fit_weights(features: Tensor, offset: Tensor, sites: Sites, noise: Tensor, s
     return span @ mean, noise + span @ (torch.linalg.solve_triangular(factor.T, inside, upper=True) - inside)
 
 
+def within_sittings(values: Tensor, sittings: Tensor) -> Tensor:
+    """Takes each sitting's mean off (rows, ...) values. The orthonormal (rows, sittings) columns mark the sittings."""
+    if not sittings.shape[1]:
+        return values
+    columns = sittings.to(values)
+    return values - torch.tensordot(columns, torch.tensordot(columns.T, values, dims=1), dims=1)
+
+
 def _identity(like: Tensor) -> Tensor:
     return torch.eye(len(like), dtype=like.dtype, device=like.device)

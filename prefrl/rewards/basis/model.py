@@ -1,6 +1,6 @@
 """A network with the basis functions beside it, and the fit of their weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from prefrl.compute.encoders import flat, is_picture
 from prefrl.core import Comparison
 from prefrl.feedback.likelihood import Likelihood
+from prefrl.feedback.orders import sittings_of
 from prefrl.formats.signature import Signature, column_spaces
 from prefrl.formats.state import Stateful
 from prefrl.rewards.basis.differences import Inputs, Sample
 from prefrl.rewards.basis.functions import Basis
-from prefrl.rewards.basis.inference import Sites, fit_weights
+from prefrl.rewards.basis.inference import Sites, fit_weights, within_sittings
 from prefrl.rewards.basis.peak_search import FOLDS, PeakSearch, ignored_by_chains
 from prefrl.rewards.basis.peaks import CHAINS, PEAK
 from prefrl.rewards.basis.search import ENDING, Search, Structure
@@ -111,6 +112,7 @@ class BasisFit(Stateful):
         """The rows that the networks predicted for each query before they were trained on its answer."""
         self._folds: dict[str, int] = {}
         """The fold of each answer in the present fit."""
+        self._sittings: Mapping[str, Hashable] = {}
         self._fitted, self._inputs = 0, Inputs(ensemble, likelihood, self._members[0].basis_inputs, self._basis)
 
     @torch.no_grad()
@@ -147,16 +149,18 @@ class BasisFit(Stateful):
 
         searched, pairs = self._sample(chosen, _SEARCHED_ROWS), self._candidate_pairs()
         self._folds = {c.query.id: place % FOLDS for place, c in enumerate(pool)}
+        self._sittings = sittings_of(pool)
         unended = [c for c in searched if not any(side.terminated for side in c.query.fragments)]
         self._search_peaks(unended, added - self._fitted)
         sample = Sample(self._basis, self._inputs.blocks(searched), pairs, self._ensemble.knows_endings)
+        sittings = self._sitting_columns(searched, self._rows)
         search = Search(
             self._structure,
-            sample.features(),
+            {name: within_sittings(x, sittings) for name, x in sample.features().items()},
             sample.groups,
             levels=self._basis.levels,
-            network_gaps=self._foreseen(searched),
-            peak_gaps=self._peaks_foresee(searched, sample.differences[PEAK]),
+            network_gaps=within_sittings(self._foreseen(searched), sittings),
+            peak_gaps=within_sittings(self._peaks_foresee(searched, sample.differences[PEAK]), sittings),
             sites=Sites(self._likelihood, searched, device),
             rng=self._rng,
         )
@@ -189,9 +193,26 @@ class BasisFit(Stateful):
             folds=torch.tensor([self._folds[c.query.id] for c in answers], device=self._ensemble.device),
             inputs=torch.cat(inputs),
             lengths=torch.cat(lengths),
+            sittings=self._sitting_columns(answers, lambda c: len(c.query.fragments)),
             rng=self._rng,
         )
         search.run(sweeps)
+
+    def _sitting_columns(self, answers: Sequence[Comparison], count: Callable[[Comparison], int]) -> Tensor:
+        """Returns (places, sittings) orthonormal columns that mark the sittings of marks. An answer has `count` places.
+
+        Each sitting has thresholds of its own, which take up its level. A search that moved the reward while those
+        stood still would bend it until all sittings were equally good.
+        """
+        forms = map(self._likelihood.form_of, answers)
+        keys = [
+            self._sittings[c.query.id] if form.absolute and self._likelihood.learns(form) else None
+            for c, form in zip(answers, forms, strict=True)
+            for _ in range(count(c))
+        ]
+        sittings = [key for key in dict.fromkeys(keys) if key is not None]
+        marks = torch.tensor([[float(key == x) for x in sittings] for key in keys], device=self._ensemble.device)
+        return marks / marks.sum(dim=0).sqrt()
 
     def _peaks_foresee(self, answers: Sequence[Comparison], differences: Tensor) -> Tensor:
         """Returns the (rows,) mean of the (rows, 1, chains) `differences` over the chains that ignore each answer."""
@@ -219,6 +240,8 @@ class BasisFit(Stateful):
             block_rows = columns(sample.differences_of(block))
             matrix[rest[: len(block_rows)]], rest = block_rows, rest[len(block_rows) :]
         offset, matrix = offset + peak_share * self._peaks_foresee(chosen, matrix[:, None, :CHAINS]), matrix[:, CHAINS:]
+        sittings = self._sitting_columns(chosen, self._rows)
+        offset, matrix = within_sittings(offset, sittings), within_sittings(matrix, sittings)
         chain_weights = peak_share * _chain_shares(len(self._members), self._rng)
         noise = matrix.new_tensor(self._rng.standard_normal((matrix.shape[1], len(self._members))))
         mean, draws = fit_weights(matrix, offset, sites, noise, sweeps=7)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from prefrl.core import Comparison
 from prefrl.feedback.likelihood import Form, Likelihood
+from prefrl.rewards.basis.inference import within_sittings
 from prefrl.rewards.basis.peak_prior import Prior, shifted_normal
 from prefrl.rewards.basis.peaks import BUMPS, CHAINS, NOTHING, PEAKS, Bumps, Peaks, padded
 
@@ -42,7 +43,7 @@ class PeakSearch:
     """Moves the chains of `peaks` on, given `answers` that are sorted by their form, and the `folds` that they are in.
 
     `inputs` are some (fragments, steps, inputs) steps of each fragment, and `lengths` the (fragments,) numbers of steps
-    that these stand for.
+    that these stand for. `sittings` are the columns that `within_sittings` takes, with a row for each fragment.
     """
 
     def __init__(
@@ -54,11 +55,13 @@ class PeakSearch:
         folds: Tensor,
         inputs: Tensor,
         lengths: Tensor,
+        sittings: Tensor,
         rng: np.random.Generator,
     ) -> None:
         self._peaks, self._bumps, self._rng = peaks, peaks.bumps, rng
         self._likelihood, self._answers = likelihood, likelihood.by_form(answers)
         self._inputs, self._shape, self._lengths = padded(inputs.flatten(0, 1)), inputs.shape[:2], lengths
+        self._sittings = sittings
         self._prior = Prior(self._inputs, peaks.parts, peaks.axes, rng)
         self._chains, self._heeded = torch.arange(CHAINS, device=inputs.device), ~ignored_by_chains(folds).T
         self._values = self._bumps.values(self._bumps.quantities(self._inputs))
@@ -106,6 +109,7 @@ class PeakSearch:
     def _unit_returns(self, means: Tensor) -> tuple[Tensor, Tensor]:
         """Returns (..., fragments) returns whose gaps have the size 1, and the size that they had."""
         returns = (means - means.mean(dim=-1, keepdim=True)) * self._lengths
+        returns = within_sittings(returns.movedim(-1, 0), self._sittings).movedim(0, -1)
         sizes = (2 * returns.square().mean(dim=-1)).sqrt().clamp(min=_FAINTEST * float(self._lengths.mean()))
         return returns / sizes[..., None], sizes
 
