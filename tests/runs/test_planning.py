@@ -78,7 +78,7 @@ def test_resume_needs_no_other_argument_wherever_it_is_called_from(train, cli, m
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("resume run agent.gamma=0.1", "agent.gamma was 0.995 and is now 0.1"),
+        ("resume run agent.gamma=0.1", "agent.gamma was 0.9848 and is now 0.1"),
         ("resume run teacher=mistake", "cannot take teacher=mistake"),
         ("resume run stpes=5", "Did you mean 'steps'"),
         ("resume nowhere", "not a run directory"),
