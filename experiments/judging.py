@@ -10,7 +10,7 @@ The advice was tuned on the seeds from 0 and from 100, and is reported on those 
 import argparse
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -21,6 +21,7 @@ import prefrl
 from experiments import record
 from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import CPU
+from prefrl.config.sections import TrainSettings
 from prefrl.envs.task import build_task
 from prefrl.runs.directory import read_settings
 from prefrl.runs.evaluation import Evaluator, untrained_policy
@@ -143,7 +144,7 @@ SETTINGS |= {"agent.n_steps": 32, "agent.n_epochs": 4, "eval.episodes": 16, "thr
 
 def true_returns(run_dir: Path, steps: list[int], deterministic: bool) -> list[float]:
     """Returns the mean true return of the policy after each number of steps, on episodes that no judging has seen."""
-    settings, kept = read_settings(run_dir), kept_policies(run_dir)
+    settings, kept = cast(TrainSettings, read_settings(run_dir)), kept_policies(run_dir)
     task, returns = build_task(settings.env, run_dir=run_dir), []
     for step in steps:
         policy = load_policy(kept.get(step, run_dir), CPU)[0] if step else untrained_policy(run_dir)

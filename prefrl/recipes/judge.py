@@ -311,7 +311,7 @@ def _ranking(rated: Sequence[Mapping[str, Any]]) -> str:
 
 def _command(advice: str, run: _Run, labels: int, given: Mapping[str, Any]) -> str:
     """Returns what the user should type next. It names the teacher as this judging did."""
-    asked = [f"{k}={x}" for k, x in given.items() if within(k, ["teacher", "env.instructions"]) and np.isscalar(x)]
+    asked = [f"{k}={x!s}" for k, x in given.items() if within(k, ["teacher", "env.instructions"]) and np.isscalar(x)]
     path, steps, more = str(run.path), 2 * run.summary["steps"], max(50, min(run.summary["labels"], 500))
     words = {
         "settled": ["report", path],
