@@ -13,7 +13,7 @@ _CLEARLY = 3.0
 """Their beginnings must be ahead by this many standard errors."""
 _NOTABLE = 0.1
 """A difference between mean rewards counts from this share of the rewards' deviation."""
-_PER_STEP = 40
+_PER_STEP = 180
 """A return looks one step further ahead for so many steps of growth, or the horizon's end would show too slowly."""
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3 import SAC
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor
@@ -26,8 +25,6 @@ _CENTRED_STEPS = 100
 """Centred values differ far less than long returns do, so their bins cover the returns of at most this many steps."""
 _SKEW = 4
 """Lasting noise upsets a quick gait. Where returns span one step, this leaves most environments little of it."""
-_ENTROPY = -0.5
-"""The entropy that is aimed at for each action, which a deviation of 0.15 has."""
 _EDGE = 1e-6
 """What stable-baselines3 adds to the slope of tanh before it takes the logarithm."""
 
@@ -54,10 +51,6 @@ class FastSAC(SAC, internals.Persistent):
             *args,
             **settings,
         )
-
-    def prepare(self) -> None:
-        if isinstance(self.policy.critic, Critics) and self.target_entropy == "auto":
-            self.target_entropy = _ENTROPY * spaces.flatdim(self.action_space)
 
     @property
     def explores_itself(self) -> bool:
