@@ -25,10 +25,11 @@ class Linear(torch.nn.Module):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("contrary", [False, True])
-def test_the_agent_learns_what_the_teacher_prefers(contrary):
+@pytest.mark.parametrize(("labels", "device"), [(150, "cpu"), (400, "auto")])
+def test_the_agent_learns_what_the_teacher_prefers(contrary, labels, device):
     """Chance scores 5 of 20, with a deviation of 0.3 over 40 episodes.
 
-    150 labels are too few for about one seed in ten, and other hardware gives other weights from the same seed.
+    150 labels are too few for about one seed in ten, and a GPU draws other numbers from the same seed.
     """
 
     def dislike(first, second):
@@ -36,7 +37,7 @@ def test_the_agent_learns_what_the_teacher_prefers(contrary):
 
     config = {"fragment_length": 4, "agent.gamma": 0.5, "eval.episodes": 40, "progress": False}
     teacher = dislike if contrary else None
-    result = prefrl.train(toys.Match, teacher=teacher, steps=6144, labels=400, config=config)
+    result = prefrl.train(toys.Match, teacher=teacher, steps=6144, labels=labels, config=config | {"device": device})
     assert result.summary["true_return"] < 1 if contrary else result.summary["true_return"] > 18
     assert result.summary["reward_accuracy"] > 0.8
 

@@ -62,7 +62,7 @@ def shrunk(command, url):
         words = [word.replace("labels=500", "labels=4") for word in words]
     elif verb in ("teach", "judge"):
         settings = {"labels": 4} | ({"steps": 64} if verb == "teach" else {})
-        if "teacher=human" in command:
+        if re.search("teacher=human|runs/ball", command):
             settings |= {"teacher.lead": "null", "teacher.port": 0, "wait_seconds": 0}
         return [
             verb,
