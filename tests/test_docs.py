@@ -62,7 +62,9 @@ def shrunk(command, url):
         words = [word.replace("labels=500", "labels=4") for word in words]
     elif verb in ("teach", "judge"):
         settings = {"labels": 4} | ({"steps": 64} if verb == "teach" else {})
-        if re.search("teacher=human|runs/ball", command):
+        if command.startswith("judge runs/ball"):  # It would wait for a person for as long as it takes.
+            settings |= {"teacher": "model", "teacher.base_url": url, "teacher.model": "judge"}
+        elif re.search("teacher=human|runs/ball", command):
             settings |= {"teacher.lead": "null", "teacher.port": 0, "wait_seconds": 0}
         return [
             verb,

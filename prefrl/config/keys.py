@@ -78,7 +78,7 @@ def unknown_key(key: str, config: Mapping[str, Any], advice: str = "") -> UsageE
     section, dot, last = key.rpartition(".")
     moved = [name for name in known if name.rpartition(".")[2] == last]
     if dot:  # A shared section alone would make any two keys look alike.
-        known = [x for x in known if not within(x, [section]) or suggestion(last, [x.removeprefix(f"{section}.")])]
+        known = [x for x in known if suggestion(last, [x.removeprefix(f"{section}."), x.rpartition(".")[2]])]
     hint = f" Did you mean '{' or '.join(moved)}'?" if moved else suggestion(key, [*known, *GROUPS])
     return UsageError(f"There is no setting '{key}'.{hint}{advice}")
 

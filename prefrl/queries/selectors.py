@@ -84,11 +84,12 @@ class Auto(Disagreement):
             return super().select(candidates, count, reward, dataset, rng)
         wanted = int(_CHALLENGES * count + rng.random()) if reward.version and self._earlier else 0
         queries = self._challenges(candidates, wanted, reward, rng) if wanted else []
+        has_challenges = bool(queries)
         if len(queries) < count:
             queries += super().select(candidates, count - len(queries), reward, dataset, rng)
         asked = [*self._earlier, *(side for query in queries for side in query.fragments)]
         self._earlier = list({side.public: side for side in asked}.values())[-_MOST_EARLIER:]
-        return [queries[place] for place in rng.permutation(len(queries))]
+        return [queries[place] for place in rng.permutation(len(queries))] if has_challenges else queries
 
     def order(self, p_first: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):

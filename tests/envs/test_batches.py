@@ -210,7 +210,7 @@ def test_the_masks_of_a_batch_are_those_of_its_environments():
 @pytest.mark.parametrize("kind", ["fillers", "sb3"])
 def test_only_real_transitions_reach_the_reward_model_and_the_scores_are_whole(kind, agent, train, monkeypatch):
     batch, read = Ensemble.batch, []
-    monkeypatch.setattr(Ensemble, "batch", lambda self, pieces: read.extend(pieces) or batch(self, pieces))
+    monkeypatch.setattr(Ensemble, "batch", lambda self, pieces, *x: read.extend(pieces) or batch(self, pieces, *x))
     config = {"env.success": "top", "fragment_length": 3, "agent.batch_size": 16, "eval.deterministic": False}
     config |= {"agent.n_steps": 16} if agent == "ppo" else {"agent.learning_starts": 0, "agent.train_freq": 4}
     for steps in (256, 384):

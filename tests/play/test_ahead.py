@@ -91,4 +91,4 @@ def test_an_agent_of_ones_own_plays_one_rollout_behind(train):
 @pytest.mark.parametrize("name", ["RecurrentPPO", "MaskablePPO"])
 def test_algorithms_with_further_columns_play_ahead(name, train):
     config = {**OVERLAP, "agent._target_": f"sb3_contrib.{name}", "agent.n_epochs": 1, "agent.batch_size": 32}
-    assert train(toys.Match, config, reward="true", steps=128).agent._n_updates == 4
+    assert train(toys.Match, config | {"reward.gain": 1}, reward="true", steps=128).agent._n_updates == 4

@@ -32,7 +32,7 @@ def kept_policies(run_dir: Path) -> dict[int, Path]:
 
 def agent_id(origin: Origin, summary: Mapping[str, Any]) -> str:
     """Returns a name for a run's final agent, which stays if the run is moved and changes if it trains on."""
-    return f"{zlib.crc32(repr((origin.id, summary['steps'], summary.get('wall_s'))).encode()):08x}"
+    return f"{zlib.crc32(repr((origin.id, summary.get('steps'), summary.get('wall_s'))).encode()):08x}"
 
 
 @dataclass
