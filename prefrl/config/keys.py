@@ -78,7 +78,8 @@ def unknown_key(key: str, config: Mapping[str, Any], advice: str = "") -> UsageE
     section, dot, last = key.rpartition(".")
     moved = [name for name in known if name.rpartition(".")[2] == last]
     if dot:  # A shared section alone would make any two keys look alike.
-        known = [x for x in known if suggestion(last, [x.removeprefix(f"{section}."), x.rpartition(".")[2]])]
+        rests = {x: x.removeprefix(f"{section}.") if within(x, [section]) else x.rpartition(".")[2] for x in known}
+        known = [x for x, rest in rests.items() if suggestion(last, [rest])]
     hint = f" Did you mean '{' or '.join(moved)}'?" if moved else suggestion(key, [*known, *GROUPS])
     return UsageError(f"There is no setting '{key}'.{hint}{advice}")
 
