@@ -51,3 +51,10 @@ def test_version_3_of_the_labels_keeps_its_kinds_and_authors():
     stored = list(open_comparisons(HERE / "runs_v4/labels.npz"))
     assert stored == list(open_comparisons(HERE / "runs_v4/ranking"))
     assert {(c.kind, c.authors, max(c.marks)) for c in stored} == {("ranking", ("examples.best_of.calmest",), 1)}
+
+
+def test_a_stored_judging_is_read_without_asking_again():
+    stage = Path(shutil.copytree(HERE / "runs_v6/staged", "run"), "stages/1")
+    result = prefrl.judge(stage, labels=4, config={"fragment_length": 5})
+    assert [round(x["rating"], 2) for x in result["ratings"]] == [0.55, 0.47, 0.53, 0.44]
+    assert [x.parent.name for x in stage.glob("judging/*/judging.json")] == ["1"]
