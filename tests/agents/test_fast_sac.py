@@ -65,14 +65,15 @@ def test_it_learns_the_values_and_the_best_action_in_any_unit_and_follows_a_new_
         assert values.mean().item() / unit == pytest.approx(3 + sign / 2, abs=0.3)
 
 
-def test_without_endings_the_values_stay_in_the_middle_of_the_bins():
-    def value(centring):
-        model = filled(FastSAC, categorical=True, centring=centring, gamma=0.9, ent_coef=20.0)
+def test_over_a_long_horizon_without_endings_the_values_stay_in_the_middle_of_the_bins():
+    def value(centring, gamma=0.999):
+        model = filled(FastSAC, categorical=True, centring=centring, gamma=gamma, ent_coef=200.0)
         model.replay_buffer.dones[:] = 0
         model.train(96, 16)
         return model.critic.values(torch.zeros(1, 5)).mean().item()
 
     assert abs(value(1)) < 1.5 and value(0) > 3
+    assert value(1, gamma=0.9) > 3
 
 
 @pytest.mark.parametrize("settings", [{}, {"categorical": True, "use_sde": True}], ids=str)

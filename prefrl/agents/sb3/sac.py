@@ -21,6 +21,8 @@ _ACTOR_EVERY = 2
 """The actor takes a step at every so many updates."""
 _COVER_EVERY = 256
 """The bins are laid over the replay's returns anew after this many updates."""
+_LONG_HORIZON = 200
+"""Values are centred only beyond a horizon of so many steps. Over a shorter one, that makes a gait settle too early."""
 _CENTRED_STEPS = 100
 """Centred values differ far less than long returns do, so their bins cover the returns of at most this many steps."""
 _SKEW = 4
@@ -32,8 +34,8 @@ _EDGE = 1e-6
 class FastSAC(SAC, internals.Persistent):
     """With `categorical`, a stock policy gets our `Critics`. Any other critics get the stock update.
 
-    Until an episode ends, only the differences between values matter. A share `centring` of the targets' mean is then
-    taken off them, since all values would otherwise drift together over a long horizon.
+    Until an episode ends, only the differences between values matter. Over a long horizon, all values would drift
+    together, so a share `centring` of the targets' mean is then taken off them.
     """
 
     def __init__(
@@ -98,14 +100,16 @@ class FastSAC(SAC, internals.Persistent):
     def _critics(self) -> Any:
         return self.critic
 
+    @property
+    def _horizon(self) -> int:
+        return round(1 / max(1 - self.gamma, 1e-6))
+
     def _cover_returns(self) -> None:
         buffer: Any = self.replay_buffer
         rewards, dones, timeouts = (x[: buffer.size()] for x in (buffer.rewards, buffer.dones, buffer.timeouts))
-        terminated, horizon = dones > timeouts, round(1 / max(1 - self.gamma, 1e-6))
-        ends = bool(terminated.any())
-        self._critics.cover(
-            played_returns(rewards, terminated, horizon if ends else min(horizon, _CENTRED_STEPS)), ends
-        )
+        ends = bool((terminated := dones > timeouts).any())
+        steps = _CENTRED_STEPS if self._horizon > _LONG_HORIZON and not ends else self._horizon
+        self._critics.cover(played_returns(rewards, terminated, steps), ends)
 
     @torch.no_grad()
     def _batches(self, count: int, size: int, temperature: Tensor) -> list[tuple[Tensor, ...]]:
@@ -123,7 +127,8 @@ class FastSAC(SAC, internals.Persistent):
         values, lowest = (later @ critics.bins).min(0)
         gained = (data.rewards - (1 - discounts) * critics.middle) / critics.unit
         gained -= discounts * temperature * log_p[:, None]
-        gained -= self.centring * ~critics.ends * (gained + discounts * values[:, None]).mean()
+        if self._horizon > _LONG_HORIZON:
+            gained -= self.centring * ~critics.ends * (gained + discounts * values[:, None]).mean()
         later = later[lowest, torch.arange(len(lowest), device=self.device)]
         targets = projected(gained + discounts * critics.bins, later)
         # A sample is dealt out in turn, since its order may mean something.
