@@ -21,7 +21,8 @@ class Horizon(Stateful):
     """A short horizon learns fastest, unless the agent can buy reward now with that of the rest of its episode.
 
     Such an agent stops improving, and earns more just after each start than later. A swimmer does so, which gives one
-    strong stroke and then lies across its course.
+    strong stroke and then lies across its course. That lead must also exceed what the later steps have gained since
+    the oldest play, or an easy start would pass for it.
     """
 
     _STATE = ("_steps", "_judged")
@@ -55,7 +56,9 @@ class Horizon(Stateful):
         earlier = [x for _, x in episodes[-2 * len(latest) : -len(latest)]]
         has_stalled = bool(earlier) and np.concatenate(latest).mean() - np.concatenate(earlier).mean() < notable
         leads = np.array([x[:start].mean() - x[start:].mean() for x in latest])
-        if has_stalled and leads.mean() > max(notable, _CLEARLY * leads.std() / np.sqrt(len(leads))):
+        oldest = replay.read(replay.places(len(replay) - 1 - np.arange(start, min(self._most, len(replay)))), "rewards")
+        gained = np.mean([x[start:].mean() for x in latest]) - oldest["rewards"].mean().item()
+        if has_stalled and leads.mean() > max(notable, gained, _CLEARLY * leads.std() / np.sqrt(len(leads))):
             self._steps = min(_GROWTH * self._steps, self._most)
 
 

@@ -33,3 +33,7 @@ def test_it_grows_to_its_limit_while_an_agent_earns_only_at_the_start():
 )
 def test_it_stays_otherwise(reward_of):
     assert gammas(reward_of) == [0.9] * 4
+
+
+def test_an_easy_start_is_no_cause_once_the_rest_of_the_episode_has_gained_more():
+    assert gammas(lambda episode: min(episode, 1) + 0.3 * (AGES < 8), episodes=3) == [0.9] * 3
