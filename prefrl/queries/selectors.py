@@ -16,6 +16,8 @@ _CHALLENGES = 1 / 3
 """The share of the queries that set new play beside earlier play."""
 _RIVALS = 16
 """The number of the best earlier clips that are kept after a challenge."""
+_FEWEST_PAIRS = 64
+"""Challengers are chosen from the clips of at least so many pairs, since a success may be rare."""
 _MOST_EARLIER = 128
 """The most earlier clips that are kept until the next challenge ranks them."""
 
@@ -103,7 +105,7 @@ class Auto(Disagreement):
         earlier = _mean_rewards(reward, [x.open() for x in self._earlier])
         best = np.argsort(-earlier.mean(axis=0), kind="stable")[:_RIVALS]
         self._earlier, earlier = [self._earlier[place] for place in best], earlier[:, best]
-        clips = [side for pair in candidates.pairs(self.oversample * count, rng) for side in pair]
+        clips = [side for pair in candidates.pairs(max(self.oversample * count, _FEWEST_PAIRS), rng) for side in pair]
         new, queries, shown = _mean_rewards(reward, clips), [], set[bytes]()
         for place in np.argsort(-new.mean(axis=0) - new.std(axis=0), kind="stable")[:count]:
             challenger, doubts = Fragment.copy_of(clips[place]), (earlier - new[:, place, None]).std(axis=0)
