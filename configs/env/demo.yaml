@@ -26,6 +26,8 @@ tuned:
   agent=ppo:
     agent.gamma: 0.95
     agent.n_epochs: 5
+    agent.n_steps: 32  # Many updates, so that a correction can undo a habit within a stage.
+    agent.batch_size: 64
   reward=mlp:
     reward.network.inputs: [next_obs]
     reward.network.hidden: [32]

@@ -15,7 +15,7 @@ from prefrl.agents.custom import CustomPolicy, takes_comparisons
 from prefrl.agents.sb3.actors import HalfRandomActor
 from prefrl.agents.sb3.buffers import Mirrored
 from prefrl.agents.sb3.holding import Hold, distances
-from prefrl.agents.sb3.learners import OffPolicyLearner, Sb3Learner
+from prefrl.agents.sb3.learners import OffPolicyLearner, OnPolicyLearner, Sb3Learner
 from prefrl.agents.sb3.q_lambda import QLambda
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import FrozenSettings, Sb3Settings, TrainerSettings
@@ -155,6 +155,8 @@ def playing_agent(
             raise UsageError("A replay buffer of your own chooses its own steps. Set method.recent_share=0.")
         learner.replay.recent_share = method.recent_share
         learner.replay.recent_rows = math.ceil(window_steps(job, labels.signature, longest) / ground.num_envs)
+    if isinstance(learner, OnPolicyLearner):
+        learner.unlearns = job.plan.origin.stage > 1
     explorer = None
     if method.explore:
         if not isinstance(model, BaseAlgorithm):

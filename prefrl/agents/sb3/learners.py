@@ -21,6 +21,7 @@ from stable_baselines3.her import HerReplayBuffer
 
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.actors import OffPolicyActor, OnPolicyActor, Sb3Actor, env_axis
+from prefrl.agents.sb3.bounds import drawn_within_bounds
 from prefrl.agents.sb3.buffers import ReplayView, give_replay
 from prefrl.agents.sb3.critics import Critics
 from prefrl.agents.sb3.holding import Hold, values_of
@@ -91,6 +92,9 @@ class Sb3Learner:
 class OnPolicyLearner(Sb3Learner):
     """With `anneal_entropy`, the entropy bonus falls to zero over the run, which stable-baselines3 cannot schedule."""
 
+    unlearns = False
+    """Whether the policy may have to give up what an earlier stage has taught it."""
+
     def __init__(
         self,
         model: OnPolicyAlgorithm,
@@ -159,7 +163,8 @@ class OnPolicyLearner(Sb3Learner):
         internals.set_progress(model, self._done, self._total)
         model.ent_coef = entropy * (1 - self._anneal_entropy * self._done / self._total)
         try:
-            model.train()
+            with drawn_within_bounds(model.policy) if self.unlearns else nullcontext():
+                model.train()
         finally:
             model.ent_coef = entropy
 
