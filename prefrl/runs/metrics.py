@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 
 from prefrl.core import Comparison, Query, RewardModel, Trajectory
+from prefrl.feedback.contradiction import Corrected
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.orders import sides_of
 from prefrl.formats.state import Stateful
@@ -89,11 +90,14 @@ class Meter(Stateful):
     def note(self, answers: Sequence[Comparison]) -> None:
         """Adds answers that the reward has not been fitted to yet."""
         self._skipped.extend(answer.marks is None for answer in answers)
-        pairs = list(sides_of(answers))
+        pairs, dataset = list(sides_of(answers)), self._dataset
+        # A model that knows only the earlier stages cannot be blamed for missing a correction.
+        is_outdated = isinstance(dataset, Corrected) and 0 < len(dataset.earlier) == dataset.added - len(answers)
+        foresees = self._reward.version and not is_outdated and not isinstance(self._reward, NoReward)
         self._tied.extend(p_first == 0.5 for _, _, p_first in pairs)
         for a, b, p_first in [pair for pair in pairs if pair[2] != 0.5][-_RECENT:]:
             query, first_won = Query(a.fragment, b.fragment), p_first > 0.5
-            if self._reward.version and not isinstance(self._reward, NoReward):
+            if foresees:
                 self._guesses.append((guess := self._reward.prefer([query.open()]).mean(), float(first_won)))
                 if b.place - a.place <= 1:  # The further pairs of a ranking are no independent evidence.
                     self.foreseen = self.foreseen[0] + int((guess > 0.5) == first_won), self.foreseen[1] + 1

@@ -79,6 +79,7 @@ def test_new_answers_win_the_run_says_so_and_the_earlier_stage_is_kept(run, fini
     summary, kept = result.summary, run / "stages/1"
     assert (summary["stage"], summary["labels"], summary["steps"], summary["earlier_answers"]) == (2, 30, 192, 60)
     assert summary == read_summary(run) and result.metrics[0]["labels"] < 30
+    assert result.metrics[0]["reward_accuracy"] is None, "The earlier taste is not tested on the correction."
     overruled = summary["overruled_answers"]
     assert overruled > 40 and f"contradict {overruled} of the 60 earlier ones, about obs[0]" in caplog.text
     assert rightwards(prefrl.load_reward(run)) < 0 < rightwards(prefrl.load_reward(kept))
