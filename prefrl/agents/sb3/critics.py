@@ -87,7 +87,8 @@ class Critics(BaseModel):
 
     def forward(self, observations: Any, actions: Tensor) -> tuple[Tensor, ...]:
         """Returns each critic's (batch, 1) values in the reward's units, as stable-baselines3's critics do."""
-        inputs = torch.cat([self.extract_features(observations, self.features_extractor), actions], 1)
+        encoder: Any = self.features_extractor
+        inputs = torch.cat([self.extract_features(observations, encoder), actions], 1)
         return (self.middle + self.unit * self.values(inputs))[..., None].unbind()
 
 
@@ -131,4 +132,4 @@ class CategoricalMultiInputPolicy(CategoricalPolicy, MultiInputPolicy):
     pass
 
 
-CATEGORICAL = {SACPolicy: CategoricalPolicy, MultiInputPolicy: CategoricalMultiInputPolicy}
+CATEGORICAL: dict[Any, Any] = {SACPolicy: CategoricalPolicy, MultiInputPolicy: CategoricalMultiInputPolicy}

@@ -48,11 +48,9 @@ class FastSAC(SAC, internals.Persistent):
         **settings: Any,
     ) -> None:
         self.persistence, self.centring, self.categorical = persistence, centring, categorical
-        super().__init__(
-            CATEGORICAL.get(self.policy_aliases.get(policy, policy), policy) if categorical else policy,
-            *args,
-            **settings,
-        )
+        if categorical:
+            policy = CATEGORICAL.get(self.policy_aliases.get(policy, policy), policy)
+        super().__init__(policy, *args, **settings)
 
     @property
     def explores_itself(self) -> bool:
@@ -122,7 +120,8 @@ class FastSAC(SAC, internals.Persistent):
         )
         discounts = (1 - data.dones) * (self.gamma if data.discounts is None else data.discounts)
         actions, log_p = self._sampled(after)
-        inputs, target_critics = torch.cat([after, actions], 1).split(_ROWS), self.policy.get_submodule("critic_target")
+        target_critics: Any = self.critic_target
+        inputs = torch.cat([after, actions], 1).split(_ROWS)
         later = torch.cat([target_critics.logits(part) for part in inputs], 1).softmax(-1)
         values, lowest = (later @ critics.bins).min(0)
         gained = (data.rewards - (1 - discounts) * critics.middle) / critics.unit
@@ -149,7 +148,8 @@ class FastSAC(SAC, internals.Persistent):
         """Takes one step in the place of one for each row of the (updates, batch) log-probabilities."""
         optimizer: Any = self.ent_coef_optimizer
         optimizer.param_groups[0]["lr"] = self.actor.optimizer.param_groups[0]["lr"] * len(log_ps)
-        _descend(optimizer, -(self.log_ent_coef * (log_ps.mean() + self.target_entropy)).sum())
+        assert self.log_ent_coef is not None
+        _descend(optimizer, -(self.log_ent_coef * (log_ps.mean() + float(self.target_entropy))).sum())
 
 
 def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -86,7 +86,7 @@ def most_telling(
 
     effects = covariance @ matches.T * slopes(matches)
     falls = (rows @ (effects @ effects.T) * rows).sum(axis=1)
-    return offered[np.argmax(falls / (1 / slopes(rows) + variances(rows)))]
+    return offered[int(np.argmax(falls / (1 / slopes(rows) + variances(rows))))]
 
 
 class _Fit(NamedTuple):

@@ -100,6 +100,7 @@ def _read(path: Path) -> Judging:
         content = json.loads(path.read_bytes())
         check_format(path, content, "judging", _VERSION)
         fields = {name: value for name, value in content.items() if name not in ("format", "version")}
-        return Judging(path.parent, **fields | {"questions": [Question(**x) for x in fields["questions"]]})
+        fields["questions"] = [Question(**x) for x in fields["questions"]]
+        return Judging(path.parent, **fields)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged ({error}). Delete it; the answers beside it are kept and used.") from None
