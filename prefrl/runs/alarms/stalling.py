@@ -42,7 +42,7 @@ def improvement(
     """Compares recent play with the first clips, by the true reward if the teacher follows it, or else the learned one.
 
     Returns that measure's name as `by`, the `share` of such pairs that recent play wins, and whether its mean
-    `is_clear`ly higher. It is None where there is no such play, no such clips, or no measure.
+    `is_clear`ly higher. It is None where there is no such play, no such clips, or no measure that could tell.
     """
     if isinstance(play, FixedPlay) or isinstance(reward, NoReward) or not reward.version:
         return None
@@ -61,10 +61,14 @@ def improvement(
 
     before, after = scores(first), scores(late)
     error = math.sqrt(before.var() / len(before) + after.var() / len(after))
+    is_clear = bool(after.mean() - before.mean() > 2 * error)
+    # A fixed share of the clips shows an ending, so they hide that endings have grown rare or frequent.
+    if not is_clear and all(any(clip.terminated for clip in clips) for clips in (first, late)):
+        return None
     return {
         "by": "true reward" if is_true else "learned reward",
         "share": float((1 + np.sign(after[:, None] - before)).mean() / 2),
-        "is_clear": bool(after.mean() - before.mean() > 2 * error),
+        "is_clear": is_clear,
     }
 
 

@@ -13,20 +13,20 @@ from prefrl.runs.alarms.stalling import improvement, warn_if_stalled
 from tests import toys
 
 
-def clip(seed, true, learned):
+def clip(seed, true, learned, ends=False):
     """Five steps with about these true rewards. The first observed number is about `learned`."""
     rng = np.random.default_rng(seed)
     steps = toys.trajectory(seed=seed, rewards=true + rng.normal(size=5))
-    return replace(steps, states={"obs": steps.states["obs"] + np.float32(learned)}, episode=seed)
+    return replace(steps, states={"obs": steps.states["obs"] + np.float32(learned)}, episode=seed, terminated=ends)
 
 
-def warns(true_gain, learned_gain, teacher_error, decided=40):
-    pairs = [Query(*(Fragment.copy_of(clip(2 * n + side, 0, 0)) for side in (0, 1))) for n in range(100)]
+def warns(true_gain, learned_gain, teacher_error, decided=40, ends=False):
+    pairs = [Query(*(Fragment.copy_of(clip(2 * n + side, 0, 0, ends)) for side in (0, 1))) for n in range(100)]
     answers = [Comparison(query, 1.0 if n >= 100 - decided else 0.5) for n, query in enumerate(pairs)]
     archive, dataset, play = Archive.create(Path("labels"), toys.VECTORS), Dataset(100, 2**30), RecentPlay((5, 5), 999)
     archive.record(answers)
     dataset.extend(answers)
-    play.add([clip(1_000 + n, true_gain, learned_gain) for n in range(100)])
+    play.add([clip(1_000 + n, true_gain, learned_gain, ends) for n in range(100)])
     reward = SimpleNamespace(version=1, score=lambda clips: clips[0].observations[None, 1:, 0])
     improved = improvement(archive, play, reward, {"teacher_error": teacher_error})
     return warn_if_stalled(improved, dataset, labels=100, steps=50_000)
@@ -47,3 +47,7 @@ def test_a_gain_on_a_reward_that_only_ties_have_taught_counts_for_nothing(caplog
 def test_an_agent_that_plays_as_at_first_is_warned_of(true_gain, learned_gain, teacher_error, measure, caplog):
     assert warns(true_gain, learned_gain, teacher_error)
     assert f"learned nothing: by the {measure}" in caplog.text
+
+
+def test_clips_with_endings_cannot_show_that_an_agent_has_not_got_faster():
+    assert warns(-0.3, 0, 0.1) and not warns(-0.3, 0, 0.1, ends=True)
