@@ -25,7 +25,6 @@ eval:
 tuned:
   agent=ppo:
     agent.gamma: 0.95
-    agent.n_epochs: 5
     agent.n_steps: 32  # Many updates, so that a correction can undo a habit within a stage.
     agent.batch_size: 64
   reward=mlp:
