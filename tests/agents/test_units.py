@@ -35,7 +35,7 @@ class Thermostat(gym.Env):
 
 
 AGENTS = {
-    "ppo": {"steps": 4096, "agent.n_steps": 32, "agent.batch_size": 64, "agent.n_epochs": 5},
+    "ppo": {"steps": 12288, "agent.n_steps": 32, "agent.batch_size": 64, "agent.n_epochs": 5},
     "sac": {"steps": 1600, "agent.learning_starts": 200, "agent.gradient_steps": 8, "agent.batch_size": 64},
 }
 
