@@ -11,6 +11,7 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,7 @@ def run_all(runs: list[tuple[str, int]], jobs: int) -> None:
             job.result()
 
 
+@cache
 def random_return(setting: str) -> float:
     """Over the first episode of each of 50 environments."""
     returns: dict[int, float] = {}
