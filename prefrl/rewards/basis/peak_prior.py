@@ -18,8 +18,13 @@ _AT_ZERO = (0.3, 0.7)
 """The prior probabilities that the best value of a number, and that of a vector, is exactly 0."""
 _POINTED = (0.15, 0.6)
 """The prior probabilities that the bump of a number, and that of a vector, is pointed."""
-_RAMPS = 0.25
+_RAMPS = 0.3
 """The prior probability that a number has a ramp in the place of a bump."""
+_STRAIGHT = (0.5, 8.0)
+"""The prior probability that a ramp is straight, and how many deviations before the labelled values it then begins.
+
+An agent exploits the least bend in a taste that has none, as a swimmer does that thrashes on the spot.
+"""
 _CENTRES = 1.6
 """The prior deviation of a centre, in deviations of its quantity. It reaches past the edge of what was labelled."""
 _OFFSETS = 0.2
@@ -98,8 +103,9 @@ class Prior:
         places = (np.where((axes < sizes) & (x != NOTHING), x + axes, NOTHING) for x in (first, second))
         at_zero, pointed = (self._rng.random(count) < np.take(x, is_vector) for x in (_AT_ZERO, _POINTED))
         like = self._inputs.new_tensor
-        centre = like(~at_zero[:, None] & (axes < sizes))
         slope = self._rng.choice([0, 1, -1], count, p=[1 - _RAMPS, _RAMPS / 2, _RAMPS / 2]) * (1 - is_vector)
+        pointed = np.where(slope, self._rng.random(count) < _STRAIGHT[0], pointed)
+        centre = like((~at_zero | (pointed & (slope != 0)))[:, None] & (axes < sizes))
         first, second = (like(x, dtype=torch.int64) for x in places)
         bumps = Bumps(first, second, centre, like(np.ones(count)), like(pointed), like(slope))
         return self.shifted(bumps, like(1.0))
@@ -114,7 +120,8 @@ class Prior:
         related = second[..., 1:2] != NOTHING
         size = (variances + related * means.square()).sum(dim=-1).sqrt()
         deviations = torch.where(related, _OFFSETS * size[..., None], _CENTRES * variances.sqrt())
-        centre = shifted_normal(bumps.centre, means * ~related, deviations, shift[..., None], self._rng)
+        behind = _STRAIGHT[1] * (bumps.slope * bumps.pointed * size)[..., None]
+        centre = shifted_normal(bumps.centre, means * ~related - behind, deviations, shift[..., None], self._rng)
         width = shifted_normal(bumps.width.log(), (_WIDTH[0] * size).log(), _WIDTH[1], shift, self._rng).exp()
         return bumps._replace(centre=centre * (bumps.centre != 0), width=width)
 

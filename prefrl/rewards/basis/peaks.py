@@ -40,7 +40,10 @@ class Bumps(NamedTuple):
     """The (..., axes) best values."""
     width: Tensor
     pointed: Tensor
-    """1 if it falls with the distance, which leads all the way to the centre, and 0 if with the distance's square."""
+    """1 if it falls with the distance, which leads all the way to the centre, and 0 if with the distance's square.
+
+    A ramp with 1 here begins so far from the labelled values that it is straight among them.
+    """
     slope: Tensor
     """1 or -1 for a ramp, which rises without end on that side of its centre, and otherwise 0."""
 
