@@ -27,7 +27,7 @@ from prefrl.runs.alarms import Alarm
 from prefrl.runs.alarms.stalling import follows_true_reward, improvement, warn_if_stalled
 from prefrl.runs.callbacks import Callback, RunView, added_metrics
 from prefrl.runs.checkpoints import Checkpoints
-from prefrl.runs.directory import read_settings, write_summary
+from prefrl.runs.directory import read_metrics, read_settings, write_summary
 from prefrl.runs.display import Display, describe_evaluation, describe_knowledge, describe_teacher
 from prefrl.runs.judging.stored import KEPT_AT, keep_policy
 from prefrl.runs.logs import logs
@@ -110,7 +110,8 @@ class Run:
             raise
         self._warn_of_missing_labels(stopped_early)
         settings = cast(TrainSettings, read_settings(self.directory))
-        improved = improvement(self.archive, self.parts.labelling.candidates, self.parts.reward, self.last)
+        history = read_metrics(self.directory) or [self.last]
+        improved = improvement(self.archive, self.parts.labelling.candidates, self.parts.reward, history)
         # An agent that started from a trained one may have had nothing left to gain.
         is_fresh = not (stopped_early or getattr(settings.agent, "init", None))
         stalled = warn_if_stalled(improved if is_fresh else None, self._dataset, progress.labels, progress.steps)

@@ -29,6 +29,8 @@ _FEWEST_STEPS = 20_000
 """In a shorter run, recent play is most of the play, so it is warned only of ties."""
 _FEW_DECIDED = 0.1
 """The ties are named as the cause if at most this share of the labels has a winner."""
+_ALIKE = 1.25
+"""Episodes last about as long as before if they differ by less than this factor."""
 
 
 def follows_true_reward(metrics: Mapping[str, Any]) -> bool:
@@ -37,12 +39,13 @@ def follows_true_reward(metrics: Mapping[str, Any]) -> bool:
 
 
 def improvement(
-    archive: Archive, play: Candidates, reward: RewardModel, metrics: Mapping[str, Any]
+    archive: Archive, play: Candidates, reward: RewardModel, history: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any] | None:
     """Compares recent play with the first clips, by the true reward if the teacher follows it, or else the learned one.
 
     Returns that measure's name as `by`, the `share` of such pairs that recent play wins, and whether its mean
     `is_clear`ly higher. It is None where there is no such play, no such clips, or no measure that could tell.
+    `history` has the metrics of each round.
     """
     if isinstance(play, FixedPlay) or isinstance(reward, NoReward) or not reward.version:
         return None
@@ -52,7 +55,7 @@ def improvement(
         return None
     if not (late := [clip for pair in play.pairs(_LATE_PAIRS, np.random.default_rng(0)) for clip in pair]):
         return None
-    is_true = follows_true_reward(metrics) and all(clip.privileged for clip in (*first, *late))
+    is_true = follows_true_reward(history[-1]) and all(clip.privileged for clip in (*first, *late))
 
     def scores(clips: Sequence[Trajectory]) -> np.ndarray:
         """Returns the mean reward per step, or that of a whole conversation."""
@@ -63,13 +66,22 @@ def improvement(
     error = math.sqrt(before.var() / len(before) + after.var() / len(after))
     is_clear = bool(after.mean() - before.mean() > 2 * error)
     # A fixed share of the clips shows an ending, so they hide that endings have grown rare or frequent.
-    if not is_clear and all(any(clip.terminated for clip in clips) for clips in (first, late)):
+    have_endings = all(any(clip.terminated for clip in clips) for clips in (first, late))
+    if not is_clear and have_endings and not _episodes_last_alike(history):
         return None
     return {
         "by": "true reward" if is_true else "learned reward",
         "share": float((1 + np.sign(after[:, None] - before)).mean() / 2),
         "is_clear": is_clear,
     }
+
+
+def _episodes_last_alike(history: Sequence[Mapping[str, Any]]) -> bool:
+    """Returns whether episodes ended about as often in the last quarter of the rounds as in the first eighth."""
+    steps = np.diff([0, *(line["steps"] for line in history)])
+    ended = np.array([line.get("episodes_ended") or 0 for line in history])
+    early, late = (ended[x].sum() / steps[x].sum() for x in (np.s_[: len(steps) // 8 + 1], np.s_[-len(steps) // 4 :]))
+    return bool(early / _ALIKE < late < early * _ALIKE)
 
 
 def warn_if_stalled(improved: Mapping[str, Any] | None, dataset: Comparisons, labels: int, steps: int) -> bool:

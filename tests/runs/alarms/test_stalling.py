@@ -20,7 +20,7 @@ def clip(seed, true, learned, ends=False):
     return replace(steps, states={"obs": steps.states["obs"] + np.float32(learned)}, episode=seed, terminated=ends)
 
 
-def warns(true_gain, learned_gain, teacher_error, decided=40, ends=False):
+def warns(true_gain, learned_gain, teacher_error, decided=40, ends=False, late_episodes=10):
     pairs = [Query(*(Fragment.copy_of(clip(2 * n + side, 0, 0, ends)) for side in (0, 1))) for n in range(100)]
     answers = [Comparison(query, 1.0 if n >= 100 - decided else 0.5) for n, query in enumerate(pairs)]
     archive, dataset, play = Archive.create(Path("labels"), toys.VECTORS), Dataset(100, 2**30), RecentPlay((5, 5), 999)
@@ -28,7 +28,11 @@ def warns(true_gain, learned_gain, teacher_error, decided=40, ends=False):
     dataset.extend(answers)
     play.add([clip(1_000 + n, true_gain, learned_gain, ends) for n in range(100)])
     reward = SimpleNamespace(version=1, score=lambda clips: clips[0].observations[None, 1:, 0])
-    improved = improvement(archive, play, reward, {"teacher_error": teacher_error})
+    history = [
+        {"steps": 1_000 * n, "episodes_ended": 100 if n < 5 else late_episodes, "teacher_error": teacher_error}
+        for n in range(1, 9)
+    ]
+    improved = improvement(archive, play, reward, history)
     return warn_if_stalled(improved, dataset, labels=100, steps=50_000)
 
 
@@ -51,3 +55,7 @@ def test_an_agent_that_plays_as_at_first_is_warned_of(true_gain, learned_gain, t
 
 def test_clips_with_endings_cannot_show_that_an_agent_has_not_got_faster():
     assert warns(-0.3, 0, 0.1) and not warns(-0.3, 0, 0.1, ends=True)
+
+
+def test_endings_are_no_excuse_if_they_are_as_frequent_as_at_first(caplog):
+    assert warns(0, 0, 0.0, ends=True, late_episodes=95) and "learned nothing" in caplog.text
