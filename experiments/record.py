@@ -73,7 +73,10 @@ def best_seconds(call: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
-def write(name: str, figures: Mapping[str, Any]) -> None:
+def write(name: str, figures: Mapping[str, Any], keep_others: bool = False) -> None:
+    """With `keep_others`, the file keeps those of its entries that `figures` lacks."""
+    if keep_others and (path := RESULTS / f"{name}.json").exists():
+        figures = {**json.loads(path.read_text()), **figures}
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     hardware = {"cpu": model[1] if model else platform.processor(), "cpus": available_cpus()}

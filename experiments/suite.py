@@ -102,4 +102,5 @@ if __name__ == "__main__":
     parser.add_argument("--teaching", action="append", help="in the place of the study's own, as in reward=true")
     args = parser.parse_args()
     chosen = STUDIES[args.study]
-    write(args.study, {x: measure(chosen, x, range(args.seeds), args.jobs) for x in args.teaching or chosen.teachings})
+    for words in args.teaching or chosen.teachings:
+        write(args.study, {words: measure(chosen, words, range(args.seeds), args.jobs)}, keep_others=True)

@@ -15,6 +15,7 @@ from prefrl.agents.saved import load_policy
 from prefrl.compute.hardware import choose_hardware
 from prefrl.config.compose import Request, compose, options, preset_of, unknown_option
 from prefrl.config.keys import GROUPS
+from prefrl.config.parts import Sb3Settings
 from prefrl.config.resolving import ROLES
 from prefrl.config.sections import TrainSettings
 from prefrl.core import RewardModel, Teacher
@@ -199,15 +200,21 @@ def load_reward(run_dir: str | Path, *, network: nn.Module | None = None, device
     return load_ensemble(run_dir, network, choose_hardware(device, "float32"))
 
 
-def make_env(run_dir: str | Path, *, render: bool = False) -> gym.Env:
+def make_env(run_dir: str | Path, *, render: bool = False, stacked: bool = False) -> gym.Env:
     """Returns one environment as a run played it, with its wrappers, its preprocessing and its true reward.
 
-    This is how to get the Atari frames that the run's models read. With `render`, it draws RGB frames.
+    This is how to get the Atari frames that the run's models read. With `render`, it draws RGB frames. With `stacked`,
+    it shows as many observations at once as `agent.memory` gave the agent. The reward model takes single ones.
     """
     settings = read_settings(Path(run_dir).expanduser())
     if not isinstance(settings, TrainSettings) or settings.plays_text or not settings.env.target_:
         raise UsageError(f"The run in {run_dir} has no Gymnasium environment.")
-    return build_task(settings.env, threads=1, run_dir=Path(run_dir).expanduser()).make_one(render)
+    env = build_task(settings.env, threads=1, run_dir=Path(run_dir).expanduser()).make_one(render)
+    if stacked and isinstance(settings.agent, Sb3Settings) and (frames := settings.agent.memory) > 1:
+        first, *rest = env.observation_space.shape or ()
+        stack = gym.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+        return gym.wrappers.ReshapeObservation(stack, (frames * first, *rest))
+    return env
 
 
 def _with_mode(model: Any, run_dir: Path) -> Any:

@@ -3,6 +3,7 @@ defaults: [custom, _self_]
 _target_: stable_baselines3.PPO
 anneal: true
 anneal_entropy: false  # lower ent_coef linearly to zero over the run
+memory: auto
 n_steps: auto  # per environment and rollout
 batch_size: auto
 n_epochs: 10

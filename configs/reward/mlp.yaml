@@ -6,7 +6,7 @@ network:
   hidden: [64, 64]
   bound: null  # squashes outputs into [-bound, bound]
   encoder:  # for the images among the observations
-    convs: [[16, 4, 2], [16, 4, 2], [16, 3, 2]]  # filters, kernel, stride
+    convs: auto  # filters, kernel and stride of each layer, as in [[16, 4, 2], [16, 4, 2], [16, 3, 2]]
     units: 32
     gain: 1.0  # the value of a white pixel
     motion: 0.0  # this and the next two are explained in agent/custom.yaml

@@ -11,7 +11,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from prefrl.config.defaults import Derived, Facts, clip, count_of, fewest_steps
+from prefrl.config.defaults import Derived, Facts, clip, convolutions, count_of, fewest_steps
 from prefrl.config.keys import leaves
 from prefrl.errors import UsageError
 from prefrl.targets import call, locate, path_of
@@ -53,7 +53,8 @@ class Rules:
 
     def settings(self, facts: Facts) -> dict[str, Derived]:
         """Returns values for the keys of the agent's section."""
-        return {}
+        shift = Derived(0.0, "a game has play enough") if facts.game else Derived(0.04, _USUAL)
+        return {"encoder.convs": convolutions(facts, 32), "encoder.shift": shift}
 
 
 class PpoRules(Rules):
@@ -63,7 +64,8 @@ class PpoRules(Rules):
         n_steps = clip(min(facts.steps // 8, 16_384) // facts.num_envs, 16, 128)
         rollout = count_of(facts.agent.get("n_steps"), n_steps) * facts.num_envs
         batch = clip(rollout, 2, 256 * max(facts.num_envs // 512, 1)) if facts.plays else 256
-        return {
+        return super().settings(facts) | {
+            "memory": _memory(facts),
             "n_steps": Derived(n_steps, "it is 128, or less where the run would have few rollouts, or huge ones"),
             "batch_size": Derived(batch, "it is 256, at most a rollout, and more for over a thousand environments"),
             "learning_rate": Derived(3e-4, _GENTLE) if facts.start else Derived(1e-3, _USUAL),
@@ -79,7 +81,7 @@ class ReplayRules(Rules):
     def settings(self, facts: Facts) -> dict[str, Derived]:
         wide = min(256 * facts.num_envs, _BUFFER_BYTES // (2 * facts.observation_bytes))
         starts = Derived(min(facts.steps // 4, 1_000), "it is 1,000, or a quarter of a shorter run")
-        return {
+        return super().settings(facts) | {
             "buffer_size": Derived(max(self.buffer_steps, wide), "it holds 256 steps of each environment, or more"),
             "learning_starts": Derived(0, _AT_ONCE) if facts.start else starts,
         }
@@ -199,6 +201,16 @@ def _located(target: Any) -> Any:
 
 def _plays_numbers(facts: Facts) -> bool:
     return facts.plays and not facts.pictures
+
+
+def _memory(facts: Facts) -> Derived:
+    if facts.start:
+        return Derived(facts.start_memory, "the policy of agent.init has it so")
+    shape = facts.observations.shape if facts.observations is not None else None
+    is_one_frame = facts.plays and facts.pictures and shape and (len(shape) == 2 or shape[0] in (1, 3))
+    if is_one_frame and not (facts.game or facts.clones) and (facts.longest or 2) > 1:
+        return Derived(3, "one picture does not show how things move")
+    return Derived(1, "only single pictures are stacked, and not for cloning")
 
 
 def _by_actions(facts: Facts, steps_per_root: int, most: int) -> Derived:

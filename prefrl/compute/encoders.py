@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, linear
+from torch.nn.functional import conv2d, linear, pad
 
 from prefrl.compute.hardware import CPU, Hardware
 from prefrl.compute.patches import Conv, SparseConvs
@@ -33,7 +33,7 @@ class Pixels(Narrowing):
     """Convolutions, each given as (filters, kernel, stride), then one dense layer.
 
     Takes (batch, channels, height, width) with whole values from 0 to 255, which become 0 to `gain`.
-    `motion` and `blur` are documented in `configs/agent/custom.yaml`.
+    `motion`, `blur` and `shift` are documented in `configs/agent/custom.yaml`.
     """
 
     rows: Tensor
@@ -49,10 +49,12 @@ class Pixels(Narrowing):
         norm: bool,
         motion: float = 0.0,
         blur: float = 0.0,
+        shift: float = 0.0,
     ) -> None:
         super().__init__()
         self.shape = (1, *shape)[-3:]
         channels, height, width = self.shape
+        self.reach = int(shift * min(height, width))
         layers = []
         for filters, kernel, stride in convs:
             size = min(kernel, height), min(kernel, width)
@@ -75,6 +77,8 @@ class Pixels(Narrowing):
         dtype = torch.bfloat16 if self.narrow and torch.is_grad_enabled() else torch.float32
         convs, sparse = self._held or self._layers()
         images, maps = images.reshape(-1, *self.shape), None
+        if self.reach and self.training and torch.is_grad_enabled():
+            images = shifted(images, self.reach)
         if sparse and images.device == CPU.device and images.dtype == torch.uint8 and not torch.compiler.is_exporting():
             maps = sparse(images)
         maps, rest = (_channels_last(images, dtype), convs) if maps is None else (maps.to(dtype), convs[2:])
@@ -102,6 +106,17 @@ class Pixels(Narrowing):
         if self.blur:
             weight = self.rows @ weight @ self.columns.T
         return weight
+
+
+def shifted(images: Tensor, reach: int) -> Tensor:
+    """Moves each of the (batch, channels, height, width) images by up to `reach` pixels (Kostrikov et al. 2021, DrQ).
+
+    The edges are repeated into the gap.
+    """
+    count, _, height, width = images.shape
+    windows = pad(images, (reach,) * 4, "replicate").unfold(2, height, 1).unfold(3, width, 1)
+    down, right = torch.randint(2 * reach + 1, (2, count), device=images.device)
+    return windows[torch.arange(count, device=images.device), :, down, right]
 
 
 def _gaussian(size: int, deviation: float) -> Tensor:
@@ -197,12 +212,13 @@ class Encoder(nn.Module):
         motion: float = 0.0,
         blur: float = 0.0,
         smallest: int = 0,
+        shift: float = 0.0,
     ) -> None:
         super().__init__()
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = sorted(parts) if isinstance(space, spaces.Dict) else None
         encoders = [
-            Pixels(part.shape or (), convs, units, gain, norm, motion, blur)
+            Pixels(part.shape or (), convs, units, gain, norm, motion, blur, shift)
             if convs and is_picture(part, smallest)
             else (Standardised if standardise and isinstance(part, spaces.Box) else Vector)(part)
             for _, part in sorted(parts.items())

@@ -14,6 +14,7 @@ from gymnasium import Space
 _ROUNDS = 40
 _FRAGMENT_STEPS = 25
 _WINDOW_BYTES = 100_000_000
+_LARGE_PICTURE = 64
 _FEW_ENVS = 64
 """The caps on the warm-up, the round and the window hold for up to this many environments, and grow beyond."""
 
@@ -25,7 +26,8 @@ class Facts:
     observations: Space | None = None
     actions: Space | None = None
     observation_bytes: int = 1
-    pictures: bool = False
+    picture_side: int = 0
+    """The pixels along the longest side of any picture among the observations."""
     game: bool = False
     """Whether the pictures are stacked frames of an arcade game."""
     dark: bool = False
@@ -48,11 +50,19 @@ class Facts:
     """If the run starts from a trained agent, the option of `agent` that trains it."""
     start_target: str | None = None
     """The import path of that agent's algorithm, where the option does not name it."""
+    start_memory: int = 1
+    """How many observations that agent sees at once."""
+    clones: bool = False
+    """Whether the agent first clones demonstrations."""
 
     steps: int = 1
     """The run's budget."""
     agent: Mapping[str, Any] = field(default_factory=dict)
     """The agent's settings that are not left to `auto`."""
+
+    @property
+    def pictures(self) -> bool:
+        return self.picture_side > 0
 
 
 class Derived(NamedTuple):
@@ -75,8 +85,19 @@ def fewest_steps(facts: Facts) -> Derived:
     return Derived(facts.num_envs * each, f"each of the {facts.num_envs:,} environments needs to play {each:,}")
 
 
+def convolutions(facts: Facts, filters: int) -> Derived:
+    """Returns three layers, of which the later two have so many filters."""
+    stride = 4 if facts.picture_side >= _LARGE_PICTURE else 2
+    layers = [[16, 2 * stride, stride], [filters, 4, 2], [filters, 3, 2]]
+    return Derived(layers, f"the first stride is 2, or 4 for pictures of {_LARGE_PICTURE} pixels or more")
+
+
 def run_defaults(facts: Facts) -> dict[str, Derived]:
     """Returns, by dotted key, the values outside the agent's section, except for `steps`."""
+    return {"reward.network.encoder.convs": convolutions(facts, 16)} | _budgets(facts)
+
+
+def _budgets(facts: Facts) -> dict[str, Derived]:
     if not facts.plays:
         fixed = {"fragment_length": None, "warmup_steps": 10_000, "round_steps": 2_048, "window": 10_000}
         schedule = {"schedule.initial": 0.2, "schedule.until": 0.7, "schedule.shape": "constant", "eval.steps": None}

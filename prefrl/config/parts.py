@@ -91,6 +91,7 @@ class EncoderSettings(Section):
     blur: f.NotNegative
     smallest: f.Count
     norm: bool = False
+    shift: Annotated[f.NotNegative, Field(le=0.5)] = 0.0
 
 
 class Sb3Extras(Part):

@@ -23,7 +23,7 @@ from prefrl.compute.hardware import CPU
 from prefrl.compute.randomness import GlobalStream
 from prefrl.envs.task import STATISTICS_FILE
 from prefrl.errors import UsageError
-from prefrl.formats.signature import Signature
+from prefrl.formats.signature import Signature, frames_in
 from prefrl.formats.storage import load_weights, replacing
 from prefrl.runs.directory import CONFIG_FILE, read_settings
 from prefrl.runs.evaluation import with_mode_of
@@ -59,8 +59,7 @@ class StockAgent:
     @property
     def frames(self) -> int:
         """How many observations it takes at once, as `agent.memory` has set."""
-        stacked, single = self.model.observation_space.shape, self.signature.observation_space.shape
-        return stacked[0] // single[0] if stacked and single else 1
+        return frames_in(self.model.observation_space, self.signature.observation_space)
 
     @property
     def form(self) -> dict[str, Any]:

@@ -114,6 +114,11 @@ def is_image(space: Space) -> bool:
     )
 
 
+def frames_in(stack: Space, single: Space) -> int:
+    """Returns how many `single` observations lie end to end along the first axis of `stack`."""
+    return stack.shape[0] // single.shape[0] if stack.shape and single.shape else 1
+
+
 def is_text(signature: Signature) -> bool:
     return "vocabulary" in signature.preprocessing
 

@@ -20,7 +20,7 @@ from prefrl.envs.probe import Findings
 from prefrl.envs.task import Task
 from prefrl.errors import UsageError
 from prefrl.feedback.kinds import Kind, Pairs, build_kind
-from prefrl.formats.signature import Signature, column_spaces, is_text, observation_bytes
+from prefrl.formats.signature import Signature, column_spaces, frames_in, is_text, observation_bytes
 from prefrl.runs.planning import Plan, Settings
 
 logger = logging.getLogger(__name__)
@@ -118,6 +118,8 @@ def derive_for_play(job: Job[TrainSettings], task: Task, episodes: Findings, sta
         fps=fps,
         start=start.option if start else None,
         start_target=start.target if start else None,
+        start_memory=frames_in(start.signature.observation_space, task.signature.observation_space) if start else 1,
+        clones=bool(settings["demos"] and dict(iter(settings["demo"]))["clone_updates"]),
     )
     job.resolve(facts)
     if episodes.step_seconds > _SLOW_STEP_SECONDS:
@@ -135,12 +137,12 @@ def derive_for_recordings(job: Job[TrainSettings] | Job[FitSettings], signature:
 
 
 def _of_spaces(signature: Signature) -> dict[str, Any]:
-    parts = column_spaces(signature.observation_space).values()
+    pictures = [x for x in column_spaces(signature.observation_space).values() if is_picture(x, _SMALLEST_PICTURE)]
     return {
         "actions": signature.action_space,
         "observations": signature.observation_space,
         "observation_bytes": observation_bytes(signature.observation_space),
-        "pictures": any(is_picture(part, _SMALLEST_PICTURE) for part in parts),
+        "picture_side": max((max(x.shape[-2:]) for x in pictures if x.shape), default=0),
         "game": "game" in signature.preprocessing,
         "dark": bool(signature.preprocessing.get("subtract_background")),
     }

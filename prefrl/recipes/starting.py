@@ -27,9 +27,7 @@ def read_start(job: Job[TrainSettings], task: Task) -> Start | None:
     if not (isinstance(agent, Sb3Settings) and agent.init):
         return None
     start = _resumed(job.plan, agent.init) or _read(Path(agent.init).expanduser(), agent, task)
-    # This comes second, since the refusal of a policy that needs a frame stack says how to give it one.
     excluded = {
-        "agent.memory": agent.memory > 1,
         "method.pretrain": job.learns and settings.method.pretrain,
         "cloning demos": settings.demos and settings.demo.clone_updates,
     }
@@ -57,13 +55,17 @@ def _read(path: Path, agent: Sb3Settings, task: Task) -> Start:
     if not isinstance(policy.model, BaseAlgorithm):
         raise UsageError(f"agent.init takes an agent of stable-baselines3, and that of {path} is one of your own.")
     start = Start.of(policy.model, str(path))
-    if start.signature.observation_space.shape != signature.observation_space.shape:
-        # It had agent.memory, whose stack the task's wrappers must now make.
+    if (
+        task.signature.observation_space.shape
+        != signature.observation_space.shape
+        != policy.model.observation_space.shape
+    ):
+        # It had agent.memory, whose stack the task's wrappers now make.
         start.require_spaces(task.signature)
         wrappers = {"wrappers": task.signature.preprocessing["wrappers"]}
         preprocessing = {**signature.preprocessing, **wrappers}
         signature = replace(task.signature, action_space=signature.action_space, preprocessing=preprocessing)
     task.signature.require(signature, f"The agent of {path}")
     task.statistics.load(path if path.is_dir() else path.parent)
-    start.require_spaces(task.signature)
+    replace(start, signature=signature).require_spaces(task.signature)
     return start

@@ -83,7 +83,7 @@ class Hold(Stateful):
     def _vary(self, played: Sequence[Trajectory]) -> None:
         """Leaves each likeliest action as it is. Values that are also the policy shrink to the new reward's size."""
         policy, space, self._varied = self._model.policy, self._model.action_space, True
-        seen = from_columns(_seen(played))
+        seen = from_columns(_seen(played, policy))
         if name := values_of(policy):
             factor = 1 / getattr(policy, name)(policy.obs_to_tensor(seen)[0]).square().mean().sqrt().clamp(min=1)
             for network in (getattr(policy, name), getattr(policy, f"{name}_target")):
@@ -112,7 +112,7 @@ def distances(first: Any, trajectories: Sequence[Trajectory]) -> np.ndarray:
 @torch.no_grad()
 def _likeliest_actions(policy: Any, trajectories: Sequence[Trajectory]) -> np.ndarray:
     """A recurrent policy reads each trajectory from its first step, with an empty memory."""
-    states, lengths = _seen(trajectories), np.array([len(x) for x in trajectories])
+    states, lengths = _seen(trajectories, policy), np.array([len(x) for x in trajectories])
     if hasattr(policy, "lstm_actor"):
         blocks = [lengths.cumsum() - lengths + np.minimum(step, lengths - 1) for step in range(lengths.max())]
     else:
@@ -132,8 +132,17 @@ def _likeliest_actions(policy: Any, trajectories: Sequence[Trajectory]) -> np.nd
     return np.concatenate(chosen)[np.unique(np.concatenate(blocks), return_index=True)[1]]
 
 
-def _seen(trajectories: Sequence[Trajectory]) -> dict[str, np.ndarray]:
-    return join([{key: column[:-1] for key, column in x.states.items()} for x in trajectories])
+def _seen(trajectories: Sequence[Trajectory], policy: Any) -> dict[str, np.ndarray]:
+    """A policy with `agent.memory` sees zeros before each trajectory's first step, as it does in an episode."""
+    wanted = policy.observation_space.shape
+
+    def stacked(column: np.ndarray) -> np.ndarray:
+        if not wanted or column.ndim < 2 or (frames := wanted[0] // column.shape[1]) < 2:
+            return column
+        padded = np.concatenate([np.zeros_like(column[:1])] * (frames - 1) + [column])
+        return np.concatenate([padded[first : first + len(column)] for first in range(frames)], axis=1)
+
+    return join([{key: stacked(column[:-1]) for key, column in x.states.items()} for x in trajectories])
 
 
 def _scale(layer: Any, factor: Any) -> None:

@@ -26,7 +26,7 @@ from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import Sb3Extras, Sb3Settings
 from prefrl.core import Trajectory
 from prefrl.errors import UsageError, suggestion
-from prefrl.formats.signature import has_image, is_image, observation_bytes
+from prefrl.formats.signature import frames_in, has_image, is_image, observation_bytes
 from prefrl.formats.storage import check_finite
 from prefrl.play.recorder import Recorder
 from prefrl.targets import call, locate, parameters
@@ -63,6 +63,8 @@ def make_model(
             f"agent.memory={memory} stacks Box observations, not {env.observation_space}. "
             "Try env.wrappers=[gymnasium.wrappers.FlattenObservation]."
         )
+    if start and memory != frames_in(start.signature.observation_space, env.observation_space):
+        raise UsageError(f"agent.init keeps a policy as it is, which rules out agent.memory={memory}.")
     seen = VecFrameStack(env, memory, channels_order="first") if memory > 1 else env
     settings |= (
         start.keywords(algorithm, settings) if start else _new_policy(algorithm, section, settings.get("policy"), env)
@@ -154,12 +156,8 @@ def borrowed(model: BaseAlgorithm, env: Recorder) -> Iterator[None]:
 
 def with_memory(env: Recorder, seen: Space) -> VecEnv:
     """Returns `env`, with its observations stacked if a policy with the observation space `seen` needs that."""
-    single, wanted = env.observation_space.shape, seen.shape
-    return (
-        VecFrameStack(env, wanted[0] // single[0], channels_order="first")
-        if single and wanted and single != wanted
-        else env
-    )
+    frames = frames_in(seen, env.observation_space)
+    return VecFrameStack(env, frames, channels_order="first") if frames > 1 else env
 
 
 def takes_masks(model: BaseAlgorithm) -> bool:
