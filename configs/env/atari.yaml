@@ -77,7 +77,7 @@ tuned:
       gain: 16.0
       motion: 0.9  # points come from events, and what stands still only costs labels
       blur: 0.6
-    reward.updates_per_label: 0.8
+    reward.updates_per_label: auto
     reward.output_penalty: 0.2
     reward.scale: 0.12
   reward=cnn learner=robust env.subtract_background=true:  # points are rare

@@ -15,6 +15,8 @@ _ROUNDS = 40
 _FRAGMENT_STEPS = 25
 _WINDOW_BYTES = 100_000_000
 _LARGE_PICTURE = 64
+_GAME_LABELS = 3_000
+"""A game with fewer labels than this gets longer fragments and more updates for each."""
 _FEW_ENVS = 64
 """The caps on the warm-up, the round and the window hold for up to this many environments, and grow beyond."""
 
@@ -57,6 +59,8 @@ class Facts:
 
     steps: int = 1
     """The run's budget."""
+    labels: int = 0
+    """How many answers it asks for."""
     agent: Mapping[str, Any] = field(default_factory=dict)
     """The agent's settings that are not left to `auto`."""
 
@@ -94,7 +98,16 @@ def convolutions(facts: Facts, filters: int) -> Derived:
 
 def run_defaults(facts: Facts) -> dict[str, Derived]:
     """Returns, by dotted key, the values outside the agent's section, except for `steps`."""
-    return {"reward.network.encoder.convs": convolutions(facts, 16)} | _budgets(facts)
+    for_game = Derived(round(0.8 * _scarcity(facts), 2), "the fewer labels a game has, the more updates each gets")
+    return _budgets(facts) | {
+        "reward.network.encoder.convs": convolutions(facts, 16),
+        "reward.updates_per_label": for_game if facts.game else Derived(2.0, "that is usual"),
+    }
+
+
+def _scarcity(facts: Facts) -> float:
+    """Returns a factor from 1, for a game's usual labels or more, to 2.4."""
+    return min(max(math.sqrt(_GAME_LABELS / (facts.labels or _GAME_LABELS)), 1), 2.4)
 
 
 def _budgets(facts: Facts) -> dict[str, Derived]:
@@ -120,6 +133,8 @@ def _budgets(facts: Facts) -> dict[str, Derived]:
 
 def _fragment_length(facts: Facts) -> Derived:
     usual, second = min(_FRAGMENT_STEPS, facts.fragment_length), math.ceil(facts.fps)
+    if facts.game and (longer := min(round(usual * _scarcity(facts)), facts.longest or 1_000)) > max(usual, second):
+        return Derived(longer, "a game's points are rare, so few labels need clips that hold more of them")
     if (watchable := min(second, facts.longest or second)) > usual:
         return Derived(watchable, f"a clip must be long enough to be watched, and a second has {second} steps")
     return Derived(usual, "short clips show which step mattered")

@@ -165,7 +165,8 @@ def _derive(request: Request, values: dict[str, Any], facts: Facts | None) -> di
         derived["steps"] = class_defaults(target, facts and replace(known, steps=budget.value)).get("steps", budget)
     elif isinstance(steps, int) and steps < fewest.value and not request.is_users("steps"):
         derived["steps"] = fewest
-    known = replace(known, steps=count_of((given | _values_of(derived)).get("steps"), otherwise=1))
+    steps = count_of((given | _values_of(derived)).get("steps"), otherwise=1)
+    known = replace(known, steps=steps, labels=count_of(given.get("labels"), otherwise=0))
 
     of_class = without(class_defaults(target, facts and known), ["steps"])
     offered = run_defaults(known) | {f"agent.{key}": x for key, x in (rules.settings(known) | of_class).items()}
