@@ -66,6 +66,11 @@ class AtariSettings(ControlSettings):
     life_penalty: f.NotNegative
     mask_score: bool
 
+    @property
+    def action_repeat(self) -> int:
+        """The emulator's frames for each of the agent's steps."""
+        return self.kwargs.get("frameskip", 4)
+
 
 class TextSettings(TaskSettings):
     name: f.Text

@@ -68,7 +68,7 @@ class AtariTask:
         preprocessing = {
             "game": self.rom,
             "subtract_background": self.settings.subtract_background,
-            "frameskip": self.settings.kwargs.get("frameskip", 4),
+            "frameskip": self.settings.action_repeat,
             "maxpool": self.settings.kwargs.get("maxpool", True),
             "wrappers": plain(self.settings.wrappers),
             # A signature without this key is masked if seals has boxes for its game.
@@ -111,7 +111,7 @@ class AtariTask:
 
     @property
     def fps(self) -> float:
-        return 60 / self.settings.kwargs.get("frameskip", 4)
+        return 60 / self.settings.action_repeat
 
     def probe(self) -> Findings:
         return Findings([self.settings.horizon] if self.settings.horizon else [])

@@ -92,12 +92,14 @@ def _write_results(path: Path, groups: Sequence[Group]) -> None:
         flaws = sum(run.was_stopped for run in group.runs), sum(group.final("cut_episodes"))
         figures = [x for key in SCORES for x in scores[key] or ("", "", "")]
         rows.append([group.task, group.label, seeds, *figures, *flaws, *(scores[RATING] or ("", "", ""))])
+        repeat = getattr(getattr(group.runs[0].typed, "env", None), "action_repeat", 1)
+        rows[-1] += [max(group.final("labels"), default=""), repeat * max(group.final("steps"), default=0) or ""]
         signs = [sign for sign, count in zip(_FOOTNOTES, flaws, strict=True) if count]
         cells = [cell for key in shown for cell in _latex_figure(scores[key])]
         lines.append([_latex(group.task), _latex(group.label) + "".join(signs), str(seeds), *cells])
         remarks |= {*signs}
     columns = ["true_return", "low", "high", "success_rate", "success_low", "success_high"]
-    columns += ["stopped_seeds", "cut_episodes", RATING, "rating_low", "rating_high"]
+    columns += ["stopped_seeds", "cut_episodes", RATING, "rating_low", "rating_high", "labels", "simulator_steps"]
     _write_csv(path.with_suffix(".csv"), ["task", "setting", "seeds", *columns], rows)
     heads = ["Task", "Setting", "Seeds", *(x for key in shown for x in (key.replace("_", " ").capitalize(), _INTERVAL))]
     _write_latex(path.with_suffix(".tex"), heads, lines, [f"{x} {_FOOTNOTES[x]}" for x in _FOOTNOTES if x in remarks])

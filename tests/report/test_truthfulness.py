@@ -42,6 +42,12 @@ def table(name):
     return list(csv.DictReader(Path("paper", name).read_text().splitlines()))
 
 
+def test_the_table_counts_the_steps_of_the_simulator(cli):
+    stored("repeating", {"true_return": 1.0}, settings={"env.action_repeat": 3})
+    assert cli("report sweep --clips 0 --figures paper")[0] == 0
+    assert [(x["labels"], x["simulator_steps"]) for x in table("results.csv")] == [("5", "3000")]
+
+
 def test_the_success_rate_stands_wherever_a_return_would(cli):
     for labels, rate in ((10, 0.0), (90, 0.95)):
         stored(str(labels), {"success_rate": rate}, settings={"labels": labels, "env.has_reward": False})

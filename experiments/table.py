@@ -1,0 +1,96 @@
+"""The published tasks with our defaults: python -m experiments.table PART... [KEY=VALUE...].
+
+Each part is one Hydra sweep, which resumes. Further words go to that sweep, and replace its own, as in `seed=0` or
+`hydra/launcher=submitit_slurm hydra.launcher.timeout_min=60`. `prefrl report` then writes the table of all runs so far
+into runs/table/paper. A tenth of the labels is wrong, and no run plays more of the simulator's steps than the papers'.
+The parts on Meta-World need the `metaworld` extra, and those on DeepMind Control the `dmc` extra.
+"""
+
+import argparse
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from experiments.record import write
+from prefrl import cli
+
+FOLDER = Path("runs/table")
+
+
+@dataclass(frozen=True)
+class Row:
+    suite: str
+    labels: int
+    published: tuple[int, int, float]
+    """The labels, the simulator's steps, and the best result in the papers on PPE and STAR, with correct labels."""
+    steps: int | str = "auto"
+
+
+ROWS = {
+    "window-open": Row("metaworld", 100, (400, 500_000, 1.0)),
+    "button-press": Row("metaworld", 500, (2_000, 1_000_000, 0.9)),
+    "door-open": Row("metaworld", 750, (3_000, 1_000_000, 1.0)),
+    "drawer-open": Row("metaworld", 1_000, (4_000, 1_000_000, 0.8)),
+    "sweep-into": Row("metaworld", 1_000, (10_000, 2_000_000, 1.0)),
+    "hammer": Row("metaworld", 1_000, (10_000, 2_000_000, 0.96)),
+    "walker-walk": Row("dmc", 100, (100, 500_000, 908), steps=249_600),  # Each action is played twice.
+    "cheetah-run": Row("dmc", 100, (100, 1_000_000, 714)),
+    "quadruped-walk": Row("dmc", 250, (1_000, 1_000_000, 763)),
+}
+_GAMES = "breakout,qbert,seaquest,spaceinvaders,beamrider,enduro"
+_METHODS = "christiano,prefppo,pebble,surf,rune,rime,qpa"
+_TAUGHT = {"teacher": "mistake", "seed": "0"}
+
+
+def _tasks(suite: str) -> str:
+    return ",".join(name for name, row in ROWS.items() if row.suite == suite)
+
+
+PARTS = {
+    "arms": _TAUGHT | {"env": _tasks("metaworld"), "seed": "0,1,2"},
+    "control": _TAUGHT | {"env": _tasks("dmc"), "seed": "0,1,2"},
+    "pong": _TAUGHT | {"env": "pong", "labels": "550", "seed": "0,1,2"},
+    "games": _TAUGHT | {"env": _GAMES},
+    "games_true": {"env": _GAMES, "reward": "true", "seed": "0"},
+    "methods_arms": _TAUGHT | {"env": "button-press", "method": _METHODS},
+    "methods_control": _TAUGHT | {"env": "walker-walk", "method": _METHODS},
+}
+
+
+def write_options(folder: Path) -> None:
+    """Makes each row an option of `env`, so that one sweep can give each task its own budget."""
+    (folder / "env").mkdir(parents=True, exist_ok=True)
+    for name, row in ROWS.items():
+        option = {"defaults": [row.suite, "_self_"], "env": {"task": name}, "labels": row.labels, "steps": row.steps}
+        (folder / "env" / f"{name}.yaml").write_text("# @package _global_\n" + yaml.safe_dump(option))
+
+
+def sweep(part: str, further: dict[str, str]) -> None:
+    write_options(FOLDER / "options")
+    words = PARTS[part] | {"run_dir": str(FOLDER / "runs"), "progress": "false"} | further
+    cli.main(["train", "-m", f"--config-dir={FOLDER / 'options'}", *map("=".join, words.items())])
+
+
+def record() -> None:
+    cli.main(["report", str(FOLDER / "runs"), f"--figures={FOLDER / 'paper'}", "--clips=0"])
+    figures: dict[str, dict[str, object]] = {}
+    with (FOLDER / "paper/results.csv").open() as file:
+        for line in csv.DictReader(file):
+            task, setting = line.pop("task"), line.pop("setting")
+            figures.setdefault(task, {"published": ROWS[task].published} if task in ROWS else {})
+            figures[task][setting] = {key: float(value) for key, value in line.items() if value}
+    write("table", figures, keep_others=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m experiments.table", description=__doc__)
+    parser.add_argument("words", nargs="*", metavar="PART or KEY=VALUE", help=f"the parts are {', '.join(PARTS)}")
+    given = parser.parse_args().words
+    parts = [word for word in given if "=" not in word]
+    if unknown := {*parts} - {*PARTS}:
+        parser.error(f"There is no part {unknown.pop()}. Choose from {', '.join(PARTS)}.")
+    for name in parts:
+        sweep(name, dict(word.split("=", 1) for word in given if "=" in word))
+    record()
