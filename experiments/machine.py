@@ -1,4 +1,4 @@
-"""How well a run uses its machine: python -m experiments.machine workers|stock|memory|shared. Run it on an idle one."""
+"""How well a run uses its machine: python -m experiments.machine STUDY. Run it on an idle one."""
 
 import argparse
 import multiprocessing
@@ -71,6 +71,14 @@ def stock(folder: Path) -> dict[str, Any]:
     return {"ratios": {name: x["prefrl"] / x["stock"] for name, x in seconds.items()}, "seconds": seconds}
 
 
+def labelling(folder: Path) -> dict[str, Any]:
+    """The default run with 500 labels, beside the same on the true reward."""
+    line = "train env=gym env.id=Pusher-v5 eval.episodes=0 progress=false"
+    teachings = {"labels": "labels=500 teacher=mistake", "true": "reward=true"}
+    seconds = {name: _run(f"{line} {words}", folder / name)["wall_s"] for name, words in teachings.items()}
+    return {"ratio": seconds["labels"] / seconds["true"], "seconds": seconds}
+
+
 def memory(folder: Path) -> dict[str, Any]:
     """Labels of 50 steps on 376 random inputs, which do not compress. The networks take a tenth of their updates."""
     rng, figures = np.random.default_rng(0), {}
@@ -119,7 +127,9 @@ def _run(line: str, run_dir: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    studies: dict[str, Callable[[Path], dict[str, Any]]] = {x.__name__: x for x in (workers, stock, memory, shared)}
+    studies: dict[str, Callable[[Path], dict[str, Any]]] = {
+        x.__name__: x for x in (workers, stock, labelling, memory, shared)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     study = parser.parse_args().study
