@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Entropy:
     """Draws `oversample` times as many pairs, and chooses those whose outcome the model is least sure of."""
 
     oversample: int
+    hard_pairs: ClassVar[bool] = True
+    """Whether most of its pairs are chosen for being hard to foresee, so that a sound model is near chance on them."""
 
     def select(
         self, candidates: Candidates, count: int, reward: RewardModel, dataset: Comparisons, rng: np.random.Generator
@@ -74,6 +76,8 @@ class Auto(Disagreement):
 
     A single member never disagrees, which leaves the pairs in the random order in which they were drawn.
     """
+
+    hard_pairs = False
 
     def __init__(self, oversample: int) -> None:
         super().__init__(oversample)

@@ -17,7 +17,6 @@ from prefrl.formats.state import has_state, restore
 from prefrl.loop import Progress
 from prefrl.queries.arranging import Arranging
 from prefrl.queries.demos import WithDemos
-from prefrl.queries.selectors import Auto, Entropy
 from prefrl.rewards.ensemble import Ensemble
 from prefrl.rewards.roles import scorer_of
 from prefrl.runs.alarms.failing import EvictionAlarm, FailureAlarm
@@ -50,8 +49,7 @@ def open_run(plan: Plan[TrainSettings], parts: Parts, around: Surroundings, stac
     teacher, selector, dataset = labelling.teacher, labelling.selector, labelling.dataset
     rng = np.random.default_rng(derive_seed(settings.seed, "queries"))
     meter = Meter(parts.reward, dataset, parts.outcome.returns, around.started, parts.outcome.figures)
-    # Only a third of the default selector's pairs are chosen for being hard to foresee.
-    failure = FailureAlarm(meter, dataset, hard_pairs=isinstance(selector, Entropy) and not isinstance(selector, Auto))
+    failure = FailureAlarm(meter, dataset, hard_pairs=getattr(selector, "hard_pairs", False))
     alarms = {**parts.alarms, "failure": failure, "eviction": EvictionAlarm(dataset, progress)}
     synchroniser = Synchroniser(
         directory=directory,
