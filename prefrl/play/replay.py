@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,8 @@ from prefrl.play.roles import Rollout
 
 _SLICE_STEPS = 4_096
 """Relabelling scores this many steps of one environment at a time."""
+_MANY_STEPS = 65_536
+"""Scoring so many steps takes about a second."""
 
 
 class Replay:
@@ -40,6 +43,9 @@ class Replay:
         self.void = np.zeros(rows * num_envs, bool)
         self.recent_share, self.recent_rows = 0.0, 1
         """This share of each batch comes from this many of the latest rows (Hu et al. 2024, QPA)."""
+        self.beside: Callable[[Callable[[], Any]], Callable[[], Any]] | None = None
+        """If it is given, it starts the scoring of many steps, and the present rewards last for one more round."""
+        self._coming: Callable[[], np.ndarray | None] | None = None
         self._columns: dict[str, Tensor] = {}
         self._frames: dict[str, np.ndarray] = {}
         self._known_frames: dict[bytes, bytes] = {}
@@ -131,22 +137,48 @@ class Replay:
 
         `as_played` turns the column `actions` into the actions that the environment received.
         """
+        self._take_coming()
+        may_wait = False
         if self._scored_by and self._scored_by[0] == objective.name:
             too_soon = self.added - self._relabelled_at < self._relabel_after * len(self)
             if too_soon or self._scored_by[1] == objective.version:
                 return False
-        for in_order in self.places(np.arange(len(self))[::-1]).T:
+            may_wait = self._relabel_after > 0 and len(self) * self.num_envs >= _MANY_STEPS
+        if self.beside and may_wait:
+            self._coming = self.beside(partial(self._scores, objective, as_played))
+        else:
+            self._write_rewards(self._scores(objective, as_played), 0)
+        self._scored_by, self._relabelled_at = (objective.name, objective.version), self.added
+        return True
+
+    def _scores(self, objective: Objective, as_played: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Returns the (rows, envs) rewards under `objective`, from the oldest row to the latest."""
+        rewards = np.empty((len(self), self.num_envs), np.float32)
+        for env, in_order in enumerate(self.places(np.arange(len(self))[::-1]).T):
             scorer, episode = Scorer(), 0
             for start in range(0, len(in_order), _SLICE_STEPS):
                 places = in_order[start : start + _SLICE_STEPS]
                 pieces = self._trajectories(places, episode, as_played)
-                self._write(places, {"rewards": scorer.score(objective, pieces)[1]})
+                rewards[start : start + _SLICE_STEPS, env] = scorer.score(objective, pieces)[1]
                 episode += int(self.ended[places].sum())
-        self._scored_by, self._relabelled_at = (objective.name, objective.version), self.added
-        return True
+        return rewards
+
+    def _take_coming(self) -> None:
+        coming, self._coming = self._coming, None
+        if coming and (rewards := coming()) is not None:
+            self._write_rewards(rewards, self.added - self._relabelled_at)
+        elif coming:
+            self._scored_by = None
+
+    def _write_rewards(self, rewards: np.ndarray, since: int) -> None:
+        """Takes the result of `_scores`, after which so many rows have been added, perhaps over the oldest."""
+        ages = since + np.arange(len(rewards))[::-1]
+        if (kept := ages < self.rows).any():
+            self._write(self.places(ages[kept]).ravel(), {"rewards": rewards[kept].ravel()})
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the filled rows. A frame that several stacks share is saved once, with the index of each use."""
+        self._take_coming()  # Nothing is drawn between rounds, so a checkpoint changes no weight.
         filled, numbers = len(self) * self.num_envs, dict[bytes, int]()
         stacks = {
             name: np.array([numbers.setdefault(x, len(numbers)) for x in frames[:filled].flat], np.int32)

@@ -17,6 +17,7 @@ from prefrl.agents.sb3.buffers import Mirrored
 from prefrl.agents.sb3.holding import Hold, distances
 from prefrl.agents.sb3.learners import OffPolicyLearner, OnPolicyLearner, Sb3Learner
 from prefrl.agents.sb3.q_lambda import QLambda
+from prefrl.compute.forked import Forked, at_once
 from prefrl.compute.randomness import GlobalStream
 from prefrl.config.parts import FrozenSettings, Sb3Settings, TrainerSettings
 from prefrl.config.sections import FitSettings, MethodSettings, TrainSettings
@@ -86,7 +87,7 @@ def reward_context(
 
 
 def with_late_fits(budget: Budget, ground: Playground, reward: RewardModel) -> Budget:
-    """Lets fits span a round where a second core can then take them. The machine decides only whether one does.
+    """Lets fits and relabelling span a round, so a second core can take them. The machine decides only whether it does.
 
     Networks over pictures use every core as it is. A warm start changes the model during a round.
     """
@@ -96,7 +97,10 @@ def with_late_fits(budget: Budget, ground: Playground, reward: RewardModel) -> B
         return budget
     forks = sys.platform == "linux" and job.hardware.device.type == "cpu" and torch.get_num_threads() == 1
     is_alone = not isinstance(ground.player, PlayerAhead) and not job.settings.rollouts.workers
-    return replace(budget, beside=fitted_beside if forks and is_alone and ground.cpus > 1 else fitted_after)
+    has_core, learner = forks and is_alone and ground.cpus > 1, ground.learner
+    if isinstance(learner, OffPolicyLearner) and not isinstance(learner.replay, Mirrored):
+        learner.replay.beside = Forked if has_core else at_once
+    return replace(budget, beside=fitted_beside if has_core else fitted_after)
 
 
 def window_steps(job: Job[TrainSettings], signature: Signature, longest: int | None) -> int:

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer
 
 from prefrl.agents.sb3.buffers import ReplayView
+from prefrl.compute.forked import Forked, at_once
 from prefrl.core import Trajectory
 from prefrl.play.objective import Objective
 from prefrl.play.replay import Replay
@@ -59,6 +60,28 @@ def test_a_void_step_is_known_by_its_flag_and_never_drawn():
     view = ReplayView(replay, NUMBERS, CHOICES, 2, 1.0)
     assert view.rewards[:, 0].tolist() == [0, 2, 0, 2]
     assert by_observation(view)[:, :4].tolist() == [[0, 2, 2, 0], [1, 2, 2, 0], [7, 7, 2, 1]]
+
+
+@pytest.mark.parametrize("beside", [at_once, Forked, lambda compute: lambda: None], ids=["here", "forked", "failed"])
+@pytest.mark.parametrize("saved", [False, True])
+def test_late_rewards_reach_only_the_steps_that_were_scored(monkeypatch, beside, saved):
+    monkeypatch.setattr("prefrl.play.replay._MANY_STEPS", 4)
+    replay, reward = Replay(6, 1, NUMBERS, CPU, relabel_after=0.1), toys.true_reward()
+    replay.beside = beside
+
+    def relabelled(weight):
+        replay.relabel(Objective({"learned": weight}, reward, version=weight), lambda actions: actions[:, 0])
+        return replay.read(replay.places(np.arange(len(replay))[::-1]), "rewards")["rewards"][:, 0].tolist()
+
+    replay.add(rollout(counting(1, 4)))
+    assert relabelled(2.0) == [2, 4, 6, 8]
+    replay.add(rollout(counting(5, 1, start=4)))
+    assert relabelled(10.0) == [2, 4, 6, 8, 5]
+    replay.add(rollout(counting(6, 3, start=5)))
+    if saved:
+        state, replay = replay.state_dict(), Replay(6, 1, NUMBERS, CPU, relabel_after=0.1)
+        replay.load_state_dict(state)
+    assert relabelled(10.0) == [30, 40, 50, *([6, 7, 8] if beside in (at_once, Forked) else [60, 70, 80])]
 
 
 def test_half_of_a_batch_can_come_from_the_latest_steps():

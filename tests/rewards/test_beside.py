@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from prefrl.formats.state import Stateful
+from prefrl.play import replay
 from prefrl.recipes import method
 from prefrl.rewards.beside import fitted_after, fitted_beside
 from tests import toys
@@ -39,13 +40,15 @@ def test_an_interrupted_round_ends_its_fit():
 
 
 @pytest.mark.slow
-def test_a_second_core_changes_no_weight(train, monkeypatch):
+@pytest.mark.parametrize("agent", ["ppo", "qlambda"])
+def test_a_second_core_changes_no_weight(train, monkeypatch, agent):
     runs, forks, fork = [], [], os.fork
     monkeypatch.setattr(os, "fork", lambda: forks.append(len(runs)) or fork())
     monkeypatch.setattr(method, "_MANY_ROUNDS", 4)
+    monkeypatch.setattr(replay, "_MANY_STEPS", 1)
     for cpus in (1, 2):
         monkeypatch.setattr(method.Playground, "cpus", cpus)
-        runs.append(train(toys.Match, {"round_steps": 64}, steps=320, labels=20))
+        runs.append(train(toys.Match, {"round_steps": 64}, steps=320, labels=20, agent=agent))
     assert set(forks) == {1}
     torch.testing.assert_close(*(run.reward.state_dict() for run in runs), atol=0, rtol=0)
     torch.testing.assert_close(*(run.agent.policy.state_dict() for run in runs), atol=0, rtol=0)
