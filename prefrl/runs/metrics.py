@@ -15,12 +15,15 @@ from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.orders import sides_of
 from prefrl.formats.state import Stateful
 from prefrl.loop import Round
+from prefrl.rewards.batch import micro_batches
 from prefrl.rewards.diagnostics import accuracy, calibration_error
 from prefrl.rewards.roles import Measured
 from prefrl.rewards.true import NoReward
 
 _RECENT = 100
 """The number of pairs over which shares are taken, since those of one round are too few to read."""
+_STEPS_AT_ONCE = 1_024
+"""New pairs are opened and scored in lots of about so many steps, since pictures are large."""
 
 
 class Meter(Stateful):
@@ -95,10 +98,14 @@ class Meter(Stateful):
         is_outdated = isinstance(dataset, Corrected) and 0 < len(dataset.earlier) == dataset.added - len(answers)
         foresees = self._reward.version and not is_outdated and not isinstance(self._reward, NoReward)
         self._tied.extend(p_first == 0.5 for _, _, p_first in pairs)
-        for a, b, p_first in [pair for pair in pairs if pair[2] != 0.5][-_RECENT:]:
+        decided = [pair for pair in pairs if pair[2] != 0.5][-_RECENT:]
+        opened = (Query(a.fragment, b.fragment).open() for a, b, _ in decided if foresees)
+        lots = micro_batches(opened, lambda sides: sum(map(len, sides)), _STEPS_AT_ONCE)
+        guesses = [guess for lot in lots for guess in self._reward.prefer(lot).mean(axis=0)]
+        for place, (a, b, p_first) in enumerate(decided):
             query, first_won = Query(a.fragment, b.fragment), p_first > 0.5
-            if foresees:
-                self._guesses.append((guess := self._reward.prefer([query.open()]).mean(), float(first_won)))
+            if guesses:
+                self._guesses.append((guess := guesses[place], float(first_won)))
                 if b.place - a.place <= 1:  # The further pairs of a ranking are no independent evidence.
                     self.foreseen = self.foreseen[0] + int((guess > 0.5) == first_won), self.foreseen[1] + 1
             first, second = (fragment.true_rewards for fragment in query.fragments)
