@@ -32,12 +32,13 @@ def with_present_paths(value: Any) -> Any:
 
 
 def with_present_weights(ensemble: Mapping[str, Any]) -> dict[str, Any]:
-    """Version 1 of a reward model lacked the absorbing state, 2 four families of basis functions, and 3 the peaks."""
+    """Version 1 of a reward model lacked the absorbing state, 2 four families of functions, 3 peaks, and 4 effort."""
     added = {"absorbing": ensemble["moments"].float().new_empty(0)}
     for basis in (key.removesuffix("notch_weights") for key in ensemble if key.endswith("basis.notch_weights")):
         notches, lines = ensemble[f"{basis}notch_weights"], ensemble[f"{basis}line_weights"]
         changes = lines.new_zeros(len(lines) - len(notches), 3)
-        zeros = {"length": notches * 0, "outcome": notches * 0, "approach": changes, "stop": lines[:1] * 0}
+        zeros = {"length": notches * 0, "outcome": notches * 0, "approach": changes}
+        zeros |= {name: lines[:1] * 0 for name in ("stop", "effort")}
         zeros["peak"], bumps, axes = lines.new_zeros(1, 16), lines.new_zeros(16, 2, 3), lines.new_zeros(16, 2, 3, 16)
         peaks = {"first": axes.long() - 1, "second": axes.long() - 1, "centre": axes, "width": bumps + 1}
         peaks |= {"pointed": bumps, "slope": bumps, "heights": bumps[..., 0]}
@@ -267,13 +268,19 @@ def checkpoint_from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def checkpoint_from_5(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Returns a checkpoint of version 5 as one of version 6."""
     reward = checkpoint["parts"].get("reward")
-    for holder, key in ((checkpoint["parts"], "reward"), (reward, "ensemble")) if isinstance(reward, dict) else ():
-        if isinstance(holder.get(key), dict) and holder[key].keys() >= {"moments", "version"}:
-            holder[key] = with_present_weights(holder[key])
     if isinstance(reward, dict) and "ensemble" in reward and reward.get("basis"):
         reward["basis"]["structure"] |= {"peak_share": 1.0, "mean_peak_share": 0.0}
     true_reward = {"version": 1, "moments": np.zeros(3), "ends": False, "events": 0, "origin": 0.0, "size": 1.0}
     checkpoint["parts"].setdefault("reward", true_reward)
+    return checkpoint
+
+
+def checkpoint_from_6(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint of version 6 as one of version 7."""
+    reward = checkpoint["parts"].get("reward")
+    for holder, key in ((checkpoint["parts"], "reward"), (reward, "ensemble")) if isinstance(reward, dict) else ():
+        if isinstance(holder.get(key), dict) and holder[key].keys() >= {"moments", "version"}:
+            holder[key] = with_present_weights(holder[key])
     return checkpoint
 
 

@@ -106,7 +106,7 @@ def load_weights(path: Path, kinds: Sequence[str], newest: int) -> tuple[dict[st
             header = json.loads((file.metadata() or {}).get("prefrl", "null"))
             kind = next((x for x in kinds if isinstance(header, dict) and header.get("format") == f"prefrl-{x}"), None)
             check_format(path, header, kind or kinds[0], newest)
-            names, is_old = file.keys(), kind == "reward" and header["version"] < 4
+            names, is_old = file.keys(), kind == "reward" and header["version"] < newest
             weights = {name: file.get_tensor(name) for name in names}
             return with_present_paths(header), with_present_weights(weights) if is_old else weights
     except (SafetensorError, json.JSONDecodeError) as error:

@@ -27,7 +27,7 @@ from prefrl.rewards.roles import Caching
 from prefrl.targets import plain
 
 REWARD_FILE = "reward.safetensors"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _SAVED = ("context", "discount", "scale", "centre", "micro_batch_steps")
 
 

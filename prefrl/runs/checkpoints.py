@@ -16,14 +16,27 @@ from safetensors import SafetensorError, safe_open
 
 from prefrl.errors import TrainingError, UsageError
 from prefrl.formats.flattening import checkpoint_from_4
-from prefrl.formats.migration import checkpoint_from_1, checkpoint_from_2, checkpoint_from_3, checkpoint_from_5
+from prefrl.formats.migration import (
+    checkpoint_from_1,
+    checkpoint_from_2,
+    checkpoint_from_3,
+    checkpoint_from_5,
+    checkpoint_from_6,
+)
 from prefrl.formats.storage import check_format, replacing
 from prefrl.formats.tree import from_arrays, to_arrays
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 6
-_MIGRATIONS = (checkpoint_from_1, checkpoint_from_2, checkpoint_from_3, checkpoint_from_4, checkpoint_from_5)
+_VERSION = 7
+_MIGRATIONS = (
+    checkpoint_from_1,
+    checkpoint_from_2,
+    checkpoint_from_3,
+    checkpoint_from_4,
+    checkpoint_from_5,
+    checkpoint_from_6,
+)
 _SHARE_OF_TIME = 0.05
 """The largest share of a run's time that periodic checkpoints may take."""
 _DAMAGE = (SafetensorError, json.JSONDecodeError, UnicodeDecodeError)

@@ -146,6 +146,7 @@ class Basis(nn.Module):
             "notch": notches,
             "length": self._lengths(inputs[..., : self.levels]),
             "approach": now - then,
+            "effort": self._effort(inputs)[..., None, None],
             "stop": ends,
             "outcome": ends * torch.cat([levels[..., None], 2 * notches[..., 1:]], dim=-1),
             "field": (levels @ self.frequencies).add_(self.phases).cos_()[..., None, :],
@@ -153,6 +154,14 @@ class Basis(nn.Module):
             PEAK: self.peaks(inputs.flatten(0, -2)[:, : self.levels]).reshape(*inputs.shape[:-1], 1, CHAINS),
         }
         return per_step, waves[..., :SURFACE_WAVES]
+
+    def _effort(self, inputs: Tensor) -> Tensor:
+        """Returns the (...) squared length of the whole action, as a distance from its usual value."""
+        actions = slice(sum(self.peaks.parts), self.levels)
+        varies = self.spread[actions].isfinite()
+        variances = torch.where(varies, self.spread[actions].square(), 0)
+        excess = (inputs[..., actions].square() - self.centre[actions].square() - variances) * varies
+        return _scores(excess.sum(dim=-1), variances.sum().clamp(min=1e-30))
 
     def _lengths(self, inputs: Tensor) -> Tensor:
         """Returns the (..., inputs, axes) lengths of the vectors that start at each of the first inputs."""

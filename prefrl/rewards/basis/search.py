@@ -30,6 +30,7 @@ _SLOT_PRIOR = {
     "notch": 0.02,
     "length": 0.02,
     "approach": 0.01,
+    "effort": 0.03,
     "surface": 0.16,
 }
 """The prior probability that a slot holds a group of each family. It is empty with the remaining probability."""
