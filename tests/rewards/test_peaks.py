@@ -80,6 +80,17 @@ def test_inputs_that_average_out_over_a_long_clip_do_not_drown_the_one_that_matt
     assert taught(box(10), lambda obs: bump(obs[:, 0], 0.5, 1), 100, jitter)[1] > 0.7
 
 
+def test_a_cost_of_effort_is_found_for_many_motors_at_once():
+    reward = toys.trainer(signature=Signature(box(4), spaces.Box(-1, 1, (16,))), updates_per_label=0.02)
+    dataset, rng = Dataset(60, 10**8), np.random.default_rng(0)
+    clips = [Trajectory({"obs": rng.normal(size=(4, 4))}, rng.uniform(-1, 1, (3, 16))) for _ in range(320)]
+    costs = np.array([np.square(x.actions).sum(axis=1) for x in clips])
+    queries, wins = to_queries(zip(clips[:60], clips[60:120], strict=True)), (costs[60:120] - costs[:60]).sum(1) > 0
+    dataset.extend(Comparison(query, float(won)) for query, won in zip(queries, wins, strict=True))
+    reward.fit(dataset)
+    assert np.corrcoef(reward.score(clips[120:]).mean(axis=0), -costs[120:].ravel())[0, 1] > 0.85
+
+
 def test_the_search_stays_on_the_models_device():
     dataset = Dataset(8, 10**8)
     dataset.extend(toys.comparisons(8))
