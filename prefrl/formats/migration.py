@@ -38,7 +38,7 @@ def with_present_weights(ensemble: Mapping[str, Any]) -> dict[str, Any]:
         notches, lines = ensemble[f"{basis}notch_weights"], ensemble[f"{basis}line_weights"]
         changes = lines.new_zeros(len(lines) - len(notches), 3)
         zeros = {"length": notches * 0, "outcome": notches * 0, "approach": changes}
-        zeros |= {name: lines[:1] * 0 for name in ("stop", "effort")}
+        zeros |= {"stop": lines[:1] * 0, "effort": lines[:1] * 0}
         zeros["peak"], bumps, axes = lines.new_zeros(1, 16), lines.new_zeros(16, 2, 3), lines.new_zeros(16, 2, 3, 16)
         peaks = {"first": axes.long() - 1, "second": axes.long() - 1, "centre": axes, "width": bumps + 1}
         peaks |= {"pointed": bumps, "slope": bumps, "heights": bumps[..., 0]}
