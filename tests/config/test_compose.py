@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from prefrl.config.compose import CONFIGS, compose, options
 from prefrl.config.keys import GROUPS, leaves
-from prefrl.config.resolving import draft
+from prefrl.config.resolving import draft, resolve
 from prefrl.config.sections import settings_of
 from prefrl.runs.directory import read_settings
 from tests import toys
@@ -34,8 +34,9 @@ def test_every_tuning_names_options_that_exist_and_reaches_their_settings(path):
     for condition, entry in OmegaConf.to_container(OmegaConf.load(path)).get("tuned", {}).items():
         words = dict(word.split("=") for word in condition.split())
         choices = {"learner": "classic", **task, **{group: words[group] for group in words.keys() & GROUPS}}
-        resolved = leaves(draft(compose(choices)).as_dict())
-        assert {key: resolved[key] for key in leaves(entry)} == leaves(entry)
+        resolved = resolve(compose(choices), None)
+        values = leaves(resolved.settings.as_dict()) | dict.fromkeys(resolved.derived, "auto")
+        assert {key: values[key] for key in leaves(entry)} == leaves(entry)
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ ARM = Facts(
     num_envs=16,
 )
 CHOICES = {"actions": spaces.Discrete(4)}
-GAME = {**CHOICES, "pictures": True, "game": True, "dark": True, "num_envs": 32, "longest": None}
+GAME = {**CHOICES, "picture_side": 42, "game": True, "dark": True, "num_envs": 32, "longest": None}
 SMALL = {"env.num_envs": 2, "eval.episodes": 1, "progress": False}
 
 
@@ -67,7 +67,7 @@ def option(name, text):
         ({}, {"actions": spaces.MultiDiscrete([2, 2]), "masks": True}, "ppo", "MaskablePPO"),
         ({}, {**CHOICES, "masks": True, "start": "ppo"}, "ppo", "MaskablePPO"),
         ({"env": "pong"}, {**GAME, "start": "qlambda"}, "qlambda", "QLambda"),
-        ({}, {"pictures": True}, "ppo", "PPO"),
+        ({}, {"picture_side": 42}, "ppo", "PPO"),
         ({}, {"start": "custom", "start_target": "stable_baselines3.TD3"}, "custom", "TD3"),
         ({"agent": "custom"}, {"start": "custom", "start_target": "stable_baselines3.TD3"}, "custom", "TD3"),
         ({"rollouts": "ray"}, {}, "sac", "FastSAC"),

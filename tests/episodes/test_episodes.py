@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from prefrl import UsageError
 from prefrl.config.compose import compose
-from prefrl.config.sections import settings_of
+from prefrl.config.resolving import draft
 from prefrl.episodes import open_episodes
 from prefrl.episodes.pointers import LabelTable
 
@@ -91,7 +91,7 @@ def test_memory_does_not_follow_the_files_size(kind):
 
 def table(text, overflow="error", arrays=None, **settings):
     Path("labels.csv").write_bytes(text.encode())
-    settings = settings_of(compose({}, {"fragment_length": 4, "overflow": overflow, **settings}, "fit").values)
+    settings = draft(compose({}, {"fragment_length": 4, "overflow": overflow, **settings}, "fit"))
     return LabelTable(Path("labels.csv"), open_episodes(save(arrays or flat())), settings)
 
 
