@@ -279,8 +279,10 @@ def checkpoint_from_6(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Returns a checkpoint of version 6 as one of version 7."""
     reward = checkpoint["parts"].get("reward")
     for holder, key in ((checkpoint["parts"], "reward"), (reward, "ensemble")) if isinstance(reward, dict) else ():
-        if isinstance(holder.get(key), dict) and holder[key].keys() >= {"moments", "version"}:
-            holder[key] = with_present_weights(holder[key])
+        state = holder.get(key)
+        # A baseline's true reward has these names too, for an array.
+        if isinstance(state, dict) and {"moments", "version"} <= {*state} and hasattr(state["moments"], "new_empty"):
+            holder[key] = with_present_weights(state)
     return checkpoint
 
 
