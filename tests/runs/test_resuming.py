@@ -109,7 +109,7 @@ def test_stopped_and_resumed_equals_unbroken(env, config, train):
 @pytest.mark.slow
 @pytest.mark.parametrize("env", [lambda: Drifting(7), "pong"])
 def test_episodes_restart_where_they_cannot_be_replayed(env, train):
-    config = {"eval.episodes": 0}
+    config = {"eval.episodes": 0, "fragment_length": 5}
     stop(train, env, config)
     result = train(env, config, run_dir="run")
     assert [line["steps"] for line in result.metrics] == [64, 128, 192, 256]
