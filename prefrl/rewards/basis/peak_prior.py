@@ -31,18 +31,25 @@ _OFFSETS = 0.2
 """The prior deviation of the best offset between two vectors, in their usual distance."""
 _WIDTH = (0.7, 0.7)
 """The median width, in deviations of the quantity, and the deviation of its logarithm."""
+_LATEST = 3
+"""One in so many of the labelled steps counts as the latest play."""
+_NARROWING = (0.7, 0.01)
+"""Near the latest play, a deviation shrinks by this power of the share left of it, and the least such share."""
 
 
 class Prior:
     """Says which quantities are likely to matter, from nothing but the (inputs, steps) values of the labelled steps.
 
     Two inputs are likely to be compared if they vary alike, and two vectors if they lie in the same region.
+
+    Random play may swing an input a hundred times as far as a taste is wide. Half of the bumps are therefore drawn near
+    the latest steps, at about their scale.
     """
 
     def __init__(self, inputs: Tensor, parts: Sequence[int], axes: int, rng: np.random.Generator) -> None:
         self._rng, self._axes, self._inputs = rng, axes, inputs
-        self._means, self._covariance = inputs.double().mean(dim=1), inputs.double().cov(correction=0)
-        means, covariance = self._means.numpy(force=True)[:-1], self._covariance.numpy(force=True)[:-1, :-1]
+        self._means, self._covariances = _moments(inputs.double())
+        means, covariance = self._means[0, :-1].numpy(force=True), self._covariances[0, :-1, :-1].numpy(force=True)
         variances = np.where(covariance.diagonal() > 1e-12 * means**2, covariance.diagonal(), 0)
         both = variances[:, None] + variances
         self._differ = both - 2 * covariance > 1e-9 * both + 1e-24
@@ -108,13 +115,17 @@ class Prior:
         centre = like((~at_zero | (pointed & (slope != 0)))[:, None] & (axes < sizes))
         first, second = (like(x, dtype=torch.int64) for x in places)
         bumps = Bumps(first, second, centre, like(np.ones(count)), like(pointed), like(slope))
-        return self.shifted(bumps, like(1.0))
+        near = like(np.arange(count) % 2 * (slope == 0), dtype=torch.int64)
+        return self.shifted(bumps, like(1.0), near[:, None])
 
-    def shifted(self, bumps: Bumps, shift: Tensor) -> Bumps:
-        """Moves the centres and the widths in a way that keeps the prior. A `shift` of 1 draws them anew."""
-        first, second, covariance = bumps.first, bumps.second, self._covariance
-        means = (self._means[first] - self._means[second]).float()
-        variances = (covariance[first, first] + covariance[second, second] - 2 * covariance[first, second]).float()
+    def shifted(self, bumps: Bumps, shift: Tensor, near: Tensor | int = 0) -> Bumps:
+        """Moves the centres and the widths in a way that keeps the prior. A `shift` of 1 draws them anew.
+
+        Where `near` is 1, that is the prior near the latest steps.
+        """
+        first, second, both = bumps.first, bumps.second, self._covariances
+        means = (self._means[near, first] - self._means[near, second]).float()
+        variances = (both[near, first, first] + both[near, second, second] - 2 * both[near, first, second]).float()
         variances = variances.clamp(min=0) + 1e-12 * means.square() + 1e-24
         # Two vectors are compared near no offset, however far apart they have been.
         related = second[..., 1:2] != NOTHING
@@ -124,6 +135,15 @@ class Prior:
         centre = shifted_normal(bumps.centre, means * ~related - behind, deviations, shift[..., None], self._rng)
         width = shifted_normal(bumps.width.log(), (_WIDTH[0] * size).log(), _WIDTH[1], shift, self._rng).exp()
         return bumps._replace(centre=centre * (bumps.centre != 0), width=width)
+
+
+def _moments(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the (2, inputs) means and the (2, inputs, inputs) covariances: of all steps, and near the latest."""
+    means, covariance, latest = inputs.mean(dim=1), inputs.cov(correction=0), inputs[:, -inputs.shape[1] // _LATEST :]
+    ratios = latest.std(dim=1, correction=0) / covariance.diagonal().sqrt().clamp(min=1e-30)
+    factors = ratios.clamp(_NARROWING[1], 1) ** _NARROWING[0]
+    near = latest.mean(dim=1).lerp(means, factors), covariance * factors * factors[:, None]
+    return torch.stack([means, near[0]]), torch.stack([covariance, near[1]])
 
 
 def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
