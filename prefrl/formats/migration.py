@@ -278,11 +278,10 @@ def checkpoint_from_5(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def checkpoint_from_6(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Returns a checkpoint of version 6 as one of version 7."""
     reward = checkpoint["parts"].get("reward")
-    for holder, key in ((checkpoint["parts"], "reward"), (reward, "ensemble")) if isinstance(reward, dict) else ():
-        state = holder.get(key)
-        # A baseline's true reward has these names too, for an array.
-        if isinstance(state, dict) and {"moments", "version"} <= {*state} and hasattr(state["moments"], "new_empty"):
-            holder[key] = with_present_weights(state)
+    state = reward.get("ensemble", reward) if isinstance(reward, dict) else {}
+    # A baseline's true reward has these names too, for an array.
+    if "version" in state and hasattr(state.get("moments"), "new_empty"):
+        state.update(with_present_weights(state))
     return checkpoint
 
 
