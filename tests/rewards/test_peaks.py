@@ -112,7 +112,7 @@ def test_a_stored_model_with_peaks_gives_the_rewards_that_it_gave():
 def test_no_bump_reads_a_quantity_that_never_varied_or_a_vector_across_two_parts():
     moving = torch.randn(50, 3, generator=torch.Generator().manual_seed(0))
     inputs = padded(torch.cat([moving, moving, torch.ones(50, 2)], dim=1))
-    bumps = Prior(inputs, [3, 3, 2], 3, np.random.default_rng(0)).draw(2_000)
+    bumps = Prior(inputs, torch.arange(50) > 30, [3, 3, 2], 3, np.random.default_rng(0)).draw(2_000)
     assert (bumps.quantities(inputs).std(dim=2).amax(dim=1) > 0.1).all()
     for places in (bumps.first, bumps.second):
         assert ((places == NOTHING) | (places // 3 == places[:, :1] // 3)).all()
@@ -121,9 +121,10 @@ def test_no_bump_reads_a_quantity_that_never_varied_or_a_vector_across_two_parts
 def test_narrow_bumps_are_tried_where_the_latest_play_has_settled():
     wild, calm = np.random.default_rng(0).standard_normal((2, 600, 1))
 
-    def narrow_and_near(*steps):
-        inputs = padded(torch.tensor(np.concatenate(steps), dtype=torch.float32))
-        bumps = Prior(inputs, [1], 3, np.random.default_rng(0)).draw(2_000)
+    inputs = padded(torch.tensor(np.concatenate([10 + calm, 30 * wild]), dtype=torch.float32))
+
+    def narrow_and_near(latest):
+        bumps = Prior(inputs, latest, [1], 3, np.random.default_rng(0)).draw(2_000)
         return int(((bumps.width < 3) & ((bumps.centre[:, 0] - 10).abs() < 5)).sum())
 
-    assert narrow_and_near(30 * wild, 10 + calm) > 100 > 10 * narrow_and_near(10 + calm, 30 * wild)
+    assert narrow_and_near(torch.arange(1_200) < 400) > 100 > 10 * narrow_and_near(torch.arange(1_200) >= 800)

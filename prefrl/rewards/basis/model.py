@@ -18,7 +18,7 @@ from prefrl.formats.state import Stateful
 from prefrl.rewards.basis.differences import Inputs, Sample
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights, within_sittings
-from prefrl.rewards.basis.peak_search import FOLDS, PeakSearch, ignored_by_chains
+from prefrl.rewards.basis.peak_search import PeakSearch, ignored_by_chains
 from prefrl.rewards.basis.peaks import CHAINS, PEAK
 from prefrl.rewards.basis.search import ENDING, Search, Structure
 from prefrl.rewards.batch import once
@@ -110,8 +110,8 @@ class BasisFit(Stateful):
         self._structure, self._rng = Structure(), np.random.default_rng(seed)
         self._forecasts: dict[str, list[float]] = {}
         """The rows that the networks predicted for each query before they were trained on its answer."""
-        self._folds: dict[str, int] = {}
-        """The fold of each answer in the present fit."""
+        self._places: dict[str, int] = {}
+        """The place of each answer of the present fit, in the order of asking."""
         self._sittings: Mapping[str, Hashable] = {}
         self._fitted, self._inputs = 0, Inputs(ensemble, likelihood, self._members[0].basis_inputs, self._basis)
 
@@ -148,7 +148,7 @@ class BasisFit(Stateful):
         self._basis.standardise_by(block.inputs[block.weights > 0] for block in self._inputs.blocks(chosen))
 
         searched, pairs = self._sample(chosen, _SEARCHED_ROWS), self._candidate_pairs()
-        self._folds = {c.query.id: place % FOLDS for place, c in enumerate(pool)}
+        self._places = {c.query.id: place for place, c in enumerate(pool)}
         self._sittings = sittings_of(pool)
         unended = [c for c in searched if not any(side.terminated for side in c.query.fragments)]
         self._search_peaks(unended, added - self._fitted)
@@ -190,7 +190,7 @@ class BasisFit(Stateful):
             self._basis.peaks,
             self._likelihood,
             answers,
-            folds=torch.tensor([self._folds[c.query.id] for c in answers], device=self._ensemble.device),
+            places=torch.tensor([self._places[c.query.id] for c in answers], device=self._ensemble.device),
             inputs=torch.cat(inputs),
             lengths=torch.cat(lengths),
             sittings=self._sitting_columns(answers, lambda c: len(c.query.fragments)),
@@ -216,8 +216,8 @@ class BasisFit(Stateful):
 
     def _peaks_foresee(self, answers: Sequence[Comparison], differences: Tensor) -> Tensor:
         """Returns the (rows,) mean of the (rows, 1, chains) `differences` over the chains that ignore each answer."""
-        folds = np.repeat([self._folds[c.query.id] for c in answers], [self._rows(c) for c in answers])
-        ignored = ignored_by_chains(torch.tensor(folds, device=differences.device))
+        places = np.repeat([self._places[c.query.id] for c in answers], [self._rows(c) for c in answers])
+        ignored = ignored_by_chains(torch.tensor(places, device=differences.device))
         return (differences[:, 0].double() * ignored).sum(dim=1) / ignored.sum(dim=1)
 
     def _fit_weights(self, sample: Sample, chosen: list[Comparison], searched: list[Comparison], sites: Sites) -> None:

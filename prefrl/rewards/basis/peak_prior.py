@@ -31,8 +31,6 @@ _OFFSETS = 0.2
 """The prior deviation of the best offset between two vectors, in their usual distance."""
 _WIDTH = (0.7, 0.7)
 """The median width, in deviations of the quantity, and the deviation of its logarithm."""
-_LATEST = 3
-"""One in so many of the labelled steps counts as the latest play."""
 _NARROWING = (0.7, 0.01)
 """Near the latest play, a deviation shrinks by this power of the share left of it, and the least such share."""
 
@@ -42,13 +40,15 @@ class Prior:
 
     Two inputs are likely to be compared if they vary alike, and two vectors if they lie in the same region.
 
-    Random play may swing an input a hundred times as far as a taste is wide. Half of the bumps are therefore drawn near
-    the latest steps, at about their scale.
+    Random play may swing an input a hundred times as far as a taste is wide. Half of the bumps, though no ramps, are
+    therefore drawn near the steps that `latest` marks, at about their scale. Later shifts follow the wide prior.
     """
 
-    def __init__(self, inputs: Tensor, parts: Sequence[int], axes: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, inputs: Tensor, latest: Tensor, parts: Sequence[int], axes: int, rng: np.random.Generator
+    ) -> None:
         self._rng, self._axes, self._inputs = rng, axes, inputs
-        self._means, self._covariances = _moments(inputs.double())
+        self._means, self._covariances = _moments(inputs.double(), inputs[:, latest].double())
         means, covariance = self._means[0, :-1].numpy(force=True), self._covariances[0, :-1, :-1].numpy(force=True)
         variances = np.where(covariance.diagonal() > 1e-12 * means**2, covariance.diagonal(), 0)
         both = variances[:, None] + variances
@@ -137,9 +137,9 @@ class Prior:
         return bumps._replace(centre=centre * (bumps.centre != 0), width=width)
 
 
-def _moments(inputs: Tensor) -> tuple[Tensor, Tensor]:
+def _moments(inputs: Tensor, latest: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the (2, inputs) means and the (2, inputs, inputs) covariances: of all steps, and near the latest."""
-    means, covariance, latest = inputs.mean(dim=1), inputs.cov(correction=0), inputs[:, -inputs.shape[1] // _LATEST :]
+    means, covariance = inputs.mean(dim=1), inputs.cov(correction=0)
     ratios = latest.std(dim=1, correction=0) / covariance.diagonal().sqrt().clamp(min=1e-30)
     factors = ratios.clamp(_NARROWING[1], 1) ** _NARROWING[0]
     near = latest.mean(dim=1).lerp(means, factors), covariance * factors * factors[:, None]

@@ -18,8 +18,10 @@ from prefrl.rewards.basis.inference import within_sittings
 from prefrl.rewards.basis.peak_prior import Prior, shifted_normal
 from prefrl.rewards.basis.peaks import BUMPS, CHAINS, NOTHING, PEAKS, Bumps, Peaks, padded
 
-FOLDS = 8
+_FOLDS = 8
 """The number of folds of the answers."""
+_LATEST = 1 / 3
+"""The share of the answers that show the latest play."""
 _STRENGTH = (4.0, 0.6)
 """The median size of the gaps that a peak makes between fragments, in log-odds, and the deviation of its logarithm."""
 _FAINTEST = 0.01
@@ -34,13 +36,13 @@ _SHIFTS = (0.03, 0.5)
 """The smallest and the largest shift, in deviations of the prior."""
 
 
-def ignored_by_chains(folds: Tensor) -> Tensor:
-    """Returns whether each chain ignores the answers of these (answers,) folds, as (answers, chains)."""
-    return folds[:, None] == torch.arange(CHAINS, device=folds.device) % FOLDS
+def ignored_by_chains(places: Tensor) -> Tensor:
+    """Returns whether each chain ignores the answers with these places in the order of asking, as (answers, chains)."""
+    return places[:, None] % _FOLDS == torch.arange(CHAINS, device=places.device) % _FOLDS
 
 
 class PeakSearch:
-    """Moves the chains of `peaks` on, given `answers` that are sorted by their form, and the `folds` that they are in.
+    """Moves the chains of `peaks` on, given `answers` that are sorted by their form, and their `places` when asked.
 
     `inputs` are some (fragments, steps, inputs) steps of each fragment, and `lengths` the (fragments,) numbers of steps
     that these stand for. `sittings` are the columns that `within_sittings` takes, with a row for each fragment.
@@ -52,7 +54,7 @@ class PeakSearch:
         likelihood: Likelihood,
         answers: Sequence[Comparison],
         *,
-        folds: Tensor,
+        places: Tensor,
         inputs: Tensor,
         lengths: Tensor,
         sittings: Tensor,
@@ -62,8 +64,10 @@ class PeakSearch:
         self._likelihood, self._answers = likelihood, likelihood.by_form(answers)
         self._inputs, self._shape, self._lengths = padded(inputs.flatten(0, 1)), inputs.shape[:2], lengths
         self._sittings = sittings
-        self._prior = Prior(self._inputs, peaks.parts, peaks.axes, rng)
-        self._chains, self._heeded = torch.arange(CHAINS, device=inputs.device), ~ignored_by_chains(folds).T
+        steps = places.new_tensor([len(c.query.fragments) for c in answers]) * self._shape[1]
+        latest = (places >= places.double().quantile(1 - _LATEST)).repeat_interleave(steps)
+        self._prior = Prior(self._inputs, latest, peaks.parts, peaks.axes, rng)
+        self._chains, self._heeded = torch.arange(CHAINS, device=inputs.device), ~ignored_by_chains(places).T
         self._values = self._bumps.values(self._bumps.quantities(self._inputs))
         self._returns, sizes = self._unit_returns(self._means(self._values.prod(dim=2)))
         self._strengths = torch.where(peaks.heights > 0, peaks.heights * sizes, _STRENGTH[0])
