@@ -227,7 +227,8 @@ class GymTask:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*precision lowered")
                 if "mujoco" in str(gym.registry[name].entry_point if name in gym.registry else ""):
-                    importlib.import_module("mujoco").set_mju_user_warning(_mujoco_warning)
+                    importlib.import_module("mujoco")
+                _hush_mujoco()
                 options: Any = {**limit, **self.settings.kwargs, **rendering}
                 return from_maniskill(gym.make(name, disable_env_checker=True, **options))
         except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -247,6 +248,7 @@ class GymTask:
 def _from_factory(settings: GymSettings, **rendering: str) -> Any:
     factory = locate(settings.factory) if isinstance(settings.factory, str) else settings.factory
     size = {"num_envs": settings.num_envs} if "num_envs" in parameters(factory) else {}
+    _hush_mujoco()
     return from_maniskill(call(factory, "env.kwargs", settings.kwargs, **size, **rendering))
 
 
@@ -254,8 +256,13 @@ def _with_limit(make: Maker, steps: int) -> gym.Env:
     return gym.wrappers.TimeLimit(make(), steps)
 
 
-def _mujoco_warning(message: str) -> None:
+def _hush_mujoco() -> None:
     """Replaces MuJoCo's own handler, which would complain of Gymnasium's models each time, and write a log file."""
+    if mujoco := sys.modules.get("mujoco"):
+        mujoco.set_mju_user_warning(_mujoco_warning)
+
+
+def _mujoco_warning(message: str) -> None:
     if "is deprecated" not in message:
         warnings.warn(message, stacklevel=1)
 
