@@ -14,6 +14,8 @@ _SURE = 36.0
 """The log-odds at which a probability rounds to 1."""
 _CHALLENGES = 1 / 3
 """The share of the queries that set new play beside earlier play."""
+_FEW_ANSWERS = 100
+"""Beyond so many answers that share thins out, since the best clips say little of a reward's finer terms."""
 _RIVALS = 16
 """The number of the best earlier clips that are kept after a challenge."""
 _FEWEST_PAIRS = 64
@@ -67,7 +69,7 @@ class Disagreement(Entropy):
 
 
 class Auto(Disagreement):
-    """Asks three kinds of pair in equal shares.
+    """Asks three kinds of pair, at first in equal shares.
 
     On the winner of the first kind, the members differ most. On the gap in returns of the second they do, which shows
     play that the model has not seen, even if all members are sure of it, and wrong. The third kind is a *challenge*:
@@ -88,7 +90,8 @@ class Auto(Disagreement):
     ) -> list[Query]:
         if getattr(reward, "members", 1) < 2 or isinstance(candidates, Forked):
             return super().select(candidates, count, reward, dataset, rng)
-        wanted = int(_CHALLENGES * count + rng.random()) if reward.version and self._earlier else 0
+        share = _CHALLENGES * _FEW_ANSWERS / max(len(dataset), _FEW_ANSWERS)
+        wanted = int(share * count + rng.random()) if reward.version and self._earlier else 0
         queries = self._challenges(candidates, wanted, reward, rng) if wanted else []
         has_challenges = bool(queries)
         if len(queries) < count:
