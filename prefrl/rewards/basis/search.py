@@ -66,8 +66,7 @@ def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], le
     """Returns, by family, (groups, functions) prior deviations with which each group makes gaps of the usual size.
 
     `held` has the (groups, functions) deviations that the sums would have if each fragment held one step throughout. A
-    group that averages out over a long fragment makes small gaps, but the agent may hold it at its best. An approach
-    cannot be held, since its sum depends only on where a fragment starts and ends.
+    group that averages out over a long fragment makes small gaps, but the agent may hold it at its best.
     """
     orders = torch.arange(SURFACE_WAVES, device=differences["line"].device).square()
     spectrum = (1 + (orders[:, None] + orders) / 4).flatten() ** -_ROUGHNESS
@@ -76,7 +75,7 @@ def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], le
         shape = spectrum if name == "surface" else gaps.new_ones(gaps.shape[2])
         pairs = gaps.flatten(1).any(dim=1).sum().clamp(min=1) if name in _RARE else len(gaps)
         sizes = ((gaps * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
-        if name not in (*_RARE, "approach"):
+        if name not in _RARE:
             sizes = sizes.maximum((held[name] * shape).norm(dim=1))
         # A group that hardly varies must not be blown up, as it may vary much in play that has not been labelled.
         least = 1.0 if name in _RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
