@@ -29,8 +29,8 @@ def model(version, members=2):
     return SimpleNamespace(version=version, members=members, score=score, prefer=prefer)
 
 
-def ask(selector, levels, count, reward):
-    queries = selector.select(play(levels), count, reward, None, np.random.default_rng(0))
+def ask(selector, levels, count, reward, answers=0):
+    queries = selector.select(play(levels), count, reward, range(answers), np.random.default_rng(0))
     return np.array([[side.true_rewards[0] for side in query.fragments] for query in queries])
 
 
@@ -42,6 +42,12 @@ def test_a_third_of_the_pairs_set_the_best_new_clips_beside_the_best_that_have_l
     assert (len(pairs), len(challenges)) == (30, 10)
     assert set(challenges.max(axis=1)) <= set(earlier[-16:]) and challenges.min() >= 45
     assert 0 < (challenges[:, 0] >= 100).sum() < 10
+
+
+def test_challenges_thin_out_once_there_are_many_answers():
+    selector = Auto(10)
+    ask(selector, range(100, 200), 30, model(0))
+    assert (ask(selector, range(50), 30, model(1), answers=500).max(axis=1) >= 100).sum() == 2
 
 
 def test_the_earlier_clips_last_over_a_checkpoint():
