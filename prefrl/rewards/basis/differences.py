@@ -11,7 +11,7 @@ from torch import Tensor
 from prefrl.core import Comparison
 from prefrl.feedback.likelihood import Form, Likelihood
 from prefrl.rewards.basis.functions import Basis
-from prefrl.rewards.basis.search import ENDING, Group, normalised
+from prefrl.rewards.basis.search import ENDING, RARE, Group, normalised
 from prefrl.rewards.batch import micro_batches, steps_of
 from prefrl.rewards.ensemble import Ensemble
 
@@ -90,7 +90,10 @@ class Sample:
         self.differences: dict[str, Tensor] = {}
         self._held: dict[str, Tensor] = {}
         self.means: dict[str, Tensor] = {}
-        """The (groups, functions) means per played step of each family."""
+        """The (groups, functions) means per played step of each family, which leave out what an ending earns.
+
+        Or else many crashes would make every other step look better than an ending, and the agent would never land.
+        """
         self._take(pairs, blocks, basis.expand)
 
     def take_surfaces(self, pairs: Sequence[tuple[int, ...]], blocks: Iterable[Block]) -> None:
@@ -122,7 +125,7 @@ class Sample:
             # An approach cannot be held, since it ends at its goal. It counts as a random walk.
             steps_held = fmean(lengths) ** (0.5 if name == "approach" else 1)
             self._held[name] = (values - values.mean(dim=0)).square().mean(dim=0).sqrt() * steps_held
-        self.means |= {name: total / played for name, total in totals.items()}
+        self.means |= {name: total / played * (name not in RARE) for name, total in totals.items()}
         rows = {name: torch.cat([x[name] for x in parts]) for name in totals}
         self.differences |= self._centred(rows, torch.cat(steps))
         self.deviations = normalised(self.differences, self._held, self._basis.levels)

@@ -171,6 +171,8 @@ class BasisFit(Stateful):
         sample.take_surfaces(
             [*(pair for _, pair in found), *[(0, 0)] * _SURFACES][:_SURFACES], self._inputs.blocks(searched)
         )
+        if self._ensemble.knows_endings:
+            sample.deviations[ENDING] *= search.level_factor()
         self._fit_weights(sample, chosen, searched, sites)
         judge(sites)
         self._fitted = added

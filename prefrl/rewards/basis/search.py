@@ -54,9 +54,15 @@ _CANDIDATES = 768
 
 ENDING = "ending"
 """The family of the one function that counts the steps in the absorbing state."""
-_RARE = {ENDING: 1.0, "stop": 2.0, "outcome": 2.0}
+RARE = {ENDING: 1.0, "stop": 2.0, "outcome": 2.0}
 """The families that only pairs with an ending show. Their strengths are fixed, as a hundred like crashes must not
 convince the model that a landing is one too."""
+_LEVELS = {0.05: 0.5, 0.3: 0.25, 1.0: 0.25}
+"""The prior probabilities of factors on the strength of `ENDING`, which says what it is worth to play on.
+
+A fragment shows a few steps of that, and an agent counts a hundred. A slight error makes it put off a good ending, or
+seek a bad one, so it stays near 0 until the answers call for it.
+"""
 
 Group = tuple[str, tuple[int, ...]]
 """A family, and the inputs that the group reads."""
@@ -73,12 +79,12 @@ def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], le
     deviations = {}
     for name, gaps in differences.items():
         shape = spectrum if name == "surface" else gaps.new_ones(gaps.shape[2])
-        pairs = gaps.flatten(1).any(dim=1).sum().clamp(min=1) if name in _RARE else len(gaps)
+        pairs = gaps.flatten(1).any(dim=1).sum().clamp(min=1) if name in RARE else len(gaps)
         sizes = ((gaps * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
-        if name not in _RARE:
+        if name not in RARE:
             sizes = sizes.maximum((held[name] * shape).norm(dim=1))
         # A group that hardly varies must not be blown up, as it may vary much in play that has not been labelled.
-        least = 1.0 if name in _RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
+        least = 1.0 if name in RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
         deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
     return deviations
 
@@ -116,11 +122,11 @@ class Structure(Stateful):
         for name, family in groups.items():
             sparse = torch.tensor([self.strengths.get(group, 0.0) for group in family])
             prior[name] = sparse.hypot(self.mean_blankets.get(name, 0.0) * _blanket(name, len(family), levels))
-        return prior | {name: _rare(name, len(groups[name])) for name in _RARE if name in groups}
+        return prior | {name: _rare(name, len(groups[name])) for name in RARE if name in groups}
 
 
 def _rare(name: str, count: int) -> Tensor:
-    return torch.full((count,), _RARE[name] / math.sqrt(count))
+    return torch.full((count,), RARE[name] / math.sqrt(count))
 
 
 def _blanket(name: str, count: int, levels: int) -> Tensor:
@@ -155,7 +161,7 @@ class Search:
         }
         self._shown = [name for name, gram in self._blankets.items() if gram.any()]
         blankets = [structure.blankets[name] ** 2 * gram for name, gram in self._blankets.items()]
-        blankets += [_gram(x * _rare(k, x.shape[1])[0]) for k, x in features.items() if k in _RARE]
+        blankets += [_gram(x * _rare(k, x.shape[1])[0]) for k, x in features.items() if k in RARE]
         self._kernel = torch.stack(blankets).sum(dim=0) + sum(map(self._slot_kernel, structure.slots))
 
     def run(self, steps: int, judge_teacher: Callable[[Sites], None]) -> None:
@@ -173,6 +179,13 @@ class Search:
             self._sample_slot(step % SLOTS)
             if step >= steps // 4:
                 self._structure.note(1 / (step - steps // 4 + 1 + earlier))
+
+    def level_factor(self) -> float:
+        """Returns the factor on the strength of `ENDING` that the answers call for."""
+        feature = self._features[ENDING] * RARE[ENDING]
+        factors, prior = feature.new_tensor([*_LEVELS.items()]).T
+        gains = _gains(self._posterior(self._kernel - _gram(feature)), feature, factors)[:, 0]
+        return float(((gains + prior.log()).softmax(dim=0) @ factors.log().to(gains)).exp())
 
     def _posterior(self, kernel: Tensor) -> Posterior:
         return Posterior(self._sites, self._offset(self._structure.share, self._structure.peak_share), kernel)
