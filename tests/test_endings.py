@@ -69,6 +69,19 @@ def test_rewards_are_measured_from_the_absorbing_state(pay, own):
     assert np.abs(reward.score([ending(2, 5)])[:, 2:]).max() < 1e-6
 
 
+def test_a_price_on_ending_is_not_taken_for_a_wage_on_every_step():
+    rng, reward, dataset = np.random.default_rng(0), toys.trainer(updates_per_label=0.02), Dataset(80, 1 << 30)
+    for number, played in enumerate(rng.integers(1, 20, (80, 2))):
+        sides = [toys.trajectory(min(x, 10), 2 * number + side) for side, x in enumerate(played)]
+        first, second = (x.privileged["true_reward"].sum() - 30 * (len(x) < 10) for x in sides)
+        sides = [replace(x, terminated=True).padded(10 - len(x)) if len(x) < 10 else x for x in sides]
+        dataset.extend([Comparison(Query(*map(Fragment.copy_of, sides)), float(first > second))])
+    reward.fit(dataset)
+    wage = reward.score([toys.trajectory(2_000, 999)]).mean()
+    price = -np.mean([reward.score([ending(1, 2, seed)])[:, 0] for seed in range(20)])
+    assert abs(100 * wage) < price
+
+
 def test_a_constant_on_every_output_changes_nothing():
     reward, fresh = toys.trainer(basis=False), ending(3, 5, 999)
     reward.fit(lasting(1))
