@@ -92,7 +92,7 @@ class Sample:
         self.means: dict[str, Tensor] = {}
         """The (groups, functions) means per played step of each family, which leave out what an ending earns.
 
-        Or else many crashes would make every other step look better than an ending, and the agent would never land.
+        Many crashes would otherwise pass for a wage on all other steps, and the agent would put off its landing.
         """
         self._take(pairs, blocks, basis.expand)
 

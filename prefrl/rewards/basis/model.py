@@ -172,7 +172,7 @@ class BasisFit(Stateful):
             [*(pair for _, pair in found), *[(0, 0)] * _SURFACES][:_SURFACES], self._inputs.blocks(searched)
         )
         if self._ensemble.knows_endings:
-            sample.deviations[ENDING] *= search.level_factor()
+            sample.deviations[ENDING] *= search.wage_factor()
         self._fit_weights(sample, chosen, searched, sites)
         judge(sites)
         self._fitted = added

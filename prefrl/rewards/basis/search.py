@@ -55,10 +55,10 @@ _CANDIDATES = 768
 ENDING = "ending"
 """The family of the one function that counts the steps in the absorbing state."""
 RARE = {ENDING: 1.0, "stop": 2.0, "outcome": 2.0}
-"""The families that only pairs with an ending show. Their strengths are fixed, as a hundred like crashes must not
-convince the model that a landing is one too."""
-_LEVELS = {0.05: 0.5, 0.3: 0.25, 1.0: 0.25}
-"""The prior probabilities of factors on the strength of `ENDING`, which says what it is worth to play on.
+"""The families that only pairs with an ending show. The chain leaves their strengths alone, as a hundred like
+crashes must not convince the model that a landing is one too."""
+_WAGES = {0.05: 0.5, 0.3: 0.25, 1.0: 0.25}
+"""The prior probabilities of factors on the strength of `ENDING`, which gives the wage for each step of playing on.
 
 A fragment shows a few steps of that, and an agent counts a hundred. A slight error makes it put off a good ending, or
 seek a bad one, so it stays near 0 until the answers call for it.
@@ -180,10 +180,10 @@ class Search:
             if step >= steps // 4:
                 self._structure.note(1 / (step - steps // 4 + 1 + earlier))
 
-    def level_factor(self) -> float:
+    def wage_factor(self) -> float:
         """Returns the factor on the strength of `ENDING` that the answers call for."""
         feature = self._features[ENDING] * RARE[ENDING]
-        factors, prior = feature.new_tensor([*_LEVELS.items()]).T
+        factors, prior = feature.new_tensor([*_WAGES.items()]).T
         gains = _gains(self._posterior(self._kernel - _gram(feature)), feature, factors)[:, 0]
         return float(((gains + prior.log()).softmax(dim=0) @ factors.log().to(gains)).exp())
 
