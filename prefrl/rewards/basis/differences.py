@@ -122,9 +122,7 @@ class Sample:
             lengths.append(block.length)
         single = torch.cat(singles)[:, None]
         for name, values in expand(single, torch.ones_like(single[..., 0]), self.pairs).items():
-            # An approach cannot be held, since it ends at its goal. It counts as a random walk.
-            steps_held = fmean(lengths) ** (0.5 if name == "approach" else 1)
-            self._held[name] = (values - values.mean(dim=0)).square().mean(dim=0).sqrt() * steps_held
+            self._held[name] = (values - values.mean(dim=0)).square().mean(dim=0).sqrt() * fmean(lengths)
         self.means |= {name: total / played * (name not in RARE) for name, total in totals.items()}
         rows = {name: torch.cat([x[name] for x in parts]) for name in totals}
         self.differences |= self._centred(rows, torch.cat(steps))

@@ -41,7 +41,7 @@ class Prior:
     Two inputs are likely to be compared if they vary alike, and two vectors if they lie in the same region.
 
     Random play may swing an input a hundred times as far as a taste is wide. Half of the bumps, though no ramps, are
-    therefore drawn near the steps that `latest` marks, at about their scale. Later shifts follow the wide prior.
+    therefore drawn near the steps that `latest` picks, at about their scale. Later shifts follow the wide prior.
     """
 
     def __init__(

@@ -20,8 +20,8 @@ from prefrl.rewards.basis.peaks import BUMPS, CHAINS, NOTHING, PEAKS, Bumps, Pea
 
 _FOLDS = 8
 """The number of folds of the answers."""
-_LATEST = 1 / 3
-"""The share of the answers that show the latest play."""
+_LATEST = 3
+"""One in so many of the labelled steps counts as the latest play."""
 _STRENGTH = (4.0, 0.6)
 """The median size of the gaps that a peak makes between fragments, in log-odds, and the deviation of its logarithm."""
 _FAINTEST = 0.01
@@ -64,8 +64,8 @@ class PeakSearch:
         self._likelihood, self._answers = likelihood, likelihood.by_form(answers)
         self._inputs, self._shape, self._lengths = padded(inputs.flatten(0, 1)), inputs.shape[:2], lengths
         self._sittings = sittings
-        steps = places.new_tensor([len(c.query.fragments) for c in answers]) * self._shape[1]
-        latest = (places >= places.double().quantile(1 - _LATEST)).repeat_interleave(steps)
+        asked = places.repeat_interleave(places.new_tensor([len(c.query.fragments) * self._shape[1] for c in answers]))
+        latest = asked.argsort(stable=True)[-len(asked) // _LATEST :]
         self._prior = Prior(self._inputs, latest, peaks.parts, peaks.axes, rng)
         self._chains, self._heeded = torch.arange(CHAINS, device=inputs.device), ~ignored_by_chains(places).T
         self._values = self._bumps.values(self._bumps.quantities(self._inputs))
