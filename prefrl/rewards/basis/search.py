@@ -41,10 +41,14 @@ _BLANKET_PRIOR = (0.6, 0.2, 0.13, 0.07)
 """The prior probability of each of those. An agent exploits whatever weight an idle input gets by chance."""
 _CHANGES = 0.4
 """In a blanket, the strength of an observation's change relative to that of its level."""
-_NETWORK_SHARES = (0.02, 0.1, 0.25, 0.5, 1.0)
+_NETWORK_SHARES = (0.0, 0.1, 0.25, 0.5, 1.0)
 """The factors on the network's output among which the sampler chooses."""
-_NETWORK_PRIOR = (0.5, 0.25, 0.12, 0.08, 0.05)
-"""The prior probability of each of those. Nobody knows what a network does beyond the labelled play."""
+_NETWORK_PRIOR = (0.985, 0.006, 0.004, 0.003, 0.002)
+"""The prior probability of each of those.
+
+A network that has memorised few labels leans on every input. Even a tenth of it can outweigh all else that an agent
+could change, so its forecasts must be clearly better than those of the basis functions alone.
+"""
 _PEAK_SHARES = (0.1, 0.6, 1.0)
 """The factors on the peaks among which the sampler chooses."""
 _ROUGHNESS = 0.25
@@ -72,7 +76,8 @@ def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], le
     """Returns, by family, (groups, functions) prior deviations with which each group makes gaps of the usual size.
 
     `held` has the (groups, functions) deviations that the sums would have if each fragment held one step throughout. A
-    group that averages out over a long fragment makes small gaps, but the agent may hold it at its best.
+    group that averages out over a long fragment makes small gaps, but the agent may hold it at its best. A change
+    cannot be held, as those of a fragment add up to the way from its start to its end.
     """
     orders = torch.arange(SURFACE_WAVES, device=differences["line"].device).square()
     spectrum = (1 + (orders[:, None] + orders) / 4).flatten() ** -_ROUGHNESS
@@ -81,8 +86,9 @@ def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], le
         shape = spectrum if name == "surface" else gaps.new_ones(gaps.shape[2])
         pairs = gaps.flatten(1).any(dim=1).sum().clamp(min=1) if name in RARE else len(gaps)
         sizes = ((gaps * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
-        if name not in RARE:
-            sizes = sizes.maximum((held[name] * shape).norm(dim=1))
+        if name not in (*RARE, "approach"):
+            lasting = slice(levels if name == "line" else None)
+            sizes[lasting] = sizes.maximum((held[name] * shape).norm(dim=1))[lasting]
         # A group that hardly varies must not be blown up, as it may vary much in play that has not been labelled.
         least = 1.0 if name in RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
         deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
@@ -182,7 +188,7 @@ class Search:
 
     def wage_factor(self) -> float:
         """Returns the factor on the strength of `ENDING` that the answers call for."""
-        feature = self._features[ENDING] * RARE[ENDING]
+        feature = self._features[ENDING] * _rare(ENDING, 1)[0]
         factors, prior = feature.new_tensor([*_WAGES.items()]).T
         gains = _gains(self._posterior(self._kernel - _gram(feature)), feature, factors)[:, 0]
         return float(((gains + prior.log()).softmax(dim=0) @ factors.log().to(gains)).exp())
