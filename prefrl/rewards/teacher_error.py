@@ -12,7 +12,7 @@ _RATES = np.linspace(0.0025, 0.4975, 100)
 _LOG_PRIOR = 8 * np.log1p(-_RATES)
 """A Beta(1, 9) prior, whose mean is 10%."""
 _SHARPNESSES = 2.0 ** np.arange(-1.0, 2.1, 0.5)
-"""The factors on a network's log-odds that are tried, since its forecasts are seldom calibrated."""
+"""The factors on a model's log-odds that are tried, since its forecasts are seldom calibrated."""
 REMEMBERED = 500
 """The teacher is judged by this many of the latest answers."""
 
@@ -53,11 +53,19 @@ class TeacherEstimate(Stateful):
         self._ties.extend(label == 0.5 for label in labels)
 
     def note_forecasts(self, forecasts: np.ndarray, labels: np.ndarray) -> None:
-        """Adds a network's forecasts for new answers. They are seldom calibrated, so several sharpnesses are tried."""
-        self._agreement.extend(agreement(forecasts, labels).clip(1e-9, 1 - 1e-9).tolist())
-        known = np.array(self._agreement)
-        self.flip_rate = flip_rate((1 + np.tanh(_SHARPNESSES[:, None] * np.log(known / (1 - known)) / 2)) / 2)
+        """Adds a network's forecasts for new answers."""
+        self._agreement.extend(agreement(forecasts, labels).tolist())
+        self.flip_rate = flip_rate(_sharpened(np.array(self._agreement), _SHARPNESSES))
 
     def judge_by(self, agreements: np.ndarray) -> None:
-        """Takes the calibrated probability of each answer given all the others, where chance is a half."""
-        self.flip_rate = flip_rate(agreements[None])
+        """Takes a posterior's probability of each answer given all the others, where chance is a half.
+
+        One that expects too few flips turns unsure to explain the rest, and would so confirm its own mistake.
+        """
+        self.flip_rate = flip_rate(_sharpened(agreements, _SHARPNESSES[_SHARPNESSES >= 1]))
+
+
+def _sharpened(probabilities: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Returns the (factors, answers) probabilities whose log-odds are these multiples of the given ones."""
+    kept = probabilities.astype(float).clip(1e-9, 1 - 1e-9)
+    return (1 + np.tanh(factors[:, None] * np.log(kept / (1 - kept)) / 2)) / 2
