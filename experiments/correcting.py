@@ -1,16 +1,18 @@
 """Whether a second stage corrects the first, keeps what it does not correct, and wastes no answers.
 
-    python -m experiments.correcting point|reacher|halves [--seeds 0 1 2 3 4] [--steps N] [--folder DIR]
+    python -m experiments.correcting point|reacher|halves [--seeds 0 1 2 3 4] [--steps N] [--noisy] [--folder DIR]
 
-`point` and `reacher` teach one target with 100 answers and another with 50, of which a tenth is wrong. `halves` sets
-two stages of 50 answers beside one of 100, over the suite of behaviours with `teacher=noisy`. Each stage plays
-`--steps`, by default as many as the task gets. Finished stages in `--folder` are only read.
+`point` and `reacher` teach one target with 100 answers and another with 50. Their teacher sees the least difference,
+and flips a tenth of its answers. With `--noisy`, it errs as `teacher=noisy` does. Each stage plays `--steps`, by
+default as many as the task gets. `halves` sets one stage of 100 answers beside two of 50, which share as many steps,
+over the suite of behaviours with `teacher=noisy`. Finished stages in `--folder` are only read.
 """
 
 import argparse
 import zlib
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from experiments.behaviours import bump
 from prefrl.runs.directory import read_summary
 
 _MISTAKES = 0.1
+_NOISE = 0.32
 _EPISODES = 5
 
 
@@ -46,13 +49,21 @@ gym.register("Point-v0", Point, max_episode_steps=100)
 
 @dataclass
 class Teacher:
-    """Prefers the clip whose observations score higher. Its mistakes depend on the clips alone."""
+    """Prefers the clip whose observations score higher. Its luck depends on the clips alone."""
 
     taste: Callable[[np.ndarray], np.ndarray]
+    noisy: bool
+    _latest: deque[float] = field(default_factory=lambda: deque(maxlen=100))
 
     def __call__(self, first: prefrl.Fragment, second: prefrl.Fragment) -> float:
-        better = self.taste(first.observations).sum() > self.taste(second.observations).sum()
-        return float(better != (zlib.crc32(first.public + second.public) < _MISTAKES * 2**32))
+        returns, luck = (
+            [self.taste(x.observations).sum() for x in (first, second)],
+            zlib.crc32(first.public + second.public),
+        )
+        if not self.noisy:
+            return float((returns[0] > returns[1]) != (luck < _MISTAKES * 2**32))
+        self._latest.extend(returns)
+        return float(np.random.default_rng(luck).normal(returns, _NOISE * np.std(self._latest)).argmin())
 
 
 def settled(run_dir: Path) -> np.ndarray:
@@ -68,17 +79,21 @@ def settled(run_dir: Path) -> np.ndarray:
     return np.array(seen)
 
 
-def second_stage(run_dir: Path, teacher: Teacher | None = None) -> dict[str, Any]:
+def second_stage(run_dir: Path, teacher: Teacher | None = None, steps: int | None = None) -> dict[str, Any]:
     """Returns the summary of a second stage of 50 answers."""
     summary = read_summary(run_dir)
-    return summary if summary and summary["stage"] == 2 else prefrl.teach(run_dir, teacher=teacher, labels=50).summary
+    if summary and summary["stage"] == 2:
+        return summary
+    return prefrl.teach(run_dir, teacher=teacher, labels=50, steps=steps).summary
 
 
-def corrected(env: str, first: Any, second: Any, run_dir: Path, **settings: Any) -> tuple[Any, Any, int]:
+def corrected(
+    env: str, first: Any, second: Any, run_dir: Path, noisy: bool = False, **settings: Any
+) -> tuple[Any, Any, int]:
     """Returns what the agent does after each stage, and how many of the first answers were overruled."""
     config = {"env.has_reward": False, "progress": False, **settings}
-    prefrl.train(env, teacher=Teacher(first), labels=100, run_dir=run_dir, config=config)
-    overruled = second_stage(run_dir, Teacher(second))["overruled_answers"]
+    prefrl.train(env, teacher=Teacher(first, noisy), labels=100, run_dir=run_dir, config=config)
+    overruled = second_stage(run_dir, Teacher(second, noisy))["overruled_answers"]
     return settled(run_dir / "stages/1"), settled(run_dir), overruled
 
 
@@ -113,9 +128,10 @@ def halves(folder: Path, **settings: Any) -> dict[str, Any]:
     for name in behaviours.SUITE:
         line = f"{behaviours.task_line(name)} teacher=noisy".split() + [f"{k}={x}" for k, x in settings.items()]
         whole = record.train([*line, "labels=100"], folder / f"{name}-whole")[0]
+        half = whole["steps"] // 2
         if not (folder / name / "stages").exists():
-            record.train([*line, "labels=50"], folder / name)
-        staged = second_stage(folder / name)
+            record.train([*line, "labels=50", f"steps={half}"], folder / name)
+        staged = second_stage(folder / name, steps=half)
         scores = [behaviours.score(name, summary["true_return"]) for summary in (whole, staged)]
         rows[name] = {"one_stage": scores[0], "two_stages": scores[1], "overruled": staged["overruled_answers"]}
     means = {key: float(np.mean([row[key] for row in rows.values()])) for key in ("one_stage", "two_stages")}
@@ -128,11 +144,15 @@ def main() -> None:
     parser.add_argument("study", choices=studies)
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(5)))
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--noisy", action="store_true")
     parser.add_argument("--folder", type=Path, default=Path("runs/correcting"))
     args = parser.parse_args()
-    settings = {"steps": args.steps} if args.steps else {}
-    rows = {x: studies[args.study](args.folder / f"{args.study}-{x}", seed=x, **settings) for x in args.seeds}
-    record.write(f"correcting_{args.study}", {"steps": args.steps, "seeds": rows})
+    if args.study == "halves" and (args.noisy or args.steps):
+        parser.error("halves takes neither --noisy nor --steps")
+    settings = {key: value for key, value in vars(args).items() if key in ("steps", "noisy") and value}
+    name = args.study + "_noisy" * args.noisy
+    rows = {x: studies[args.study](args.folder / f"{name}-{x}", seed=x, **settings) for x in args.seeds}
+    record.write(f"correcting_{name}", {"steps": args.steps, "seeds": rows})
 
 
 if __name__ == "__main__":
