@@ -16,6 +16,7 @@ from prefrl.formats.signature import Signature
 from prefrl.queries.selectors import to_queries
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
+from prefrl.rewards.basis.search import normalised
 from prefrl.rewards.saved import load_ensemble
 from prefrl.rewards.teacher_error import flip_rate
 from tests import toys
@@ -51,7 +52,16 @@ def taught(labels, flipped, units=(), **settings):
 
 @pytest.mark.slow
 def test_it_finds_a_reward_among_idle_inputs_where_the_classic_learner_memorises():
-    assert taught(100, 0.1)[1] > 0.9 > 0.7 > taught(100, 0.1, **CLASSIC)[1]
+    reward, correlation = taught(100, 0.1)
+    assert correlation > 0.9 > 0.7 > taught(100, 0.1, **CLASSIC)[1]
+    assert reward.ensemble.networks[0].share < 0.01, "the network has memorised too, and must not count"
+
+
+def test_a_level_that_averages_out_gets_a_narrower_prior_and_an_approach_does_not():
+    gaps = {name: torch.ones(4, 2, 1) for name in ("line", "approach")}
+    calm, wild = (normalised(gaps, {name: torch.full((2, 1), x) for name in gaps}, levels=1) for x in (1.0, 10.0))
+    assert wild["line"][0] == pytest.approx(calm["line"][0] / 10)
+    assert torch.equal(wild["approach"], calm["approach"])
 
 
 @pytest.mark.slow
