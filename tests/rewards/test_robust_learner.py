@@ -10,18 +10,19 @@ from gymnasium import spaces
 from prefrl.core import Comparison
 from prefrl.feedback.dataset import Dataset
 from prefrl.feedback.kinds import Pairs
-from prefrl.feedback.likelihood import Guess, Likelihood
+from prefrl.feedback.likelihood import Form, Guess, Likelihood
 from prefrl.feedback.losses import BradleyTerry
 from prefrl.formats.signature import Signature
 from prefrl.queries.selectors import to_queries
+from prefrl.rewards.basis.differences import Block, Sample
 from prefrl.rewards.basis.functions import Basis
 from prefrl.rewards.basis.inference import Sites, fit_weights
-from prefrl.rewards.basis.search import normalised
 from prefrl.rewards.saved import load_ensemble
 from prefrl.rewards.teacher_error import flip_rate
 from tests import toys
 
 IDLE = Signature(spaces.Box(-np.inf, np.inf, (12,), np.float32), spaces.Discrete(2))
+PAIR = Form("pairs", 2, absolute=False)
 CLASSIC = {
     "basis": False,
     "standardise": False,
@@ -57,11 +58,17 @@ def test_it_finds_a_reward_among_idle_inputs_where_the_classic_learner_memorises
     assert reward.ensemble.networks[0].share < 0.01, "the network has memorised too, and must not count"
 
 
-def test_a_level_that_averages_out_gets_a_narrower_prior_and_an_approach_does_not():
-    gaps = {name: torch.ones(4, 2, 1) for name in ("line", "approach")}
-    calm, wild = (normalised(gaps, {name: torch.full((2, 1), x) for name in gaps}, levels=1) for x in (1.0, 10.0))
-    assert wild["line"][0] == pytest.approx(calm["line"][0] / 10)
-    assert torch.equal(wild["approach"], calm["approach"])
+def test_an_approach_counts_as_independent_steps_and_a_level_as_held():
+    basis, inputs = Basis(2, 2, 1), torch.randn(400, 1, 5, generator=torch.Generator().manual_seed(0))
+
+    def deviations(steps):
+        """The fragments of a pair are alike, so only what could be held sets the prior."""
+        block = Block(inputs.repeat_interleave(2, 0).expand(-1, steps, -1), torch.ones(800, steps), PAIR, steps)
+        return Sample(basis, [block], [(0, 1)], endings=False).deviations
+
+    short, long = deviations(1), deviations(16)
+    assert long["curve"] == pytest.approx(short["curve"] / 16, rel=0.2)
+    assert long["approach"] == pytest.approx(short["approach"] / 4, rel=0.2)
 
 
 @pytest.mark.slow

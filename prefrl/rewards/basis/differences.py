@@ -122,7 +122,9 @@ class Sample:
             lengths.append(block.length)
         single = torch.cat(singles)[:, None]
         for name, values in expand(single, torch.ones_like(single[..., 0]), self.pairs).items():
-            self._held[name] = (values - values.mean(dim=0)).square().mean(dim=0).sqrt() * fmean(lengths)
+            # No approach can be held. Its steps count as independent, which still keeps jitter out of the reward.
+            steps_held = fmean(lengths) ** (0.5 if name == "approach" else 1)
+            self._held[name] = (values - values.mean(dim=0)).square().mean(dim=0).sqrt() * steps_held
         self.means |= {name: total / played * (name not in RARE) for name, total in totals.items()}
         rows = {name: torch.cat([x[name] for x in parts]) for name in totals}
         self.differences |= self._centred(rows, torch.cat(steps))

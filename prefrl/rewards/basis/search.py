@@ -76,8 +76,7 @@ def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], le
     """Returns, by family, (groups, functions) prior deviations with which each group makes gaps of the usual size.
 
     `held` has the (groups, functions) deviations that the sums would have if each fragment held one step throughout. A
-    group that averages out over a long fragment makes small gaps, but the agent may hold it at its best. A change
-    cannot be held, as those of a fragment add up to the way from its start to its end.
+    group that averages out over a long fragment makes small gaps, but the agent may hold it at its best.
     """
     orders = torch.arange(SURFACE_WAVES, device=differences["line"].device).square()
     spectrum = (1 + (orders[:, None] + orders) / 4).flatten() ** -_ROUGHNESS
@@ -86,9 +85,8 @@ def normalised(differences: Mapping[str, Tensor], held: Mapping[str, Tensor], le
         shape = spectrum if name == "surface" else gaps.new_ones(gaps.shape[2])
         pairs = gaps.flatten(1).any(dim=1).sum().clamp(min=1) if name in RARE else len(gaps)
         sizes = ((gaps * shape).square().sum(dim=(0, 2)) / pairs).sqrt()
-        if name not in (*RARE, "approach"):
-            lasting = slice(levels if name == "line" else None)
-            sizes[lasting] = sizes.maximum((held[name] * shape).norm(dim=1))[lasting]
+        if name not in RARE:
+            sizes = sizes.maximum((held[name] * shape).norm(dim=1))
         # A group that hardly varies must not be blown up, as it may vary much in play that has not been labelled.
         least = 1.0 if name in RARE else sizes[:levels].median() if len(sizes) > 1 and name != "surface" else 0.0
         deviations[name] = _AMPLITUDE * shape / sizes.clamp(min=least).clamp(min=1e-2)[:, None]
