@@ -28,10 +28,10 @@ _CELLS = 16
 """Such a column is averaged down to this many cells a side."""
 _BINS = 256
 """Tokens and other choices are counted in this many bins."""
-_CENTRES = torch.linspace(-3, 3, 9)
-"""The centres of the bumps that make up the function of one number, in deviations from its mean."""
-_LINE = 0.5
-"""The slope, per deviation, of the line that stands beside those bumps."""
+_QUANTILES = 256
+"""A number is read as its rank among so many quantiles, so that a few wild clips cannot make the rest look alike."""
+_RISES = 16
+"""The function of one number is made up of so many soft steps, evenly spaced over its ranks."""
 _SEARCHED_PAIRS = 160
 """The most earlier pairs, and the most later ones, that the search reads."""
 _CANDIDATES = 6
@@ -40,7 +40,7 @@ _MOVES = 4
 """The most steps in each half of the search, each of which gives one input a role."""
 _NOISE = 0.7
 """The variance of an answer around the taste, whose own variance is 1."""
-_WORSE = 0.7
+_WORSE = 0.9
 """An answer is overruled if its squared error grows by more than this."""
 _FURTHER_CHANGE = 3.0
 """The log-evidence that each changed input after the first must also gain, since a correction is about few things."""
@@ -115,12 +115,13 @@ class Corrected(Dataset):
 
 
 class _Features:
-    """Sums up a fragment by a few numbers for each input. The `earlier` pairs give each input its scale."""
+    """Sums up a fragment by a few numbers for each input. The `earlier` pairs give each number its ranks."""
 
     def __init__(self, earlier: Sequence[Comparison]) -> None:
         steps = [_columns(fragment) for pair in _spread(earlier) for fragment in pair.query.fragments]
         pooled = {name: torch.cat([columns[name] for columns in steps]) for name in steps[0]}
-        self._moments = {name: torch.std_mean(x.float(), dim=0, correction=0) for name, x in pooled.items()}
+        places = {name: torch.linspace(0, len(x) - 1, _QUANTILES).long() for name, x in pooled.items() if x.ndim == 2}
+        self._quantiles = {name: pooled[name].sort(dim=0).values[x].T.contiguous() for name, x in places.items()}
         self._known: dict[bytes, Tensor] = {}
         self._widths = {name: len(x) for name, x in self._by_input(steps[0]).items()}
 
@@ -137,14 +138,15 @@ class _Features:
     def _by_input(self, columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
         features = {}
         for name, column in columns.items():
-            deviation, mean = self._moments[name]
             if not column.is_floating_point():
                 features[name] = torch.bincount(column % _BINS, minlength=_BINS) / len(column)
             elif column.ndim > 2:
                 features[name] = column.mean(dim=0).flatten()
             else:
-                scores = ((column - mean) / deviation.clamp(min=1e-6)).clamp(-6, 6)[..., None]
-                functions = torch.cat([scores * _LINE, (-(scores - _CENTRES).square()).exp()], dim=2).mean(dim=0)
+                quantiles, numbers = self._quantiles[name], column.T.contiguous()
+                below, up_to = (torch.searchsorted(quantiles, numbers, right=x) for x in (False, True))
+                ranks = (below + up_to)[..., None] / (2 * _QUANTILES)
+                functions = (2 * _RISES * (ranks - torch.linspace(0, 1, _RISES))).sigmoid().mean(dim=1)
                 features |= {f"{name}[{place}]" if len(functions) > 1 else name: x for place, x in enumerate(functions)}
         return features
 

@@ -59,6 +59,15 @@ def test_answers_about_what_was_corrected_are_overruled_and_those_about_the_rest
     assert len(dataset) == len(list(dataset)) == 260 - len(dataset.verdict().overruled) and dataset.added == 260
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_wild_clips_of_a_warm_up_neither_hide_a_change_nor_feign_one(seed):
+    rng = np.random.default_rng(seed)
+    earlier = answers(rng, sweeps(3), [*np.linspace(-150, 150, 20), *np.linspace(0, 3, 80)], 0.6)
+    assert not corrected(earlier, answers(rng, sweeps(3), np.linspace(5, 3, 50), 0.6)).verdict().overruled
+    slower = corrected(earlier, answers(rng, sweeps(1), np.linspace(3, 1, 50), 0.6)).verdict()
+    assert slower.inputs == (f"obs[{SPEED}]",) and len(slower.overruled) > 15
+
+
 def test_earlier_answers_count_again_once_the_later_ones_are_taken_back():
     rng = np.random.default_rng(0)
     later = answers(rng, sweeps(-3), [0] * 40, 1)
