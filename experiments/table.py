@@ -7,7 +7,6 @@ The parts on Meta-World need the `metaworld` extra, and those on DeepMind Contro
 """
 
 import argparse
-import csv
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +14,11 @@ import yaml
 
 from experiments.record import write
 from prefrl import cli
+from prefrl.runs.directory import read_summary
+from prefrl.runs.scores import find_runs
 
 FOLDER = Path("runs/table")
+_RECORDED = ("true_return", "success_rate", "untrained_return", "labels", "steps", "wall_s", "commit")
 
 
 @dataclass(frozen=True)
@@ -74,14 +76,11 @@ def sweep(part: str, further: dict[str, str]) -> None:
 
 
 def record() -> None:
+    """The result file keeps the runs that are not in the folder, so that machines can each add theirs."""
     cli.main(["report", str(FOLDER / "runs"), f"--figures={FOLDER / 'paper'}", "--clips=0"])
-    figures: dict[str, dict[str, object]] = {}
-    with (FOLDER / "paper/results.csv").open() as file:
-        for line in csv.DictReader(file):
-            task, setting = line.pop("task"), line.pop("setting")
-            figures.setdefault(task, {"published": ROWS[task].published} if task in ROWS else {})
-            figures[task][setting] = {key: float(value) for key, value in line.items() if value}
-    write("table", figures, keep_others=True)
+    finished = {x.name: summary for x in find_runs([FOLDER / "runs"]) if (summary := read_summary(x))}
+    runs = {name: {key: x[key] for key in _RECORDED if x.get(key) is not None} for name, x in finished.items()}
+    write("table", runs, keep_others=True)
 
 
 if __name__ == "__main__":
