@@ -3,9 +3,10 @@
     python -m experiments.correcting point|reacher|halves [--seeds 0 1 2 3 4] [--steps N] [--noisy] [--folder DIR]
 
 `point` and `reacher` teach one target with 100 answers and another with 50. Their teacher sees the least difference,
-and flips a tenth of its answers. With `--noisy`, it errs as `teacher=noisy` does. Each stage plays `--steps`, by
-default as many as the task gets. `halves` sets one stage of 100 answers beside two of 50, which share as many steps,
-over the suite of behaviours with `teacher=noisy`. Finished stages in `--folder` are only read.
+and flips a tenth of its answers. With `--noisy`, it misjudges each clip as `teacher=noisy` does, which cannot serve
+here, since it reads the task's own reward. Each stage plays `--steps`, by default as many as the task gets. `halves`
+sets one stage of 100 answers beside two of 50, which share as many steps, over the suite of behaviours with
+`teacher=noisy`. Finished stages in `--folder` are only read.
 """
 
 import argparse
@@ -56,10 +57,8 @@ class Teacher:
     _latest: deque[float] = field(default_factory=lambda: deque(maxlen=100))
 
     def __call__(self, first: prefrl.Fragment, second: prefrl.Fragment) -> float:
-        returns, luck = (
-            [self.taste(x.observations).sum() for x in (first, second)],
-            zlib.crc32(first.public + second.public),
-        )
+        returns = [self.taste(x.observations).sum() for x in (first, second)]
+        luck = zlib.crc32(first.public + second.public)
         if not self.noisy:
             return float((returns[0] > returns[1]) != (luck < _MISTAKES * 2**32))
         self._latest.extend(returns)
@@ -87,9 +86,7 @@ def second_stage(run_dir: Path, teacher: Teacher | None = None, steps: int | Non
     return prefrl.teach(run_dir, teacher=teacher, labels=50, steps=steps).summary
 
 
-def corrected(
-    env: str, first: Any, second: Any, run_dir: Path, noisy: bool = False, **settings: Any
-) -> tuple[Any, Any, int]:
+def corrected(env: str, first: Any, second: Any, run_dir: Path, noisy: bool, **settings: Any) -> tuple[Any, Any, int]:
     """Returns what the agent does after each stage, and how many of the first answers were overruled."""
     config = {"env.has_reward": False, "progress": False, **settings}
     prefrl.train(env, teacher=Teacher(first, noisy), labels=100, run_dir=run_dir, config=config)
@@ -97,14 +94,14 @@ def corrected(
     return settled(run_dir / "stages/1"), settled(run_dir), overruled
 
 
-def point(run_dir: Path, **settings: Any) -> dict[str, Any]:
+def point(run_dir: Path, noisy: bool, **settings: Any) -> dict[str, Any]:
     """The point is to rest at 0.6, and then at 0. It has met that within 0.15."""
-    *stages, overruled = corrected("Point-v0", lambda x: -abs(x - 0.6), lambda x: -abs(x), run_dir, **settings)
+    *stages, overruled = corrected("Point-v0", lambda x: -abs(x - 0.6), lambda x: -abs(x), run_dir, noisy, **settings)
     before, after = (float(x.mean()) for x in stages)
     return {"before": before, "after": after, "overruled": overruled, "met": bool(abs(stages[1]).mean() < 0.15)}
 
 
-def reacher(run_dir: Path, **settings: Any) -> dict[str, Any]:
+def reacher(run_dir: Path, noisy: bool, **settings: Any) -> dict[str, Any]:
     """The stretched arm is to sweep at 3 rad/s, and then at 1.5, by a teacher who no longer looks at the elbow."""
 
     def elbow(x: np.ndarray) -> np.ndarray:
@@ -116,17 +113,19 @@ def reacher(run_dir: Path, **settings: Any) -> dict[str, Any]:
     def slower(x: np.ndarray) -> np.ndarray:
         return bump(x[:, 6], 1.5, 1.5)
 
-    *stages, overruled = corrected("ReacherSweeps-v0", stretched, slower, run_dir, fragment_length=50, **settings)
+    *stages, overruled = corrected(
+        "ReacherSweeps-v0", stretched, slower, run_dir, noisy, fragment_length=50, **settings
+    )
     speeds, bends = [float(x[:, 6].mean()) for x in stages], [float(abs(elbow(x)).mean()) for x in stages]
     met, kept = abs(speeds[1] - 1.5) < 0.5, bends[1] < max(bends[0] + 0.2, 0.4)
     return {"speeds": speeds, "bends": bends, "overruled": overruled, "met": met, "kept": kept}
 
 
-def halves(folder: Path, **settings: Any) -> dict[str, Any]:
+def halves(folder: Path, seed: int) -> dict[str, Any]:
     """Scores each behaviour after 100 answers in one stage, and after 50 in each of two."""
     rows = {}
     for name in behaviours.SUITE:
-        line = f"{behaviours.task_line(name)} teacher=noisy".split() + [f"{k}={x}" for k, x in settings.items()]
+        line = f"{behaviours.task_line(name)} teacher=noisy seed={seed}".split()
         whole = record.train([*line, "labels=100"], folder / f"{name}-whole")[0]
         half = whole["steps"] // 2
         if not (folder / name / "stages").exists():
@@ -149,9 +148,9 @@ def main() -> None:
     args = parser.parse_args()
     if args.study == "halves" and (args.noisy or args.steps):
         parser.error("halves takes neither --noisy nor --steps")
-    settings = {key: value for key, value in vars(args).items() if key in ("steps", "noisy") and value}
+    given = {} if args.study == "halves" else {"noisy": args.noisy, "steps": args.steps or "auto"}
     name = args.study + "_noisy" * args.noisy
-    rows = {x: studies[args.study](args.folder / f"{name}-{x}", seed=x, **settings) for x in args.seeds}
+    rows = {x: studies[args.study](args.folder / f"{name}-{x}", seed=x, **given) for x in args.seeds}
     record.write(f"correcting_{name}", {"steps": args.steps, "seeds": rows})
 
 
