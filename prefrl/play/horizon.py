@@ -21,8 +21,9 @@ class Horizon(Stateful):
     """A short horizon learns fastest, unless the agent can buy reward now with that of the rest of its episode.
 
     Such an agent stops improving, and earns more just after each start than later. A swimmer does so, which gives one
-    strong stroke and then lies across its course. That lead must also exceed what the later steps have gained since
-    the oldest play, or an easy start would pass for it.
+    strong stroke and then lies across its course. That lead must exceed what the later steps have gained since the
+    oldest play, and so must the beginnings' own gain. An easy start would otherwise pass for it, such as that of an arm
+    which begins near its object, and drifts away while it is untrained.
     """
 
     _STATE = ("_steps", "_judged")
@@ -56,9 +57,12 @@ class Horizon(Stateful):
         earlier = [x for _, x in episodes[-2 * len(latest) : -len(latest)]]
         has_stalled = bool(earlier) and np.concatenate(latest).mean() - np.concatenate(earlier).mean() < notable
         leads = np.array([x[:start].mean() - x[start:].mean() for x in latest])
-        oldest = replay.read(replay.places(len(replay) - 1 - np.arange(start, min(self._most, len(replay)))), "rewards")
-        gained = np.mean([x[start:].mean() for x in latest]) - oldest["rewards"].mean().item()
-        if has_stalled and leads.mean() > max(notable, gained, _CLEARLY * leads.std() / np.sqrt(len(leads))):
+        oldest = replay.read(replay.places(len(replay) - 1 - np.arange(min(self._most, len(replay)))), "rewards")
+        before = oldest["rewards"].numpy(force=True)
+        bought = np.mean([x[:start].mean() for x in latest]) - before[:start].mean()
+        gained = np.mean([x[start:].mean() for x in latest]) - before[start:].mean()
+        doubt = _CLEARLY * leads.std() / np.sqrt(len(leads))
+        if has_stalled and min(leads.mean(), bought) > max(notable, gained, doubt):
             self._steps = min(_GROWTH * self._steps, self._most)
 
 
