@@ -35,8 +35,8 @@ ROWS = {
     "button-press": Row("metaworld", 500, (2_000, 1_000_000, 0.9)),
     "door-open": Row("metaworld", 750, (3_000, 1_000_000, 1.0)),
     "drawer-open": Row("metaworld", 1_000, (4_000, 1_000_000, 0.8)),
-    "sweep-into": Row("metaworld", 1_000, (10_000, 2_000_000, 1.0)),
-    "hammer": Row("metaworld", 1_000, (10_000, 2_000_000, 0.96)),
+    "sweep-into": Row("metaworld", 1_000, (10_000, 2_000_000, 1.0), steps=500_000),  # A quarter of theirs.
+    "hammer": Row("metaworld", 1_000, (10_000, 2_000_000, 0.96), steps=500_000),
     "walker-walk": Row("dmc", 100, (100, 500_000, 908), steps=249_600),  # Each action is played twice.
     "cheetah-run": Row("dmc", 100, (100, 1_000_000, 714)),
     "quadruped-walk": Row("dmc", 250, (1_000, 1_000_000, 763)),
