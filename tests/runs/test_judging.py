@@ -86,6 +86,8 @@ SOUND = Evidence(
     [
         ({}, "settled"),
         ({"labels": 8}, "label_more"),
+        ({"reach": 1.2}, "settled"),
+        ({"reach": 1.2, "over_previous": None, "rise": None}, "train_more"),
         ({"agreement": 0.5}, "label_more"),
         ({"over_rival": Chance(0.1, 0.2, 0.3)}, "label_more"),
         ({"reach": 0.2, "over_untrained": Chance(0.6, 0.7, 0.8)}, "train_more"),

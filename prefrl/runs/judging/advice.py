@@ -73,6 +73,8 @@ def advise(evidence: Evidence) -> tuple[Advice, str]:
         return _train_more("the reward agrees with you, but the agent earns clearly less of it than the best clips do")
     if previous and previous.low > 0.5 and (evidence.rise is None or evidence.rise > _RISING):
         return _train_more("the agent was still improving when the run ended")
+    if not previous and reach is not None and reach > 1:
+        return _train_more("the agent has outgrown the labelled clips, and nothing shows that it has levelled off")
     if agreement is not None and agreement < _RIGHT:
         return _label_more(f"the reward model foresaw only {agreement:.0%} of these answers")
     if learned and not is_overtaken and (previous or (reach is not None and not is_short)):
