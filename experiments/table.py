@@ -25,21 +25,19 @@ _RECORDED = ("true_return", "success_rate", "untrained_return", "labels", "steps
 class Row:
     suite: str
     labels: int
-    published: tuple[int, int, float]
-    """The labels, the simulator's steps, and the best result in the papers on PPE and STAR, with correct labels."""
     steps: int | str = "auto"
 
 
 ROWS = {
-    "window-open": Row("metaworld", 100, (400, 500_000, 1.0)),
-    "button-press": Row("metaworld", 500, (2_000, 1_000_000, 0.9)),
-    "door-open": Row("metaworld", 750, (3_000, 1_000_000, 1.0)),
-    "drawer-open": Row("metaworld", 1_000, (4_000, 1_000_000, 0.8)),
-    "sweep-into": Row("metaworld", 1_000, (10_000, 2_000_000, 1.0), steps=500_000),  # A quarter of theirs.
-    "hammer": Row("metaworld", 1_000, (10_000, 2_000_000, 0.96), steps=500_000),
-    "walker-walk": Row("dmc", 100, (100, 500_000, 908), steps=249_600),  # Each action is played twice.
-    "cheetah-run": Row("dmc", 100, (100, 1_000_000, 714)),
-    "quadruped-walk": Row("dmc", 250, (1_000, 1_000_000, 763)),
+    "window-open": Row("metaworld", 100),
+    "button-press": Row("metaworld", 500),
+    "door-open": Row("metaworld", 750),
+    "drawer-open": Row("metaworld", 1_000),
+    "sweep-into": Row("metaworld", 1_000, steps=500_000),  # A quarter of the papers'.
+    "hammer": Row("metaworld", 1_000, steps=500_000),
+    "walker-walk": Row("dmc", 100, steps=249_600),  # Each action is played twice.
+    "cheetah-run": Row("dmc", 100),
+    "quadruped-walk": Row("dmc", 250),
 }
 _GAMES = "breakout,qbert,seaquest,spaceinvaders,beamrider,enduro"
 _METHODS = "christiano,prefppo,pebble,surf,rune,rime,qpa"
