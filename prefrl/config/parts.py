@@ -113,6 +113,7 @@ class Sb3Extras(Part):
     relabel_after: Annotated[f.Share, Needs("an agent with a replay buffer")] = 0.0
     max_gamma: Annotated[Annotated[f.Share, Field(lt=1)] | None, Needs("an agent with a replay buffer")] = None
     persistence: Annotated[f.Few, Needs("agent=sac or agent=qlambda, with its own class")] = 1
+    categorical: Annotated[bool, Needs("agent=sac, with its own class")] = False
     encoder: Annotated[EncoderSettings | None, Needs("observations with images, and no agent.init")] = None
     policy_kwargs: Annotated[dict[str, Any] | None, _NEW_POLICY] = None
 

@@ -97,6 +97,13 @@ def test_sb3_contrib_plugs_in_through_target(name, settings, train):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("named", ["stable_baselines3.SAC", "sb3_contrib.TQC"])
+def test_a_class_that_gets_the_settings_of_sac_is_not_handed_those_of_our_critics(named, train):
+    result = train("pendulum", {"agent._target_": named, "agent.learning_starts": 32}, agent="auto", steps=128)
+    assert type(result.agent).__name__ == named.rpartition(".")[2] and result.agent._n_updates > 0
+
+
+@pytest.mark.slow
 def test_dqn_learns_from_comparisons_as_its_exploration_falls(train):
     agent, rates = DQN("MlpPolicy", toys.Match(), 3e-3, gamma=0.1, exploration_fraction=1.0, seed=0), []
     config = {"fragment_length": 4, "eval.episodes": 10}

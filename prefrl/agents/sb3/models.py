@@ -19,6 +19,7 @@ from torch.distributions import Distribution
 from prefrl.agents.sb3 import internals
 from prefrl.agents.sb3.critics import Critics
 from prefrl.agents.sb3.policies import SCALED, ImagePolicy, needs_scaling
+from prefrl.agents.sb3.sac import FastSAC
 from prefrl.agents.sb3.starting import Start
 from prefrl.compute.encoders import Encoder, Standardised, observe, place
 from prefrl.compute.hardware import Hardware
@@ -71,6 +72,8 @@ def make_model(
     )
     if issubclass(algorithm, internals.Persistent):
         settings["persistence"] = section.persistence
+    if issubclass(algorithm, FastSAC):
+        settings["categorical"] = section.categorical
     if section.anneal:
         if "learning_rate" not in settings:
             raise UsageError("agent.anneal=true needs a rate to start from. Add +agent.learning_rate=RATE.")
