@@ -22,7 +22,7 @@ class Horizon(Stateful):
 
     Such an agent stops improving, and earns more just after each start than later. A swimmer does so, which gives one
     strong stroke and then lies across its course. That lead must exceed what the later steps have gained since the
-    oldest play, and so must the beginnings' own gain. An easy start would otherwise pass for it, such as that of an arm
+    first play, and so must the beginnings' own gain. An easy start would otherwise pass for it, such as that of an arm
     which begins near its object, and drifts away while it is untrained.
     """
 
@@ -43,10 +43,13 @@ class Horizon(Stateful):
         return self._n_steps + round((self._steps - self._first) / _PER_STEP)
 
     def adapt(self, replay: Replay) -> None:
-        """Judges the episodes of full length that have ended since the last verdict, once there are enough."""
-        if self._steps >= self._most or not replay.added:
+        """Judges the episodes of full length that have ended since the last verdict, once there are enough.
+
+        They are set against the first play, so the verdicts end when the replay has lost that.
+        """
+        if self._steps >= self._most or not 0 < replay.added == len(replay):
             return
-        new = min(replay.added - self._judged, len(replay))
+        new = replay.added - self._judged
         places = replay.places(np.arange(min(3 * new, len(replay)))[::-1])
         rewards = replay.read(places, "rewards")["rewards"].numpy(force=True)
         episodes = _episodes(rewards, replay.ended[places], len(places) == replay.added, shortest=0.9 * self._most)

@@ -9,9 +9,9 @@ from prefrl.play.replay import Replay
 AGES = np.arange(100)[:, None]
 
 
-def gammas(reward_of, episodes=4):
+def gammas(reward_of, episodes=4, rows=400):
     """Returns the discount after each episode of 100 steps in eight environments."""
-    replay, horizon = Replay(400, 8, spaces.Box(0, 1), torch.device("cpu")), Horizon(0.9, 0.99, 1)
+    replay, horizon = Replay(rows, 8, spaces.Box(0, 1), torch.device("cpu")), Horizon(0.9, 0.99, 1)
     ended, rng, found = np.tile(AGES == 99, 8), np.random.default_rng(0), []
     for episode in range(episodes):
         rewards = reward_of(episode) + rng.normal(size=(100, 8)) / 10
@@ -26,8 +26,9 @@ def test_it_grows_to_its_limit_while_an_agent_earns_only_at_the_start():
     assert gammas(lambda episode: min(episode, 1) * (AGES < 8)) == [0.9, 0.9, 0.969, 0.99]
 
 
-def test_a_start_that_was_as_good_for_the_untrained_agent_is_no_cause():
-    assert gammas(lambda episode: 1.0 * (AGES < 8)) == [0.9] * 4
+@pytest.mark.parametrize("rows", [400, 250], ids=["whole replay", "replay that begins within an episode"])
+def test_a_start_that_was_as_good_for_the_untrained_agent_is_no_cause(rows):
+    assert gammas(lambda episode: 1.0 * (AGES < 8), rows=rows) == [0.9] * 4
 
 
 @pytest.mark.parametrize(
