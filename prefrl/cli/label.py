@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> None:
     print(f"Stored {new} new labels, changed {changed} and took back {undone}.")
     if after != before:
         print(
-            f"The run learns no more, but `prefrl fit data={args.run_dir}` or a larger steps= uses them."
+            f"The run learns no more, but `prefrl teach {args.run_dir} labels=0` trains it further on them."
             if finished
             else "The run uses them when it resumes."
         )

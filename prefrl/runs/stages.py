@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from prefrl.config.compose import Composed, Request, defaults_of, escaped, request_over
+from prefrl.config.compose import AUTO, Composed, Request, defaults_of, escaped, request_over
+from prefrl.config.defaults import Facts, run_defaults
 from prefrl.config.keys import GROUPS, assign, differing, leaves, within, without
 from prefrl.config.parts import FixedRewardSettings
 from prefrl.config.resolving import ROLES, typed_settings
@@ -43,10 +44,12 @@ def request_for(run_dir: Path, given: Mapping[str, Any], objects: Mapping[str, A
     options = {group: overrides.pop(group) for group in GROUPS if isinstance(overrides.get(group), str)}
     parts = {role: overrides.pop(role) for role in ROLES if not isinstance(overrides.get(role, {}), Mapping)}
     instructions = leaves(overrides).get("env.instructions", leaves(values).get("teacher.instructions"))
+    learner = {"learner": "classic"} if origin.choices.get("learner") == "classic" else {}
+    derived = {key: x.value for key, x in run_defaults(Facts()).items()} | leaves(values)
     for group, option in options.items():
         if group not in _GROUPS:
             raise _cannot_change(f"{group}={option}", run_dir)
-        usual, chosen = (defaults_of({"env": "gym", **x}).values for x in ({}, {group: option}))
+        usual, chosen = (defaults_of({"env": "gym", **learner, **x}).values for x in ({}, {group: option}))
         for key in differing(leaves(usual), beside := leaves(chosen)):  # People and models also set how to wait.
             if not within(key, [group]) and key not in origin.typed:
                 assign(values, key, beside[key])
@@ -54,6 +57,8 @@ def request_for(run_dir: Path, given: Mapping[str, Any], objects: Mapping[str, A
             values[group] = chosen[group] | {
                 key: values[group][key] for key in _KEPT & {*values[group]} & {*chosen[group]}
             }
+    for key in derived.keys() & {key for key, value in leaves(values).items() if value == AUTO}:
+        assign(values, key, derived[key])
     named = parts.get("teacher", leaves(overrides).get("teacher._target_"))
     if named and "teacher" not in options and plain(named) != values["teacher"]["_target_"]:
         values["teacher"] = {"_target_": None}
@@ -110,7 +115,7 @@ def _new(directory: Path, parent: Path, request: Request) -> Plan[TrainSettings]
     if issubclass(section_of(target_of(request.values["reward"], "reward")) or object, FixedRewardSettings):
         raise UsageError("A stage learns its reward from answers. Leave reward= out, or name a network such as mlp.")
     spent = {key: value for key, value in _SPENT.items() if key in leaves(before.as_dict())}
-    request = replace(request, overrides={**spent, **request.overrides})
+    request = replace(request, overrides={**spent, "labels": _last_budget(parent), **request.overrides})
     settings = _settings(request, directory)
     free = (*_GROUPS, *_ASKING, *(key for key in spent if not request.typed(key)))
     for key in _changes(before, settings, before.as_dict()):
@@ -133,6 +138,13 @@ def _new(directory: Path, parent: Path, request: Request) -> Plan[TrainSettings]
         earlier_steps=origin.earlier_steps + summary["steps"],
     )
     return Plan(settings, directory, origin, request, given_keys(request), draft=leaves(plain(settings)), parent=parent)
+
+
+def _last_budget(stage: Path) -> int:
+    """A stage that only trained further does not keep the later ones from asking."""
+    settings, origin = read_run(stage)
+    labels: int = settings.as_dict()["labels"]
+    return labels if labels or origin.parent is None else _last_budget(stage_path(run_of(stage), origin.parent))
 
 
 def _settings(request: Request, directory: Path) -> Any:

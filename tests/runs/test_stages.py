@@ -95,6 +95,17 @@ def test_new_answers_win_the_run_says_so_and_the_earlier_stage_is_kept(run, fini
     assert third.run_dir == run and rightwards(third.reward) > 0 and third.summary["earlier_answers"] == 60
     assert (read_run(run)[1].parent, read_run(run)[1].earlier_steps) == (1, 256)
     assert read_summary(run / "stages/2") == summary
+    assert yaml.safe_load(cli("teach run dry_run=true")[1])["labels"] == 60, "The last stage that asked had 60."
+
+
+@pytest.mark.parametrize("reward", ["mlp", "cnn"])
+def test_another_network_gets_what_its_file_leaves_open_and_keeps_the_learner(run, cli, reward):
+    prefrl.teach(run, labels=2, steps=32, config={"reward": "transformer"})
+    status, output, errors = cli(f"teach run reward={reward} dry_run=true")
+    assert status == 0, errors
+    planned = yaml.safe_load(output)["reward"]
+    assert planned["network"]["_target_"].lower().endswith(reward) and planned["network"]["encoder"]["convs"]
+    assert planned["loss"]["_target_"].endswith("BradleyTerry")
 
 
 def test_a_stage_starts_from_the_agent_and_has_the_answers_of_a_judging(run, finished):
