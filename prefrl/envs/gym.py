@@ -53,6 +53,17 @@ def gym_task(settings: GymSettings, threads: int = 1) -> Task:
     return GymTask(settings, threads)
 
 
+def refuse_visible_score(settings: object) -> None:
+    """A reward model would read a bare game's true reward off its screen. Whoever adds wrappers may have hidden it."""
+    if isinstance(settings, GymSettings) and settings.has_reward and not settings.wrappers:
+        spec = gym.registry.get(str(settings.id).rpartition(":")[2])
+        if spec and str(spec.entry_point).startswith("ale_py"):
+            raise UsageError(
+                f"{spec.id} shows its score, which the reward model would learn to read. "
+                f"Use env=atari env.game={spec.kwargs['game']}, which hides it."
+            )
+
+
 @dataclass
 class GymTask:
     """The settings are documented in `configs/env/gym.yaml`. It opens one environment at a time, until `make`."""

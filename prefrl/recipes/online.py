@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from prefrl.config.sections import TrainSettings
+from prefrl.envs.gym import refuse_visible_score
 from prefrl.envs.task import build_task, save_task
 from prefrl.errors import UsageError
 from prefrl.feedback.sources import Source
@@ -24,6 +25,8 @@ from prefrl.text.sources import open_labels
 def build(job: Job[TrainSettings]) -> Parts:
     # The task, what a few episodes of random play show of it, and the defaults that follow.
     threads, has_callbacks = job.settings.threads or job.cpus, bool(job.settings.callbacks)
+    if job.plan.is_new and not job.plan.parent and job.learns:
+        refuse_visible_score(job.settings.env)
     task = build_task(job.settings.env, threads, job.plan.parent or job.plan.directory, has_callbacks)
     job.stack.callback(task.close)
     signature, episodes = task.signature, task.probe()

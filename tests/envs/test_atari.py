@@ -152,3 +152,9 @@ def test_a_frozen_game_loses_no_more_lives():
     env = task("breakout", life_penalty=1.0, horizon=400, on_end="absorb").make(1, "train")
     env.reset(seed=0)
     assert sum(env.step(np.ones(1, int))[1][0] < 0 for _ in range(400)) == 5
+
+
+def test_a_reward_is_not_learned_on_a_bare_game_that_shows_its_score(cli):
+    status, _, errors = cli("train env=gym env.id=ALE/SpaceInvaders-v5")
+    assert status == 2 and "Use env=atari env.game=space_invaders" in errors
+    assert cli("train env=gym env.id=ALE/SpaceInvaders-v5 reward=true env.horizon=50 dry_run=true")[0] == 0
