@@ -102,7 +102,8 @@ def arguments(
         if name in names:
             given[name] = _argument(f"{key}.{name}", value, names[name].annotation)
         elif not takes_any_keyword(function):
-            raise UsageError(f"{path_of(function)} has no setting '{key}.{name}'.{suggestion(name, [*names, *known])}")
+            hint = suggestion(name, sorted({*names, *known} - {*offered}))
+            raise UsageError(f"{path_of(function)} has no setting '{key}.{name}'.{hint}")
     keywords = {**{name: value for name, value in offered.items() if name in names}, **given}
     try:
         inspect.signature(function).bind(*args, **keywords)

@@ -13,7 +13,6 @@ import numpy as np
 _MOVED = {
     "prefrl.encoders": "prefrl.compute.encoders",
     "prefrl.agents.models": "prefrl.agents.sb3.models",
-    "prefrl.agents.replay": "prefrl.agents.sb3.replay",
     "prefrl.losses.bradley_terry": "prefrl.feedback.losses",
     "prefrl.losses.rao_kupper": "prefrl.feedback.losses",
     "prefrl.losses": "prefrl.feedback.losses",

@@ -21,7 +21,7 @@ class Signature:
     action_space: Space
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
     native: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    """How the task's own spaces differ from these, as `envs/native.py` notes it for exports.
+    """How the task's own spaces differ from these, as `envs/standard.py` notes it for exports.
 
     It has `unit_actions` if the actions are those of a replay buffer, whose task is unknown.
     """

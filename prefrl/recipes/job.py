@@ -86,6 +86,8 @@ class Job(Generic[Settings]):
 
         Small dense networks wait for a GPU longer than they compute on a CPU, so `device=auto` keeps them there.
         """
+        if not heavy and self.settings.precision == "bfloat16":
+            logger.warning("precision has no effect: that needs image layers or a language model.")
         if not heavy and self.settings.device == "auto" and self.hardware.device.type == "cuda":
             self.hardware = choose_hardware("cpu", "auto" if self.hardware.bfloat16 else "float32")
         self.stack.enter_context(tuned_for(heavy, self.settings.threads, self.cpus))

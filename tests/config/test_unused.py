@@ -48,6 +48,12 @@ def test_a_setting_without_effect_is_named_before_the_first_round(config, argume
     assert any(next(iter(config)) in line and "no effect" in line for line in caplog.messages)
 
 
+def test_bfloat16_is_named_on_a_task_without_images(train, caplog, monkeypatch):
+    monkeypatch.setattr("prefrl.compute.hardware._cpu_has_bfloat16", lambda: True)
+    train("pendulum", {"precision": "bfloat16", "device": "cpu"}, steps=128)
+    assert caplog.messages == ["precision has no effect: that needs image layers or a language model."]
+
+
 def test_settings_that_take_effect_bring_no_warning(train, caplog):
     train("pendulum", {"teacher.mistake": 0.3, "agent.gamma": 0.5, "reward.members": 2, "eval.every": 128})
     assert caplog.messages == []
