@@ -29,7 +29,5 @@ tuned:
     agent.batch_size: 64
   reward=mlp:
     reward.network.inputs: [next_obs]
-    reward.network.hidden: [32]
     reward.updates_per_label: 10.0
-    reward.learning_rate: 5.0e-3
     reward.weight_decay: 1.0
