@@ -28,14 +28,15 @@ class Row:
     steps: int | str = "auto"
 
 
+# Both suites play each action twice. The arms' steps fit into a quarter of an hour of one core.
 ROWS = {
-    "window-open": Row("metaworld", 100),
-    "button-press": Row("metaworld", 500),
-    "door-open": Row("metaworld", 750),
-    "drawer-open": Row("metaworld", 1_000),
-    "sweep-into": Row("metaworld", 1_000, steps=500_000),  # A quarter of the papers'.
-    "hammer": Row("metaworld", 1_000, steps=500_000),
-    "walker-walk": Row("dmc", 100, steps=249_600),  # Each action is played twice.
+    "window-open": Row("metaworld", 100, steps=150_000),
+    "button-press": Row("metaworld", 500, steps=150_000),
+    "door-open": Row("metaworld", 750, steps=150_000),
+    "drawer-open": Row("metaworld", 1_000, steps=150_000),
+    "sweep-into": Row("metaworld", 1_000, steps=150_000),
+    "hammer": Row("metaworld", 1_000, steps=300_000),
+    "walker-walk": Row("dmc", 100, steps=249_600),
     "cheetah-run": Row("dmc", 100),
     "quadruped-walk": Row("dmc", 250),
 }
