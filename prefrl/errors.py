@@ -24,4 +24,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(purpose: str, extra: str) -> UsageError:
-    return UsageError(f'{purpose} needs the `{extra}` extra. In the prefrl checkout: pip install ".[{extra}]"')
+    return UsageError(
+        f'{purpose} needs the `{extra}` extra. In a clone of prefrl: pip install -e ".[{extra}]". '
+        f'Elsewhere: pip install "prefrl[{extra}] @ git+URL", or "WHEEL[{extra}]".'
+    )
